@@ -1,0 +1,129 @@
+"""Installs the servers that tests/real runs against: `python -m tests.real.install [NAME...]`.
+
+They go into $INFERCHECK_SERVERS (default ~/.cache/infercheck-servers). What is already there is kept.
+"""
+
+import argparse
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+APPS = Path(__file__).parent / "apps"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GGUF = "smollm2-135m-f16.gguf"
+
+
+class InstallError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    build: Callable[[Path, tuple[str, ...]], None]
+    packages: tuple[str, ...]
+    needs: tuple[str, ...] = ()
+
+
+def _run(*command):
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    if done.returncode:
+        raise InstallError(f"`{' '.join(map(str, command))}` failed:\n{done.stdout[-4000:]}")
+
+
+def _conda(folder, packages):
+    if not shutil.which("micromamba"):
+        raise InstallError(f"{folder.name} comes from conda-forge and needs micromamba, which is not on PATH.")
+    _run("micromamba", "create", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", *packages)
+
+
+def _venv(folder, packages):
+    _run(sys.executable, "-m", "venv", folder)
+    _run(folder / "bin/python", "-m", "pip", "install", "--no-compile", *packages)
+
+
+def _model(folder, packages):
+    weights = folder / MODEL.split("/")[1]
+    download = (
+        "import sys, huggingface_hub; huggingface_hub.snapshot_download("
+        "sys.argv[1], local_dir=sys.argv[2], allow_patterns=['*.json', 'model.safetensors', 'merges.txt'])"
+    )
+    with tempfile.TemporaryDirectory() as tools:
+        _venv(Path(tools), packages)
+        _run(f"{tools}/bin/python", "-c", download, MODEL, weights)
+        _run(f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / GGUF)
+
+
+RECIPES = {
+    "smollm2": Recipe(_model, ("huggingface_hub", "gguf", "numpy")),
+    "llamacpp-b9222": Recipe(_conda, ("llama.cpp=9222=cpu*",), needs=("smollm2",)),
+    "llamacpp-b6191": Recipe(_conda, ("llama.cpp=6191=cpu*",), needs=("smollm2",)),
+    # KServe 0.13 imports pkg_resources, which later releases of setuptools dropped.
+    "kserve-0.13.0rc0": Recipe(_venv, ("kserve==0.13.0rc0", "setuptools==75.8.0")),
+    "kserve-0.13.0": Recipe(_venv, ("kserve==0.13.0", "setuptools==75.8.0")),
+    "kserve-0.21.0": Recipe(_venv, ("kserve==0.21.0",)),
+    "ollama": Recipe(_conda, ("ollama=0.24.0=cpu*",), needs=("smollm2",)),
+    "triton": Recipe(_venv, ("nvidia-pytriton==0.7.0",)),
+    "nginx": Recipe(_conda, ("nginx",)),
+    "grpcurl": Recipe(_conda, ("grpcurl",)),
+}
+
+
+def home():
+    return Path(os.environ.get("INFERCHECK_SERVERS") or "~/.cache/infercheck-servers").expanduser().resolve()
+
+
+def _receipt(name):
+    """Written last and naming the packages, so that an interrupted or outdated install is done again."""
+    return home() / name / ".installed", " ".join(RECIPES[name].packages)
+
+
+def _is_installed(name):
+    path, text = _receipt(name)
+    return path.exists() and path.read_text() == text
+
+
+def installed(name):
+    """The folder that holds `name`."""
+    if not _is_installed(name):
+        raise InstallError(f"{name} is not installed in {home()}. Run: python -m tests.real.install {name}")
+    return home() / name
+
+
+def install(name):
+    recipe = RECIPES[name]
+    for needed in recipe.needs:
+        install(needed)
+    home().mkdir(parents=True, exist_ok=True)
+    with (home() / f".{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not _is_installed(name):
+            shutil.rmtree(home() / name, ignore_errors=True)
+            recipe.build(home() / name, recipe.packages)
+            path, text = _receipt(name)
+            path.write_text(text)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.real.install", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(RECIPES)}")
+    names = parser.parse_args().names or list(RECIPES)
+    if unknown := [name for name in names if name not in RECIPES]:
+        parser.error(f"no such server: {', '.join(unknown)}. Choose from {', '.join(RECIPES)}")
+    for name in names:
+        started = time.monotonic()
+        try:
+            install(name)
+        except InstallError as error:
+            sys.exit(str(error))
+        print(f"{name}: ready after {time.monotonic() - started:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

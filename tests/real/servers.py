@@ -1,0 +1,199 @@
+"""Real servers as context managers, on free loopback ports. One that is missing or does not start raises.
+
+To keep one up by hand: `python -m tests.real.servers [--seconds N] NAME [FLAG...]`.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import httpx
+import trustme
+
+from tests.real.install import APPS, GGUF, InstallError, installed
+from tests.real.process import STARTUP_S, StartError, accepts, free_ports, running, scratch_folder
+
+NGINX_CONF = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+    server {{
+        listen 127.0.0.1:{port} {tls};
+        location {prefix}/ {{
+            proxy_pass {upstream}/;
+            {directives}
+        }}
+    }}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    log: Path
+    grpc_url: str | None = None
+    metrics_url: str | None = None
+    ca_file: Path | None = None
+
+
+def _answers(url):
+    try:
+        return httpx.get(url, timeout=5, trust_env=False, verify=False).status_code == 200
+    except httpx.TransportError:
+        return False
+
+
+@contextmanager
+def llamacpp(build, *flags):
+    """Model `smollm2`, in four slots of 512 tokens. Flags come last, so they override these."""
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    command = [installed(f"llamacpp-{build}") / "bin/llama-server", "-m", installed("smollm2") / GGUF]
+    command += f"--alias smollm2 --host 127.0.0.1 --port {port} -c 2048 -np 4 -t 1 --metrics --offline".split()
+    if build != "b6191":
+        command += ["--cache-ram", "0"]
+    with scratch_folder() as folder, running([*command, *flags], folder, lambda: _answers(f"{url}/health")) as log:
+        yield Server(url, log, metrics_url=f"{url}/metrics")
+
+
+@contextmanager
+def kserve(version, *flags):
+    """Models `sum` (rows of four numbers) and, on 0.13, `echo` (OpenAI routes under /openai/v1)."""
+    port, grpc_port = free_ports(2)
+    url = f"http://127.0.0.1:{port}"
+    python = installed(f"kserve-{version}") / "bin/python"
+    command = [python, APPS / "kserve_app.py", "--http_port", port, "--grpc_port", grpc_port, *flags]
+
+    def ready():
+        return _answers(f"{url}/v2/models/sum/ready") and accepts(grpc_port)
+
+    with scratch_folder() as folder, running(command, folder, ready, {"RAY_USAGE_STATS_ENABLED": "0"}) as log:
+        yield Server(url, log, f"grpc://127.0.0.1:{grpc_port}", f"{url}/metrics")
+
+
+@contextmanager
+def triton():
+    """Model `sum`: FP32 `input-0` of shape [-1, 4], at most eight rows."""
+    port, grpc_port, metrics_port = free_ports(3)
+    url = f"http://127.0.0.1:{port}"
+    command = [installed("triton") / "bin/python", APPS / "triton_app.py", port, grpc_port, metrics_port]
+    with scratch_folder() as folder:
+        # Triton's Python backend links against libpython, which a virtual environment does not hold.
+        env = {"LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"), "PYTRITON_HOME": str(folder)}
+        with running(command, folder, lambda: _answers(f"{url}/v2/models/sum/ready"), env) as log:
+            yield Server(url, log, f"grpc://127.0.0.1:{grpc_port}", f"http://127.0.0.1:{metrics_port}/metrics")
+
+
+@contextmanager
+def ollama(*settings):
+    """Model `smollm2:latest`, not yet loaded, with a context of 512. A setting reads `OLLAMA_NUM_PARALLEL=2`."""
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    program = installed("ollama") / "bin/ollama"
+    with scratch_folder() as folder:
+        env = {
+            "HOME": str(folder),
+            "OLLAMA_MODELS": str(folder / "models"),
+            "OLLAMA_HOST": f"127.0.0.1:{port}",
+            "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_CONTEXT_LENGTH": "512",
+            **dict(setting.split("=", 1) for setting in settings),
+        }
+        shutil.copy(APPS / "Modelfile", folder)
+        (folder / GGUF).symlink_to(installed("smollm2") / GGUF)
+        with running([program, "serve"], folder, lambda: _answers(f"{url}/api/version"), env) as log:
+            create = [program, "create", "smollm2"]
+            done = subprocess.run(create, cwd=folder, env=os.environ | env, capture_output=True, timeout=STARTUP_S)
+            if done.returncode:
+                raise StartError(f"`ollama create` failed: {done.stderr[-500:]}\n{log.read_text(errors='replace')}")
+            yield Server(url, log)
+
+
+@contextmanager
+def nginx(upstream, directives="", *, tls=False, prefix=""):
+    """A proxy to the URL `upstream`, with `directives` in its location block. Its `url` ends with `prefix`."""
+    (port,) = free_ports(1)
+    with scratch_folder() as folder:
+        ca_file = _issue_certificate(folder) if tls else None
+        conf = NGINX_CONF.format(
+            port=port,
+            tls="ssl; ssl_certificate server.pem; ssl_certificate_key server.pem" if tls else "",
+            prefix=prefix,
+            upstream=upstream.rstrip("/"),
+            directives=directives,
+        )
+        (folder / "nginx.conf").write_text(conf)
+        command = [installed("nginx") / "bin/nginx", "-p", folder, "-c", folder / "nginx.conf", "-e", "stderr"]
+        with running(command, folder, lambda: accepts(port)) as log:
+            yield Server(f"{'https' if tls else 'http'}://127.0.0.1:{port}{prefix}", log, ca_file=ca_file)
+
+
+def _issue_certificate(folder):
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1", "localhost").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    return folder / "ca.pem"
+
+
+def grpcurl():
+    return installed("grpcurl") / "bin/grpcurl"
+
+
+def _nginx_from_flags(*flags):
+    parser = argparse.ArgumentParser(prog="nginx")
+    parser.add_argument("upstream")
+    parser.add_argument("directives", nargs="?", default="")
+    parser.add_argument("--tls", action="store_true")
+    parser.add_argument("--prefix", default="")
+    return nginx(**vars(parser.parse_args(flags)))
+
+
+BY_NAME = {
+    "llamacpp-b9222": partial(llamacpp, "b9222"),
+    "llamacpp-b6191": partial(llamacpp, "b6191"),
+    "kserve-0.13.0rc0": partial(kserve, "0.13.0rc0"),
+    "kserve-0.13.0": partial(kserve, "0.13.0"),
+    "kserve-0.21.0": partial(kserve, "0.21.0"),
+    "triton": triton,
+    "ollama": ollama,
+    "nginx": _nginx_from_flags,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.real.servers", description="Serve one real server.")
+    parser.add_argument("--seconds", type=float, default=600, help="stop after this long (default: 600)")
+    parser.add_argument("name", choices=BY_NAME)
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help="passed on to the server")
+    options = parser.parse_args()
+    for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop_signal, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt), BY_NAME[options.name](*options.flags) as server:
+            facts = {**vars(server), "pid": os.getpid()}
+            print("\n".join(f"{name}={value}" for name, value in facts.items() if value), flush=True)
+            time.sleep(options.seconds)
+    except (InstallError, StartError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
