@@ -25,6 +25,7 @@ from tests.real.process import STARTUP_S, StartError, accepts, free_ports, runni
 NGINX_CONF = """
 daemon off;
 master_process off;
+user root;  # never switched to, but the default group must exist if nginx is started by root
 pid nginx.pid;
 events {{ worker_connections 4096; }}
 http {{
