@@ -43,7 +43,7 @@ def running(command, folder, ready, env=None):
         process = subprocess.Popen(
             command,
             cwd=folder,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
+            env={**os.environ, "PYTHONUNBUFFERED": "1", "TMPDIR": str(folder), **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -1,5 +1,6 @@
 """Real Triton (bundled in nvidia-pytriton) with one toy model, `sum`. Usage: triton_app.py HTTP GRPC METRICS (ports)"""
 
+import signal
 import sys
 
 import numpy as np
@@ -8,6 +9,8 @@ from pytriton.model_config import ModelConfig, Tensor
 from pytriton.triton import Triton, TritonConfig
 
 http_port, grpc_port, metrics_port = map(int, sys.argv[1:])
+# PyTriton frees its shared memory only on Ctrl-C.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @batch
