@@ -1,0 +1,98 @@
+"""The OpenAI Responses API."""
+
+import itertools
+import time
+
+from tests.mock.engine import Ask
+from tests.mock.fields import CAP, SAMPLING, TEXT, by_type, either, list_of, one_of, read
+from tests.mock.messages import Response, named_sse
+from tests.mock.openai_api import forced_length, new_id, text_of, tool_schemas
+
+CONTENT = either(str, list_of(by_type(input_text={"text": str}, output_text={"text": str})))
+ITEM = either(
+    by_type(function_call={"name": str, "arguments": str}, function_call_output={"output": str}),
+    {"role": one_of("system", "developer", "user", "assistant"), "content": CONTENT},
+)
+BODY = SAMPLING | {
+    "model": TEXT,
+    "input": either(TEXT, list_of(ITEM)),
+    "instructions?": str,
+    "max_output_tokens?": CAP,
+    "stream?": bool,
+    "ignore_eos~": bool,
+    "tools~": list_of({"type": one_of("function"), "name": TEXT, "parameters?": dict}, 0),
+    "tool_choice~": either(one_of("auto", "none", "required"), {"type": one_of("function"), "name": TEXT}),
+    "text~": {"format?": by_type(text={}, json_object={}, json_schema={"name": str, "schema": dict})},
+}
+DELTAS = {"text": "output_text", "reasoning": "reasoning_text", "tool": "function_call_arguments"}
+
+
+def responses(request):
+    body = read(request, BODY)
+    request.engine.find(body["model"], "chat")
+    generation = request.engine.generate(request, _ask(body))
+    events = ({"sequence_number": i} | event for i, event in enumerate(_events(body, generation)))
+    return Response(events=events, frame=named_sse) if body.get("stream") else list(events)[-1]["response"]
+
+
+def _ask(body):
+    items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    turns = [
+        str(item.get("output", "")) if "call" in str(item.get("type")) else text_of(item["content"]) for item in items
+    ]
+    form = body.get("text", {}).get("format", {"type": "text"})
+    choice = body.get("tool_choice", "auto")
+    return Ask(
+        [body.get("instructions", ""), *turns],
+        body.get("max_output_tokens"),
+        chat=True,
+        at_least=forced_length({"ignore_eos": body.get("ignore_eos")}),
+        schema=form["schema"] if form["type"] == "json_schema" else {"json_object": {}}.get(form["type"]),
+        tools=tool_schemas(body.get("tools", [])),
+        tool_choice=choice if isinstance(choice, str) else choice["name"],
+    )
+
+
+def _events(body, generation):
+    head = {"id": new_id("resp_"), "object": "response", "created_at": int(time.time()), "model": body["model"]}
+    head |= {"error": None, "incomplete_details": None, "parallel_tool_calls": True}
+    head |= {"tool_choice": body.get("tool_choice", "auto"), "tools": body.get("tools", [])}
+    for name in ("response.created", "response.in_progress"):
+        yield {"type": name, "response": head | {"status": "in_progress", "output": [], "usage": None}}
+    status = "incomplete" if generation.finish == "length" else "completed"
+    output = []
+    for kind, steps in itertools.groupby(generation, key=lambda step: step[0]):
+        output.append((yield from _item_events(generation, kind, steps, len(output), status)))
+    usage = {
+        "input_tokens": generation.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": generation.cached_tokens},
+        "output_tokens": generation.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": len(generation.text("reasoning").split())},
+        "total_tokens": generation.prompt_tokens + generation.output_tokens,
+    }
+    details = {"reason": "max_output_tokens"} if status == "incomplete" else None
+    ending = {"status": status, "incomplete_details": details, "output": output, "usage": usage}
+    yield {"type": f"response.{status}", "response": head | ending}
+
+
+def _item_events(generation, kind, steps, index, status):
+    text, place = generation.text(kind), {"item_id": new_id("item_"), "output_index": index}
+    part = {"type": DELTAS[kind], "text": text} | ({"annotations": []} if kind == "text" else {})
+    if kind == "tool":
+        item = {"type": "function_call", "call_id": new_id("call_"), "name": generation.tool, "arguments": ""}
+    else:
+        item = {"type": "message", "role": "assistant"} if kind == "text" else {"type": "reasoning", "summary": []}
+        item["content"], place["content_index"] = [], 0
+    item |= {"id": place["item_id"], "status": "in_progress"}
+    yield {"type": "response.output_item.added", "output_index": index, "item": item}
+    if kind != "tool":
+        yield {"type": "response.content_part.added", **place, "part": part | {"text": ""}}
+    extra = {"logprobs": []} if kind == "text" else {}
+    for _, piece in steps:
+        yield {"type": f"response.{DELTAS[kind]}.delta", **place, "delta": piece, **extra}
+    yield {"type": f"response.{DELTAS[kind]}.done", **place, "arguments" if kind == "tool" else "text": text, **extra}
+    if kind != "tool":
+        yield {"type": "response.content_part.done", **place, "part": part}
+    done = item | {"status": status} | ({"arguments": text} if kind == "tool" else {"content": [part]})
+    yield {"type": "response.output_item.done", "output_index": index, "item": done}
+    return done
