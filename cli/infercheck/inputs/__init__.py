@@ -1,0 +1,1 @@
+"""Reads what users write: YAML files, durations and other quantities."""

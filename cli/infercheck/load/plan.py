@@ -1,0 +1,30 @@
+"""One period of load, as the workers run it. Sweeps and searches are unrolled into these."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class StagePlan(Struct, frozen=True, kw_only=True):
+    index: int
+    """Unique within the run, warm-ups included, so that no two periods share a prompt."""
+    name: str
+    warmup: bool = False
+    sweep: int | None = None
+    gates: tuple[str, ...] = ()
+
+    requests: int | None = None
+    duration_s: float | None = None
+    drain_s: float = 60.0
+
+    users: int | None = None
+    """Set for a closed loop; otherwise the loop is open."""
+    ramp_s: float | None = None
+    think_s: float = 0.0
+
+    rate: float | None = None
+    end_rate: float | None = None
+    arrivals: Literal["poisson", "constant", "gamma", "trace"] = "poisson"
+    burstiness: float = 1.0
+    """The gamma shape: below 1 is burstier than Poisson."""
+    max_in_flight: int | None = None

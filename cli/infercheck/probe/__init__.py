@@ -1,0 +1,1 @@
+"""Runs the checks against an endpoint and gathers findings."""

@@ -1,0 +1,1 @@
+"""Wire protocols: build a request, judge a reply. No I/O."""

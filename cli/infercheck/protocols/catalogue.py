@@ -1,0 +1,25 @@
+"""Every protocol, in the order in which they are tried and reported."""
+
+from difflib import get_close_matches
+
+from infercheck.errors import InputError
+from infercheck.protocols import openai_text
+from infercheck.protocols.base import Protocol
+
+PROTOCOLS: tuple[Protocol, ...] = (*openai_text.PROTOCOLS,)
+
+PROTOCOL_NAMES = tuple(dict.fromkeys(protocol.name for protocol in PROTOCOLS))
+
+
+def protocols_named(name: str, variant: str | None = None) -> list[Protocol]:
+    """The variants of a protocol, or only the one asked for."""
+    named = [protocol for protocol in PROTOCOLS if protocol.name == name.lower()]
+    if not named:
+        close = get_close_matches(name.lower(), PROTOCOL_NAMES, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The protocols are: {', '.join(PROTOCOL_NAMES)}."
+        raise InputError(f"unknown protocol {name!r}", hint)
+    chosen = [protocol for protocol in named if variant in (None, protocol.variant)]
+    if not chosen:
+        variants = ", ".join(protocol.variant for protocol in named if protocol.variant) or "none"
+        raise InputError(f"{name} has no variant {variant!r}", f"Its variants: {variants}.")
+    return chosen

@@ -1,0 +1,1 @@
+"""Terminal, HTML, Markdown and JUnit views: pure functions of a result."""

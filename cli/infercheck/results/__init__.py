@@ -1,0 +1,1 @@
+"""The versioned result types, and the rules that compare or gate them."""

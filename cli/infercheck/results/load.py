@@ -1,0 +1,182 @@
+"""The result of `infercheck load`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from infercheck.results.base import Result
+
+
+class Distribution(BaseModel):
+    """Nearest-rank percentiles of the successful requests. With no samples every figure is null."""
+
+    count: int = 0
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    max: float | None = None
+
+
+class RequestCounts(BaseModel):
+    total: int = 0
+    ok: int = 0
+    cancelled: int = 0
+    failed: dict[str, int] = {}
+
+
+class FailureGroup(BaseModel):
+    outcome: str
+    status: int | None = None
+    message: str
+    count: int
+
+
+class Figures(BaseModel):
+    """What is reported for a stage, and for each part of a mix within it."""
+
+    name: str
+    requests: RequestCounts = RequestCounts()
+    error_rate: float | None = None
+    failures: list[FailureGroup] = []
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    output_tokens_estimated: bool = Field(default=False, description="The server sent no usage; events were counted.")
+    output_tokens_per_s: float | None = None
+    prompt_tokens_per_s: float | None = None
+    requests_per_s: float | None = None
+    items_per_s: float | None = Field(default=None, description="Texts, documents, questions or rows a second.")
+    item_name: str | None = None
+    goodput_per_s: float | None = None
+    attainment: float | None = None
+    tokens_per_event: float | None = None
+    asked_prompt_tokens_mean: float | None = None
+    prompt_tokens_mean: float | None = None
+    asked_output_tokens_mean: float | None = None
+    output_tokens_mean: float | None = None
+    ttft_ms: Distribution = Distribution()
+    ttfo_ms: Distribution = Distribution()
+    tpot_ms: Distribution = Distribution()
+    itl_ms: Distribution = Distribution()
+    max_stall_ms: Distribution = Distribution()
+    e2e_ms: Distribution = Distribution()
+    e2e_from_schedule_ms: Distribution = Distribution()
+    connect_ms: Distribution = Distribution()
+    send_lag_ms: Distribution = Distribution()
+    quantiles_ms: dict[str, list[float]] = Field(default={}, description="Percentiles 0 to 100 by latency, for charts.")
+
+
+class Second(BaseModel):
+    """One second of a stage."""
+
+    t_s: int
+    sent: int = 0
+    ok: int = 0
+    failed: int = 0
+    in_flight: float = 0
+    output_tokens: float = 0
+    ttft_p50_ms: float | None = None
+    e2e_p50_ms: float | None = None
+
+
+class ServerMetrics(BaseModel):
+    """What the server and its GPUs reported during a stage, under names common to all servers."""
+
+    series: dict[str, list[tuple[float, float]]] = Field(default={}, description="Seconds into the stage, and value.")
+    summary: dict[str, float] = {}
+
+
+class GeneratorHealth(BaseModel):
+    """How well the load generator itself kept up."""
+
+    cpu_share: float | None = Field(default=None, description="Of one core, in the busiest worker.")
+    loop_delay_p99_ms: float | None = None
+    merged_read_share: float | None = None
+    timestamps: Literal["kernel", "user-space"] | None = None
+
+
+class Stage(Figures):
+    users: int | None = None
+    rate: float | None = Field(default=None, description="Requests a second offered.")
+    sent_per_s: float | None = None
+    started_s: float = Field(default=0, description="Seconds into the run.")
+    duration_s: float | None = None
+    rate_basis: Literal["whole-run", "window"] = "whole-run"
+    mean_concurrency: float | None = None
+    sweep: int | None = Field(default=None, description="Steps of one sweep or capacity search share this number.")
+    tokens_per_joule: float | None = None
+    parts: list[Figures] = Field(default=[], description="One for each entry of a mix.")
+    timeline: list[Second] = []
+    server: ServerMetrics | None = None
+    generator: GeneratorHealth = GeneratorHealth()
+
+
+class GateResult(BaseModel):
+    rule: str
+    stage: int | None = Field(description="Index into `stages`; null for the run as a whole.")
+    observed: float | None
+    passed: bool
+    metric: str = ""
+    threshold: float | None = None
+    note: str | None = Field(default=None, description="Why the gate could not be decided.")
+
+
+class Capacity(BaseModel):
+    """The highest step of a sweep or search that met the gates."""
+
+    sweep: int
+    unit: Literal["users", "rate"]
+    value: float | None
+    stage: int | None
+    sentence: str
+
+
+class Change(BaseModel):
+    """One metric of one stage against the baseline."""
+
+    stage: int
+    metric: str
+    baseline: float | None
+    current: float | None
+    relative: float | None
+    noise: float | None = Field(description="The relative change that chance alone could explain.")
+    judgement: Literal["regression", "improvement", "unchanged", "unknown"]
+
+
+class Comparison(BaseModel):
+    min_effect: float
+    changes: list[Change]
+    baseline_stages: list[Stage]
+
+
+class Overhead(BaseModel):
+    """Preflight, calibration, warm-up and recovery traffic."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+
+
+class LoadTarget(BaseModel):
+    url: str
+    server: str | None = None
+    protocol: str
+    model: str
+
+
+class LoadResult(Result):
+    kind: Literal["load"] = "load"
+    targets: list[LoadTarget] = []
+    scenario: dict[str, Any] = Field(default={}, description="As written, with ${VAR} unexpanded.")
+    workload: dict[str, Any] = Field(default={}, description="What must be equal for two results to be compared.")
+    seed: int | None = None
+    workers: int = 1
+    waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
+    recovered: bool | None = None
+    overhead: Overhead = Overhead()
+    stages: list[Stage] = []
+    gates: list[GateResult] = []
+    capacity: list[Capacity] = []
+    comparison: Comparison | None = None

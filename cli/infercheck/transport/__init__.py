@@ -1,0 +1,1 @@
+"""Sends a request and returns what came back, byte for byte."""

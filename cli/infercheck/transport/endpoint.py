@@ -1,0 +1,153 @@
+"""Where requests go, and with which credentials."""
+
+import errno
+import os
+import re
+import ssl
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import httpx
+
+from infercheck import __version__
+from infercheck.errors import InputError
+from infercheck.protocols.exchange import Request
+from infercheck.results.redaction import keep_secret
+
+LOCAL_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM})
+"""Connection failures that are this machine's fault."""
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+_CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|cookie|password|signature|credential|session|jwt")
+
+
+@dataclass(frozen=True)
+class Tls:
+    ca_bundle: Path | None = None
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    insecure: bool = False
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_bundle or os.environ.get("SSL_CERT_FILE") or None)
+            if self.client_cert:
+                context.load_cert_chain(self.client_cert, self.client_key)
+        except OSError as error:
+            files = (self.ca_bundle or os.environ.get("SSL_CERT_FILE"), self.client_cert, self.client_key)
+            names = ", ".join(str(file) for file in files if file)
+            raise InputError(f"cannot use {names}: {error.strerror or error}", "TLS files must be PEM.") from error
+        if self.insecure:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    """Scheme, host, port and any path prefix. No trailing slash and no credentials."""
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: str = field(default="", repr=False)
+    """Added to every request, for gateways that route by it."""
+    tls: Tls = Tls()
+    timeout_s: float = 30.0
+
+    @classmethod
+    def parse(
+        cls,
+        typed: str,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        tls: Tls | None = None,
+        timeout_s: float = 30.0,
+    ) -> "Endpoint":
+        """Accept a URL as people type it, and mark every credential as secret."""
+        typed = typed.strip()
+        try:
+            parts = urlsplit(typed if "://" in typed else f"http://{typed}")
+            host = parts.netloc.rpartition("@")[2]
+            httpx.URL(f"http://{host}{parts.path}")
+            valid = parts.scheme in _DEFAULT_PORTS and parts.hostname and parts.port != 0 and " " not in host
+        except (ValueError, httpx.InvalidURL):
+            valid = False
+        if not valid:
+            shown = re.sub(r"[^/]*@", "", typed).partition("?")[0]
+            raise InputError(
+                f"{shown!r} is not a usable URL", "Examples: localhost:8000, https://host/v1, grpc://host:8001"
+            )
+        all_headers = {name.strip().lower(): value.strip() for name, value in (headers or {}).items()}
+        if parts.username is not None:
+            password = unquote(parts.password or "")
+            keep_secret(password or parts.username)
+            basic = b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
+            all_headers.setdefault("authorization", f"Basic {basic}")
+        for name, _, value in (pair.partition("=") for pair in parts.query.split("&")):
+            if is_credential(name):
+                keep_secret(unquote(value))
+        key = (api_key or "").strip() or None
+        _check_headers(all_headers, key)
+        url = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
+        return cls(url, key, all_headers, parts.query, tls or Tls(), timeout_s)
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.url.startswith("grpc")
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.url.startswith(("https", "grpcs"))
+
+    @property
+    def address(self) -> tuple[str, int]:
+        parts = urlsplit(self.url)
+        return parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme]
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.api_key) or any(map(is_credential, self.headers))
+
+    def url_for(self, path: str) -> str:
+        return self.url + path + (f"?{self.query}" if self.query else "")
+
+    def headers_for(self, request: Request) -> dict[str, str]:
+        headers = {}
+        if not self.is_grpc:
+            headers["user-agent"] = f"infercheck/{__version__}"
+            if request.body is not None:
+                headers["content-type"] = "application/json"
+        if self.api_key:
+            headers["authorization"] = f"Bearer {self.api_key}"
+            if request.key_header:
+                headers[request.key_header] = self.api_key
+        return headers | dict(self.headers) | dict(request.headers)
+
+    def with_key(self, api_key: str | None) -> "Endpoint":
+        """The same endpoint with no credential but this key."""
+        headers = {name: value for name, value in self.headers.items() if not is_credential(name)}
+        query = "&".join(pair for pair in self.query.split("&") if not is_credential(pair.partition("=")[0]))
+        return replace(self, api_key=api_key, headers=headers, query=query)
+
+
+def is_credential(name: str) -> bool:
+    return _CREDENTIAL_HEADER.search(name.lower()) is not None
+
+
+def _check_headers(headers: Mapping[str, str], api_key: str | None) -> None:
+    if api_key:
+        keep_secret(api_key)
+        if not _HEADER_VALUE.fullmatch(api_key):
+            raise InputError("the API key holds a line break or a character outside ASCII")
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise InputError("a header's name holds a character that HTTP forbids", "Write headers as 'Name: value'.")
+        if not _HEADER_VALUE.fullmatch(value):
+            raise InputError(f"the header {name} holds a line break or a character outside ASCII")
+        if is_credential(name):
+            keep_secret(value)
+            keep_secret(value.rpartition(" ")[2])
