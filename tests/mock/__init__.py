@@ -35,6 +35,11 @@ A fault is `fault(request, answer) -> Response`, built from `faults.py`. An exce
     response  status, headers, and body (JSON value, str or bytes) or events (None unless streamed; a lazy iterator of
               dicts, "[DONE]" and raw bytes), frame (event to bytes)
     log       the requests, with status, prompt_tokens, output_tokens, client_left and finished (a threading.Event)
+
+`MockGrpcServer` has the flavours triton, caikit (with reflection; `mm-model-id` picks the model) and tgis (`m`), and
+takes the same options and faults. There `path` is `/service/Method`, `headers` is the metadata, and messages are dicts
+(or raw bytes). A status is a `grpc.StatusCode` or its HTTP equivalent, and is logged by name; raising
+`Refusal(status, details)` among the events fails a stream midway.
 """
 
 from tests.mock.faults import (
@@ -52,11 +57,13 @@ from tests.mock.faults import (
     stall_after,
 )
 from tests.mock.flavours import FLAVOURS
+from tests.mock.grpc_server import MockGrpcServer
 from tests.mock.messages import Refusal, Response
 from tests.mock.server import MockServer
 
 __all__ = [
     "FLAVOURS",
+    "MockGrpcServer",
     "MockServer",
     "Refusal",
     "Response",

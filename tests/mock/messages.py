@@ -41,7 +41,7 @@ class Call:
             raise Disconnect
 
     def __repr__(self):
-        return f"<{self.path} {self.status} {json.dumps(self.json)[:200]}>"
+        return f"<{self.path} {self.status} {str(self.json)[:200]}>"
 
 
 class Request(Call):

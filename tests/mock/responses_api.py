@@ -65,7 +65,7 @@ def _events(body, generation):
         output.append((yield from _item_events(generation, kind, steps, len(output), status)))
     usage = {
         "input_tokens": generation.prompt_tokens,
-        "input_tokens_details": {"cached_tokens": generation.cached_tokens},
+        "input_tokens_details": {"cached_tokens": generation.cached_tokens, "cache_write_tokens": 0},
         "output_tokens": generation.output_tokens,
         "output_tokens_details": {"reasoning_tokens": len(generation.text("reasoning").split())},
         "total_tokens": generation.prompt_tokens + generation.output_tokens,
