@@ -1,0 +1,20 @@
+"""The files that a result is saved as."""
+
+from collections.abc import Callable
+
+from infercheck.reports.junit import render_junit
+from infercheck.reports.markdown import render_markdown
+from infercheck.results.store import RESULT_FILE, AnyResult
+
+
+def render_json(result: AnyResult) -> str:
+    # Escapes keep a server's control characters harmless when this is printed, and suit any encoding.
+    return result.model_dump_json(indent=2, ensure_ascii=True) + "\n"
+
+
+# The result comes first: on a filling disk it is the one from which the others can be rebuilt.
+FILES: dict[str, Callable[[AnyResult], str]] = {
+    RESULT_FILE: render_json,
+    "junit.xml": render_junit,
+    "summary.md": render_markdown,
+}

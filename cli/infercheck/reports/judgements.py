@@ -1,0 +1,125 @@
+"""What decided a load run: its gates, its capacity and its changes against a baseline."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from infercheck.reports.stages import LATENCY_NAMES, failed
+from infercheck.reports.text import UNKNOWN, Table, count, figure, listing, percent
+from infercheck.results.load import Change, GateResult, LoadResult
+
+
+@dataclass(frozen=True)
+class GateLine:
+    state: Literal["met", "missed", "undecided"]
+    rule: str
+    scope: str
+    observed: str
+    note: str | None
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.rule}: {self.note or f'observed {self.observed}'} ({self.scope})"
+
+
+def measure(metric: str, value: float | None) -> str:
+    """A value with the unit that its metric implies."""
+    name, _, statistic = metric.partition(".")
+    if value is None:
+        return UNKNOWN
+    if name in ("error_rate", "attainment"):
+        return percent(value)
+    if (name in LATENCY_NAMES or name in ("connect", "send_lag") or name.endswith("_ms")) and statistic != "count":
+        return f"{figure(value)} ms"
+    return f"{int(value):,}" if value == int(value) else figure(value)
+
+
+def stage_name(result: LoadResult, index: int | None) -> str:
+    if index is None:
+        return "whole run"
+    name = result.stages[index].name
+    return name if sum(stage.name == name for stage in result.stages) == 1 else f"{name}, stage {index + 1}"
+
+
+def gate_line(result: LoadResult, gate: GateResult) -> GateLine:
+    scope, observed = stage_name(result, gate.stage), measure(gate.metric, gate.observed)
+    if gate.passed:
+        return GateLine("met", gate.rule, scope, observed, None)
+    return GateLine("undecided" if gate.note else "missed", gate.rule, scope, observed, gate.note)
+
+
+def deciding_gates(result: LoadResult) -> list[GateLine]:
+    """A sweep is meant to miss its gates at some step, so there they decide capacity and not the verdict."""
+    gates = [gate for gate in result.gates if gate.stage is None or result.stages[gate.stage].sweep is None]
+    return [gate_line(result, gate) for gate in gates]
+
+
+def changes(result: LoadResult) -> list[Change]:
+    return result.comparison.changes if result.comparison else []
+
+
+def signed(relative: float | None) -> str:
+    return UNKNOWN if relative is None else f"{relative:+.1%}"
+
+
+def describe_change(change: Change) -> str:
+    before, after = measure(change.metric, change.baseline), measure(change.metric, change.current)
+    return f"{before} to {after}" + (f" ({signed(change.relative)})" if change.relative is not None else "")
+
+
+def change_table(title: str, rows: list[Change]) -> Table:
+    cells = [
+        [
+            change.metric,
+            measure(change.metric, change.baseline),
+            measure(change.metric, change.current),
+            signed(change.relative),
+            UNKNOWN if change.noise is None else f"{change.noise:.1%}",
+            change.judgement,
+        ]
+        for change in rows
+    ]
+    return Table([title, "baseline", "current", "change", "noise", "judgement"], cells)
+
+
+def change_tables(result: LoadResult) -> list[Table]:
+    by_stage: dict[int, list[Change]] = {}
+    for change in changes(result):
+        by_stage.setdefault(change.stage, []).append(change)
+    return [change_table(stage_name(result, index), rows) for index, rows in by_stage.items()]
+
+
+def headline(result: LoadResult) -> str:
+    """What follows the verdict."""
+    gates = deciding_gates(result)
+    missed = [gate.rule for gate in gates if gate.state == "missed"]
+    undecided = [gate.rule for gate in gates if gate.state == "undecided"]
+    regressions = [change.metric for change in changes(result) if change.judgement == "regression"]
+    parts = ["interrupted"] if result.interrupted else []
+    if missed:
+        parts.append(f"missed {listing(missed, 2)}")
+    if any(capacity.value is None for capacity in result.capacity):
+        parts.append("no step of the sweep met the gates")
+    if regressions:
+        parts.append(f"{listing(regressions, 3)} regressed")
+    if undecided:
+        parts.append(f"could not decide {listing(undecided, 2)}")
+    codes = [problem.code.replace("-", " ").replace("_", " ") for problem in result.problems]
+    if codes and (result.verdict == "invalid" or not parts):
+        parts.extend(dict.fromkeys(code for code in codes if code not in parts))
+    return "; ".join(parts or _good_news(result, len(gates)))
+
+
+def _good_news(result: LoadResult, gates: int) -> list[str]:
+    parts = [
+        f"capacity {count(int(each.value), 'user') if each.unit == 'users' else f'{figure(each.value)} requests/s'}"
+        for each in result.capacity
+        if each.value is not None
+    ]
+    if gates:
+        parts.append(f"{count(gates, 'gate')} met")
+    if not result.capacity:
+        total = sum(stage.requests.total for stage in result.stages)
+        parts.append(f"{sum(map(failed, result.stages)):,} of {count(total, 'request')} failed")
+    if result.comparison:
+        parts.append("no regression")
+    return parts

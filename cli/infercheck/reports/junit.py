@@ -1,0 +1,145 @@
+"""JUnit XML. It holds a <failure> exactly when the verdict is fail, and an <error> where we could not tell."""
+
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree import ElementTree
+
+from infercheck.reports import findings, judgements, stages
+from infercheck.reports.matrix import surface_label
+from infercheck.reports.text import listing, one_line, printable
+from infercheck.results.base import Notice, Verdict
+from infercheck.results.load import LoadResult
+from infercheck.results.probe import Finding, ProbeResult, TargetResult
+from infercheck.results.store import AnyResult
+
+Outcome = Literal["passed", "failure", "error", "skipped"]
+
+_OUTCOMES: dict[str, Outcome] = {
+    "pass": "passed",
+    "fail": "failure",
+    "invalid": "error",
+    "met": "passed",
+    "missed": "failure",
+    "undecided": "error",
+    "regression": "failure",
+    "unknown": "skipped",
+    "inconclusive": "skipped",
+}
+
+
+@dataclass(frozen=True)
+class _Case:
+    group: str
+    name: str
+    outcome: Outcome
+    message: str = ""
+    details: str = ""
+
+
+def render_junit(result: AnyResult) -> str:
+    if isinstance(result, ProbeResult):
+        suites = [(target.url, _target_cases(target, result), target.duration_s) for target in result.targets]
+        headline = findings.headline(result)
+    else:
+        suites = [(listing(target.url for target in result.targets) or "load", _load_cases(result), result.duration_s)]
+        headline = judgements.headline(result)
+    cases = [case for _, of_suite, _ in suites for case in of_suite]
+    run = _whole("run", result.verdict, cases, headline, [*result.problems, *result.warnings])
+    suites.append((f"infercheck {result.kind}", [run], None))
+
+    root = ElementTree.Element("testsuites", _totals("infercheck", [*cases, run], result.duration_s))
+    for name, of_suite, duration_s in suites:
+        suite = ElementTree.SubElement(root, "testsuite", _totals(name, of_suite, duration_s))
+        suite.set("timestamp", result.started_at.strftime("%Y-%m-%dT%H:%M:%S"))
+        suite.extend(map(_element, of_suite))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _whole(group: str, verdict: Verdict, cases: list[_Case], message: str, notices: list[Notice]) -> _Case:
+    """Carries a verdict that no single case explains, such as a dead server."""
+    outcome = _OUTCOMES[verdict]
+    explained = any(case.outcome == outcome for case in cases)
+    details = "\n".join(f"{notice.message} {notice.remedy or ''}".strip() for notice in notices)
+    return _Case(group, "no other problem", "passed" if explained else outcome, message, details)
+
+
+def _target_cases(target: TargetResult, result: ProbeResult) -> list[_Case]:
+    cases = [_finding_case(finding, result) for finding in target.findings]
+    for surface in target.surfaces:
+        group = f"{surface_label(surface)} {surface.model}"
+        for run in surface.checks:
+            if run.status != "found":
+                cases.append(_Case(group, run.check, _OUTCOMES.get(run.status, "passed"), run.note or ""))
+    if target.problem:
+        notice = target.problem
+        outcome: Outcome = "failure" if target.verdict == "fail" else "error"
+        cases.append(_Case("server", notice.code, outcome, notice.message, notice.remedy or ""))
+    return cases
+
+
+def _finding_case(finding: Finding, result: ProbeResult) -> _Case:
+    fields = {
+        "Route": finding.route,
+        "Sent": "; ".join(finding.cases),
+        "Expected": finding.expected,
+        "Observed": finding.observed,
+        "Why": finding.why,
+        "Fix": finding.fix,
+        "Reproduce": finding.curl,
+    }
+    details = "\n".join(f"{label}: {text}" for label, text in fields.items() if text)
+    group = " ".join(filter(None, (finding.protocol, finding.model))) or "server"
+    name = f"{finding.check} {finding.route}".strip()
+    if findings.fails_the_run(finding, result):
+        return _Case(group, name, "failure", finding.title, details)
+    if finding.waived:
+        return _Case(group, name, "skipped", f"waived ({finding.waived.reason}): {finding.title}", details)
+    if finding.baseline == "unchanged":
+        return _Case(group, name, "skipped", f"in the baseline: {finding.title}", details)
+    return _Case(group, name, "passed", f"{finding.severity}: {finding.title}", details)
+
+
+def _load_cases(result: LoadResult) -> list[_Case]:
+    cases = [
+        _Case(gate.scope, gate.rule, _OUTCOMES[gate.state], gate.sentence) for gate in judgements.deciding_gates(result)
+    ]
+    for capacity in result.capacity:
+        missed: Outcome = "failure" if result.verdict == "fail" else "error"
+        outcome = missed if capacity.value is None else "passed"
+        cases.append(_Case(f"sweep {capacity.sweep}", "a step meets the gates", outcome, capacity.sentence))
+    for change in judgements.changes(result):
+        group, name = judgements.stage_name(result, change.stage), f"{change.metric} against the baseline"
+        message = f"{change.judgement}: {judgements.describe_change(change)}"
+        cases.append(_Case(group, name, _OUTCOMES.get(change.judgement, "passed"), message))
+    failures = "\n".join(
+        f"{failure.count} x {stages.failure_kind(failure)}: {failure.message}"
+        for failure in stages.failures(result.stages)[:10]
+    )
+    return [
+        _Case(case.group, case.name, case.outcome, case.message, failures) if case.outcome == "failure" else case
+        for case in cases
+    ]
+
+
+def _totals(name: str, cases: list[_Case], duration_s: float | None) -> dict[str, str]:
+    outcomes = [case.outcome for case in cases]
+    return {
+        "name": one_line(name),
+        "tests": str(len(cases)),
+        "failures": str(outcomes.count("failure")),
+        "errors": str(outcomes.count("error")),
+        "skipped": str(outcomes.count("skipped")),
+        "time": f"{duration_s or 0:.3f}",
+    }
+
+
+def _element(case: _Case) -> ElementTree.Element:
+    element = ElementTree.Element("testcase", classname=one_line(case.group), name=one_line(case.name), time="0")
+    # GitLab shows only an element's text, so the message is repeated there.
+    text = printable(f"{case.message}\n{case.details}".strip())
+    if case.outcome != "passed":
+        ElementTree.SubElement(element, case.outcome, message=one_line(case.message, 500)).text = text
+    elif text:
+        ElementTree.SubElement(element, "system-out").text = text
+    return element

@@ -1,0 +1,138 @@
+"""A summary short enough for a pull request, in GitHub's and GitLab's Markdown."""
+
+import re
+
+from infercheck.reports import findings, judgements, stages
+from infercheck.reports.findings import Group
+from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable
+from infercheck.results.base import Notice
+from infercheck.results.load import LoadResult
+from infercheck.results.probe import ProbeResult, TargetResult
+from infercheck.results.store import AnyResult
+
+LONGEST = 20_000
+_MOST_ROWS = 15
+_MOST_DETAILS = 5
+_LONGEST_COMMAND = 1_500
+_SIGNS = {"pass": "\u2705", "fail": "\u274c", "invalid": "\u26a0\ufe0f"}
+_CUT_SHORT = "_Cut short. The rest is in report.html._"
+
+# A word that could become markup, a link, a mention, a reference, an emoji or a formula. Backslashes would stop only
+# the first of these, so such words are set as code.
+_ACTIVE = re.compile(r"[\\`*\[\]{}&@#$~|]|[<!]\S|\S[:/]\S|\w\.[A-Za-z]{2}|(?<![^\W_])_|_(?![^\W_])")
+_RATE = re.compile(r"\w+/s\W?")
+
+
+def render_markdown(result: AnyResult) -> str:
+    if isinstance(result, ProbeResult):
+        headline, body = findings.headline(result), _probe(result)
+    else:
+        headline, body = judgements.headline(result), _load(result)
+    blocks = [f"### {_SIGNS[result.verdict]} infercheck {result.kind}: {VERDICT_WORDS[result.verdict]}"]
+    blocks += [f"Result: {_text(headline)}.", *(_notice("Problem", problem) for problem in result.problems), *body]
+    blocks += [_notice("Warning", warning) for warning in result.warnings]
+    kept: list[str] = []
+    room = LONGEST - len(_CUT_SHORT) - 1
+    for block in filter(None, blocks):
+        room -= len(block) + 2
+        if room < 0:
+            kept.append(_CUT_SHORT)
+            break
+        kept.append(block)
+    return "\n\n".join(kept) + "\n"
+
+
+def _text(text: str, limit: int = 300) -> str:
+    """Never put at the start of a line, where more characters have a meaning."""
+    words = one_line(text, limit).split(" ")
+    active = [index for index, word in enumerate(words) if _ACTIVE.search(word) and not _RATE.fullmatch(word)]
+    if not active:
+        return " ".join(words)
+    first, last = active[0], active[-1] + 1
+    if len(active) > 3:
+        return " ".join([*words[:first], _code(" ".join(words[first:last])), *words[last:]])
+    return " ".join(_code(word) if index in active else word for index, word in enumerate(words))
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    line = one_line(text, 300)
+    fence, padding = _fence(line, 1), " " if "`" in line else ""
+    return f"{fence}{padding}{line}{padding}{fence}" if line else ""
+
+
+def _table(table: Table, align: str = "---:") -> str:
+    if not table.rows:
+        return ""
+    # Parsers disagree on a backslash before an escaped bar, so no bar at all is left in a cell.
+    header, *rows = (
+        "| " + " | ".join(_text(cell, 160).replace("|", "\u2502") for cell in row) + " |"
+        for row in (table.header, *table.rows[:_MOST_ROWS])
+    )
+    rest = f"\n\n_And {len(table.rows) - _MOST_ROWS:,} more._" if len(table.rows) > _MOST_ROWS else ""
+    return "\n".join([header, "|---|" + f"{align}|" * (len(table.header) - 1), *rows]) + rest
+
+
+def _notice(label: str, notice: Notice) -> str:
+    return f"**{label}:** {_text(notice.message)} {_text(notice.remedy or '')}".rstrip()
+
+
+def _probe(result: ProbeResult) -> list[str]:
+    targets = sorted(result.targets, key=lambda target: ("fail", "invalid", "pass").index(target.verdict))
+    if len(targets) == 1:
+        return _target(targets[0])
+    rows = [[each.url, VERDICT_WORDS[each.verdict], findings.target_summary(each)] for each in targets]
+    blocks = [_table(Table(["Target", "Verdict", "Findings"], rows), "---")]
+    return blocks + [block for each in targets if each.findings or each.fixed for block in _target(each)]
+
+
+def _target(target: TargetResult) -> list[str]:
+    groups = findings.group(target.findings)
+    server = findings.server_name(target)
+    blocks = [f"**Target** {_code(target.url)}" + (f" ({_text(server, 60)})" if server else "")]
+    if target.problem:
+        blocks.append(_notice("Problem", target.problem))
+    rows = [_row(group, [group.first.severity, *(["waived"] if group.waiver else group.marks)]) for group in groups]
+    rows += [_row(group, ["fixed"]) for group in findings.group(target.fixed)]
+    blocks.append(_table(Table(["Severity", "Check", "Finding", "On"], rows), "---"))
+    pressing = [group for group in groups if not group.waiver and group.first.baseline != "unchanged"]
+    return blocks + [_details(group) for group in pressing[:_MOST_DETAILS] if group.first.severity != "info"]
+
+
+def _row(group: Group, marks: list[str]) -> list[str]:
+    return [", ".join(marks), group.first.check, group.first.title, group.where]
+
+
+def _details(group: Group) -> str:
+    finding = group.first
+    fields = {"Sent": "; ".join(group.cases[:1]), "Expected": finding.expected, "Observed": finding.observed}
+    lines = [f"- **{label}:** {_text(text)}" for label, text in (fields | {"Fix": finding.fix}).items() if text]
+    command = printable(finding.curl)
+    if 0 < len(command) <= _LONGEST_COMMAND:
+        lines += ["", f"{_fence(command, 3)}sh", command, _fence(command, 3)]
+    summary = re.sub(r"[^\w.-]", "", finding.check)
+    return "\n".join([f"<details><summary>{summary}: reproduce and fix</summary>", "", *lines, "", "</details>"])
+
+
+def _load(result: LoadResult) -> list[str]:
+    targets = list(dict.fromkeys(map(stages.describe_target, result.targets)))
+    blocks = [f"**Target** {_text(target)}" for target in targets[:_MOST_DETAILS]]
+    blocks += [f"**Capacity:** {_text(capacity.sentence)}" for capacity in result.capacity]
+    if result.stages:
+        indexes = [index for series in stages.series_of_stages(result) for index in series]
+        blocks += [_table(stages.overview(result, indexes)), "_Latencies in ms, of successful requests._"]
+    gates = sorted(judgements.deciding_gates(result), key=lambda gate: gate.state == "met")
+    rows = [[gate.rule, gate.scope, gate.note or gate.observed, gate.state] for gate in gates]
+    blocks.append(_table(Table(["Gate", "Stage", "Observed", "Outcome"], rows), "---"))
+    moved = [change for change in judgements.changes(result) if change.judgement in ("regression", "improvement")]
+    moved.sort(key=lambda change: change.judgement != "regression")
+    table = judgements.change_table("Against the baseline", moved)
+    for change, row in zip(moved, table.rows, strict=True):
+        row[0] += f" ({judgements.stage_name(result, change.stage)})"
+    blocks.append(_table(table))
+    failures = stages.failures(result.stages)[:_MOST_DETAILS]
+    rows = [[stages.failure_kind(failure), f"{failure.count:,}", failure.message] for failure in failures]
+    return [*blocks, _table(Table(["Failure", "Requests", "Message"], rows), "---")]

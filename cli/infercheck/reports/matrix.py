@@ -1,0 +1,101 @@
+"""The probe's matrix: for each model, its protocols against the check families."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from infercheck.reports.findings import Group
+from infercheck.results.probe import FAMILIES, CheckRun, Finding, SurfaceResult, TargetResult
+
+Mark = Literal["error", "warning", "info", "waived", "passed", "inconclusive", "not-run"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    family: str
+    groups: list[Group]
+    runs: list[CheckRun]
+
+    @property
+    def mark(self) -> Mark:
+        if self.groups:
+            finding = self.groups[0].first
+            return "waived" if finding.waived else finding.severity
+        statuses = {run.status for run in self.runs}
+        return "passed" if "passed" in statuses else "inconclusive" if statuses else "not-run"
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: list[Cell]
+    surface: SurfaceResult | None = None
+
+
+@dataclass
+class Block:
+    """One model's rows. Findings that belong to no probed model form a block whose `model` is None."""
+
+    model: str | None
+    rows: list[Row] = field(default_factory=list)
+    not_offered: list[str] = field(default_factory=list)
+    unknown: list[SurfaceResult] = field(default_factory=list)
+
+    @property
+    def context(self) -> str | None:
+        for row in self.rows:
+            if row.surface and row.surface.context_limit:
+                source = row.surface.context_limit_source
+                return f"context {row.surface.context_limit:,} tokens" + (f" ({source})" if source else "")
+        return None
+
+
+def blocks(target: TargetResult, groups: list[Group]) -> list[Block]:
+    placed: dict[int, list[Group]] = {}
+    homeless: dict[str, list[Group]] = {}
+    for group in groups:
+        for finding in group.findings:
+            homes = _surfaces_of(finding, target.surfaces)
+            for surface in homes:
+                placed.setdefault(id(surface), []).append(group)
+            if not homes:
+                homeless.setdefault(finding.protocol or "any route", []).append(group)
+
+    by_model: dict[str, Block] = {}
+    for surface in target.surfaces:
+        block = by_model.setdefault(surface.model, Block(surface.model))
+        found = placed.get(id(surface), [])
+        if found or surface.state in ("working", "broken"):
+            block.rows.append(Row(surface_label(surface), _cells(found, surface.checks), surface))
+        elif surface.state == "unknown":
+            block.unknown.append(surface)
+        else:
+            block.not_offered.append(surface.protocol)
+    for block in by_model.values():
+        shown = {row.surface.protocol for row in block.rows if row.surface}
+        block.not_offered = [protocol for protocol in dict.fromkeys(block.not_offered) if protocol not in shown]
+    server = Block(None, [Row(label, _cells(found, [])) for label, found in homeless.items()])
+    return [*by_model.values(), *([server] if server.rows else [])]
+
+
+def surface_label(surface: SurfaceResult) -> str:
+    return f"{surface.protocol} ({surface.variant})" if surface.variant else surface.protocol
+
+
+def _surfaces_of(finding: Finding, surfaces: list[SurfaceResult]) -> list[SurfaceResult]:
+    """A finding names its protocol and model. Variants are told apart by the route, or by which ran the check."""
+    near = [each for each in surfaces if each.protocol == finding.protocol and finding.model in (None, each.model)]
+    same_route = [each for each in near if each.route == finding.route]
+    found_it = [each for each in near if any(r.check == finding.check and r.status == "found" for r in each.checks)]
+    return same_route or found_it or near
+
+
+def _cells(groups: list[Group], runs: list[CheckRun]) -> list[Cell]:
+    distinct = {group.number: group for group in groups}.values()
+    return [
+        Cell(
+            family,
+            [group for group in distinct if group.first.family == family],
+            [run for run in runs if run.check.partition(".")[0] == family],
+        )
+        for family in FAMILIES
+    ]

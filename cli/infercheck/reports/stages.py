@@ -1,0 +1,191 @@
+"""The figures of a load run as tables and sentences, for every report. What was not measured is left out."""
+
+from infercheck.reports.text import UNKNOWN, Table, amount, count, duration, figure, listing, percent
+from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, Stage
+
+LATENCY_NAMES = {
+    "ttft": "first token",
+    "ttfo": "first answer token",
+    "tpot": "per output token",
+    "itl": "between chunks",
+    "max_stall": "longest stall",
+    "e2e": "end to end",
+    "e2e_from_schedule": "from schedule",
+}
+_STATISTICS = ("mean", "p50", "p90", "p95", "p99", "max")
+
+
+def latencies(figures: Figures) -> dict[str, Distribution]:
+    """Those with samples, less those that only repeat another."""
+    found: dict[str, Distribution] = {name: getattr(figures, f"{name}_ms") for name in LATENCY_NAMES}
+    for name, original in (("ttfo", "ttft"), ("e2e_from_schedule", "e2e")):
+        if all(_alike(getattr(found[name], key), getattr(found[original], key)) for key in ("p50", "p99")):
+            del found[name]
+    return {name: distribution for name, distribution in found.items() if distribution.count}
+
+
+def _alike(one: float | None, other: float | None) -> bool:
+    return one is not None and other is not None and abs(one - other) <= 0.01 * other
+
+
+def latency_table(figures: Figures) -> Table:
+    rows = [
+        [f"{name} ({LATENCY_NAMES[name]})" if len(name) <= 4 else name]
+        + [figure(getattr(distribution, statistic)) for statistic in _STATISTICS]
+        for name, distribution in latencies(figures).items()
+    ]
+    return Table(["latency, ms", *_STATISTICS], rows)
+
+
+def failed(figures: Figures) -> int:
+    return sum(figures.requests.failed.values())
+
+
+def describe_target(target: LoadTarget) -> str:
+    return f"{target.url} ({listing(filter(None, (target.server, target.protocol, f'model {target.model}')))})"
+
+
+def facts(stage: Stage) -> list[tuple[str, str]]:
+    lines = {
+        "Requests": _requests(stage),
+        "Load": _load(stage),
+        "Throughput": _throughput(stage),
+        "SLO": _slo(stage),
+        "Tokens": _tokens(stage),
+        "Server": server_summary(stage),
+    }
+    return [(label, text) for label, text in lines.items() if text]
+
+
+def _requests(stage: Stage) -> str:
+    requests = stage.requests
+    parts = [f"{requests.ok:,} ok of {requests.total:,}"]
+    if failed(stage):
+        parts.append(f"{failed(stage):,} failed ({percent(stage.error_rate)})")
+    if requests.cancelled:
+        parts.append(f"{requests.cancelled:,} cancelled as planned")
+    return ", ".join(parts) + (f" in {duration(stage.duration_s)}" if stage.duration_s else "")
+
+
+def _load(stage: Stage) -> str:
+    parts = []
+    if stage.rate is not None:
+        parts.append(f"{amount(stage.rate)} requests/s asked")
+    if stage.users is not None:
+        parts.append(count(stage.users, "user"))
+    elif stage.sent_per_s is not None:
+        parts.append(f"{figure(stage.sent_per_s)} sent" if parts else f"{figure(stage.sent_per_s)} requests/s sent")
+    if stage.mean_concurrency is not None:
+        parts.append(f"{amount(stage.mean_concurrency)} in flight on average")
+    return ", ".join(parts)
+
+
+def _throughput(stage: Stage) -> str:
+    rates = [(stage.requests_per_s, "requests/s"), (stage.output_tokens_per_s or None, "output tokens/s")]
+    if stage.items_per_s != stage.requests_per_s:
+        rates.append((stage.items_per_s, f"{stage.item_name or 'items'}/s"))
+    if not stage.output_tokens_per_s:
+        rates.append((stage.prompt_tokens_per_s or None, "prompt tokens/s"))
+    rates.append((stage.tokens_per_joule, "tokens/J"))
+    text = ", ".join(f"{figure(value)} {unit}" for value, unit in rates if value is not None)
+    return text and f"{text} ({'whole run' if stage.rate_basis == 'whole-run' else 'timed window'})"
+
+
+def _slo(stage: Stage) -> str:
+    if stage.attainment is None:
+        return ""
+    return f"met by {percent(stage.attainment)} of requests, goodput {figure(stage.goodput_per_s)} requests/s"
+
+
+def _tokens(stage: Stage) -> str:
+    lengths = (
+        ("prompt", stage.prompt_tokens_mean, stage.asked_prompt_tokens_mean),
+        ("output", stage.output_tokens_mean, stage.asked_output_tokens_mean),
+    )
+    means = [
+        f"{amount(achieved)} {name}" + (f" (asked {amount(asked)})" if asked is not None else "")
+        for name, achieved, asked in lengths
+        if achieved
+    ]
+    parts = [" and ".join(means) + " a request"] if means else []
+    if stage.cached_tokens and stage.prompt_tokens:
+        parts.append(f"{percent(stage.cached_tokens / stage.prompt_tokens)} of prompt tokens cached")
+    if stage.tokens_per_event and stage.tokens_per_event >= 1.05:
+        parts.append(f"{amount(stage.tokens_per_event)} a chunk")
+    if stage.output_tokens_estimated:
+        parts.append("output estimated from chunks, since the server sent no usage")
+    return "; ".join(parts)
+
+
+def server_summary(stage: Stage) -> str:
+    summary = stage.server.summary if stage.server else {}
+    return ", ".join(f"{name.replace('_', ' ')} {amount(value)}" for name, value in summary.items())
+
+
+def side_by_side(first_column: str, rows: list[Stage] | list[Figures], tail: str = "p95") -> Table:
+    """One line for each stage or part, narrow enough for a terminal."""
+    streamed = any(row.ttft_ms.count for row in rows)
+    columns = [("ttft", tail), ("tpot", tail), ("e2e", tail)] if streamed else [("e2e", "p50"), ("e2e", tail)]
+    generated = any(row.output_tokens_per_s for row in rows)
+    items = next((row.item_name for row in rows if row.item_name), "items")
+    header = [first_column, "req/s", "tok/s" if generated else f"{items}/s"]
+    header += [f"{name} {statistic}" for name, statistic in columns] + ["errors", "in SLO"]
+    cells = [
+        [row.name, figure(row.requests_per_s)]
+        + [figure(row.output_tokens_per_s or None if generated else row.items_per_s)]
+        + [figure(getattr(getattr(row, f"{name}_ms"), statistic)) for name, statistic in columns]
+        + [percent(row.error_rate), percent(row.attainment)]
+        for row in rows
+    ]
+    return Table(header, cells).without_empty_columns()
+
+
+def series_of_stages(result: LoadResult) -> list[list[int]]:
+    """Indexes into `stages`: the steps of a sweep together and by rising load, every other stage alone."""
+    together: dict[tuple[str, int], list[int]] = {}
+    for index, stage in enumerate(result.stages):
+        together.setdefault(("stage", index) if stage.sweep is None else ("sweep", stage.sweep), []).append(index)
+    return [sorted(indexes, key=lambda i: offered(result.stages[i])) for indexes in together.values()]
+
+
+def offered(stage: Stage) -> float:
+    return stage.users or stage.rate or 0
+
+
+def overview(result: LoadResult, indexes: list[int]) -> Table:
+    """Stages side by side, at the percentile that their gates are about."""
+    gates = [gate for gate in result.gates if gate.stage in indexes]
+    gated = (gate.metric.partition(".")[2] for gate in gates)
+    tail = next((statistic for statistic in gated if statistic in _STATISTICS[2:]), "p95")
+    table = side_by_side("stage", [result.stages[index] for index in indexes], tail)
+    rows = []
+    for index, row in zip(indexes, table.rows, strict=True):
+        own = [gate for gate in gates if gate.stage == index]
+        missed = any(not gate.passed and not gate.note for gate in own)
+        undecided = any(not gate.passed for gate in own)
+        rows.append([*row, "missed" if missed else "unsure" if undecided else "met" if own else UNKNOWN])
+    return Table([*table.header, "gates"], rows).without_empty_columns()
+
+
+def failure_kind(failure: FailureGroup) -> str:
+    return failure.outcome + (f" {failure.status}" if failure.status else "")
+
+
+def failures(stages: list[Stage]) -> list[FailureGroup]:
+    """The same failure in several stages once, commonest first."""
+    merged: dict[tuple[str, str], FailureGroup] = {}
+    for failure in (failure for stage in stages for failure in stage.failures):
+        key = (failure_kind(failure), failure.message)
+        merged.setdefault(key, failure.model_copy(update={"count": 0})).count += failure.count
+    return sorted(merged.values(), key=lambda failure: -failure.count)
+
+
+def run_facts(result: LoadResult) -> list[str]:
+    lines = []
+    if result.waited_s:
+        lines.append(f"Waited {duration(result.waited_s)} for the model to be ready.")
+    if result.overhead.requests:
+        lines.append(f"{count(result.overhead.requests, 'request')} outside the stages, not counted above.")
+    if result.recovered:
+        lines.append("The server answered after the run.")
+    return lines

@@ -1,0 +1,78 @@
+"""A load result in the terminal."""
+
+from infercheck.reports import judgements, stages
+from infercheck.reports.terminal.page import Page
+from infercheck.reports.text import count, one_line, percent
+from infercheck.results.load import LoadResult, Stage
+
+_GATE_LABELS = {"met": ("met", "green"), "missed": ("MISSED", "red"), "undecided": ("UNSURE", "yellow")}
+_MOST_FAILURES = 5
+
+
+def write_load(page: Page, result: LoadResult) -> None:
+    for target in dict.fromkeys(map(stages.describe_target, result.targets)):
+        page.paragraph(target, style="bold")
+    for indexes in stages.series_of_stages(result):
+        first = result.stages[indexes[0]]
+        if first.sweep is None:
+            _stage(page, first, f"Stage {indexes[0] + 1}: {first.name}" if len(result.stages) > 1 else first.name)
+        else:
+            _sweep(page, result, indexes)
+    gates = judgements.deciding_gates(result)
+    if gates:
+        page.heading("Gates")
+    for gate in gates:
+        label, style = _GATE_LABELS[gate.state]
+        page.labelled(f"  {label:<8}", gate.sentence, style)
+    if result.comparison:
+        page.heading("Against the baseline")
+        page.paragraph(f"A change counts above both its noise and {percent(result.comparison.min_effect)}.", 2, "dim")
+        for table in judgements.change_tables(result):
+            page.gap()
+            page.table(table)
+    if facts := stages.run_facts(result):
+        page.gap()
+        page.paragraph(" ".join(facts), style="dim")
+
+
+def _stage(page: Page, stage: Stage, title: str) -> None:
+    page.heading(title)
+    for label, text in stages.facts(stage):
+        page.labelled(f"  {label:<12}", text)
+    page.gap()
+    page.table(stages.latency_table(stage))
+    if stage.parts:
+        page.gap()
+        page.table(stages.side_by_side("part", stage.parts))
+    _failures(page, [stage])
+
+
+def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
+    steps = [result.stages[index] for index in indexes]
+    page.heading(f"Sweep of {count(len(steps), 'step')} (latencies in ms)")
+    page.table(stages.overview(result, indexes))
+    _failures(page, steps)
+    page.gap()
+    for capacity in result.capacity:
+        if capacity.sweep == steps[0].sweep:
+            page.paragraph(capacity.sentence, 2, "bold")
+            if capacity.stage is not None and (server := stages.server_summary(result.stages[capacity.stage])):
+                page.labelled("  Server at that load: ", server)
+    missed = [gate for index in indexes for gate in result.gates if gate.stage == index and not gate.passed]
+    for gate in missed:
+        if gate.stage == missed[0].stage:
+            page.labelled("  First to give way: ", judgements.gate_line(result, gate).sentence)
+
+
+def _failures(page: Page, of_stages: list[Stage]) -> None:
+    failures = stages.failures(of_stages)
+    if not failures:
+        return
+    page.gap()
+    page.paragraph("failures", 2, "dim")
+    digits = len(f"{failures[0].count:,}")
+    for failure in failures[:_MOST_FAILURES]:
+        text = f"{stages.failure_kind(failure)}: {one_line(failure.message, 200)}"
+        page.labelled(f"  {failure.count:>{digits},} x ", text.removesuffix(": "), "red")
+    if rest := sum(failure.count for failure in failures[_MOST_FAILURES:]):
+        page.paragraph(f"and {rest:,} with other messages", 2, "dim")

@@ -1,0 +1,65 @@
+"""Reads results back, and writes files so that a reader never sees half of one."""
+
+import json
+import os
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from infercheck.errors import InputError
+from infercheck.results.base import FORMAT
+from infercheck.results.load import LoadResult
+from infercheck.results.probe import ProbeResult
+
+AnyResult = ProbeResult | LoadResult
+
+RESULT_FILE = "result.json"
+LARGEST_RESULT_MB = 256
+
+_KINDS: dict[str, type[AnyResult]] = {"probe": ProbeResult, "load": LoadResult}
+_WHERE_TO_GET_ONE = f"Give the {RESULT_FILE} that --out saved, its folder, or the output of --json."
+
+
+def load_result(path: Path) -> AnyResult:
+    file = path / RESULT_FILE if path.is_dir() else path
+    document = _read_json(file)
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        raise InputError(f"{file} is not an infercheck result: it has no format number.", _WHERE_TO_GET_ONE)
+    if document["format"] > FORMAT:
+        raise InputError(
+            f"{file} is in result format {document['format']}, and this infercheck reads formats up to {FORMAT}.",
+            "Upgrade infercheck to read it.",
+        )
+    kind = _KINDS.get(str(document.get("kind")))
+    if kind is None:
+        raise InputError(f"{file} is neither a probe result nor a load result.", _WHERE_TO_GET_ONE)
+    try:
+        return kind.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part) for part in first["loc"])
+        raise InputError(f"{file} is not a valid {document['kind']} result: {place}: {first['msg']}.") from None
+
+
+def _read_json(file: Path) -> object:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(LARGEST_RESULT_MB * 2**20 + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.", _WHERE_TO_GET_ONE) from None
+    if len(content) > LARGEST_RESULT_MB * 2**20:
+        raise InputError(f"{file} is over {LARGEST_RESULT_MB} MB, too large to be a result.", _WHERE_TO_GET_ONE)
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not an infercheck result: not JSON ({error}).", _WHERE_TO_GET_ONE) from None
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Raises OSError, leaving the previous file as it was."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
