@@ -1,9 +1,60 @@
 """The `infercheck` command. Each subcommand imports its heavy dependencies only when it runs."""
 
+import os
+import sys
+from typing import Annotated
+
 import typer
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+from infercheck import __version__
+from infercheck.commands import signals
+from infercheck.errors import CouldNotTell, InfercheckError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"infercheck {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Find what is misconfigured in a model server, and measure how much load it takes.
+
+    Exit codes: 0 pass, 1 the endpoint is at fault, 2 the input is at fault, 3 could not tell.
+    """
 
 
 def run() -> None:
-    app()
+    signals.install()
+    try:
+        app()
+    except SystemExit as end:
+        sys.exit(signals.exit_code(int(end.code or 0)))
+    except KeyboardInterrupt:
+        sys.exit(signals.exit_code(130))
+    except InfercheckError as error:
+        _fail(error)
+    except Exception as error:
+        if os.environ.get("INFERCHECK_DEBUG"):
+            raise
+        hint = None if isinstance(error, OSError) else "This is a bug. INFERCHECK_DEBUG=1 shows where."
+        _fail(CouldNotTell(f"{type(error).__name__}: {error}", hint))
+
+
+def _fail(error: InfercheckError) -> None:
+    from infercheck.results.redaction import redact
+
+    text = redact("\n".join(filter(None, (f"error: {error.message}", error.hint))))
+    print("".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text), file=sys.stderr)
+    sys.exit(signals.exit_code(error.exit_code))

@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from infercheck.errors import InputError
+
+_CONNECTION = "Connection"
+_OUTPUT = "Output"
+
+
+def parse_seconds(text: str) -> float:
+    from infercheck.inputs.quantities import parse_duration
+
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+    if seconds <= 0:
+        raise typer.BadParameter("must be longer than 0")
+    return seconds
+
+
+def parse_headers(typed: list[str] | None) -> dict[str, str]:
+    headers = {}
+    for header in typed or ():
+        name, colon, value = header.partition(":")
+        if not colon:
+            raise InputError("a --header has no colon", "Write it as 'Name: value'.")
+        headers[name] = value
+    return headers
+
+
+def _file(help_text: str, panel: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        exists=True, dir_okay=False, metavar="FILE", help=help_text, rich_help_panel=panel
+    )
+    return option
+
+
+ApiKey = Annotated[
+    str | None,
+    typer.Option(
+        envvar="INFERCHECK_API_KEY", metavar="KEY", help="Sent as a bearer token.", rich_help_panel=_CONNECTION
+    ),
+]
+Headers = Annotated[
+    list[str] | None,
+    typer.Option("--header", "-H", metavar="TEXT", help="'Name: value'; repeatable.", rich_help_panel=_CONNECTION),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(parser=parse_seconds, metavar="TIME", help="For each request.", rich_help_panel=_CONNECTION),
+]
+CaBundle = Annotated[Path | None, _file("Authorities to trust (PEM).", _CONNECTION)]
+ClientCert = Annotated[Path | None, _file("Client certificate (PEM).", _CONNECTION)]
+ClientKey = Annotated[Path | None, _file("Its key, if in a file of its own.", _CONNECTION)]
+Insecure = Annotated[
+    bool, typer.Option("--insecure", "-k", help="Do not verify the certificate.", rich_help_panel=_CONNECTION)
+]
+Wait = Annotated[
+    float | None,
+    typer.Option(
+        parser=parse_seconds, metavar="TIME", help="First wait this long for the model.", rich_help_panel=_CONNECTION
+    ),
+]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print the result as JSON, and nothing else.", rich_help_panel=_OUTPUT)
+]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Save the result and the reports here.", rich_help_panel=_OUTPUT)
+]
+Baseline = Annotated[
+    Path | None,
+    typer.Option(exists=True, metavar="RESULT", help="Compare with an earlier result.", rich_help_panel=_OUTPUT),
+]

@@ -1,0 +1,70 @@
+"""One clear message for a server that cannot be used at all."""
+
+from infercheck.discovery.server import KeyRefused
+from infercheck.errors import CouldNotTell
+from infercheck.protocols.error_bodies import message_of
+from infercheck.protocols.exchange import Ending, Exchange, media_type
+from infercheck.results.redaction import excerpt
+from infercheck.transport.endpoint import Endpoint
+
+_REASON_HEADERS = ("x-ext-auth-reason", "x-forbidden-reason")
+_AUTH_REASONS = {
+    "credential not found": "no key reached the gateway",
+    "not authenticated": "the key is not valid",
+    "not authorized": "the key is valid but lacks permission",
+    "forbidden": "the caller lacks permission",
+}
+
+
+def answer_of(exchange: Exchange) -> str:
+    """What came back, in a few words."""
+    if exchange.status is None:
+        return excerpt(exchange.detail)
+    is_page = media_type(exchange.headers) == "text/html"
+    words = "an HTML page" if is_page else excerpt(message_of(exchange.body), 200)
+    return f"{exchange.status_name}: {words}" if words else f"{exchange.status_name} with no body"
+
+
+def auth_reason(exchange: Exchange) -> str | None:
+    """Why a key was refused, where the gateway says."""
+    stated = next((f"{name}: {exchange.headers[name]}" for name in _REASON_HEADERS if name in exchange.headers), "")
+    text = (stated.partition(":")[2] or message_of(exchange.body)).lower()
+    meaning = next((meaning for sign, meaning in _AUTH_REASONS.items() if sign in text), None)
+    return "; ".join(filter(None, (excerpt(stated, 200), meaning))) or None
+
+
+def key_refused(endpoint: Endpoint, exchange: Exchange) -> KeyRefused:
+    reason = auth_reason(exchange)
+    answer = answer_of(exchange) + (f"; {reason}" if reason else "")
+    if endpoint.has_credentials:
+        return KeyRefused(f"{endpoint.url} refuses the key ({answer})", "Check --api-key or INFERCHECK_API_KEY.")
+    return KeyRefused(f"{endpoint.url} needs a key ({answer})", "Give it with --api-key or INFERCHECK_API_KEY.")
+
+
+def no_response(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
+    detail = excerpt(exchange.detail)
+    if exchange.ending is Ending.LOCAL_FAULT:
+        return CouldNotTell(f"this machine cannot open a connection: {detail}", "Raise `ulimit -n`, or free ports.")
+    if exchange.ending is Ending.TIMEOUT:
+        return CouldNotTell(f"{endpoint.url} takes connections but does not answer: {detail}", "Read its log.")
+    if exchange.ending is not Ending.UNREACHABLE:
+        other = "A client certificate may be required" if endpoint.uses_tls else "If it speaks TLS, use https://"
+        return CouldNotTell(f"{endpoint.url} does not answer in HTTP: {detail}", f"{other}; for gRPC, use grpc://.")
+    hint = "Check that the server is running, and the host and port."
+    if "CERTIFICATE_VERIFY_FAILED" in detail:
+        hint = "Name its authority with --ca-bundle, or skip verification with --insecure."
+    elif "SSL" in detail:
+        hint = "If the server speaks plain HTTP, use http://. If it wants a client certificate, give --client-cert."
+    return CouldNotTell(f"cannot connect to {endpoint.url}: {detail}", hint)
+
+
+def nothing_recognised(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
+    asked = f"{exchange.request.method} {exchange.request.path}"
+    if location := exchange.headers.get("location"):
+        hint = "A redirect to another address is never followed, and a loop is given up. Give the final URL."
+        return CouldNotTell(f"{endpoint.url} redirects {asked} to {excerpt(location.partition('?')[0])}", hint)
+    if exchange.status == 400 and b"https" in exchange.body.lower() and not endpoint.uses_tls:
+        return CouldNotTell(f"{endpoint.url} is a TLS port", "Use https://.")
+    answer = excerpt(exchange.detail) if exchange.detail else answer_of(exchange)
+    hint = "Check the port and any path prefix. If the server lists no models, name one with --model."
+    return CouldNotTell(f"no model server recognised at {endpoint.url} ({asked} gave {answer})", hint)

@@ -1,0 +1,132 @@
+"""Reads each kind of model list."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from infercheck.discovery.pages import Pages, typed_field
+from infercheck.discovery.server import ContextLimit, ListedModel
+from infercheck.protocols.ask import Model, TensorSpec
+from infercheck.protocols.base import Protocol
+
+_MOST_MODELS = 2000
+_MOST_DESCRIBED = 16
+_LIMIT_FIELDS = ("max_model_len", "meta.n_ctx", "max_input_tokens", "context_length", "context_window")
+_NATIVE_LISTINGS = {"llama.cpp": "llamacpp", "sglang": "sglang", "tgi": "tgi", "ollama": "ollama"}
+
+
+def list_models(pages: Pages, kind: str, named: Sequence[str]) -> list[ListedModel]:
+    """Every model in any list, and those of `named` that the server describes without listing them."""
+    models = {listed.model.name: listed for listed in _openai_models(pages)}
+    for listed in _native_models(pages, kind):
+        known = models.setdefault(listed.model.name, listed)
+        known.listings |= listed.listings
+        known.limit, known.loaded = listed.limit or known.limit, listed.loaded
+    if kind in _NATIVE_LISTINGS:
+        server_limit = _server_wide_limit(pages, kind)
+        for listed in models.values():
+            listed.listings.add(_NATIVE_LISTINGS[kind])
+            listed.limit = server_limit or listed.limit
+    if not models or kind in ("kserve", "triton", "inference-protocol"):
+        _add_predictive_models(pages, models, named)
+    return list(models.values())
+
+
+def ollama_limit(pages: Pages, name: str) -> ContextLimit | None:
+    """Known only while the model is loaded. The figure in /api/show is the trained one, not the one in force."""
+    running = [entry for entry in _entries(pages, "/api/ps", "models") if typed_field(entry, "name", str) == name]
+    return _limit(running[0], "context_length", "/api/ps") if running else None
+
+
+def _entries(pages: Pages, path: str, field: str) -> list[Any]:
+    return (pages.value(path, field, list) or [])[:_MOST_MODELS]
+
+
+def _limit(document: Any, field: str, path: str) -> ContextLimit | None:
+    tokens = typed_field(document, field, int)
+    return ContextLimit(tokens, f"{path} {field}") if tokens and tokens > 0 else None
+
+
+def _openai_models(pages: Pages) -> Iterator[ListedModel]:
+    # In this order, and no further than needed: LiteLLM forwards /openai/... to the vendor.
+    for root in ("/v1", "/openai/v1", ""):
+        path = f"{root}/models"
+        for entry in _entries(pages, path, "data"):
+            if name := typed_field(entry, "id", str):
+                limit = next(filter(None, (_limit(entry, field, path) for field in _LIMIT_FIELDS)), None)
+                yield ListedModel(Model(name, api_root=root), {"openai"}, limit)
+        if pages.value(path, "data", list) is not None:
+            return
+
+
+def _native_models(pages: Pages, kind: str) -> Iterator[ListedModel]:
+    if kind == "ollama":
+        running = {typed_field(entry, "name", str) for entry in _entries(pages, "/api/ps", "models")}
+        for entry in _entries(pages, "/api/tags", "models"):
+            if name := typed_field(entry, "name", str):
+                yield ListedModel(Model(name), {"ollama", "openai"}, ollama_limit(pages, name), name in running)
+    elif kind in ("tgi", "tei"):
+        name = pages.value("/info", "served_model_name", str) or pages.value("/info", "model_id", str) or kind
+        yield ListedModel(Model(name), {kind, "openai"}, _limit(pages.document("/info"), "max_input_length", "/info"))
+    elif kind == "caikit":
+        for entry in _entries(pages, "/info/models", "models"):
+            if name := typed_field(entry, "name", str):
+                yield ListedModel(Model(name), {"caikit"})
+
+
+def _server_wide_limit(pages: Pages, kind: str) -> ContextLimit | None:
+    if kind == "llama.cpp":
+        return _limit(pages.document("/props"), "default_generation_settings.n_ctx", "/props")
+    if kind == "tgi" and (total := _limit(pages.document("/info"), "max_total_tokens", "/info")):
+        prompt = pages.value("/info", "max_input_tokens", int) or pages.value("/info", "max_input_length", int)
+        return replace(total, prompt_tokens=prompt if prompt and prompt > 0 else None)
+    return None
+
+
+def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: Sequence[str]) -> None:
+    v1 = [name for name in _entries(pages, "/v1/models", "models") if isinstance(name, str)]
+    v2 = [name for name in _entries(pages, "/v2/models", "models") if isinstance(name, str)] or _repository(pages)
+    names = list(dict.fromkeys((*v1, *v2, *named)))
+    described = sorted(names, key=lambda name: name not in named)[: max(_MOST_DESCRIBED, len(named))]
+    paths = {name: Protocol.fill("/v2/models/{model}", Model(name)) for name in described}
+    pages.get_all(paths.values())
+    for name in names:
+        document = pages.document(paths[name]) if name in paths else None
+        listings = {"kserve-v2"} if name in v2 or typed_field(document, "name", str) else set()
+        if name in v1 or (not v1 and name in named and _has_v1_status(pages, name)):
+            listings.add("kserve-v1")
+        # KServe puts every model in its V1 and V2 lists, also those that speak only OpenAI's routes.
+        if name not in models and listings:
+            models[name] = ListedModel(described_model(name, document), listings)
+        if name in models and name in paths:
+            models[name].metadata = pages.get(paths[name])
+
+
+def _has_v1_status(pages: Pages, name: str) -> bool:
+    status = pages.document(Protocol.fill("/v1/models/{model}", Model(name)))
+    return isinstance(status, dict) and ("ready" in status or "model_version_status" in status)
+
+
+def _repository(pages: Pages) -> list[str]:
+    if not pages.value("/v2", "name", str):
+        return []
+    # A POST, but a read, and only to a server known to speak V2.
+    pages.get("/v2/repository/index", body={"ready": True})
+    index = pages.document("/v2/repository/index")
+    entries = index[:_MOST_MODELS] if isinstance(index, list) else []
+    ready = (entry for entry in entries if typed_field(entry, "state", str) in ("READY", None))
+    return [name for entry in ready if (name := typed_field(entry, "name", str))]
+
+
+def described_model(name: str, metadata: Any) -> Model:
+    versions = [version for version in typed_field(metadata, "versions", list) or () if isinstance(version, str)]
+    inputs, outputs = (tuple(_tensors(metadata, side)) for side in ("inputs", "outputs"))
+    return Model(name, version=versions[-1] if versions else None, inputs=inputs, outputs=outputs)
+
+
+def _tensors(metadata: Any, side: str) -> Iterator[TensorSpec]:
+    for entry in typed_field(metadata, side, list) or ():
+        name, datatype = typed_field(entry, "name", str), typed_field(entry, "datatype", str)
+        shape = typed_field(entry, "shape", list) or []
+        if name and datatype and all(type(size) is int for size in shape):
+            yield TensorSpec(name, datatype, tuple(shape))

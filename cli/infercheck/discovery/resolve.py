@@ -1,0 +1,139 @@
+"""Settles on one model and one protocol that answers: the preflight of a load run."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from infercheck.discovery.asks import protocols_to_try, small_ask
+from infercheck.discovery.diagnosis import answer_of, key_refused, no_response
+from infercheck.discovery.identify import identify
+from infercheck.discovery.limits import published_limit
+from infercheck.discovery.server import ContextLimit, ListedModel, Server, Unready
+from infercheck.discovery.waiting import wait_for
+from infercheck.errors import CouldNotTell, InfercheckError, InputError
+from infercheck.protocols.ask import Model
+from infercheck.protocols.base import Protocol
+from infercheck.protocols.catalogue import PROTOCOLS, protocols_named
+from infercheck.protocols.exchange import Ending, Exchange
+from infercheck.protocols.judge import judge
+from infercheck.protocols.reply import Outcome, Reply
+from infercheck.transport.client import Transport
+from infercheck.transport.endpoint import Endpoint
+
+_MOST_MODELS_TRIED = 3
+_ATTEMPTS = 3
+
+
+@dataclass
+class Resolved:
+    server: Server
+    protocol: Protocol
+    model: Model
+    limit: ContextLimit | None
+    replies: list[Reply] = field(default_factory=list)
+    """All the inference that resolving caused."""
+    waited_s: float | None = None
+
+
+def resolve(
+    endpoint: Endpoint,
+    transport: Transport,
+    *,
+    protocol: str | None = None,
+    variant: str | None = None,
+    model: str | None = None,
+    sample: Any = None,
+    wait_s: float | None = None,
+) -> Resolved:
+    """A route that fails is still chosen if nothing works, since a load run should count its failures."""
+    protocols = protocols_named(protocol, variant) if protocol else list(PROTOCOLS)
+    if not any(each.is_grpc == endpoint.is_grpc for each in protocols):
+        scheme = "an http:// or https://" if endpoint.is_grpc else "a grpc:// or grpcs://"
+        raise InputError(f"{protocol} needs {scheme} URL, not {endpoint.url}")
+    preflight = _Preflight(transport, protocols, named=protocol is not None, sample=sample, patient=bool(wait_s))
+
+    def attempt(timeout_s: float) -> Resolved:
+        hurried = replace(endpoint, timeout_s=min(endpoint.timeout_s, timeout_s))
+        server = identify(hurried, transport, [model] if model else [])
+        server.endpoint = replace(server.endpoint, timeout_s=endpoint.timeout_s)
+        return preflight.choose(server, [server.find(model)] if model else server.candidates(), timeout_s)
+
+    if not wait_s:
+        return attempt(endpoint.timeout_s)
+    resolved, waited_s = wait_for(attempt, wait_s)
+    return replace(resolved, waited_s=waited_s)
+
+
+@dataclass
+class _Preflight:
+    transport: Transport
+    protocols: list[Protocol]
+    named: bool
+    sample: Any
+    patient: bool
+    """Only a real answer will do."""
+    replies: list[Reply] = field(default_factory=list)
+
+    def choose(self, server: Server, models: list[ListedModel], timeout_s: float) -> Resolved:
+        failures: list[tuple[ListedModel, Protocol, Exchange]] = []
+        advertised = [listed for listed in models if any(map(listed.advertises, self.protocols))]
+        for listed in (advertised or models)[:_MOST_MODELS_TRIED]:
+            listed.model = replace(listed.model, sample=self.sample)
+            for protocol in protocols_to_try(server, listed, self.protocols):
+                if not (self.named or listed.advertises(protocol)):
+                    continue
+                exchange, reply = self._call(server, protocol, listed.model, timeout_s)
+                if reply.ok or (self.patient and self._ready_without_a_sample(server, listed, protocol, exchange)):
+                    return self._resolved(server, listed, protocol)
+                if exchange.status is None:
+                    raise no_response(server.endpoint, exchange)
+                failures.append((listed, protocol, exchange))
+        return self._least_bad(server, failures)
+
+    def _call(self, server: Server, protocol: Protocol, model: Model, timeout_s: float) -> tuple[Exchange, Reply]:
+        request = protocol.build(model, small_ask(protocol, max_tokens=1))
+        for _ in range(_ATTEMPTS):
+            exchange = self.transport.send(server.endpoint, request, timeout_s)
+            reply = judge(protocol, exchange)
+            if exchange.status not in (404, 405, 501):
+                self.replies.append(reply)
+            # A server that fails now and then must not be measured through its second-best protocol.
+            if reply.ok or reply.outcome is Outcome.TIMEOUT or _is_refusal(exchange):
+                break
+        return exchange, reply
+
+    @staticmethod
+    def _ready_without_a_sample(server: Server, listed: ListedModel, protocol: Protocol, exchange: Exchange) -> bool:
+        reached_model = exchange.status in (400, 422, 500)
+        return reached_model and server.ready is True and not protocol.knows_valid_request(listed.model)
+
+    def _resolved(self, server: Server, listed: ListedModel, protocol: Protocol) -> Resolved:
+        return Resolved(server, protocol, listed.model, published_limit(server, listed, self.transport), self.replies)
+
+    def _least_bad(self, server: Server, failures: list[tuple[ListedModel, Protocol, Exchange]]) -> Resolved:
+        for listed, protocol, exchange in failures:
+            serves_badly = exchange.status in (200, 429, 500) and protocol.knows_valid_request(listed.model)
+            if serves_badly and exchange.ending is not Ending.TIMEOUT and not self.patient:
+                return self._resolved(server, listed, protocol)
+        raise _nothing_answers(server, failures)
+
+
+def _is_refusal(exchange: Exchange) -> bool:
+    return exchange.status == 501 or 300 <= (exchange.status or 0) < 500
+
+
+def _nothing_answers(server: Server, failures: list[tuple[ListedModel, Protocol, Exchange]]) -> InfercheckError:
+    url = server.endpoint.url
+    if not failures:
+        return CouldNotTell(f"{url} advertises no protocol for the model", "Name one with `protocol`.")
+    listed, protocol, exchange = min(failures, key=lambda failure: failure[2].status in (404, 405, 501))
+    answer = f"{protocol.route(listed.model)} gave {exchange.detail or answer_of(exchange)}"
+    if exchange.status in (401, 403):
+        return key_refused(server.endpoint, exchange)
+    if exchange.status in (502, 503, 504):
+        return Unready(f"{url} is not ready ({answer})", server.endpoint, exchange)
+    if exchange.status not in (404, 405, 501) and not protocol.knows_valid_request(listed.model):
+        message = f"{url} does not describe the inputs of {listed.model.name!r}, and a guess failed ({answer})"
+        return CouldNotTell(message, "Give a sample request as the input file.")
+    return CouldNotTell(
+        f"{url} answers no request for {listed.model.name!r} ({answer})", "Run `infercheck probe` on it."
+    )

@@ -1,0 +1,86 @@
+"""What harmless reads reveal about a server."""
+
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from infercheck.errors import CouldNotTell, InputError, NotReady
+from infercheck.protocols.ask import Model
+from infercheck.protocols.base import Protocol
+from infercheck.protocols.exchange import Exchange, Request
+from infercheck.results.redaction import excerpt
+from infercheck.transport.endpoint import Endpoint
+
+
+@dataclass(frozen=True)
+class ContextLimit:
+    tokens: int
+    source: str
+    prompt_tokens: int | None = None
+    """Where the prompt alone has a lower limit."""
+
+    @property
+    def for_prompt(self) -> int:
+        return self.prompt_tokens or self.tokens
+
+
+@dataclass
+class ListedModel:
+    model: Model
+    listings: set[str]
+    """The kinds of model list that it appears in; see `Protocol.listing`."""
+    limit: ContextLimit | None = None
+    loaded: bool | None = None
+    """False if a request would load it, and might evict another."""
+    metadata: Exchange | None = None
+    """The request for its tensor metadata, where the server has such a route."""
+
+    def advertises(self, protocol: Protocol) -> bool:
+        return protocol.listing in self.listings
+
+
+@dataclass
+class Server:
+    endpoint: Endpoint
+    """With the URL cut back to the server's root."""
+    kind: str
+    version: str | None = None
+    models: list[ListedModel] = field(default_factory=list)
+    ready: bool | None = None
+    health: Request | None = None
+    named_in_url: str | None = None
+    """The model, if the URL as typed was one of its routes."""
+
+    def find(self, name: str) -> ListedModel:
+        for spelling in (name, f"{name}:latest"):
+            for listed in self.models:
+                if listed.model.name == spelling:
+                    return listed
+        names = [excerpt(listed.model.name, 80) for listed in self.models]
+        close = get_close_matches(name, names, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"It lists: {', '.join(names[:10]) or 'none'}."
+        raise NoSuchModel(f"{self.endpoint.url} has no model named {name!r}", hint)
+
+    def candidates(self) -> list[ListedModel]:
+        """The models that may be called without being named: none that would evict another."""
+        if self.named_in_url:
+            return [self.find(self.named_in_url)]
+        callable_now = [listed for listed in self.models if listed.loaded is not False]
+        if not callable_now and len(self.models) > 1:
+            names = ", ".join(excerpt(listed.model.name, 80) for listed in self.models[:10])
+            raise CouldNotTell("no model is loaded, and none was named", f"Choose with --model from: {names}.")
+        return callable_now or self.models
+
+
+class NoSuchModel(InputError):
+    pass
+
+
+class KeyRefused(CouldNotTell):
+    pass
+
+
+class Unready(NotReady):
+    def __init__(self, message: str, endpoint: Endpoint, exchange: Exchange) -> None:
+        super().__init__(message, "If it is still starting, add --wait 5m. Otherwise read the server's log.")
+        self.endpoint = endpoint
+        self.exchange = exchange
