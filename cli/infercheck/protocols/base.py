@@ -125,6 +125,10 @@ class Protocol(ABC):
             else:
                 self.read_chunk(document, event.at, reply)
 
+    def plain_text(self, data: bytes) -> str | None:
+        """A shortcut for load: the text of an unnamed event for which `read_event` would add that and nothing else."""
+        return None
+
     def route(self, model: Model, stream: bool = False) -> str:
         """The route as reports name it, the same for every model."""
         return f"{self.method} {self._template(stream).replace('{root}', model.api_root)}"

@@ -7,6 +7,8 @@ from codecs import BOM_UTF8
 
 from infercheck.protocols.reply import Event
 
+_CR = ord("\r")
+
 
 class Splitter:
     """For transports that deliver whole messages."""
@@ -24,6 +26,10 @@ class Splitter:
 
     def close(self, at: float) -> list[Event]:
         return []
+
+    def lone_event(self, data: bytes) -> bytes | None:
+        """The event's data if feeding this would yield one unnamed event and change nothing else."""
+        return None
 
 
 class _LineSplitter(Splitter):
@@ -93,6 +99,12 @@ class SseSplitter(_LineSplitter):
         if self._data:
             self.dropped.append(("a last event that no blank line closes", bytes(self._data[:-1])))
         return []
+
+    def lone_event(self, data: bytes) -> bytes | None:
+        line, _, rest = data.partition(b"\n")
+        if rest != b"\n" or self.pending_bytes or self._name or self._after_cr or self._at_start:
+            return None
+        return line[6:] if line[:6] == b"data: " and _CR not in line else None
 
     def _read_field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")

@@ -57,6 +57,18 @@ class Judge:
         if self._splitter is not None:
             self._read_events(self._splitter.feed(at, data))
 
+    def feed_many(self, times: list[float], pieces: list[bytes]) -> None:
+        """The same as feeding each in turn, with a shortcut for the usual piece: one whole event of plain text."""
+        reply, plain_text = self.reply, self._protocol.plain_text
+        lone_event = self._splitter.lone_event if self._splitter and not self._keep_events else None
+        for at, data in zip(times, pieces, strict=True):
+            event = lone_event(data) if lone_event and reply.first_answer_at is not None else None
+            if event and (text := plain_text(event)):
+                reply.pieces.append(text)
+                reply.output_times.append(at)
+            else:
+                self.feed(at, data)
+
     def finish(self, ending: Ending, at: float, detail: str = "") -> Reply:
         reply = self.reply
         if self._splitter is not None:

@@ -1,13 +1,14 @@
 """OpenAI chat and text completions."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from infercheck.protocols.ask import Ask, Model, Option
 from infercheck.protocols.base import Mistake, Protocol, Task
+from infercheck.protocols.error_bodies import PARSE_ERRORS
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT
 from infercheck.protocols.framing import SseSplitter
@@ -84,7 +85,33 @@ class _Completion(Struct, gc=False):
     error: Any = None
 
 
+class _PlainDelta(Struct, gc=False):
+    content: str
+    refusal: None = None
+    reasoning: None = None
+    reasoning_content: None = None
+    tool_calls: None = None
+
+
+class _PlainChoice(Struct, gc=False):
+    index: Literal[0] = 0
+    text: str | None = None
+    delta: _PlainDelta | None = None
+    message: None = None
+    logprobs: None = None
+    finish_reason: None = None
+
+
+class _PlainChunk(Struct, gc=False):
+    """A _Completion in which every field but the text is absent or null."""
+
+    choices: tuple[_PlainChoice]
+    usage: None = None
+    error: None = None
+
+
 _decode_completion = msgspec.json.Decoder(_Completion).decode
+_decode_plain_chunk = msgspec.json.Decoder(_PlainChunk).decode
 
 _SAMPLING_MISTAKES = (
     Mistake("temperature -1", {"temperature": -1}),
@@ -127,6 +154,13 @@ class _Completions(Protocol):
             self._take(chunk, event.at, reply)
         else:
             super().read_event(event, reply)
+
+    def plain_text(self, data: bytes) -> str | None:
+        try:
+            choice = _decode_plain_chunk(data).choices[0]
+        except PARSE_ERRORS:
+            return None
+        return choice.delta.content if choice.delta else choice.text
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         completion = msgspec.convert(document, _Completion)
