@@ -1,0 +1,77 @@
+"""Load through the probe's transports, for what the timed reader does not speak: gRPC, and HTTP through a proxy."""
+
+from urllib.request import getproxies, proxy_bypass
+
+import gevent
+
+from infercheck.protocols.exchange import Exchange
+from infercheck.protocols.reply import Reply
+from infercheck.transport.client import open_transport
+from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.timed.attempt import Attempt, Ended
+
+
+def goes_through_proxy(endpoint: Endpoint) -> bool:
+    proxies = getproxies()
+    host, port = endpoint.address
+    named = proxies.get("https" if endpoint.uses_tls else "http") or proxies.get("all")
+    return bool(named) and not endpoint.is_grpc and not (proxy_bypass(host) or proxy_bypass(f"{host}:{port}"))
+
+
+class RelayedClient:
+    """Times are taken in user space, and include connecting."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        if endpoint.is_grpc:
+            from grpc.experimental.gevent import init_gevent
+
+            init_gevent()
+        self._endpoint = endpoint
+        self._transport = open_transport(endpoint)
+
+    def send(self, attempt: Attempt) -> Reply:
+        def take_chunks(exchange: Exchange) -> bool:
+            if exchange.status and not attempt.answered:
+                attempt.begin_response(exchange.status, exchange.headers)
+            if exchange.chunks and attempt.answered:
+                attempt.feed([attempt.now()] * len(exchange.chunks), [data for _, data in exchange.chunks])
+                exchange.chunks.clear()
+            return False
+
+        watchdog = _Watchdog(attempt)
+        try:
+            # The watchdog's deadline comes first, and says which one it was.
+            exchange = self._transport.send(self._endpoint, attempt.request, attempt.deadlines.total_s + 1, take_chunks)
+            take_chunks(exchange)
+            return attempt.finish(exchange.ending, exchange.detail)
+        except Ended as end:
+            return attempt.finish(end.ending, end.detail)
+        finally:
+            watchdog.stop()
+
+    def close(self) -> None:
+        self._transport.close()
+
+
+class _Watchdog:
+    """Raises Ended in the sending greenlet, wherever it is waiting, once a deadline has passed."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._sender = gevent.getcurrent()
+        self._check_after(0)
+
+    def stop(self) -> None:
+        self._timer.stop()
+        self._timer.close()
+
+    def _check_after(self, seconds: float) -> None:
+        self._timer = gevent.get_hub().loop.timer(seconds)
+        self._timer.start(self._check, update=True)
+
+    def _check(self) -> None:
+        self.stop()
+        try:
+            self._check_after(self._attempt.patience_s())
+        except Ended as end:
+            self._sender.throw(end)
