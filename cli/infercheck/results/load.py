@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from infercheck.results.base import Result
+from infercheck.results.base import Result, Verdict
+from infercheck.results.metrics import Unit
 
 
 class Distribution(BaseModel):
@@ -66,6 +67,9 @@ class Figures(BaseModel):
     connect_ms: Distribution = Distribution()
     send_lag_ms: Distribution = Distribution()
     quantiles_ms: dict[str, list[float]] = Field(default={}, description="Percentiles 0 to 100 by latency, for charts.")
+    blocks: dict[str, list[float]] = Field(
+        default={}, description="A figure in successive parts of the stage, from which comparisons estimate its noise."
+    )
 
 
 class Second(BaseModel):
@@ -95,22 +99,37 @@ class GeneratorHealth(BaseModel):
     loop_delay_p99_ms: float | None = None
     merged_read_share: float | None = None
     timestamps: Literal["kernel", "user-space"] | None = None
+    turnaround_share: float | None = Field(
+        default=None, description="In a closed loop, the share of the users' time spent waiting for the generator."
+    )
+    kept_up: bool = Field(default=True, description="False if the stage's figures partly measure the generator.")
 
 
 class Stage(Figures):
+    verdict: Verdict = Field(default="pass", description="Of this stage alone; a step above capacity is `fail`.")
+    journal_stage: int | None = Field(default=None, description="The `stage` of its lines in requests.jsonl.")
     users: int | None = None
     rate: float | None = Field(default=None, description="Requests a second offered.")
     sent_per_s: float | None = None
     started_s: float = Field(default=0, description="Seconds into the run.")
     duration_s: float | None = None
     rate_basis: Literal["whole-run", "window"] = "whole-run"
+    stopped_early: bool = False
     mean_concurrency: float | None = None
+    queue_growth_ms_per_s: float | None = Field(
+        default=None, description="How fast waiting times rose, if an open loop was above capacity."
+    )
     sweep: int | None = Field(default=None, description="Steps of one sweep or capacity search share this number.")
     tokens_per_joule: float | None = None
     parts: list[Figures] = Field(default=[], description="One for each entry of a mix.")
     timeline: list[Second] = []
     server: ServerMetrics | None = None
     generator: GeneratorHealth = GeneratorHealth()
+
+    @property
+    def load(self) -> float:
+        """Users in a closed loop, requests a second in an open one."""
+        return self.users or self.rate or 0
 
 
 class GateResult(BaseModel):
@@ -120,6 +139,8 @@ class GateResult(BaseModel):
     passed: bool
     metric: str = ""
     threshold: float | None = None
+    unit: Unit = "number"
+    part: str | None = None
     note: str | None = Field(default=None, description="Why the gate could not be decided.")
 
 
@@ -138,6 +159,9 @@ class Change(BaseModel):
 
     stage: int
     metric: str
+    part: str | None = None
+    baseline_stage: int | None = Field(default=None, description="Index into `baseline_stages`.")
+    unit: Unit = "number"
     baseline: float | None
     current: float | None
     relative: float | None
@@ -147,6 +171,7 @@ class Change(BaseModel):
 
 class Comparison(BaseModel):
     min_effect: float
+    verdict_alone: Verdict = Field(default="pass", description="The run's verdict without the baseline.")
     changes: list[Change]
     baseline_stages: list[Stage]
 

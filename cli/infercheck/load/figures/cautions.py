@@ -1,0 +1,96 @@
+"""Warnings that a stage measured something other than what its scenario describes."""
+
+from collections.abc import Iterator
+
+from infercheck.load.figures.cohort import Sums
+from infercheck.load.figures.own_error import MORE_WORKERS, NOTICEABLE_MS, NOTICEABLE_SHARE
+from infercheck.load.records import Part
+from infercheck.results.base import Notice
+from infercheck.results.load import Figures, Stage
+
+_SHORT_OUTPUT_SHARE = 0.95
+_PROMPT_TOLERANCE = 0.02
+_TOKEN_TOLERANCE = 2
+_TEMPLATE_TOKENS = 64
+"""A chat template's opening is the same in every prompt, and is cached whatever we send."""
+_ACCIDENTAL_HIT_SHARE = 0.1
+_FEWEST_BUFFERED_MS = 50
+
+
+def about_part(label: str, part: Part, figures: Figures, sums: Sums, stage: Stage) -> Iterator[Notice]:
+    asked, got = figures.asked_output_tokens_mean, figures.output_tokens_mean
+    if figures.output_tokens_estimated:
+        yield Notice(
+            code="tokens-estimated",
+            message=f"{label}: the server sent no token counts, so each output event was counted as one token.",
+            remedy="If events hold several tokens, tokens a second read low and tpot high. Turn on usage in streams.",
+        )
+    elif part.forces_length and asked and got and got < min(asked * _SHORT_OUTPUT_SHARE, asked - 1):
+        yield Notice(
+            code="short-outputs",
+            message=f"{label}: replies averaged {got:,.0f} tokens, not the {asked:,.0f} asked for.",
+            remedy="The model stops early or runs out of context, so this load is lighter than the scenario's.",
+        )
+    asked, got = figures.asked_prompt_tokens_mean, figures.prompt_tokens_mean
+    comparable = sums.with_asked_prompt_tokens == sums.with_prompt_tokens
+    if asked and got and comparable and abs(got - asked) > max(_TOKEN_TOLERANCE, asked * _PROMPT_TOLERANCE):
+        yield Notice(
+            code="prompt-lengths",
+            message=f"{label}: prompts averaged {got:,.0f} tokens by the server's count, not the {asked:,.0f} asked for.",
+            remedy="A chat template sets a least length, and a server may cut what exceeds its context.",
+        )
+    if not part.shares_prefixes and (share := _accidental_hits(figures, sums, stage)):
+        yield Notice(
+            code="cache-hits",
+            message=f"{label}: {share:.0%} of prompt tokens came from the server's cache, though no prefix is shared.",
+            remedy="The first token reads faster than for new text. A long system prompt or other traffic can cause it.",
+        )
+    if _buffered(figures, sums, stage):
+        yield Notice(
+            code="buffered-stream",
+            message=f"{label}: {sums.burst_streams:,} of {sums.long_streams:,} streams arrived all at once, "
+            "so ttft includes the whole generation, and tpot and itl mean nothing.",
+            remedy="Turn off response buffering and compression in the proxy (nginx: proxy_buffering off; gzip off).",
+        )
+
+
+def about_stage(stage: Stage) -> Iterator[Notice]:
+    if stage.queue_growth_ms_per_s and stage.sweep is None:
+        yield Notice(
+            code="queue-growing",
+            message=f"{stage.name}: the queue was still growing: each second added "
+            f"{stage.queue_growth_ms_per_s:,.0f} ms to the wait, so the latencies depend on the length of the stage.",
+            remedy="This rate is above the server's capacity. A capacity search finds the rate that it sustains.",
+        )
+    health = stage.generator
+    if not health.kept_up:
+        return
+    delay_ms, first_ms = health.loop_delay_p99_ms or 0, stage.ttft_ms.p50 or stage.e2e_ms.p50 or 0
+    stamps_suffer = health.timestamps == "user-space" or (health.merged_read_share or 0) > NOTICEABLE_SHARE
+    if (health.turnaround_share or 0) > NOTICEABLE_SHARE:
+        reason = f"users spent {health.turnaround_share:.0%} of their time in the generator, which lowers the rates"
+    elif stamps_suffer and first_ms and delay_ms > max(NOTICEABLE_MS, NOTICEABLE_SHARE * first_ms):
+        reason = f"replies were read up to {delay_ms:,.0f} ms late (p99), which blurs the slowest timings"
+    else:
+        return
+    yield Notice(code="generator-busy", message=f"{stage.name}: {reason}.", remedy=MORE_WORKERS)
+
+
+def _accidental_hits(figures: Figures, sums: Sums, stage: Stage) -> float | None:
+    if not figures.prompt_tokens:
+        return None
+    if figures.cached_tokens is not None:
+        share = figures.cached_tokens / figures.prompt_tokens
+    elif stage.server and not stage.parts:
+        share = stage.server.summary.get("prefix_hit_rate", 0)
+    else:
+        return None
+    template_share = _TEMPLATE_TOKENS * sums.with_prompt_tokens / figures.prompt_tokens
+    return share if share > _ACCIDENTAL_HIT_SHARE + template_share else None
+
+
+def _buffered(figures: Figures, sums: Sums, stage: Stage) -> bool:
+    waited_ms = figures.ttft_ms.p50 or 0
+    # A generator that looks away for as long as a stream lasts also sees it all at once.
+    long_enough = waited_ms > max(_FEWEST_BUFFERED_MS, 2 * (stage.generator.loop_delay_p99_ms or 0))
+    return long_enough and sums.burst_streams * 2 > sums.long_streams

@@ -1,0 +1,117 @@
+"""The verdict of a whole run, and the reasons for it."""
+
+from collections.abc import Iterable, Sequence
+
+from infercheck.load.figures.capacity import JudgedSweep, judge_capacity_gate, judge_sweep
+from infercheck.load.figures.stage_tally import JudgedStage
+from infercheck.load.records import RunEnd, RunHeader
+from infercheck.results.base import Notice, Verdict, worst
+from infercheck.results.gates import parse_gate
+from infercheck.results.load import LoadResult, LoadTarget, Overhead
+from infercheck.results.metrics import CAPACITY
+
+_INTERRUPTED = Notice(
+    code="interrupted",
+    message="The run was interrupted; the figures cover what was measured until then.",
+    remedy="Let it run to the end for a verdict.",
+)
+_NOTHING_MEASURED = Notice(code="too-few-samples", message="No stage was measured.")
+_NOT_RECOVERED = Notice(
+    code="not-recovered",
+    message="After the load, the server did not answer a small request properly.",
+    remedy="It may be stuck, restarting, or still working on abandoned requests. Look at its log.",
+)
+_USER_SPACE_TIMES = Notice(
+    code="user-space-timestamps",
+    message="Replies were timed when the generator read them, not when they arrived, so its delays add to the latencies.",
+    remedy="Kernel timestamps need Linux and a direct HTTP or HTTPS connection.",
+)
+
+
+def conclude(header: RunHeader, judged: Sequence[JudgedStage], overhead: Overhead, end: RunEnd) -> LoadResult:
+    result = LoadResult(
+        verdict="pass",
+        infercheck_version=header.infercheck_version,
+        started_at=header.started_at,
+        duration_s=end.duration_s,
+        interrupted=end.interrupted,
+        targets=[LoadTarget(url=p.url, server=p.server, protocol=p.protocol, model=p.model) for p in header.parts],
+        scenario=header.scenario,
+        workload=header.workload,
+        seed=header.seed,
+        workers=header.workers,
+        waited_s=header.waited_s,
+        recovered=end.recovered,
+        overhead=overhead.model_copy(),
+        stages=[each.stage for each in judged],
+        gates=[gate for each in judged for gate in each.gates],
+        problems=[*([_INTERRUPTED] if end.interrupted else []), *(Notice(**problem) for problem in end.problems)],
+    )
+    if not judged and not result.problems:
+        result.problems.append(_NOTHING_MEASURED)
+    verdicts: list[Verdict] = ["invalid"] if result.problems else []
+    for each in judged:
+        if each.stage.sweep is None:
+            verdicts.append(each.stage.verdict)
+            result.problems += each.problems
+    sweeps = _sweeps(judged)
+    for sweep in sweeps:
+        # An unfinished search might yet have found a load that passes.
+        verdicts.append("invalid" if end.interrupted else sweep.verdict)
+        result.capacity.append(sweep.capacity)
+        result.problems += sweep.problems
+    verdicts += _add_capacity_gates(result, header, sweeps)
+    result.verdict = worst(verdicts)
+    result.warnings = _warnings(judged, sweeps, end)
+    return result
+
+
+def _sweeps(judged: Sequence[JudgedStage]) -> list[JudgedSweep]:
+    steps: dict[int, dict[int, JudgedStage]] = {}
+    for position, each in enumerate(judged):
+        if each.stage.sweep is not None:
+            steps.setdefault(each.stage.sweep, {})[position] = each
+    return [judge_sweep(number, its_steps) for number, its_steps in steps.items()]
+
+
+def _add_capacity_gates(result: LoadResult, header: RunHeader, sweeps: list[JudgedSweep]) -> list[Verdict]:
+    gates = [gate for gate in map(parse_gate, header.gates) if gate.metric == CAPACITY]
+    subjects: Sequence[JudgedSweep | None] = sweeps or [None]
+    outcomes = [judge_capacity_gate(gate, sweep) for gate in gates for sweep in subjects]
+    for outcome in outcomes:
+        if result.interrupted and not outcome.passed:
+            outcome.note = "the run was interrupted"
+        elif outcome.note:
+            message = f"'{outcome.rule}' is undecided: {outcome.note}."
+            result.problems.append(
+                Notice(code="too-few-samples", message=message, remedy="Sweep or search higher loads.")
+            )
+    result.gates += outcomes
+    return ["pass" if outcome.passed else "invalid" if outcome.note else "fail" for outcome in outcomes]
+
+
+def _warnings(judged: Sequence[JudgedStage], sweeps: list[JudgedSweep], end: RunEnd) -> list[Notice]:
+    capacities = {sweep.capacity.stage for sweep in sweeps}
+    warnings = _first_of_each_kind(
+        warning
+        for position, each in enumerate(judged)
+        for warning in each.warnings
+        if warning.code != "wide-bounds" or each.stage.sweep is None or position in capacities
+    )
+    warnings += _first_of_each_kind(warning for sweep in sweeps for warning in sweep.warnings)
+    if any(each.stage.generator.timestamps == "user-space" for each in judged):
+        warnings.append(_USER_SPACE_TIMES)
+    if end.recovered is False:
+        warnings.append(_NOT_RECOVERED)
+    return warnings + [Notice(**warning) for warning in end.warnings]
+
+
+def _first_of_each_kind(notices: Iterable[Notice]) -> list[Notice]:
+    """A sweep would otherwise say the same thing for every step."""
+    by_code: dict[str, list[Notice]] = {}
+    for notice in notices:
+        by_code.setdefault(notice.code, []).append(notice)
+    return [
+        first.model_copy(update={"message": f"{first.message} ({len(others)} more like this.)"}) if others else first
+        for first, *others in by_code.values()
+    ]

@@ -1,0 +1,79 @@
+"""The names by which gates and comparisons refer to a result's figures, and the unit of each."""
+
+from typing import Literal
+
+Unit = Literal["ms", "share", "count", "per_s", "bytes", "number"]
+
+LATENCIES = ("ttft", "ttfo", "tpot", "itl", "max_stall", "e2e", "e2e_from_schedule", "connect", "send_lag")
+"""Each is the field `<name>_ms` of a stage."""
+
+FAILURE_CLASSES = (
+    "http_error",
+    "stream_error",
+    "truncated",
+    "empty",
+    "malformed",
+    "timeout",
+    "connection",
+    "client",
+    "unfinished",
+    "dropped",
+)
+
+COUNTS = ("requests.total", "requests.ok", "requests.cancelled", "failed", *(f"failed.{c}" for c in FAILURE_CLASSES))
+
+PART_FIGURES: dict[str, Unit] = {
+    "error_rate": "share",
+    "attainment": "share",
+    "goodput_per_s": "per_s",
+    "requests_per_s": "per_s",
+    "output_tokens_per_s": "per_s",
+    "prompt_tokens_per_s": "per_s",
+    "items_per_s": "per_s",
+    "prompt_tokens": "count",
+    "output_tokens": "count",
+    "cached_tokens": "count",
+    "prompt_tokens_mean": "number",
+    "output_tokens_mean": "number",
+    "tokens_per_event": "number",
+}
+"""Reported for a stage and for each part of its mix."""
+
+STAGE_FIGURES: dict[str, Unit] = {"sent_per_s": "per_s", "mean_concurrency": "number", "tokens_per_joule": "number"}
+
+SERVER_SERIES: dict[str, Unit] = {
+    "queue": "number",
+    "running": "number",
+    "kv_cache": "share",
+    "gpu_utilization": "share",
+    "gpu_memory_bytes": "bytes",
+    "gpu_power_w": "number",
+    "gpu_temperature_c": "number",
+}
+"""The keys of `server.series`."""
+
+SERVER_SUMMARY: dict[str, Unit] = {
+    **{f"{name}_{statistic}": unit for name, unit in SERVER_SERIES.items() for statistic in ("mean", "max")},
+    "requests": "count",
+    "failures": "count",
+    "prompt_tokens": "count",
+    "output_tokens": "count",
+    "preemptions": "count",
+    "prefix_hit_rate": "share",
+    "batch_size_mean": "number",
+    "queue_time_mean_ms": "ms",
+    "ttft_mean_ms": "ms",
+    "e2e_mean_ms": "ms",
+    "gpu_energy_j": "number",
+}
+"""The keys of `server.summary`."""
+
+CAPACITY = "capacity"
+
+SCALARS: dict[str, Unit] = {
+    **PART_FIGURES,
+    **STAGE_FIGURES,
+    **dict.fromkeys(COUNTS, "count"),
+    **{f"server.{name}": unit for name, unit in SERVER_SUMMARY.items()},
+    CAPACITY: "number",
+}
