@@ -8,6 +8,7 @@ import typer
 
 from infercheck import __version__
 from infercheck.commands import signals
+from infercheck.commands.protos import protos
 from infercheck.errors import CouldNotTell, InfercheckError
 
 app = typer.Typer(
@@ -33,6 +34,9 @@ def main(
 
     Exit codes: 0 pass, 1 the endpoint is at fault, 2 the input is at fault, 3 could not tell.
     """
+
+
+app.command()(protos)
 
 
 def run() -> None:

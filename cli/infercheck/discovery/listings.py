@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from infercheck.discovery.caikit_models import caikit_models
 from infercheck.discovery.pages import Pages, typed_field
 from infercheck.discovery.server import ContextLimit, ListedModel
 from infercheck.protocols.ask import Model, TensorSpec
@@ -69,9 +70,7 @@ def _native_models(pages: Pages, kind: str) -> Iterator[ListedModel]:
         name = pages.value("/info", "served_model_name", str) or pages.value("/info", "model_id", str) or kind
         yield ListedModel(Model(name), {kind, "openai"}, _limit(pages.document("/info"), "max_input_length", "/info"))
     elif kind == "caikit":
-        for entry in _entries(pages, "/info/models", "models"):
-            if name := typed_field(entry, "name", str):
-                yield ListedModel(Model(name), {"caikit"})
+        yield from caikit_models(_entries(pages, "/info/models", "models"))
 
 
 def _server_wide_limit(pages: Pages, kind: str) -> ContextLimit | None:
@@ -90,6 +89,7 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
     described = sorted(names, key=lambda name: name not in named)[: max(_MOST_DESCRIBED, len(named))]
     paths = {name: Protocol.fill("/v2/models/{model}", Model(name)) for name in described}
     pages.get_all(paths.values())
+    extensions = tuple(name for name in _entries(pages, "/v2", "extensions") if isinstance(name, str))
     for name in names:
         document = pages.document(paths[name]) if name in paths else None
         listings = {"kserve-v2"} if name in v2 or typed_field(document, "name", str) else set()
@@ -97,7 +97,7 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
             listings.add("kserve-v1")
         # KServe puts every model in its V1 and V2 lists, also those that speak only OpenAI's routes.
         if name not in models and listings:
-            models[name] = ListedModel(described_model(name, document), listings)
+            models[name] = ListedModel(replace(described_model(name, document), extensions=extensions), listings)
         if name in models and name in paths:
             models[name].metadata = pages.get(paths[name])
 

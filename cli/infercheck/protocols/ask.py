@@ -24,6 +24,8 @@ class Model:
     version: str | None = None
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
+    extensions: tuple[str, ...] = ()
+    """Those that its server declares, in the Open Inference Protocol."""
     sample: Any = None
     """The user's example of a valid tensor request, as parsed JSON."""
 
@@ -83,6 +85,14 @@ class Ask:
     @property
     def messages(self) -> list[dict[str, str]]:
         return [{"role": role, "content": text} for role, text in (*self.history, ("user", self.prompt))]
+
+    def spelled(self, names: Mapping[Option, str]) -> dict[str, Any]:
+        """The options that were asked for, under a protocol's own names for them."""
+        return {name: self.options[option] for option, name in names.items() if option in self.options}
+
+    @property
+    def embedding_input(self) -> str | list[str]:
+        return [self.prompt, *self.texts] if self.texts else self.prompt
 
     @property
     def flat_prompt(self) -> str:

@@ -3,10 +3,18 @@
 from difflib import get_close_matches
 
 from infercheck.errors import InputError
-from infercheck.protocols import openai_text
+from infercheck.protocols import caikit, kserve_v1, kserve_v2, kserve_v2_generate, kserve_v2_grpc, openai_text, tgis
 from infercheck.protocols.base import Protocol
 
-PROTOCOLS: tuple[Protocol, ...] = (*openai_text.PROTOCOLS,)
+PROTOCOLS: tuple[Protocol, ...] = (
+    *openai_text.PROTOCOLS,
+    *kserve_v2_generate.PROTOCOLS,
+    *kserve_v2.PROTOCOLS,
+    *kserve_v1.PROTOCOLS,
+    *kserve_v2_grpc.PROTOCOLS,
+    *caikit.PROTOCOLS,
+    *tgis.PROTOCOLS,
+)
 
 PROTOCOL_NAMES = tuple(dict.fromkeys(protocol.name for protocol in PROTOCOLS))
 

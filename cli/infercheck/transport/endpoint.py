@@ -109,6 +109,11 @@ class Endpoint:
         return parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme]
 
     @property
+    def host_and_port(self) -> str:
+        host, port = self.address
+        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+    @property
     def has_credentials(self) -> bool:
         return bool(self.api_key) or any(map(is_credential, self.headers))
 
