@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from infercheck.reports.html import render_html
 from infercheck.reports.junit import render_junit
 from infercheck.reports.markdown import render_markdown
 from infercheck.results.store import RESULT_FILE, AnyResult
@@ -17,4 +18,5 @@ FILES: dict[str, Callable[[AnyResult], str]] = {
     RESULT_FILE: render_json,
     "junit.xml": render_junit,
     "summary.md": render_markdown,
+    "report.html": render_html,
 }

@@ -134,6 +134,10 @@ def spent(target: TargetResult) -> str:
     return text + (f", after waiting {duration(target.waited_s)} for the model" if target.waited_s else "")
 
 
+def fixed(target: TargetResult) -> list[str]:
+    return [f"{each.first.title} ({each.first.check} on {each.where})" for each in group(target.fixed)]
+
+
 def unchecked(target: TargetResult) -> list[str]:
     """What the probe could not decide, with checks that share a reason on one line."""
     reasons: dict[str, tuple[list[str], list[str]]] = {}

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from infercheck.reports.stages import LATENCY_NAMES, failed
-from infercheck.reports.text import UNKNOWN, Table, count, figure, listing, percent
+from infercheck.reports.stages import failed
+from infercheck.reports.text import UNKNOWN, Table, count, figure, listing, measure
 from infercheck.results.load import Change, GateResult, LoadResult
 
 
@@ -19,18 +19,6 @@ class GateLine:
     @property
     def sentence(self) -> str:
         return f"{self.rule}: {self.note or f'observed {self.observed}'} ({self.scope})"
-
-
-def measure(metric: str, value: float | None) -> str:
-    """A value with the unit that its metric implies."""
-    name, _, statistic = metric.partition(".")
-    if value is None:
-        return UNKNOWN
-    if name in ("error_rate", "attainment"):
-        return percent(value)
-    if (name in LATENCY_NAMES or name in ("connect", "send_lag") or name.endswith("_ms")) and statistic != "count":
-        return f"{figure(value)} ms"
-    return f"{int(value):,}" if value == int(value) else figure(value)
 
 
 def stage_name(result: LoadResult, index: int | None) -> str:

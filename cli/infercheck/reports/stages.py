@@ -1,6 +1,6 @@
 """The figures of a load run as tables and sentences, for every report. What was not measured is left out."""
 
-from infercheck.reports.text import UNKNOWN, Table, amount, count, duration, figure, listing, percent
+from infercheck.reports.text import UNKNOWN, Table, amount, count, duration, figure, listing, measure, percent
 from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, Stage
 
 LATENCY_NAMES = {
@@ -11,6 +11,18 @@ LATENCY_NAMES = {
     "max_stall": "longest stall",
     "e2e": "end to end",
     "e2e_from_schedule": "from schedule",
+}
+_SERVER_FIGURES = {
+    "queue_max": "up to {} queued",
+    "running_max": "up to {} running",
+    "queue_time_mean_ms": "mean wait in the queue {}",
+    "batch_size_mean": "mean batch {}",
+    "kv_cache_max": "KV cache up to {}",
+    "prefix_hit_rate": "prefix hits {}",
+    "preemptions": "preemptions {}",
+    "gpu_utilization_mean": "mean GPU use {}",
+    "gpu_memory_bytes_max": "GPU memory up to {}",
+    "gpu_power_w_mean": "mean GPU power {} W",
 }
 _STATISTICS = ("mean", "p50", "p90", "p95", "p99", "max")
 
@@ -119,7 +131,38 @@ def _tokens(stage: Stage) -> str:
 
 def server_summary(stage: Stage) -> str:
     summary = stage.server.summary if stage.server else {}
-    return ", ".join(f"{name.replace('_', ' ')} {amount(value)}" for name, value in summary.items())
+    parts = []
+    for name, label in _SERVER_FIGURES.items():
+        if name in summary and (summary[name] or name.endswith("_max")):
+            parts.append(label.format(measure(f"server.{name}", summary[name])))
+    return ", ".join(parts)
+
+
+def key_figures(stage: Stage) -> list[tuple[str, str]]:
+    """The handful of values, each with its label, that a reader looks for first."""
+    rates = [(stage.requests_per_s, "requests/s"), (stage.output_tokens_per_s or None, "output tokens/s")]
+    if stage.items_per_s != stage.requests_per_s:
+        rates.append((stage.items_per_s, f"{stage.item_name or 'items'}/s"))
+    times = [(stage.ttft_ms.p95, "first token, p95"), (stage.tpot_ms.p50, "per token, p50")]
+    times = times if stage.ttft_ms.count else [(stage.e2e_ms.p50, "end to end, p50")]
+    times.append((stage.e2e_ms.p95, "end to end, p95"))
+    return [
+        *((figure(value), label) for value, label in rates if value is not None),
+        *((f"{figure(value)} ms", label) for value, label in times if value is not None),
+        (percent(stage.error_rate), "failed"),
+    ]
+
+
+def generator_summary(result: LoadResult) -> str:
+    health = [stage.generator for stage in result.stages]
+    parts = [count(result.workers, "worker")]
+    if shares := [each.cpu_share for each in health if each.cpu_share is not None]:
+        parts.append(f"at most {percent(max(shares))} of a core")
+    open_loops = (stage for stage in result.stages if stage.users is None)
+    if lags := [stage.send_lag_ms.p99 for stage in open_loops if stage.send_lag_ms.p99 is not None]:
+        parts.append(f"p99 send lag {figure(max(lags))} ms")
+    parts += [f"{each.timestamps} timestamps" for each in health if each.timestamps]
+    return listing(parts)
 
 
 def side_by_side(first_column: str, rows: list[Stage] | list[Figures], tail: str = "p95") -> Table:

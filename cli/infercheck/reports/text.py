@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from infercheck.results.base import Verdict
+from infercheck.results.metrics import SCALARS
 
 UNKNOWN = "-"
 
@@ -75,6 +76,23 @@ def percent(share: float | None) -> str:
         return ">99.99%"
     decimals = 1 if 0.1 <= abs(share) <= 0.99 else 2
     return f"{share * 100:,.{decimals}f}".rstrip("0").rstrip(".") + "%"
+
+
+def measure(metric: str, value: float | None) -> str:
+    """A value in the unit of its metric, which is named as in a gate."""
+    if value is None:
+        return UNKNOWN
+    match SCALARS.get(metric, "count" if metric.endswith(".count") else "ms"):
+        case "share":
+            return percent(value)
+        case "ms":
+            return f"{figure(value)} ms"
+        case "bytes":
+            return f"{amount(value / 2**30)} GiB"
+        case "per_s":
+            return figure(value)
+        case _:
+            return amount(value)
 
 
 def duration(seconds: float | None) -> str:

@@ -43,8 +43,8 @@ def _target(page: Page, target: TargetResult) -> None:
         else:
             _finding(page, group)
     page.gap()
-    for group in findings.group(target.fixed):
-        page.labelled("FIXED  ", f"{group.first.check}: {group.first.title}, on {group.where}", "green")
+    for line in findings.fixed(target):
+        page.labelled("FIXED    ", line, "green")
     _notes(page, "Notes", target.notes)
     unchecked = findings.unchecked(target)
     if len(unchecked) > _MOST_UNCHECKED + 1:

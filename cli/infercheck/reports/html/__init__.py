@@ -1,0 +1,54 @@
+"""One page that works offline. Its content security policy allows its own style and script, and nothing else."""
+
+import base64
+import hashlib
+import json
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from infercheck.reports import findings, judgements, matrix, stages, text
+from infercheck.reports.html import latency_charts
+from infercheck.reports.html.timeline import timeline
+from infercheck.results.probe import FAMILIES, ProbeResult
+from infercheck.results.store import AnyResult
+
+
+def render_html(result: AnyResult) -> str:
+    environment = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        text=text,
+        findings=findings,
+        matrix=matrix,
+        families=FAMILIES,
+        stages=stages,
+        judgements=judgements,
+        latency_charts=latency_charts,
+        timeline=timeline,
+    )
+    environment.filters["json"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    environment.filters["describe"] = stages.describe_target
+    style, script = _asset("report.css"), _asset("report.js")
+    page = environment.get_template(f"{result.kind}.html").render(
+        result=result,
+        headline=findings.headline(result) if isinstance(result, ProbeResult) else judgements.headline(result),
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; img-src data:; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
+    )
+    return text.printable(page)
+
+
+def _asset(name: str) -> Markup:
+    return Markup(files(__name__).joinpath("templates", name).read_text(encoding="utf-8"))
+
+
+def _digest(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

@@ -1,0 +1,117 @@
+"""How latency is distributed within a stage, and how it grows with throughput over a sweep."""
+
+from collections.abc import Callable
+
+from infercheck.reports.html.chart import Axis, Band, Chart, Dot, Line, Point
+from infercheck.reports.stages import LATENCY_NAMES, latencies, offered
+from infercheck.reports.text import amount, figure, percent
+from infercheck.results.load import GateResult, LoadResult, Stage
+
+_CHARTED = ("ttft", "tpot", "itl", "e2e")
+
+
+def baseline_of(result: LoadResult, index: int) -> Stage | None:
+    before = result.comparison.baseline_stages if result.comparison else []
+    if index < len(before) and before[index].name == result.stages[index].name:
+        return before[index]
+    return next((stage for stage in before if stage.name == result.stages[index].name), None)
+
+
+def distributions(result: LoadResult, index: int) -> list[Chart]:
+    """Up to p99, since one outlier would flatten the rest. The table beside them has the maximum."""
+    stage, baseline = result.stages[index], baseline_of(result, index)
+    charts = []
+    for name in _CHARTED:
+        now, before = _quantiles(stage, name), _quantiles(baseline, name)
+        if not now:
+            continue
+        chart = Chart(f"{LATENCY_NAMES[name].capitalize()} ({name}), ms", Axis(100, 25), "percentile")
+        if before:
+            chart.lines.append(Line("baseline", "baseline", [list(enumerate(before))]))
+        chart.lines.append(Line("current", "first", [list(enumerate(now))]))
+        for rank in range(0, len(now), 5):
+            text = f"p{rank}: {figure(now[rank])} ms" + (f", baseline {figure(before[rank])} ms" if before else "")
+            chart.hovers.append(Band(max(rank - 2.5, 0), rank + 2.5, text))
+        chart.hovers.append(Band(97.5, 100, f"p{len(now) - 1}: {figure(now[-1])} ms"))
+        limits = _limits(result, _latency_gates(result, [index], name), name)
+        chart.limits = {limit: label for limit, label in limits.items() if limit <= 3 * chart.largest}
+        charts.append(chart)
+    return charts
+
+
+def _quantiles(stage: Stage | None, name: str) -> list[float]:
+    return (stage.quantiles_ms.get(name) or [])[:100] if stage else []
+
+
+def _latency_gates(result: LoadResult, indexes: list[int], name: str) -> list[GateResult]:
+    """Leaves out gates on one part of a mix, which say nothing of the stage's curve."""
+    return [
+        gate
+        for gate in result.gates
+        if gate.stage in indexes
+        and gate.metric.startswith(f"{name}.")
+        and gate.metric != f"{name}.count"
+        and " for " not in gate.rule
+    ]
+
+
+def _limits(result: LoadResult, gates: list[GateResult], name: str) -> dict[float, str]:
+    slo = getattr(result, "slo_ms", {}).get(name)
+    limits = {slo: f"SLO {amount(slo)} ms"} if slo else {}
+    return limits | {gate.threshold: gate.rule for gate in gates if gate.threshold}
+
+
+def curves(result: LoadResult, indexes: list[int]) -> list[Chart]:
+    measured = {name for index in indexes for name in latencies(result.stages[index])}
+    gated = {gate.metric.partition(".")[0] for gate in result.gates if gate.stage in indexes}
+    return [
+        _curve(result, indexes, name) for name in LATENCY_NAMES if name in measured & {"ttft", "tpot", "e2e", *gated}
+    ]
+
+
+def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
+    gates = _latency_gates(result, indexes, name)
+    metric = gates[0].metric if gates else f"{name}.p95"
+    statistic = metric.partition(".")[2]
+    observed = {gate.stage: gate.observed for gate in gates if gate.metric == metric}
+    unit, throughput = _throughput([result.stages[index] for index in indexes])
+
+    def place(stage: Stage | None, known: float | None = None) -> Point | None:
+        if stage is None:
+            return None
+        x, y = throughput(stage), known or getattr(getattr(stage, f"{name}_ms"), statistic, None)
+        return None if x is None or y is None else (x, y)
+
+    now = {index: at for index in indexes if (at := place(result.stages[index], observed.get(index)))}
+    before = [at for index in indexes if (at := place(baseline_of(result, index)))]
+    x_axis = Axis.covering(max((x for x, _ in [*now.values(), *before]), default=0) * 1.05, 5)
+    chart = Chart(f"{LATENCY_NAMES[name].capitalize()} ({metric}), ms", x_axis, unit)
+    if before:
+        chart.lines.append(Line("baseline", "baseline", [before]))
+    chart.lines.append(Line("current", "first", [list(now.values())]))
+    chart.limits = _limits(result, [gate for gate in gates if gate.metric == metric], name)
+    chart.dots = _steps(result, chart, now)
+    return chart
+
+
+def _throughput(steps: list[Stage]) -> tuple[str, Callable[[Stage], float | None]]:
+    if any(step.output_tokens_per_s for step in steps):
+        return "output tokens/s", lambda stage: stage.output_tokens_per_s
+    return "requests/s", lambda stage: stage.requests_per_s
+
+
+def _steps(result: LoadResult, chart: Chart, places: dict[int, Point]) -> list[Dot]:
+    """The steps of a search crowd around the capacity: it is labelled first, and others where there is room."""
+    best = {capacity.stage for capacity in result.capacity}
+    y_axis = chart.y
+    dots: list[Dot] = []
+    for index, (x, y) in sorted(places.items(), key=lambda item: item[0] not in best):
+        stage = result.stages[index]
+        met = all(gate.passed for gate in result.gates if gate.stage == index)
+        crowded = any(
+            dot.label and abs(chart.x.share(dot.at[0] - x)) < 9 and abs(y_axis.share(dot.at[1] - y)) < 9 for dot in dots
+        )
+        hover = f"{stage.name}: {figure(x)} {chart.x_title}, {figure(y)} ms, {percent(stage.error_rate)} errors"
+        style = "best" if index in best else "met" if met else "missed"
+        dots.append(Dot((x, y), "" if crowded else amount(offered(stage)), style, hover))
+    return dots[::-1]
