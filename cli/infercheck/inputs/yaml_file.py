@@ -123,7 +123,7 @@ def _within(node: Any, location: KeyPath) -> KeyPath:
     """Pydantic's location without the steps that the file lacks: union members, and keys filled in by a short form."""
     path: list[str | int] = []
     for key in location:
-        if (isinstance(node, dict) and key in node) or (isinstance(node, list) and key in range(len(node))):
+        if key in (node.keys() if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()):
             path.append(key)
             node = node[key]
     return tuple(path)

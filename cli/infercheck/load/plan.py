@@ -9,12 +9,16 @@ class StagePlan(Struct, frozen=True, kw_only=True):
     index: int
     """Unique within the run, warm-ups included, so that no two periods share a prompt."""
     name: str
+    source: int = 0
+    """Which of the scenario's stages this comes from."""
     warmup: bool = False
     sweep: int | None = None
     gates: tuple[str, ...] = ()
+    """The stage's own, besides the scenario's."""
 
     requests: int | None = None
     duration_s: float | None = None
+    """A trace may have neither this nor `requests`: it ends with its last row."""
     drain_s: float = 60.0
 
     users: int | None = None

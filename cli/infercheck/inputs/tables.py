@@ -1,0 +1,138 @@
+"""Rows of CSV and JSON Lines files, read one at a time, and the numbers and dates in them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from infercheck.errors import InputError
+from infercheck.inputs.json_file import parse_json
+from infercheck.inputs.text_file import open_text
+
+MAX_LINE_MIB = 64
+
+Row = tuple[int, dict[str, Any]]
+"""The line, and the values by plain name."""
+
+_TITLE_LINES = 20
+_NO_DELIMITER = "\x1f"
+_COUNT = re.compile(r"([0-9]{1,12}|[1-9][0-9]{0,2}(?:[,.'\u2019_\s][0-9]{3}){1,3})(?:[.,]0{1,2})?")
+_SECONDS = re.compile(r"[0-9]{1,20}(?:[.,][0-9]{1,20})?(?:[eE][-+]?[0-9]{1,2})?")
+_DATE_AND_TIME = re.compile(
+    r"(?P<day>.{6,40}?)[T,\s]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r"\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?",
+    re.IGNORECASE,
+)
+_DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %m %Y", "%m %d %Y")
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """`Request tokens`, `request_tokens` and `RequestTokens` are one column."""
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    limit = MAX_LINE_MIB << 20
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
+            if len(line) > limit:
+                raise InputError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_MIB} MiB")
+            if "\0" in line:
+                raise InputError(f"{path} is not UTF-8 text", "Save it as UTF-8, uncompressed.")
+            yield number, line
+
+
+def first_character(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read(1 << 16).lstrip()[:1]
+
+
+def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    for number, line in numbered_lines(path):
+        if line.strip():
+            yield number, parse_json(line.rstrip(), path, number)
+
+
+def csv_rows(path: Path, names: Sequence[str]) -> Iterator[Row]:
+    """The header is the first row with a column of one of these names; it also decides the delimiter."""
+    csv.field_size_limit(MAX_LINE_MIB << 20)
+    lines = (line for _, line in numbered_lines(path))
+    head = list(islice(lines, _TITLE_LINES))
+    start, delimiter, header = _find_header(head, names, path)
+    reader = csv.reader(chain(head[start:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            if len(cells) > len(header) and any(cell.strip() for cell in cells[len(header) :]):
+                message = f"{path}:{line}: the row has {len(cells)} cells, and the header has {len(header)}"
+                raise InputError(message, f"Put values that hold {delimiter!r} in double quotes.")
+            if "".join(cells).strip():
+                yield line, dict(zip(header, cells, strict=False))
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}:{line}: not valid CSV: {error}", "Check this row's quotes.") from None
+
+
+def _find_header(head: list[str], names: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
+    wanted = set(map(plain_name, names))
+    for number, line in enumerate(head, 1):
+        for delimiter in ",;\t|":
+            header = [plain_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
+            if found := [name for name in header if name in wanted]:
+                if len(found) > len(set(found)):
+                    raise InputError(f"{path}:{number}: two columns have the name {max(found, key=found.count)}")
+                return number, delimiter if len(header) > 1 else _NO_DELIMITER, header
+    raise InputError(f"{path} has no header row with any of these columns: {', '.join(names)}")
+
+
+def parse_count(value: Any) -> int:
+    if type(value) in (int, float) and 0 <= value < 1e12 and value == int(value):
+        return int(value)
+    if isinstance(value, str):
+        if value.isdecimal() and len(value) <= 12:
+            return int(value)
+        if match := _COUNT.fullmatch(value.strip()):
+            return int(re.sub(r"\D", "", match[1]))
+    raise ValueError(f"{str(value)[:40]!r} is not a whole number of tokens")
+
+
+def parse_time(value: Any, unit_s: float) -> float:
+    """Seconds from some fixed moment, given a date and time, or a number of units."""
+    if type(value) in (int, float) and 0 <= value < 1e20:
+        return float(value * unit_s)
+    text = str(value).strip()
+    if _SECONDS.fullmatch(text):
+        if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
+            raise ValueError(f"the comma in {text!r} may mark thousands or decimals; write it with a point or neither")
+        return float(text.replace(",", ".")) * unit_s
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    match = _DATE_AND_TIME.fullmatch(text[:100])
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a time; write a number, or a date like 2024-05-31 18:17:03.98")
+    hour = int(match["hour"])
+    if match["half"]:
+        hour = hour % 12 + (12 if match["half"].upper() == "PM" else 0)
+    second = float((match["second"] or "0").replace(",", "."))
+    return _midnight(match["day"]) + hour * 3600 + int(match["minute"]) * 60 + second
+
+
+@lru_cache(maxsize=64)
+def _midnight(day: str) -> float:
+    fields = " ".join(re.findall(r"\w+", day))
+    readings = set()
+    # Dates written with points put the day first.
+    for layout in _DAY_FORMATS[:-1] if "." in day else _DAY_FORMATS:
+        with suppress(ValueError):
+            readings.add(datetime.strptime(fields, layout).replace(tzinfo=UTC).timestamp())
+    if len(readings) != 1:
+        problem = "may be day-first or month-first" if readings else "is not a date with a four-digit year"
+        raise ValueError(f"{day!r} {problem}; write dates like 2024-05-31")
+    return readings.pop()

@@ -1,0 +1,36 @@
+"""Send times for an open loop. They depend on nothing but the plan and the seed, and own no clock."""
+
+import math
+from collections.abc import Iterator
+from random import Random
+
+from infercheck.load.plan import StagePlan
+
+
+def arrival_offsets(plan: StagePlan, seed: int) -> Iterator[float]:
+    """Seconds from the start of the stage, in order."""
+    first_rate = plan.rate or 0.0
+    last_rate = first_rate if plan.end_rate is None else plan.end_rate
+    mean_rate = (first_rate + last_rate) / 2
+    count = plan.requests or max(1, round(mean_rate * (plan.duration_s or 0)))
+    span_s = plan.duration_s or count / mean_rate
+    if plan.arrivals == "constant":
+        positions: Iterator[float] = (number / count for number in range(count))
+    else:
+        positions = _random_positions(count, plan.burstiness, Random(f"{seed} {plan.index}"))
+    last_moment_s = math.nextafter(span_s, 0)
+    for position in positions:
+        # Solves for the time by which this share of the area under the rate's straight line has passed.
+        rate_then = math.sqrt(first_rate**2 + position * (last_rate**2 - first_rate**2))
+        yield min(last_moment_s, span_s * position * 2 * mean_rate / (first_rate + rate_then)) if position else 0.0
+
+
+def _random_positions(count: int, shape: float, random: Random) -> Iterator[float]:
+    """Gamma gaps scaled to fill 0 to 1, so that a short stage offers the rate asked for and not a lucky one.
+
+    Each gap's share of what remains has a beta distribution, which allows scaling without drawing them all first.
+    """
+    position = 0.0
+    for remaining in range(count, 0, -1):
+        position += (1 - position) * random.betavariate(shape, shape * remaining)
+        yield position

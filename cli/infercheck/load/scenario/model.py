@@ -1,0 +1,181 @@
+"""The top level of a scenario."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from infercheck.inputs.complaints import Complaint, refuse, suggest
+from infercheck.inputs.quantities import Duration
+from infercheck.inputs.yaml_file import Section
+from infercheck.inputs.yaml_tree import KeyPath
+from infercheck.load.scenario.stage import MAX_STEPS, Gates, Span, Stage, listed
+from infercheck.load.scenario.target import Target, TargetOrUrl, Url
+from infercheck.load.scenario.workload import WorkloadSettings
+from infercheck.results.gates import Gate, parse_gate
+from infercheck.results.metrics import CAPACITY
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def _with_unit(value: Any) -> Any:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        raise ValueError(f"needs a unit: {value}ms or {value}s")
+    return value
+
+
+Limit = Annotated[Span, BeforeValidator(_with_unit)]
+
+
+class Slo(Section):
+    ttft: Limit | None = Field(default=None, description="Time to the first token.")
+    ttfo: Limit | None = Field(default=None, description="Time to the first token that is not reasoning.")
+    tpot: Limit | None = Field(default=None, description="Time per output token after the first.")
+    max_stall: Limit | None = Field(default=None, description="The longest gap in the stream.")
+    e2e: Limit | None = Field(default=None, description="Time to the end of the answer.")
+    e2e_from_schedule: Limit | None = Field(default=None, description="The same, from the planned send time.")
+
+    @property
+    def limits_ms(self) -> dict[str, float]:
+        return {name: round(seconds * 1000, 6) for name, seconds in self if seconds is not None}
+
+
+class Timeouts(Section):
+    connect: Span = Field(default=10.0, description="To open a connection, TLS included.")
+    first_output: Span = Field(default=300.0, description="From sending to a stream's first output.")
+    idle: Span = Field(default=60.0, description="Between outputs of a stream. Keep-alive comments do not count.")
+    request: Span = Field(default=600.0, description="For the whole request.")
+
+
+class MixEntry(Section):
+    name: str | None = Field(
+        default=None, max_length=80, description="Shown in reports, and used by gates after `for`."
+    )
+    weight: float = Field(default=1.0, gt=0, le=1e9, description="Its share of requests, relative to the others.")
+    target: TargetOrUrl | None = Field(
+        default=None, description="Laid over the scenario's target. With a url of its own, it inherits nothing."
+    )
+    workload: WorkloadSettings | None = Field(default=None, description="Laid over the scenario's workload.")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One entry of the mix with all that it inherits, or the whole scenario if there is no mix."""
+
+    name: str | None
+    share: float
+    target: Target
+    workload: WorkloadSettings
+
+
+def _metrics_urls(value: Any) -> Any:
+    switch: dict[str, list[str] | None] = {
+        "true": None,
+        "on": None,
+        "yes": None,
+        "false": [],
+        "off": [],
+        "no": [],
+        "none": [],
+    }
+    return switch.get(str(value).lower(), listed(value))
+
+
+class Scenario(Section):
+    target: TargetOrUrl = Field(default_factory=Target, description="A URL, or the URL with its settings.")
+    workload: WorkloadSettings = Field(default_factory=WorkloadSettings, description="What the requests hold.")
+    mix: list[MixEntry] = Field(default=[], max_length=100, description="Several models or workloads in one run.")
+    stages: Annotated[
+        list[Stage],
+        Field(min_length=1, max_length=MAX_STEPS),
+        BeforeValidator(listed, json_schema_input_type=list[Stage] | Stage),
+    ] = Field(description="Periods of load, run one after another.")
+    gates: Gates = Field(default=[], description="Rules for every stage, such as ttft.p95 < 500ms.")
+    slo: Slo = Field(default_factory=Slo, description="Limits for each request, which define goodput and attainment.")
+    timeouts: Timeouts = Field(default_factory=Timeouts, description="When a request counts as timed out.")
+    drain: Duration = Field(default=60.0, description="How long requests may run on after a stage stops sending.")
+    reuse_connections: bool = Field(default=True, description="False opens a connection for each request.")
+    metrics: Annotated[
+        list[Url] | None, BeforeValidator(_metrics_urls, json_schema_input_type=list[str] | str | bool)
+    ] = Field(default=None, description="Prometheus URLs to read besides the target's /metrics; false reads none.")
+    seed: int = Field(default=0, ge=0, le=2**53, description="Decides lengths and arrivals.")
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        entries = self.mix or [MixEntry()]
+        total = sum(entry.weight for entry in entries)
+        return [
+            Part(entry.name, entry.weight / total, self._target_of(entry), _overlaid(self.workload, entry.workload))
+            for entry in entries
+        ]
+
+    def metrics_urls(self, base_urls: list[str]) -> list[str]:
+        """What to scrape, given the targets' base URLs as discovered."""
+        if self.metrics == []:
+            return []
+        own = [f"{url}/metrics" for url in base_urls if url.startswith("http")]
+        return list(dict.fromkeys(own + [url if "://" in url else f"http://{url}" for url in self.metrics or ()]))
+
+    def all_gates(self) -> Iterator[tuple[KeyPath, Gate]]:
+        for index, rule in enumerate(self.gates):
+            yield ("gates", index), parse_gate(rule)
+        for number, stage in enumerate(self.stages):
+            for index, rule in enumerate(stage.gates):
+                yield ("stages", number, "gates", index), parse_gate(rule)
+
+    def _target_of(self, entry: MixEntry) -> Target:
+        own = entry.target
+        # The scenario's key must not follow an entry to another server.
+        if own and own.url:
+            return own
+        inherited = self.target.model_copy(update={"variant": None} if own and own.protocol else {})
+        return _overlaid(inherited, own)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        refuse([*self._part_conflicts(), *self._stage_conflicts(), *self._gate_conflicts()])
+        return self
+
+    def _part_conflicts(self) -> Iterator[Complaint]:
+        replays = any(stage.trace for stage in self.stages)
+        for index, part in enumerate(self.parts):
+            here: KeyPath = ("mix", index) if self.mix else ()
+            if not part.target.url:
+                yield (*here, "target"), "needs a url, here or from --url"
+            if part.name and part.name in [earlier.name for earlier in self.parts[:index]]:
+                yield (*here, "name"), "another entry has this name"
+            own = self.mix[index].workload if self.mix else self.workload
+            here = (*here, "workload") if own else ("workload",)
+            for path, text in part.workload.conflicts((own or self.workload).model_fields_set):
+                yield (*here, *path), text
+            if replays and part.workload.file:
+                yield (*here, "file"), "a trace makes its own prompts, so it cannot be used with a file of them"
+
+    def _stage_conflicts(self) -> Iterator[Complaint]:
+        if all(stage.warmup for stage in self.stages):
+            yield ("stages",), "every stage is a warm-up, so nothing would be measured"
+        for index, stage in enumerate(self.stages):
+            if stage.search and not (self.gates or stage.gates):
+                yield ("stages", index, "search"), "needs gates, which say what is good enough: ttft.p95 < 500ms"
+
+    def _gate_conflicts(self) -> Iterator[Complaint]:
+        names = [part.name for part in self.parts if part.name]
+        for path, gate in self.all_gates():
+            stages = self.stages if path[0] == "gates" else [self.stages[int(path[1])]]
+            if gate.part and gate.part not in names:
+                yield (
+                    path,
+                    f"no entry of the mix is named {gate.part}; {suggest(gate.part, names or ['none'], 'names')}",
+                )
+            if gate.metric in ("attainment", "goodput_per_s") and not self.slo.limits_ms:
+                yield path, f"{gate.metric} needs limits for each request, such as slo: {{ttft: 500ms}}"
+            if gate.metric == CAPACITY and not any(stage.is_sweep for stage in stages):
+                yield path, "capacity is measured only by a sweep or a search"
+            if gate.metric.startswith(("server.", "tokens_per_joule")) and self.metrics == []:
+                yield path, f"{gate.metric} comes from the server's metrics, which this scenario turns off"
+
+
+def _overlaid(base: SectionT, own: SectionT | None) -> SectionT:
+    return base.model_copy(update={key: getattr(own, key) for key in own.model_fields_set}) if own else base

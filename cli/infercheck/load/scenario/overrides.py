@@ -1,0 +1,82 @@
+"""Values from flags, put into a scenario before it is checked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from infercheck.errors import InputError
+from infercheck.inputs.complaints import shown
+from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree
+
+_TARGET_FLAGS = ("url", "model", "protocol")
+_WORKLOAD_FLAGS = ("prompt_tokens", "output_tokens")
+_REPLACED_BY = {
+    "users": ("rate", "end_rate", "arrivals", "burstiness", "max_in_flight"),
+    "rate": ("users", "ramp"),
+    "requests": ("duration",),
+    "duration": ("requests",),
+}
+
+
+def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
+    """A name is a flag's (`url`, `users`, `gates`, ...) or a dotted path (`stages.0.think`). None changes nothing."""
+    given = {name: value for name, value in overrides.items() if value not in (None, [], ())}
+    for one, other in (("users", "rate"), ("requests", "duration")):
+        if one in given and other in given:
+            raise InputError(f"give --{one} or --{other}, not both")
+    for name, value in given.items():
+        if name in _TARGET_FLAGS:
+            _put(tree, ("target", name), str(value))
+        elif name in _WORKLOAD_FLAGS:
+            _put(tree, ("workload", name), _parsed(name, value))
+        elif name in _REPLACED_BY:
+            _set_in_stages(tree, name, value)
+        elif name == "gates":
+            tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
+        else:
+            _put(tree, tuple(int(key) if key.isdecimal() else key for key in name.split(".")), _parsed(name, value))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _parsed(name: str, value: Any) -> Any:
+    if not isinstance(value, str) or not value.startswith(("[", "{", '"', "'")):
+        return Plain(value) if isinstance(value, str) else value
+    try:
+        return parse_tree(value).root
+    except Unreadable as error:
+        raise InputError(f"the value given for {shown((name,))}: {error}") from None
+
+
+def _set_in_stages(tree: Tree, name: str, value: Any) -> None:
+    """Warm-ups keep their settings, and searches and traces their own load."""
+    if name in ("users", "rate") and isinstance(value, str) and "," in value:
+        value = f"[{value.strip('[]')}]"
+    stages = tree.root["stages"] = _listed(tree.root.get("stages")) or [{}]
+    changed = False
+    for index, stage in enumerate(stages):
+        if not isinstance(stage, dict) or str(stage.get("warmup")).lower() in ("true", "yes", "on"):
+            continue
+        if name in ("requests", "duration") or not {"search", "trace"} & stage.keys():
+            for key in _REPLACED_BY[name]:
+                stage.pop(key, None)
+            _put(tree, ("stages", index, name), _parsed(name, value))
+            changed = True
+    if not changed:
+        raise InputError(f"--{name} fits no stage of this scenario", "It leaves warm-ups, searches and traces alone.")
+
+
+def _put(tree: Tree, path: KeyPath, value: Any) -> None:
+    node = tree.root
+    for depth, key in enumerate(path, 1):
+        if isinstance(node, list) and key not in range(len(node)):
+            raise InputError(f"cannot set {shown(path)}: {shown(path[: depth - 1])} is a list of {len(node)}")
+        inner = node[int(key)] if isinstance(node, list) else node.get(key)
+        if depth == len(path):
+            node[key] = value
+        elif not isinstance(inner, dict | list):
+            short_form = {"target": "url", "trace": "file"}.get(str(key))
+            node[key] = {short_form: inner} if short_form and inner else {}
+        node = node[key]
+    tree.lines[path] = 0

@@ -1,0 +1,159 @@
+"""The shape of a scenario's load over time, and the gates on it."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from infercheck.inputs.complaints import Complaint, refuse
+from infercheck.inputs.quantities import Duration, Share
+from infercheck.inputs.yaml_file import InputFile, Section
+from infercheck.results.gates import parse_gate
+
+MAX_USERS = 100_000
+MAX_RATE = 100_000
+MAX_REQUESTS = 100_000_000
+MAX_STEPS = 100
+
+Users = Annotated[int, Field(ge=1, le=MAX_USERS)]
+Rate = Annotated[float, Field(ge=0, le=MAX_RATE)]
+Span = Annotated[Duration, Field(gt=0)]
+
+_SHAPES = ("users", "rate", "search", "trace")
+_KEYS_OF = {
+    "users": {"ramp", "think"},
+    "rate": {"end_rate", "arrivals", "burstiness", "max_in_flight", "think"},
+    "trace": {"max_in_flight"},
+}
+_SEARCH_KEYS = {"start", "max", "precision", "max_steps"}
+_OPTIONAL_KEYS = _SEARCH_KEYS.union(*_KEYS_OF.values())
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+class AbortingGate(Section):
+    rule: str = Field(description="Such as error_rate < 5%.")
+    abort: bool = Field(default=False, description="Stop the run as soon as the rule can no longer be met.")
+
+
+def _as_rule(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "rule" not in value:
+        raise ValueError("write a gate without a colon, like ttft.p95 < 500ms, or as {rule: ..., abort: true}")
+    gate = AbortingGate.model_validate(value)
+    return f"{gate.rule} abort" if gate.abort else gate.rule
+
+
+Rule = Annotated[
+    str,
+    BeforeValidator(_as_rule, json_schema_input_type=str | AbortingGate),
+    AfterValidator(lambda text: parse_gate(text).rule),
+]
+Gates = Annotated[list[Rule], BeforeValidator(listed, json_schema_input_type=list[Rule] | str)]
+UserSteps = Annotated[
+    list[Users],
+    Field(min_length=1, max_length=MAX_STEPS),
+    BeforeValidator(listed, json_schema_input_type=Users | list[Users]),
+]
+RateSteps = Annotated[
+    list[Rate],
+    Field(min_length=1, max_length=MAX_STEPS),
+    BeforeValidator(listed, json_schema_input_type=Rate | list[Rate]),
+]
+
+
+class Trace(Section):
+    file: InputFile = Field(description="Mooncake JSONL, or Azure or BurstGPT CSV.")
+    speed: float = Field(default=1.0, ge=1e-6, le=1e6, description="2 replays the trace in half its time.")
+    spread: bool = Field(default=False, description="Space rows with equal times evenly until the next time.")
+    too_long: Literal["skip", "clamp"] = Field(default="skip", description="For rows that do not fit the context.")
+    time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
+        default=None, description="Of numeric times. Default: ms for Mooncake, otherwise s."
+    )
+    block_tokens: int = Field(default=512, ge=1, le=1_000_000, description="The tokens that one hash id stands for.")
+
+    @property
+    def unit_s(self) -> float | None:
+        return {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, None: None}[self.time_unit]
+
+
+TraceOrFile = Annotated[
+    Trace,
+    BeforeValidator(
+        lambda value: {"file": value} if isinstance(value, str) else value, json_schema_input_type=Trace | str
+    ),
+]
+
+
+class Stage(Section):
+    name: str | None = Field(default=None, max_length=80, description="Shown in reports.")
+    users: UserSteps | None = Field(default=None, description="A closed loop of this many users. A list is a sweep.")
+    rate: RateSteps | None = Field(default=None, description="An open loop, in requests a second. A list is a sweep.")
+    search: Literal["users", "rate"] | None = Field(default=None, description="Find the most that meets the gates.")
+    trace: TraceOrFile | None = Field(default=None, description="Replay recorded arrivals and lengths.")
+
+    requests: int | None = Field(default=None, ge=1, le=MAX_REQUESTS, description="Send exactly this many, each step.")
+    duration: Span | None = Field(default=None, description="Send for this long, each step.")
+    drain: Duration | None = Field(default=None, description="In place of the scenario's drain.")
+    warmup: bool = Field(default=False, description="Send this stage, but leave it out of figures and gates.")
+    gates: Gates = Field(default=[], description="Rules for this stage, besides the scenario's.")
+
+    ramp: Duration | None = Field(default=None, description="Start the users evenly over this time.")
+    think: Duration = Field(default=0.0, description="A user's pause between an answer and the next request.")
+
+    end_rate: Rate | None = Field(default=None, description="Move in a straight line from rate to this.")
+    arrivals: Literal["poisson", "constant", "gamma"] | None = Field(default=None, description="Default: poisson.")
+    burstiness: float | None = Field(
+        default=None, ge=0.01, le=1000, description="The gamma shape: 1 is Poisson, less is burstier. Default: 0.5."
+    )
+    max_in_flight: Users | None = Field(default=None, description="Arrivals beyond this many count as dropped.")
+
+    start: float = Field(default=1, ge=0.001, le=MAX_RATE, description="A search's first step.")
+    max: float | None = Field(default=None, ge=0.001, le=MAX_RATE, description="A search goes no higher than this.")
+    precision: Share = Field(default=0.05, gt=0, description="A search ends when a pass and a miss are this close.")
+    max_steps: int = Field(default=20, ge=2, le=MAX_STEPS, description="A search ends after this many steps.")
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.search is not None or len(self.users or self.rate or ()) > 1
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        shapes = [shape for shape in _SHAPES if shape in self.model_fields_set]
+        if len(shapes) != 1:
+            found = f"; this one has {' and '.join(shapes)}" if shapes else ""
+            raise ValueError(f"a stage needs exactly one of users, rate, search and trace{found}")
+        refuse([*self._misplaced_keys(self.search or shapes[0]), *self._conflicts()])
+        return self
+
+    def _misplaced_keys(self, shape: str) -> Iterator[Complaint]:
+        allowed = _KEYS_OF[shape] | (_SEARCH_KEYS if self.search else set())
+        for key in sorted(self.model_fields_set & _OPTIONAL_KEYS - allowed):
+            home = "search" if key in _SEARCH_KEYS else "users" if key in _KEYS_OF["users"] else "rate"
+            instead = "; ramp a rate with end_rate" if (key, shape) == ("ramp", "rate") else ""
+            yield (key,), f"belongs to a stage with {home}{instead}"
+
+    def _conflicts(self) -> Iterator[Complaint]:
+        if self.requests and self.duration:
+            yield (), "give requests or duration, not both"
+        if not (self.requests or self.duration or self.trace):
+            yield (), "give requests or duration, so that the stage ends"
+        if self.rate and min(self.rate) < 0.001 and (self.end_rate or 0) < 0.001:
+            yield ("rate",), "must be at least 0.001"
+        if self.rate and self.duration and max(*self.rate, self.end_rate or 0) * self.duration > MAX_REQUESTS:
+            yield ("duration",), f"at this rate, the stage is over the limit of {MAX_REQUESTS:,} requests"
+        if self.ramp and self.duration and self.ramp > self.duration:
+            yield ("ramp",), "is longer than the stage"
+        if self.burstiness and self.arrivals not in (None, "gamma"):
+            yield ("burstiness",), "needs arrivals: gamma"
+        if self.is_sweep and self.end_rate is not None:
+            yield ("end_rate",), "the steps of a sweep or search cannot ramp"
+        if self.warmup and (self.is_sweep or self.gates):
+            yield ("warmup",), "a warm-up is not measured, so it cannot sweep, search or have gates"
+        if self.max and self.start > self.max:
+            yield ("start",), "is more than max"
+        if self.search == "users" and (self.start % 1 or (self.max or 0) % 1):
+            yield (), "start and max must be whole numbers of users"

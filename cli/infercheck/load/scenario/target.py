@@ -1,0 +1,85 @@
+"""Where a scenario's requests go."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from infercheck.errors import InputError
+from infercheck.inputs.json_file import read_json
+from infercheck.inputs.yaml_file import InputFile, Section
+from infercheck.protocols.catalogue import PROTOCOL_NAMES, protocols_named
+from infercheck.transport.endpoint import Endpoint, Tls
+
+
+def _as_complaint(error: InputError) -> ValueError:
+    return ValueError(f"{error.message}. {error.hint}" if error.hint else error.message)
+
+
+def _usable_url(url: str) -> str:
+    try:
+        Endpoint.parse(url)
+    except InputError as error:
+        # Its own message would quote the text, and a key on the next line, wrongly indented, becomes part of that.
+        raise ValueError(f"not a usable URL. {error.hint}") from None
+    return url.strip()
+
+
+Url = Annotated[str, AfterValidator(_usable_url)]
+
+
+class Target(Section):
+    url: Url | None = Field(default=None, description="The server, as you would type it: localhost:8000, grpc://...")
+    protocol: str | None = Field(default=None, description="Discovered if left out.", examples=list(PROTOCOL_NAMES))
+    variant: str | None = Field(default=None, description="A dialect or task of the protocol; discovered if left out.")
+    model: str | None = Field(default=None, description="Discovered if left out.")
+    context_tokens: int | None = Field(default=None, ge=2, description="The context limit, in place of the server's.")
+    input_file: InputFile | None = Field(default=None, description="A valid tensor request, as JSON.")
+    api_key: str | None = Field(default=None, repr=False, description="Best written as ${VAR}. Never saved.")
+    headers: dict[str, str] = Field(default={}, repr=False, description="Sent with every request.")
+    ca_bundle: InputFile | None = Field(default=None, description="Certificates to trust, as PEM.")
+    client_cert: InputFile | None = Field(default=None, description="A client certificate, as PEM.")
+    client_key: InputFile | None = Field(default=None, description="The client certificate's key, as PEM.")
+    insecure: bool = Field(default=False, description="Do not verify the server's certificate.")
+
+    @field_validator("protocol", "variant")
+    @classmethod
+    def _in_catalogue(cls, name: str, info: ValidationInfo) -> str:
+        try:
+            if info.field_name == "protocol":
+                return protocols_named(name)[0].name
+            if info.data.get("protocol"):
+                protocols_named(info.data["protocol"], name)
+        except InputError as error:
+            raise _as_complaint(error) from None
+        return name
+
+    @property
+    def sample(self) -> Any:
+        return read_json(self.input_file) if self.input_file else None
+
+    def endpoint(
+        self,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        tls: Tls | None = None,
+        timeout_s: float = 30.0,
+    ) -> Endpoint:
+        """The arguments come from flags, which serve every target; what a target says of itself comes first."""
+        tls = tls or Tls()
+        own_tls = Tls(
+            self.ca_bundle or tls.ca_bundle,
+            self.client_cert or tls.client_cert,
+            self.client_key or tls.client_key,
+            self.insecure or tls.insecure,
+        )
+        all_headers = {**(headers or {}), **self.headers}
+        return Endpoint.parse(self.url or "", self.api_key or api_key, all_headers, own_tls, timeout_s)
+
+
+TargetOrUrl = Annotated[
+    Target,
+    BeforeValidator(
+        lambda value: {"url": value} if isinstance(value, str) else value, json_schema_input_type=Target | str
+    ),
+]

@@ -1,0 +1,82 @@
+"""What a scenario's requests hold."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import Field
+
+from infercheck.inputs.complaints import Complaint
+from infercheck.inputs.datasets import Entry, FileFormat, read_dataset
+from infercheck.inputs.quantities import Duration, Share
+from infercheck.inputs.traces import MAX_TOKENS
+from infercheck.inputs.yaml_file import InputFile, Section
+from infercheck.load.scenario.lengths import Count, Length, Lengths, fixed
+
+DEFAULT_TOKENS = fixed(128)
+MAX_BATCH = 10_000
+MAX_TURNS = 1_000
+
+
+class Prefix(Section):
+    tokens: Count = Field(description="How much of each prompt is the prefix.")
+    hit_rate: Share = Field(default=1.0, description="The share of requests that begin with a shared prefix.")
+    count: int = Field(default=1, ge=1, le=1_000_000, description="How many different prefixes there are.")
+
+
+class Cancel(Section):
+    share: Share = Field(description="The share of requests that the client abandons.")
+    after: Duration = Field(default=1.0, description="How long after sending. A request that ends sooner is kept.")
+
+
+class WorkloadSettings(Section):
+    prompt_tokens: Lengths | None = Field(
+        default=None, description="As the server counts them, chat template included. Default: 128."
+    )
+    output_tokens: Lengths | None = Field(default=None, description="Default: what the file says, or 128.")
+    stream: bool = Field(default=True, description="Stream the answer where the protocol can.")
+    force_length: bool = Field(default=True, description="Ask the server not to stop before output_tokens.")
+    prefix: Prefix | None = Field(default=None, description="A beginning that prompts share, to use the prefix cache.")
+    turns: Lengths | None = Field(default=None, description="Per conversation. Default: what the file has, or 1.")
+    file: InputFile | None = Field(default=None, description="Prompts: text, CSV, JSONL, ShareGPT or OpenAI batch.")
+    file_format: FileFormat | None = Field(default=None, description="If the file's extension does not tell.")
+    column: str | None = Field(default=None, description="The file's column or field that holds the prompt.")
+    shuffle: bool = Field(default=False, description="Use the file in an order drawn from the seed.")
+    unique: bool = Field(default=False, description="Put 8 random words before the file's prompts, to miss the cache.")
+    batch_size: int = Field(default=1, ge=1, le=MAX_BATCH, description="Texts to embed, or tensor rows, a request.")
+    documents: int = Field(default=8, ge=1, le=MAX_BATCH, description="Documents to rank in a request.")
+    questions: int = Field(default=3, ge=1, le=MAX_BATCH, description="Questions in a decision request.")
+    extra: dict[str, Any] = Field(default={}, description="Fields merged into every request body.")
+    cancel: Cancel | None = Field(default=None, description="Abandon some requests, as impatient users do.")
+
+    @property
+    def prompt_length(self) -> Length:
+        return self.prompt_tokens or DEFAULT_TOKENS
+
+    @property
+    def output_length(self) -> Length:
+        return self.output_tokens or DEFAULT_TOKENS
+
+    @property
+    def entries(self) -> list[Entry]:
+        return read_dataset(self.file, self.file_format, self.column) if self.file else []
+
+    @property
+    def is_batch(self) -> bool:
+        return bool(self.entries) and self.entries[0].body is not None
+
+    def conflicts(self, written: set[str]) -> Iterator[Complaint]:
+        """`written` has the keys of the section itself: one that a mix entry only inherits may go unused."""
+        unused = ("prompt_tokens", "prefix") if self.file else ("file_format", "column", "shuffle", "unique")
+        for key in written.intersection(unused):
+            yield (key,), "has no effect on a file's prompts; remove it" if self.file else "has no effect without file"
+        longest = self.prompt_length.highest
+        if self.prefix and not self.file and self.prefix.tokens >= longest:
+            yield (
+                ("prefix", "tokens"),
+                f"the prefix is part of the prompt, so it must be under prompt_tokens ({longest})",
+            )
+        if self.turns and self.turns.highest > MAX_TURNS:
+            yield ("turns",), f"is over the limit of {MAX_TURNS:,}"
+        for key in written.intersection(("batch_size", "documents")):
+            if getattr(self, key) * longest > MAX_TOKENS:
+                yield (key,), f"times prompt_tokens, this is over the limit of {MAX_TOKENS:,} tokens a request"

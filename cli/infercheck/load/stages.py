@@ -1,0 +1,100 @@
+"""Unrolls a scenario's stages, sweeps and capacity searches into periods of load."""
+
+from collections.abc import Generator
+from itertools import count
+
+from infercheck.load.plan import StagePlan
+from infercheck.load.scenario.model import Scenario
+from infercheck.load.scenario.stage import MAX_RATE, MAX_USERS, Stage
+
+_DEFAULT_BURSTINESS = 0.5
+# Gates that an all but idle server misses will not be met at a lower rate.
+_LOWEST_SHARE_OF_START = 1 / 8
+
+
+def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
+    """Send back, after each plan has run, whether it met its gates."""
+    indexes, sweeps = count(), count()
+    for source, stage in enumerate(scenario.stages):
+        sweep = next(sweeps) if stage.is_sweep else None
+        if stage.search:
+            search = Search(stage)
+            while (step := search.next_step()) is not None:
+                search.record(step, (yield _plan(scenario, source, next(indexes), sweep, step)))
+        else:
+            for load in stage.users or stage.rate or [0]:
+                yield _plan(scenario, source, next(indexes), sweep, load)
+
+
+class Search:
+    """Doubles or halves the load until one step has met the gates and one has missed them, then bisects."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._whole = stage.search == "users"
+        self._ceiling = stage.max or (MAX_USERS if self._whole else MAX_RATE)
+        self._floor = 1 if self._whole else stage.start * _LOWEST_SHARE_OF_START
+        self._met: float | None = None
+        self._missed: float | None = None
+        self._steps = 0
+
+    def record(self, load: float, met: bool) -> None:
+        self._steps += 1
+        if met:
+            self._met = load
+        else:
+            self._missed = load
+
+    def next_step(self) -> float | None:
+        met, missed = self._met, self._missed
+        if self._steps >= self._stage.max_steps:
+            return None
+        if missed is None:
+            step = self._stage.start if met is None else min(met * 2, self._ceiling)
+        elif met is None:
+            step = self._rounded(missed / 2)
+        elif missed <= met * (1 + self._stage.precision):
+            return None
+        else:
+            step = self._rounded((met + missed) / 2)
+        return None if step in (met, missed) or step < self._floor * 0.99 else step
+
+    def _rounded(self, load: float) -> float:
+        return int(load) if self._whole else float(f"{load:.4g}")
+
+
+def _plan(scenario: Scenario, source: int, index: int, sweep: int | None, load: float) -> StagePlan:
+    stage = scenario.stages[source]
+    closed = bool(stage.users) or stage.search == "users"
+    arrivals = stage.arrivals or ("gamma" if stage.burstiness else "poisson")
+    return StagePlan(
+        index=index,
+        name=_name(stage, closed, load),
+        source=source,
+        warmup=stage.warmup,
+        sweep=sweep,
+        gates=tuple(stage.gates),
+        requests=stage.requests,
+        duration_s=stage.duration,
+        drain_s=scenario.drain if stage.drain is None else stage.drain,
+        users=int(load) if closed else None,
+        ramp_s=stage.ramp,
+        think_s=stage.think,
+        rate=None if closed or stage.trace else float(load),
+        end_rate=stage.end_rate,
+        arrivals="trace" if stage.trace else arrivals,
+        burstiness=(stage.burstiness or _DEFAULT_BURSTINESS) if arrivals == "gamma" else 1.0,
+        max_in_flight=stage.max_in_flight,
+    )
+
+
+def _name(stage: Stage, closed: bool, load: float) -> str:
+    if stage.trace:
+        shape = stage.trace.file.name
+    elif closed:
+        shape = "1 user" if load == 1 else f"{load:.0f} users"
+    else:
+        shape = f"{load:g} req/s" if stage.end_rate is None else f"{load:g} to {stage.end_rate:g} req/s"
+    if stage.name:
+        return f"{stage.name}, {shape}" if stage.is_sweep else stage.name
+    return f"warm-up, {shape}" if stage.warmup else shape

@@ -1,0 +1,1 @@
+"""Turns a scenario's workload into requests."""

@@ -1,0 +1,24 @@
+"""One request that the workload wants sent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from infercheck.protocols.base import Protocol
+from infercheck.protocols.exchange import Request
+from infercheck.protocols.reply import Reply
+
+
+@dataclass(slots=True)
+class Call:
+    number: int
+    """Within the stage. The turns of a conversation share one."""
+    part: int
+    protocol: Protocol
+    request: Request
+    turn: int = 0
+    asked_prompt_tokens: int | None = None
+    asked_output_tokens: int | None = None
+    items: int | None = None
+    cancel_after_s: float | None = None
+    follow_up: "Callable[[Reply], Call | None] | None" = None
+    """Gives the conversation's next turn, or None if this reply ends it."""

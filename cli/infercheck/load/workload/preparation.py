@@ -1,0 +1,189 @@
+"""What must be learnt about the servers before the first stage. It holds no secret, and is sent to the workers."""
+
+import secrets
+import typing
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from infercheck.errors import InputError
+from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
+from infercheck.load.scenario.model import Part, Scenario
+from infercheck.load.workload.calibration import Calibration, calibrate, is_refusal
+from infercheck.load.workload.mix import Mix
+from infercheck.load.workload.replay import replay
+from infercheck.load.workload.suitability import refuse_unsuitable, unused_keys
+from infercheck.protocols.ask import Ask, Model, Option
+from infercheck.protocols.base import Protocol, Task
+from infercheck.protocols.exchange import Request
+from infercheck.protocols.reply import Reply
+from infercheck.results.base import Notice
+
+if typing.TYPE_CHECKING:
+    from infercheck.discovery.resolve import Resolved
+
+_ITEM_NAMES = {Task.EMBED: "texts", Task.RANK: "documents", Task.DECIDE: "questions", Task.INFER: "rows"}
+
+
+class Note(Struct, frozen=True):
+    code: str
+    message: str
+    remedy: str | None = None
+
+
+class PreparedPart(Struct, frozen=True, kw_only=True):
+    name: str
+    protocol: str
+    variant: str | None
+    model: Model
+    context_tokens: int | None = None
+    options: tuple[Option, ...] = ()
+    template_tokens: float = 0.0
+    tokens_per_word: float = 1.0
+    item_name: str | None = None
+    shares_prefixes: bool = False
+    """Cache hits are intended."""
+    forces_length: bool = True
+    """Short answers are not intended."""
+
+    def words_for(self, tokens: int) -> int:
+        return max(1, round((tokens - self.template_tokens) / self.tokens_per_word))
+
+
+class Preparation(Struct, frozen=True):
+    run_id: str
+    """Keeps one run's prompts out of the cache that an earlier run filled."""
+    parts: list[PreparedPart]
+    notes: list[Note] = []
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [Notice(code=note.code, message=note.message, remedy=note.remedy) for note in self.notes]
+
+
+def prepare(scenario: Scenario, resolved: Sequence["Resolved"], call: Callable[[int, Request], Reply]) -> Preparation:
+    """`resolved` has one entry for each of `scenario.parts`, and `call` takes an index into them."""
+    limits = [
+        part.target.context_tokens or (found.limit.tokens if found.limit else None)
+        for part, found in zip(scenario.parts, resolved, strict=True)
+    ]
+    refuse_unsuitable(scenario, [found.protocol for found in resolved], limits)
+    notes = list(_review_traces(scenario, limits))
+    run_id = secrets.token_hex(8)
+    parts = []
+    for index, (part, found, name) in enumerate(zip(scenario.parts, resolved, _names(scenario, resolved), strict=True)):
+        fit = _calibrate(part, found, partial(call, index), f"{run_id} calibration {index}", limits[index])
+        remarks = [*_review_calibration(part, found.protocol, fit), *_review_file(part, limits[index])]
+        if unused := unused_keys(scenario, index, found.protocol.task):
+            remarks.append(Note("unused-keys", f"{', '.join(unused)} has no effect on {found.protocol.name}."))
+        notes += [Note(n.code, f"{name}: {n.message}", n.remedy) if scenario.mix else n for n in remarks]
+        parts.append(
+            PreparedPart(
+                name=name,
+                protocol=found.protocol.name,
+                variant=found.protocol.variant,
+                model=found.model,
+                context_tokens=limits[index],
+                options=fit.options,
+                template_tokens=fit.template_tokens,
+                tokens_per_word=fit.tokens_per_word,
+                item_name=_ITEM_NAMES.get(found.protocol.task),
+                shares_prefixes=_shares_prefixes(scenario, part),
+                forces_length=part.workload.force_length,
+            )
+        )
+    return Preparation(run_id, parts, notes)
+
+
+def _names(scenario: Scenario, resolved: Sequence["Resolved"]) -> list[str]:
+    names = [part.name or f"{r.model.name} {r.protocol.name}" for part, r in zip(scenario.parts, resolved, strict=True)]
+    return [f"{name} #{index + 1}" if names.count(name) > 1 else name for index, name in enumerate(names)]
+
+
+def _shares_prefixes(scenario: Scenario, part: Part) -> bool:
+    workload = part.workload
+    converses = workload.turns.highest > 1 if workload.turns else any(len(e.turns) > 1 for e in workload.entries)
+    templated = workload.is_batch or any(entry.system for entry in workload.entries)
+    return bool(workload.prefix) or converses or templated or any(stage.trace for stage in scenario.stages)
+
+
+def _options(part: Part, protocol: Protocol) -> tuple[Option, ...]:
+    workload = part.workload
+    wanted = {Option.USAGE: workload.stream, Option.FORCE_LENGTH: workload.force_length and not workload.is_batch}
+    return tuple(option for option, on in wanted.items() if on and option in protocol.options)
+
+
+def _calibrate(
+    part: Part, found: "Resolved", call: Callable[[Request], Reply], identity: str, limit: int | None
+) -> Calibration:
+    workload, protocol = part.workload, found.protocol
+    options = _options(part, protocol)
+    measures = protocol.task in (Task.GENERATE, Task.EMBED) and not workload.file
+    if not (measures or options):
+        return Calibration(())
+
+    def send(prompt: str, options: tuple[Option, ...]) -> Reply:
+        ask = Ask(prompt, 1, workload.stream, options=dict.fromkeys(options, True), extra=_short_extra(workload.extra))
+        return call(protocol.build(found.model, ask))
+
+    fit = calibrate(send, identity, options, workload.prompt_length.at(0.5) if measures else None, limit)
+    if fit.failure and is_refusal(fit.failure) and workload.extra:
+        plain = Ask("hello", 1, workload.stream)
+        if call(protocol.build(found.model, plain)).ok:
+            raise InputError(f"the server refuses the fields in workload.extra: {fit.failure.message}")
+    return fit
+
+
+def _short_extra(extra: dict[str, typing.Any]) -> dict[str, typing.Any]:
+    """Fields such as tools lengthen the prompt and must be counted; those about the output would contradict its cap."""
+    return {key: value for key, value in extra.items() if not key.startswith(("min_", "max_", "thinking"))}
+
+
+def _review_calibration(part: Part, protocol: Protocol, fit: Calibration) -> Iterator[Note]:
+    workload = part.workload
+    if Option.FORCE_LENGTH in _options(part, protocol) and Option.FORCE_LENGTH not in fit.options:
+        message = "The server refused the option that forces the output length, so answers may end early."
+        yield Note("length-not-forced", message, "Set force_length: false to accept that.")
+    if workload.file or protocol.task not in (Task.GENERATE, Task.EMBED):
+        return
+    if not fit.measured and (fit.failure or protocol.reports_usage):
+        reason = f"calibration failed ({fit.failure.message})" if fit.failure else "the server's counts were unusable"
+        yield Note("not-calibrated", f"Prompt lengths assume one token a word, since {reason}.")
+    shortest, least = workload.prompt_length.at(0.01), round(fit.template_tokens + fit.tokens_per_word)
+    if least > shortest + 2:
+        message = f"The chat template makes every prompt at least {least} tokens, and some were to have {shortest}."
+        yield Note("prompt-below-template", message, f"Ask for prompt_tokens of {least} or more.")
+
+
+def _review_file(part: Part, limit: int | None) -> Iterator[Note]:
+    prompts = [entry.turns[0].prompt for entry in part.workload.entries if entry.turns]
+    if limit and (long := sum(len(prompt) / CHARACTERS_PER_TOKEN > limit for prompt in prompts)):
+        message = f"{long:,} of the file's {len(prompts):,} prompts look longer than the context of {limit:,} tokens."
+        yield Note("prompts-too-long", message, "They are sent as they are; remove them if they should not count.")
+
+
+def _review_traces(scenario: Scenario, limits: list[int | None]) -> Iterator[Note]:
+    """Reads every row that will be replayed, so that a bad one cannot end a stage half way."""
+    mix = Mix(scenario)
+    for stage in scenario.stages:
+        if stage.trace is None:
+            continue
+        counts: Counter[str] = Counter()
+        sent = sum(1 for _ in replay(stage, lambda number: limits[mix.part_of(number)], counts))
+        context = f"the context of {min(filter(None, limits), default=0):,} tokens"
+        fates = {
+            "skip": f"were skipped as too long for {context}",
+            "clamp": f"were shortened to fit {context}",
+            "empty": "were skipped for having no tokens",
+        }
+        total = sent + counts["skip"] + counts["empty"]
+        told = "; ".join(f"{counts[fate]:,} of {total:,} rows {text}" for fate, text in fates.items() if counts[fate])
+        remedy = "Set too_long: clamp to shorten them instead." if counts["skip"] else None
+        if not sent:
+            raise InputError(f"{stage.trace.file} leaves nothing to send: {told}", remedy)
+        if told:
+            yield Note("trace-rows-changed", f"{stage.trace.file.name}: {told}.", remedy)
+        if stage.requests and sent < stage.requests:
+            raise InputError(f"{stage.trace.file} has {sent:,} rows to send, and the stage asks for {stage.requests:,}")

@@ -1,0 +1,98 @@
+"""The text of each request: synthetic, or from the user's file."""
+
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+from infercheck.inputs.datasets import Entry
+from infercheck.inputs.traces import TraceRow
+from infercheck.load.scenario.workload import WorkloadSettings
+from infercheck.load.workload.draws import PART, PREFIX_HIT, draws, evenly
+from infercheck.load.workload.preparation import PreparedPart
+from infercheck.load.workload.text import UNIQUE_WORDS, passage, story_prompt
+
+
+class Place(NamedTuple):
+    """Where a request stands in the run."""
+
+    stage: int
+    number: int
+    turn: int = 0
+
+
+@dataclass(slots=True)
+class Prompt:
+    text: str
+    output_tokens: int
+    tokens: int | None = None
+    """What the server should count for the text sent alone; None for a file's."""
+    is_last: bool = True
+    system: str | None = None
+
+
+class SyntheticPrompts:
+    def __init__(self, settings: WorkloadSettings, prepared: PreparedPart, seed: int, identity: str, chat: bool):
+        self._settings, self._prepared, self._seed, self._identity = settings, prepared, seed, identity
+        self._write = story_prompt if chat else passage
+
+    def prompt(self, place: Place) -> Prompt:
+        settings, drawn = self._settings, draws(self._seed, *place)
+        tokens = settings.prompt_length.at(drawn.prompt)
+        words = self._prepared.words_for(tokens)
+        shared = self._prefix(place, drawn.prefix, words) if settings.prefix and not place.turn else (0, "")
+        text = shared[1] + self._write(f"{self._identity} {place}", words - shared[0])
+        turns = settings.turns.at(draws(self._seed, place.stage, place.number).turns) if settings.turns else 1
+        return Prompt(text, settings.output_length.at(drawn.output), tokens, place.turn + 1 >= turns)
+
+    def batch(self, place: Place, size: int) -> list[Prompt]:
+        return [self.prompt(Place(place.stage, place.number * size + item)) for item in range(size)]
+
+    def replayed(self, place: Place, row: TraceRow, block_tokens: int) -> Prompt:
+        words = self._prepared.words_for(row.prompt_tokens)
+        block_words = max(1, round(block_tokens / self._prepared.tokens_per_word))
+        blocks = []
+        for hash_id in row.hash_ids[: -(-words // block_words)]:
+            blocks.append(passage(f"{self._identity} {place.stage} block {hash_id}", min(words, block_words)))
+            words -= block_words
+        if words > 0:
+            blocks.append(self._write(f"{self._identity} {place}", words))
+        return Prompt(" ".join(blocks), row.output_tokens, row.prompt_tokens)
+
+    def _prefix(self, place: Place, choice: float, prompt_words: int) -> tuple[int, str]:
+        """Its words and text. Prefixes last for the whole run, so that a warm-up puts them in the cache."""
+        prefix = self._settings.prefix
+        assert prefix is not None
+        words = min(round(prefix.tokens / self._prepared.tokens_per_word), prompt_words - 1)
+        if words < 1 or evenly(PREFIX_HIT, self._seed, place.number) >= prefix.hit_rate:
+            return 0, ""
+        return words, passage(f"{self._identity} prefix {int(choice * prefix.count)}", words) + " "
+
+
+class FilePrompts:
+    def __init__(self, settings: WorkloadSettings, seed: int, identity: str, share: float) -> None:
+        self._settings, self._seed, self._identity, self._share = settings, seed, identity, share
+        self._entries = list(settings.entries)
+        if settings.shuffle:
+            Random(seed).shuffle(self._entries)
+
+    def entry(self, place: Place) -> Entry:
+        # Each stage starts far from the earlier ones, whose prompts are in the server's cache.
+        start = int(place.stage * PART % 1 * len(self._entries))
+        # In a mix this part sees only some of the numbers, and should still walk its file without gaps.
+        return self._entries[(start + int(place.number * self._share)) % len(self._entries)]
+
+    def prompt(self, place: Place) -> Prompt:
+        settings, entry = self._settings, self.entry(place)
+        turn, turns = entry.turns[place.turn], len(entry.turns)
+        if settings.turns:
+            turns = min(turns, settings.turns.at(draws(self._seed, place.stage, place.number).turns))
+        output = None if settings.output_tokens else turn.output_tokens
+        output = output or settings.output_length.at(draws(self._seed, *place).output)
+        text = turn.prompt
+        if settings.unique and not place.turn:
+            text = f"{passage(f'{self._identity} {place}', UNIQUE_WORDS)}\n{text}"
+        return Prompt(text, output, None, place.turn + 1 >= turns, entry.system)
+
+    def batch(self, place: Place, size: int) -> list[Prompt]:
+        first = int(place.number * self._share) * size
+        return [self.prompt(Place(place.stage, round((first + item) / self._share + 0.499))) for item in range(size)]

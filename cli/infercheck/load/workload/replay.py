@@ -1,0 +1,57 @@
+"""A trace's rows as a stage sends them: scaled in time, spread, and made to fit the context."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from infercheck.inputs.traces import TraceRow, read_trace
+from infercheck.load.scenario.stage import Stage
+
+_LARGEST_GROUP = 100_000
+
+
+def replay(
+    stage: Stage, limit_of: Callable[[int], int | None], counts: Counter[str] | None = None
+) -> Iterator[TraceRow]:
+    """`limit_of` gives the context limit for a request's number. `counts` learns how many rows had which fate."""
+    return islice(_fitted(stage, limit_of, Counter() if counts is None else counts), stage.requests)
+
+
+def _fitted(stage: Stage, limit_of: Callable[[int], int | None], counts: Counter[str]) -> Iterator[TraceRow]:
+    trace = stage.trace
+    assert trace is not None
+    rows = read_trace(trace.file, trace.unit_s)
+    for offset_s, prompt, output, hash_ids in _spread(rows) if trace.spread else rows:
+        offset_s /= trace.speed
+        if stage.duration and offset_s >= stage.duration:
+            return
+        # BurstGPT records a failed request with no tokens.
+        if not (prompt and output):
+            counts["empty"] += 1
+            continue
+        limit = limit_of(counts["sent"])
+        if limit and prompt + output > limit:
+            counts[trace.too_long] += 1
+            if trace.too_long == "skip":
+                continue
+            output = min(output, max(limit // 2, limit - prompt))
+            prompt = min(prompt, limit - output)
+        counts["sent"] += 1
+        yield TraceRow(offset_s, prompt, output, hash_ids)
+
+
+def _spread(rows: Iterator[TraceRow]) -> Iterator[TraceRow]:
+    group: list[TraceRow] = []
+    gap_s = 0.0
+    for row in rows:
+        if group and (row.offset_s > group[0].offset_s or len(group) == _LARGEST_GROUP):
+            gap_s = row.offset_s - group[0].offset_s
+            yield from _spaced(group, gap_s)
+            group = []
+        group.append(row)
+    yield from _spaced(group, gap_s)
+
+
+def _spaced(group: list[TraceRow], gap_s: float) -> Iterator[TraceRow]:
+    for place, row in enumerate(group):
+        yield row._replace(offset_s=row.offset_s + gap_s * place / len(group)) if place else row

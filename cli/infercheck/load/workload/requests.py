@@ -1,0 +1,147 @@
+"""Builds the calls of one part of the mix, in the form that its protocol's task needs."""
+
+from functools import cached_property, partial
+from typing import Any
+
+from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
+from infercheck.inputs.traces import TraceRow
+from infercheck.load.scenario.model import Scenario
+from infercheck.load.workload.call import Call
+from infercheck.load.workload.draws import CANCEL, evenly
+from infercheck.load.workload.preparation import Preparation
+from infercheck.load.workload.prompts import FilePrompts, Place, Prompt, SyntheticPrompts
+from infercheck.load.workload.text import passage
+from infercheck.protocols.ask import Ask, Question
+from infercheck.protocols.base import Task
+from infercheck.protocols.catalogue import protocols_named
+from infercheck.protocols.exchange import Request
+from infercheck.protocols.fields import get_field, merged
+from infercheck.protocols.reply import Reply
+
+History = tuple[tuple[str, str], ...]
+
+_QUERY_WORDS = 12
+_FIELDS_SET_IN_BATCH = ("model", "stream", "stream_options")
+
+
+class PartCalls:
+    def __init__(self, scenario: Scenario, preparation: Preparation, index: int) -> None:
+        part, prepared = scenario.parts[index], preparation.parts[index]
+        self._index, self._seed, self._settings, self._prepared = index, scenario.seed, part.workload, prepared
+        self._identity = f"{preparation.run_id} {index}"
+        named = protocols_named(prepared.protocol)
+        self._protocol = next(protocol for protocol in named if protocol.variant == prepared.variant)
+        self._options = dict.fromkeys(prepared.options, True)
+        generates = self._protocol.task is Task.GENERATE
+        self._synthetic = SyntheticPrompts(part.workload, prepared, scenario.seed, self._identity, generates)
+        self._file = (
+            FilePrompts(part.workload, scenario.seed, self._identity, part.share) if part.workload.file else None
+        )
+        self._prompts = self._file or self._synthetic
+
+    def call(self, place: Place) -> Call:
+        settings, task = self._settings, self._protocol.task
+        if self._file and (body := self._file.entry(place).body) is not None:
+            return self._finished(place, body)
+        if task is Task.INFER:
+            return self._call(place, self._tensors, items=_rows_in(self._tensors, settings.batch_size))
+        if task is Task.GENERATE:
+            return self._turn(place, self._prompts.prompt(place), ())
+        size = {Task.EMBED: settings.batch_size, Task.RANK: settings.documents}.get(task, 1)
+        return self._whole(place, self._prompts.batch(place, size))
+
+    def replayed(self, place: Place, row: TraceRow, block_tokens: int) -> Call:
+        if self._protocol.task is Task.INFER:
+            return self.call(place)
+        prompt = self._synthetic.replayed(place, row, block_tokens)
+        return self._turn(place, prompt, ()) if self._protocol.task is Task.GENERATE else self._whole(place, [prompt])
+
+    def _turn(self, place: Place, prompt: Prompt, history: History) -> Call:
+        settings = self._settings
+        if prompt.system and not history:
+            history = (("system", prompt.system),)
+        ask = Ask(
+            prompt.text, prompt.output_tokens, settings.stream, history, options=self._options, extra=settings.extra
+        )
+        call = self._call(place, self._protocol.build(self._prepared.model, ask))
+        call.asked_prompt_tokens = None if place.turn else prompt.tokens
+        call.asked_output_tokens = prompt.output_tokens
+        if not prompt.is_last:
+            call.follow_up = partial(self._next_turn, place, (*history, ("user", prompt.text)))
+        return call
+
+    def _next_turn(self, previous: Place, history: History, reply: Reply) -> Call | None:
+        answer = reply.text or "".join(reply.reasoning)
+        if not reply.ok or not answer:
+            return None
+        place = previous._replace(turn=previous.turn + 1)
+        prompt, limit = self._prompts.prompt(place), self._prepared.context_tokens
+        so_far = (reply.prompt_tokens or 0) + (reply.output_tokens or 0)
+        # A file's conversations are of any length; synthetic ones were checked against the context beforehand.
+        if self._file and limit and so_far + len(prompt.text) / CHARACTERS_PER_TOKEN + prompt.output_tokens > limit:
+            return None
+        return self._turn(place, prompt, (*history, ("assistant", answer)))
+
+    def _whole(self, place: Place, prompts: list[Prompt]) -> Call:
+        """A request to embed, rank or decide."""
+        task, extra, texts = self._protocol.task, self._settings.extra, tuple(prompt.text for prompt in prompts)
+        if task is Task.RANK:
+            ask = Ask(passage(f"{self._identity} {place} query", _QUERY_WORDS), texts=texts, extra=extra)
+        else:
+            ask = Ask(texts[0], texts=texts[1:], questions=self._questions if task is Task.DECIDE else (), extra=extra)
+        call = self._call(place, self._protocol.build(self._prepared.model, ask), len(ask.questions or texts))
+        if task is Task.EMBED:
+            call.asked_prompt_tokens = sum(prompt.tokens or 0 for prompt in prompts) or None
+        return call
+
+    def _finished(self, place: Place, body: dict[str, Any]) -> Call:
+        own = {key: value for key, value in body.items() if key not in _FIELDS_SET_IN_BATCH}
+        stream = self._settings.stream and self._protocol.streams
+        request = self._protocol.wrap(
+            self._prepared.model, merged(own | self._batch_fields, self._settings.extra), stream
+        )
+        texts = body.get("input", body.get("documents"))
+        is_list = isinstance(texts, list) and texts and not isinstance(texts[0], int)
+        items = None if self._protocol.task is Task.GENERATE else len(texts or ()) if is_list else 1
+        return self._call(place, request, items)
+
+    def _call(self, place: Place, request: Request, items: int | None = None) -> Call:
+        call = Call(place.number, self._index, self._protocol, request, place.turn, items=items)
+        cancel = self._settings.cancel
+        if cancel and evenly(CANCEL, self._seed + place.turn * 1009, place.number) < cancel.share:
+            call.cancel_after_s = cancel.after
+        return call
+
+    @cached_property
+    def _batch_fields(self) -> dict[str, Any]:
+        ask = Ask("", stream=self._settings.stream and self._protocol.streams, options=self._options)
+        body = self._protocol.body(self._prepared.model, ask)
+        return {key: body[key] for key in _FIELDS_SET_IN_BATCH if key in body}
+
+    @cached_property
+    def _tensors(self) -> Request:
+        ask = Ask(passage(self._identity, _QUERY_WORDS), rows=self._settings.batch_size, extra=self._settings.extra)
+        return self._protocol.build(self._prepared.model, ask)
+
+    @cached_property
+    def _questions(self) -> tuple[Question, ...]:
+        return tuple(_question(number) for number in range(self._settings.questions))
+
+
+def _question(number: int) -> Question:
+    name, topic = f"q{number + 1}", passage(f"question {number}", 2)
+    if number % 3 == 0:
+        return Question(name, "predicate", f"Is the text about {topic}?")
+    if number % 3 == 1:
+        return Question(name, "choice", f"What is the text's tone on {topic}?", ("positive", "neutral", "negative"))
+    return Question(name, "score", f"How much does the text say on {topic}?", ("nothing", "little", "much"))
+
+
+def _rows_in(request: Request, asked: int) -> int:
+    """A sample, or a model with a fixed first dimension, decides the batch whatever was asked."""
+    instances, shape = get_field(request.body, "instances"), get_field(request.body, "inputs.0.shape")
+    if isinstance(instances, list):
+        return len(instances)
+    if isinstance(shape, list) and shape:
+        return int(shape[0]) if len(shape) > 1 or shape[0] == asked else 1
+    return asked

@@ -1,0 +1,75 @@
+"""Refuses, once the models are known, what could never work on them."""
+
+from collections.abc import Iterator, Sequence
+
+from infercheck.errors import InputError
+from infercheck.load.scenario.model import Part, Scenario
+from infercheck.protocols.base import Protocol, Task
+
+_NEED_STREAM = ("ttft", "ttfo", "tpot", "itl", "max_stall", "tokens_per_event")
+_NEED_GENERATION = ("output_tokens", "output_tokens_per_s", "output_tokens_mean", "tokens_per_joule")
+_KEYS_OF = {
+    Task.GENERATE: {"output_tokens", "turns", "force_length"},
+    Task.EMBED: {"batch_size"},
+    Task.RANK: {"documents"},
+    Task.DECIDE: {"questions"},
+    Task.INFER: {"batch_size"},
+}
+
+
+def refuse_unsuitable(scenario: Scenario, protocols: Sequence[Protocol], limits: Sequence[int | None]) -> None:
+    problems = list(_without_data(scenario, protocols))
+    for part, protocol, limit in zip(scenario.parts, protocols, limits, strict=True):
+        label = f"{part.name}: " if part.name else ""
+        if part.workload.file and protocol.task is Task.INFER:
+            problems.append(f"{label}{protocol.name} takes tensors, not a file of prompts; use target.input_file")
+        if limit and not all(stage.trace for stage in scenario.stages):
+            problems += [label + text for text in _overflow(part, protocol.task, limit)]
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def unused_keys(scenario: Scenario, index: int, task: Task) -> list[str]:
+    own = scenario.mix[index].workload if scenario.mix else scenario.workload
+    return sorted(own.model_fields_set & set().union(*_KEYS_OF.values()) - _KEYS_OF[task]) if own else []
+
+
+def _without_data(scenario: Scenario, protocols: Sequence[Protocol]) -> Iterator[str]:
+    wanted = [(f"the gate {gate.rule!r}", gate.metric, gate.part) for _, gate in scenario.all_gates()]
+    wanted += [(f"slo.{metric}", metric, None) for metric in scenario.slo.limits_ms]
+    for subject, metric, name in dict.fromkeys(wanted):
+        pairs = [pair for pair in zip(scenario.parts, protocols, strict=True) if name in (None, pair[0].name)]
+        reasons = [_why_not(metric, part, protocol) for part, protocol in pairs]
+        if all(reasons):
+            yield f"{subject} can never have data: {reasons[0]}"
+
+
+def _why_not(metric: str, part: Part, protocol: Protocol) -> str | None:
+    generates = protocol.task is Task.GENERATE
+    if metric in _NEED_STREAM and not (generates and protocol.streams):
+        return f"{protocol.name} does not stream; use e2e"
+    if metric in _NEED_STREAM and not part.workload.stream:
+        return "the workload has stream: false; use e2e"
+    if metric in _NEED_GENERATION and not generates:
+        return f"{protocol.name} generates no tokens; use requests_per_s or items_per_s"
+    if metric == "items_per_s" and generates:
+        return f"{protocol.name} has no batches; use requests_per_s"
+    return None
+
+
+def _overflow(part: Part, task: Task, limit: int) -> Iterator[str]:
+    workload = part.workload
+    if task is Task.INFER or (workload.file and not workload.output_tokens):
+        return
+    generates = task is Task.GENERATE
+    prompt = 1 if workload.file else workload.prompt_length.highest
+    output = workload.output_length.highest if generates else 0
+    turns = workload.turns.highest if generates and workload.turns and not workload.file else 1
+    if (prompt + output) * turns <= limit:
+        return
+    sizes = [] if workload.file else [f"{prompt:,} prompt tokens"]
+    needs = " and ".join(sizes + ([f"{output:,} output tokens"] if output else []))
+    yield (
+        f"the workload needs up to {needs}{f' in each of {turns} turns' if turns > 1 else ''}, but the model's context "
+        f"holds {limit:,}. Lower them, give a distribution a max, or set target.context_tokens if that limit is wrong."
+    )
