@@ -196,6 +196,7 @@ class LoadResult(Result):
     targets: list[LoadTarget] = []
     scenario: dict[str, Any] = Field(default={}, description="As written, with ${VAR} unexpanded.")
     workload: dict[str, Any] = Field(default={}, description="What must be equal for two results to be compared.")
+    slo_ms: dict[str, float] = Field(default={}, description="Limits for each request, by the name of a latency.")
     seed: int | None = None
     workers: int = 1
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")

@@ -36,14 +36,14 @@ def about_part(label: str, part: Part, figures: Figures, sums: Sums, stage: Stag
     if asked and got and comparable and abs(got - asked) > max(_TOKEN_TOLERANCE, asked * _PROMPT_TOLERANCE):
         yield Notice(
             code="prompt-lengths",
-            message=f"{label}: prompts averaged {got:,.0f} tokens by the server's count, not the {asked:,.0f} asked for.",
+            message=f"{label}: the server counted {got:,.0f} tokens a prompt, not the {asked:,.0f} asked for.",
             remedy="A chat template sets a least length, and a server may cut what exceeds its context.",
         )
     if not part.shares_prefixes and (share := _accidental_hits(figures, sums, stage)):
         yield Notice(
             code="cache-hits",
             message=f"{label}: {share:.0%} of prompt tokens came from the server's cache, though no prefix is shared.",
-            remedy="The first token reads faster than for new text. A long system prompt or other traffic can cause it.",
+            remedy="This shortens ttft. A long system prompt, or other traffic to the server, can cause it.",
         )
     if _buffered(figures, sums, stage):
         yield Notice(

@@ -23,7 +23,7 @@ _NOT_RECOVERED = Notice(
 )
 _USER_SPACE_TIMES = Notice(
     code="user-space-timestamps",
-    message="Replies were timed when the generator read them, not when they arrived, so its delays add to the latencies.",
+    message="Replies were timed when they were read, not when they arrived, so our delays add to the latencies.",
     remedy="Kernel timestamps need Linux and a direct HTTP or HTTPS connection.",
 )
 
@@ -38,6 +38,7 @@ def conclude(header: RunHeader, judged: Sequence[JudgedStage], overhead: Overhea
         targets=[LoadTarget(url=p.url, server=p.server, protocol=p.protocol, model=p.model) for p in header.parts],
         scenario=header.scenario,
         workload=header.workload,
+        slo_ms=header.slo_ms,
         seed=header.seed,
         workers=header.workers,
         waited_s=header.waited_s,

@@ -1,0 +1,115 @@
+"""From successive scrapes to the figures of one stage."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
+from statistics import fmean
+from typing import NamedTuple
+
+from infercheck.load.server_metrics.names import COUNTERS, GAUGES, RATIOS
+from infercheck.load.server_metrics.page import Page
+from infercheck.results.load import ServerMetrics
+from infercheck.results.metrics import SERVER_SUMMARY
+
+_ACROSS_SERIES: dict[str, Callable[[Iterable[float]], float]] = {
+    "kv_cache": max,
+    "gpu_temperature_c": max,
+    "gpu_utilization": fmean,
+}
+_EDGE_S = 0.25
+"""How far inside a stage a scrape may lie and still stand for its start or end."""
+
+
+class _Round(NamedTuple):
+    at: float
+    gauges: dict[str, float]
+    counters: dict[str, float]
+    """The rise since the first scrape."""
+    unknown: frozenset[str]
+    """Figures of a URL that did not answer: a sum without them would be wrong."""
+    reset: frozenset[str]
+
+
+class History:
+    def __init__(self) -> None:
+        self.saw_reset = False
+        self.saw_stale_gpus = False
+        self._rounds: list[_Round] = []
+        self._latest: dict[str, Page] = {}
+        self._risen: dict[str, float] = {}
+
+    def add(self, at: float, pages: Mapping[str, Page | None]) -> None:
+        """`pages` is by URL, with None for a scrape that failed."""
+        before = self._merged(pages)
+        unknown = {figure for url, page in pages.items() if page is None for figure in self._latest.get(url, ())}
+        newcomers = {url: page for url, page in pages.items() if page and url not in self._latest}
+        self._latest |= {url: page for url, page in pages.items() if page}
+        now = self._merged(pages)
+        # What a URL's counters rose before its first answer is unknown, just as after a restart.
+        reset = {figure for page in newcomers.values() for figure in page}
+        for figure in COUNTERS.keys() & now.keys():
+            rises = _rises(figure, before.get(figure, {}), now[figure])
+            if min(rises) < 0:
+                reset.add(figure)
+                self.saw_reset = True
+            self._risen[figure] = self._risen.get(figure, 0) + (0 if figure in reset else sum(rises))
+        gauges = {name: _ACROSS_SERIES.get(name, sum)(now[name].values()) for name in GAUGES if name in now}
+        self._rounds.append(_Round(at, gauges, dict(self._risen), frozenset(unknown), frozenset(reset)))
+
+    def window(self, start: float, end: float) -> ServerMetrics | None:
+        """Forgets what came before `start`."""
+        times = [each.at for each in self._rounds]
+        first = max(0, bisect_right(times, start) - 1)
+        rounds = self._rounds[first : bisect_left(times, end) + 1]
+        del self._rounds[:first]
+        metrics = ServerMetrics()
+        for name in GAUGES:
+            known = [each for each in rounds if name in each.gauges and name not in each.unknown]
+            if points := [(round(each.at - start, 3), each.gauges[name]) for each in known if start < each.at < end]:
+                metrics.series[name] = points
+                metrics.summary[f"{name}_mean"] = round(fmean(value for _, value in points), 6)
+                metrics.summary[f"{name}_max"] = max(value for _, value in points)
+        if len(rounds) > 1 and rounds[0].at < start + _EDGE_S and rounds[-1].at > end - _EDGE_S:
+            metrics.summary |= _counter_figures(rounds)
+        if power_w := _counted_power_w(rounds) or self._sampled_power_w(metrics):
+            metrics.summary["gpu_energy_j"] = round(power_w * (end - start), 3)
+        return metrics if metrics.summary else None
+
+    def _merged(self, urls: Iterable[str]) -> Page:
+        merged: Page = {}
+        for url in urls:
+            for figure, series in self._latest.get(url, {}).items():
+                merged[figure] = series | merged.get(figure, {})
+        return merged
+
+    def _sampled_power_w(self, metrics: ServerMetrics) -> float | None:
+        if len({value for _, value in metrics.series.get("gpu_power_w", ())}) == 1:
+            self.saw_stale_gpus = True
+        return metrics.summary.get("gpu_power_w_mean")
+
+
+def _rises(figure: str, before: Mapping[str, float], now: Mapping[str, float]) -> list[float]:
+    # A labelled counter appears with its first event, but a GPU's energy has been rising since it was powered on.
+    return [value - before.get(series, value if figure == "gpu_energy_j" else 0) for series, value in now.items()]
+
+
+def _counter_figures(rounds: list[_Round]) -> dict[str, float]:
+    first, last = rounds[0], rounds[-1]
+    spoiled = first.unknown.union(last.unknown, ["gpu_energy_j"], *(each.reset for each in rounds[1:]))
+    rises = {name: total - first.counters.get(name, 0) for name, total in last.counters.items() if name not in spoiled}
+    figures = {name: rise for name, rise in rises.items() if name in SERVER_SUMMARY}
+    for name, (amount, over) in RATIOS.items():
+        if amount in rises and rises.get(over):
+            figures[name] = round(rises[amount] / rises[over], 6)
+    return figures
+
+
+def _counted_power_w(rounds: list[_Round]) -> float | None:
+    """An exporter refreshes its energy counter at its own pace, so only the time between two changes is known."""
+    energy = "gpu_energy_j"
+    if any(energy in each.reset or energy in each.unknown or energy not in each.counters for each in rounds[1:]):
+        return None
+    changes = [later for earlier, later in pairwise(rounds) if later.counters[energy] != earlier.counters.get(energy)]
+    if len(changes) < 3:
+        return None
+    return (changes[-1].counters[energy] - changes[0].counters[energy]) / (changes[-1].at - changes[0].at)

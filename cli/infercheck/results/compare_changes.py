@@ -1,0 +1,157 @@
+"""Judges each figure of a load run against the same figure of its baseline."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from infercheck.results.compare_noise import FEWEST_BLOCKS, between_blocks, between_shares
+from infercheck.results.load import Capacity, Change, Figures, LoadResult, Stage
+from infercheck.results.metrics import Unit
+
+FALSE_ALARM_CHANCE = 0.01
+"""For the whole comparison; it is divided among the figures."""
+
+_LEAST_ERROR_RATE_CHANGE = 0.005
+_FEWEST_FOR_TAIL = 100
+# Below these, two runs differ by what else the machine was doing, which one run's blocks cannot show.
+_LEAST_CHANGE_MS = {"ttft.p50": 1, "ttft.p95": 5, "tpot.p50": 0.05, "tpot.p95": 0.5, "e2e.p50": 1, "e2e.p95": 5}
+
+
+class Pair(NamedTuple):
+    baseline_position: int
+    position: int
+    before: Stage
+    after: Stage
+
+
+class _Candidate(NamedTuple):
+    pair: Pair
+    before: Figures
+    after: Figures
+    metric: str
+
+
+def changes_of(pairs: Sequence[Pair]) -> list[Change]:
+    candidates = [candidate for pair in pairs for candidate in _candidates(pair)]
+    chance = FALSE_ALARM_CHANCE / max(1, len(candidates))
+    return [
+        (_error_rate if c.metric == "error_rate" else _latency if c.metric in _LEAST_CHANGE_MS else _throughput)(
+            c, chance
+        )
+        for c in candidates
+    ]
+
+
+def capacity_change(baseline: LoadResult, before: Capacity, current: LoadResult, after: Capacity) -> Change:
+    """Capacity lies between the step that passed and the next, so a change must exceed that distance."""
+    first_step = next(position for position, stage in enumerate(current.stages) if stage.sweep == after.sweep)
+    change = _change(first_step if after.stage is None else after.stage, "capacity", before.value, after.value)
+    change.baseline_stage = before.stage
+    if before.value is None or before.stage is None or _rules(baseline, before) != _rules(current, after):
+        return change
+    value = after.value or 0
+    lower_run, lower = (current, value) if value < before.value else (baseline, before.value)
+    above = [stage for stage in lower_run.stages if stage.sweep == after.sweep and stage.load > lower]
+    ceiling = min(above, key=lambda stage: stage.load, default=None)
+    if value != before.value and (ceiling is None or ceiling.verdict != "fail"):
+        return change
+    noise = ceiling.load - lower if ceiling else 0
+    if before.unit == "rate":
+        # Random arrivals bring a step of n requests a load that is off by 1 in the root of n, in both runs.
+        noise = max(noise, 2 * before.value * math.sqrt(2 / max(1, baseline.stages[before.stage].requests.total)))
+    change.relative = value / before.value - 1
+    return _judged(change, before.value - value, noise, 0)
+
+
+def _rules(result: LoadResult, capacity: Capacity) -> set[tuple[str, float | None, str | None]]:
+    """Other gates define another capacity."""
+    in_sweep = (
+        gate for gate in result.gates if gate.stage is not None and result.stages[gate.stage].sweep == capacity.sweep
+    )
+    return {(gate.metric, gate.threshold, gate.part) for gate in in_sweep}
+
+
+def _candidates(pair: Pair) -> Iterator[_Candidate]:
+    # A percentile over a mix jumps between its parts' latencies, so these are compared part by part.
+    parts: list[tuple[Figures, Figures]] = list(zip(pair.before.parts, pair.after.parts, strict=False))
+    for before, after in parts or [(pair.before, pair.after)]:
+        for metric in _LEAST_CHANGE_MS:
+            latency, _, statistic = metric.partition(".")
+            fewest = min(getattr(figures, f"{latency}_ms").count for figures in (before, after))
+            if fewest >= (_FEWEST_FOR_TAIL if statistic == "p95" else 1):
+                yield _Candidate(pair, before, after, metric)
+        yield _Candidate(pair, before, after, "error_rate")
+    # An open loop's throughput is the offered rate.
+    if pair.after.users is not None and not parts:
+        yield _Candidate(pair, pair.before, pair.after, "requests_per_s")
+        if pair.before.output_tokens_per_s is not None:
+            yield _Candidate(pair, pair.before, pair.after, "output_tokens_per_s")
+
+
+def _latency(candidate: _Candidate, chance: float) -> Change:
+    latency, _, statistic = candidate.metric.partition(".")
+    before, after = (getattr(getattr(f, f"{latency}_ms"), statistic) for f in (candidate.before, candidate.after))
+    change = _change_of(candidate, before, after, "ms")
+    if blocks := _blocks(candidate, candidate.metric):
+        return _judged(change, after - before, between_blocks(*blocks, chance), _LEAST_CHANGE_MS[candidate.metric])
+    return change
+
+
+def _throughput(candidate: _Candidate, chance: float) -> Change:
+    """With a fixed number of users, throughput is as noisy as the mean latency."""
+    before, after = getattr(candidate.before, candidate.metric), getattr(candidate.after, candidate.metric)
+    change = _change_of(candidate, before, after, "per_s")
+    blocks = _blocks(candidate, "e2e.mean")
+    if not (blocks and before and after is not None and (mean_ms := fmean(blocks[0]))):
+        return change
+    edges = max(_edge_share(stage) for stage in (candidate.pair.before, candidate.pair.after))
+    noise = math.hypot(between_blocks(*blocks, chance) / mean_ms, edges)
+    return _judged(change, before - after, noise * before, before * _LEAST_CHANGE_MS["e2e.p50"] / mean_ms)
+
+
+def _edge_share(stage: Stage) -> float:
+    """How much a rate depends on where the last requests happened to end."""
+    e2e = stage.e2e_ms
+    edge_ms = (e2e.mean or 0) if stage.rate_basis == "window" else (e2e.max or 0) - (e2e.p50 or 0)
+    return edge_ms / 1000 / (stage.duration_s or math.inf)
+
+
+def _error_rate(candidate: _Candidate, chance: float) -> Change:
+    before, after = candidate.before.error_rate, candidate.after.error_rate
+    change = _change_of(candidate, before, after, "share")
+    if before is None or after is None:
+        return change
+    of, other_of = (f.requests.total - f.requests.cancelled for f in (candidate.before, candidate.after))
+    low, high = between_shares(round(before * of), of, other_of, chance)
+    return _judged(change, after - before, abs((high if after >= before else low) - before), _LEAST_ERROR_RATE_CHANGE)
+
+
+def _blocks(candidate: _Candidate, metric: str) -> tuple[list[float], list[float]] | None:
+    before, after = (figures.blocks.get(metric, []) for figures in (candidate.before, candidate.after))
+    return (before, after) if min(len(before), len(after)) >= FEWEST_BLOCKS else None
+
+
+def _change_of(candidate: _Candidate, before: float | None, after: float | None, unit: Unit) -> Change:
+    change = _change(candidate.pair.position, candidate.metric, before, after)
+    change.baseline_stage, change.unit = candidate.pair.baseline_position, unit
+    change.part = candidate.after.name if candidate.pair.after.parts else None
+    return change
+
+
+def _change(stage: int, metric: str, before: float | None, after: float | None) -> Change:
+    relative = after / before - 1 if before and after is not None else None
+    return Change(
+        stage=stage, metric=metric, baseline=before, current=after, relative=relative, noise=None, judgement="unknown"
+    )
+
+
+def _judged(change: Change, worsening: float, noise: float, least: float) -> Change:
+    """All three amounts are in the figure's own unit."""
+    baseline = change.baseline or 0
+    change.noise = noise / baseline if baseline else None
+    if abs(worsening) <= max(noise, least):
+        change.judgement = "unchanged"
+    else:
+        change.judgement = "regression" if worsening > 0 else "improvement"
+    return change

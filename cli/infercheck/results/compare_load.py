@@ -1,0 +1,112 @@
+"""Finds the regressions of a load run: changes beyond both the noise and a minimum effect."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from infercheck.errors import InputError
+from infercheck.results.base import Notice, worst
+from infercheck.results.compare_changes import Pair, capacity_change, changes_of
+from infercheck.results.load import Change, Comparison, LoadResult, Stage
+
+_MOST_NAMED = 5
+_OUR_CODES = ("regression", "not-compared")
+_ABSENT = object()
+
+
+def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -> None:
+    require_same_workload(baseline.workload, current.workload)
+    alone = current.comparison.verdict_alone if current.comparison else current.verdict
+    current.problems = [notice for notice in current.problems if notice.code not in _OUR_CODES]
+    current.warnings = [notice for notice in current.warnings if notice.code not in _OUR_CODES]
+    pairs, left_out = _pair_stages(baseline, current)
+    changes = changes_of(pairs)
+    for before in baseline.capacity:
+        changes += [
+            capacity_change(baseline, before, current, now) for now in current.capacity if now.sweep == before.sweep
+        ]
+    for change in changes:
+        if change.judgement != "unknown" and change.relative is not None and abs(change.relative) <= min_effect:
+            change.judgement = "unchanged"
+    current.comparison = Comparison(
+        min_effect=min_effect, verdict_alone=alone, changes=changes, baseline_stages=baseline.stages
+    )
+    current.verdict = alone
+    if regressions := [change for change in changes if change.judgement == "regression"]:
+        current.verdict = "fail"
+        current.problems.append(_regression(regressions, current))
+    elif not any(change.judgement != "unknown" and change.metric != "error_rate" for change in changes) or left_out:
+        current.verdict = worst([alone, "invalid"])
+        reason = "; ".join(left_out) or "no stage has enough successful requests in both runs"
+        remedy = "Both runs must be whole and valid, with at least 4 successful requests in a stage."
+        current.problems.append(Notice(code="not-compared", message=f"Not compared: {reason}.", remedy=remedy))
+
+
+def require_same_workload(baseline: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    # Through JSON, as the baseline came: there a tuple is a list.
+    differences = list(_differences("", *json.loads(json.dumps([baseline, current], default=str))))
+    if differences:
+        more = len(differences) - _MOST_NAMED
+        listed = "; ".join(differences[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+        raise InputError(
+            f"the baseline ran a different workload: {listed}", "Record a new baseline with this scenario."
+        )
+
+
+def _differences(path: str, before: object, after: object) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _differences(f"{path}.{key}".lstrip("."), before.get(key, _ABSENT), after.get(key, _ABSENT))
+    elif isinstance(before, list) and isinstance(after, list):
+        if len(before) != len(after):
+            yield f"the number of {path} was {len(before)}, and is {len(after)}"
+        else:
+            for position, pair in enumerate(zip(before, after, strict=True)):
+                yield from _differences(f"{path}[{position}]", *pair)
+    elif before != after and not (before in (None, _ABSENT) and after in (None, _ABSENT)):
+        yield f"{path} was {_shown(before)}, and is {_shown(after)}"
+
+
+def _shown(value: object) -> str:
+    return "not set" if value in (None, _ABSENT) else json.dumps(value)[:80]
+
+
+def _pair_stages(baseline: LoadResult, current: LoadResult) -> tuple[list[Pair], list[str]]:
+    """Plain stages go by their order. Two searches take different steps, so steps go by their load."""
+    earlier = dict(zip(_keys(baseline.stages), range(len(baseline.stages)), strict=True))
+    pairs, left_out = [], []
+    for position, (key, stage) in enumerate(zip(_keys(current.stages), current.stages, strict=True)):
+        before = baseline.stages[earlier[key]] if key in earlier else None
+        if before is None or not (_sound(before) and _sound(stage)):
+            if stage.sweep is None:
+                run = "this run" if before and _sound(before) else "the baseline"
+                left_out.append(f"{stage.name} was not measured soundly in {run}")
+        # Above capacity, latency follows the length of a queue that never settles.
+        elif stage.sweep is None or not before.queue_growth_ms_per_s:
+            pairs.append(Pair(earlier[key], position, before, stage))
+    return pairs, left_out
+
+
+def _keys(stages: list[Stage]) -> Iterator[tuple[int | None, float]]:
+    plain = 0
+    for stage in stages:
+        plain += stage.sweep is None
+        yield stage.sweep, plain if stage.sweep is None else stage.load
+
+
+def _sound(stage: Stage) -> bool:
+    return stage.generator.kept_up and not stage.stopped_early and "client" not in stage.requests.failed
+
+
+def _regression(regressions: list[Change], current: LoadResult) -> Notice:
+    def describe(change: Change) -> str:
+        where = "" if change.metric == "capacity" else f" at {current.stages[change.stage].name}"
+        part = f" for {change.part}" if change.part else ""
+        if change.unit == "share" or change.relative is None:
+            return f"{change.metric}{part} {change.baseline or 0:.1%} to {change.current or 0:.1%}{where}"
+        return f"{change.metric}{part} {change.relative:+.0%}{where}"
+
+    more = len(regressions) - _MOST_NAMED
+    listed = ", ".join(map(describe, regressions[:_MOST_NAMED])) + (f", and {more} more" if more > 0 else "")
+    remedy = "If the change is intended, keep this result as the new baseline."
+    return Notice(code="regression", message=f"Worse than the baseline: {listed}.", remedy=remedy)

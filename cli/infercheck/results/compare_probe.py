@@ -1,0 +1,67 @@
+"""Sorts a probe's findings into new, unchanged and fixed."""
+
+from infercheck.results.base import Verdict, worst
+from infercheck.results.probe import Finding, ProbeResult, TargetResult
+
+_SEVERITIES = ("info", "warning", "error")
+_LEVELS = ("gentle", "standard", "disruptive")
+
+
+def compare_probe(baseline: ProbeResult, current: ProbeResult) -> None:
+    as_thorough = _LEVELS.index(current.level) >= _LEVELS.index(baseline.level) and not current.interrupted
+    for target, before in zip(current.targets, _counterparts(baseline, current), strict=True):
+        _mark_findings(before, target, as_thorough)
+        target.verdict = _verdict(target, current.fail_on)
+    verdicts = [target.verdict for target in current.targets]
+    if current.interrupted:
+        verdicts.append("invalid")
+    elif current.problems:
+        verdicts.append(current.verdict)
+    current.verdict, current.has_baseline = worst(verdicts), True
+
+
+def _counterparts(baseline: ProbeResult, current: ProbeResult) -> list[TargetResult | None]:
+    """By URL; the targets left over on both sides, such as staging and production, pair up in order."""
+    by_url = {target.url: target for target in baseline.targets}
+    urls = {target.url for target in current.targets}
+    left_over = (target for target in baseline.targets if target.url not in urls)
+    return [by_url.get(target.url) or next(left_over, None) for target in current.targets]
+
+
+def _mark_findings(before: TargetResult | None, target: TargetResult, as_thorough: bool) -> None:
+    known = {finding.id: finding for finding in before.findings} if before else {}
+    for finding in target.findings:
+        old = known.pop(finding.id, None)
+        is_no_worse = old and _SEVERITIES.index(finding.severity) <= _SEVERITIES.index(old.severity)
+        finding.baseline = "unchanged" if is_no_worse else "new"
+    gone = [finding for finding in known.values() if before and _was_checked(finding, before, target, as_thorough)]
+    target.fixed = [finding.model_copy(update={"baseline": None}) for finding in gone]
+    target.notes = [note for note in target.notes if not note.startswith("Not checked again")]
+    if unchecked := sorted({finding.check for finding in known.values() if finding not in gone}):
+        target.notes.append(f"Not checked again, so not known to be fixed: {', '.join(unchecked)}.")
+
+
+def _was_checked(finding: Finding, before: TargetResult, target: TargetResult, as_thorough: bool) -> bool:
+    if statuses := _statuses(finding, target):
+        return "inconclusive" not in statuses
+    # A check of the target as a whole is listed under no surface, in either run.
+    surfaces = {(surface.protocol, surface.model) for surface in target.surfaces}
+    in_scope = finding.protocol is None or finding.model is None or (finding.protocol, finding.model) in surfaces
+    return as_thorough and in_scope and target.problem is None and not _statuses(finding, before)
+
+
+def _statuses(finding: Finding, target: TargetResult) -> set[str]:
+    return {
+        run.status
+        for surface in target.surfaces
+        if finding.protocol in (None, surface.protocol) and finding.model in (None, surface.model)
+        for run in surface.checks
+        if run.check == finding.check
+    }
+
+
+def _verdict(target: TargetResult, fail_on: str) -> Verdict:
+    failing = _SEVERITIES[_SEVERITIES.index(fail_on) :]
+    if any(f.baseline == "new" and not f.waived and f.severity in failing for f in target.findings):
+        return "fail"
+    return target.verdict if target.problem or target.verdict == "invalid" else "pass"
