@@ -28,7 +28,7 @@ from infercheck.results.probe import (
     finding_id,
 )
 
-CURL = 'curl -sS http://localhost:8000/v1/chat/completions -H \'Content-Type: application/json\' -d \'{"model": "m", "messages": 7}\''
+CURL = """curl -sS http://localhost:8000/v1/chat/completions -H 'Content-Type: application/json' -d '{"messages": 7}'"""
 
 HOSTILE = (
     "<script>window.ran=1</script><img src=x onerror=window.ran=1>\"'></title></pre>]]>&amp; [bold red]x[/]"
@@ -134,7 +134,13 @@ def stage(users=8, ttft=100.0, seconds=20, **changes):
 
 
 def gate(observed, index=0, **changes):
-    fields = {"rule": "ttft.p95 < 500ms", "metric": "ttft.p95", "threshold": 500, "passed": (observed or 500) < 500}
+    fields = {
+        "rule": "ttft.p95 < 500ms",
+        "metric": "ttft.p95",
+        "threshold": 500,
+        "unit": "ms",
+        "passed": (observed or 500) < 500,
+    }
     return GateResult(stage=index, observed=observed, **fields | changes)
 
 
@@ -149,7 +155,10 @@ def load(verdict="pass", **changes):
 
 def sweep():
     steps = [(1, 50), (4, 60), (16, 150), (64, 2000), (32, 600)]
-    stages = [stage(users, ttft, sweep=0, started_s=21 * index) for index, (users, ttft) in enumerate(steps)]
+    stages = [
+        stage(users, ttft, sweep=0, verdict="pass" if ttft < 300 else "fail", started_s=21 * index)
+        for index, (users, ttft) in enumerate(steps)
+    ]
     return load(
         stages=stages,
         gates=[gate(step.ttft_ms.p95, index) for index, step in enumerate(stages)],
@@ -160,7 +169,14 @@ def sweep():
 def regressed():
     part = Figures(name="embed", requests_per_s=40, error_rate=0, e2e_ms=distribution(12))
     change = Change(
-        stage=0, metric="ttft.p50", baseline=100, current=130, relative=0.3, noise=0.04, judgement="regression"
+        stage=0,
+        metric="ttft.p50",
+        unit="ms",
+        baseline=100,
+        current=130,
+        relative=0.3,
+        noise=0.04,
+        judgement="regression",
     )
     return load(
         "fail",

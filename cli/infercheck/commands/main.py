@@ -8,7 +8,10 @@ import typer
 
 from infercheck import __version__
 from infercheck.commands import signals
+from infercheck.commands.compare import compare
 from infercheck.commands.protos import protos
+from infercheck.commands.report import report
+from infercheck.commands.schemas import schemas
 from infercheck.errors import CouldNotTell, InfercheckError
 
 app = typer.Typer(
@@ -36,6 +39,9 @@ def main(
     """
 
 
+app.command()(report)
+app.command()(compare)
+app.command()(schemas)
 app.command()(protos)
 
 

@@ -13,10 +13,12 @@ def render_json(result: AnyResult) -> str:
     return result.model_dump_json(indent=2, ensure_ascii=True) + "\n"
 
 
-# The result comes first: on a filling disk it is the one from which the others can be rebuilt.
-FILES: dict[str, Callable[[AnyResult], str]] = {
-    RESULT_FILE: render_json,
-    "junit.xml": render_junit,
-    "summary.md": render_markdown,
-    "report.html": render_html,
+RENDERERS: dict[str, Callable[[AnyResult], str]] = {
+    "json": render_json,
+    "junit": render_junit,
+    "markdown": render_markdown,
+    "html": render_html,
 }
+
+# The result comes first: on a filling disk it is the one from which the others can be rebuilt.
+FILES = {RESULT_FILE: render_json, "junit.xml": render_junit, "summary.md": render_markdown, "report.html": render_html}

@@ -104,7 +104,7 @@ def headline(result: ProbeResult) -> str:
     if len(targets) > 1 and verdicts["fail"]:
         parts.append(f"{verdicts['fail']} of {len(targets)} targets misconfigured")
     if len(targets) > 1 and verdicts["invalid"]:
-        parts.append(f"{verdicts['invalid']} of {len(targets)} targets could not be judged")
+        parts.append(f"{count(verdicts['invalid'], 'target')} could not be judged")
     if found:
         parts.append(found)
     if len(targets) == 1 and targets[0].problem and not result.interrupted:
@@ -135,7 +135,7 @@ def spent(target: TargetResult) -> str:
 
 
 def fixed(target: TargetResult) -> list[str]:
-    return [f"{each.first.title} ({each.first.check} on {each.where})" for each in group(target.fixed)]
+    return [f"{each.first.title} ({each.first.check}), on {each.where}" for each in group(target.fixed)]
 
 
 def unchecked(target: TargetResult) -> list[str]:

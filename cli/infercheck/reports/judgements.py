@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from infercheck.reports.stages import failed
-from infercheck.reports.text import UNKNOWN, Table, count, figure, listing, measure
+from infercheck.reports.text import UNKNOWN, Table, amount, count, listing, measure
 from infercheck.results.load import Change, GateResult, LoadResult
 
 
@@ -29,7 +29,7 @@ def stage_name(result: LoadResult, index: int | None) -> str:
 
 
 def gate_line(result: LoadResult, gate: GateResult) -> GateLine:
-    scope, observed = stage_name(result, gate.stage), measure(gate.metric, gate.observed)
+    scope, observed = stage_name(result, gate.stage), measure(gate.observed, gate.unit)
     if gate.passed:
         return GateLine("met", gate.rule, scope, observed, None)
     return GateLine("undecided" if gate.note else "missed", gate.rule, scope, observed, gate.note)
@@ -45,21 +45,25 @@ def changes(result: LoadResult) -> list[Change]:
     return result.comparison.changes if result.comparison else []
 
 
+def changed_metric(change: Change) -> str:
+    return f"{change.metric} for {change.part}" if change.part else change.metric
+
+
 def signed(relative: float | None) -> str:
     return UNKNOWN if relative is None else f"{relative:+.1%}"
 
 
 def describe_change(change: Change) -> str:
-    before, after = measure(change.metric, change.baseline), measure(change.metric, change.current)
+    before, after = measure(change.baseline, change.unit), measure(change.current, change.unit)
     return f"{before} to {after}" + (f" ({signed(change.relative)})" if change.relative is not None else "")
 
 
 def change_table(title: str, rows: list[Change]) -> Table:
     cells = [
         [
-            change.metric,
-            measure(change.metric, change.baseline),
-            measure(change.metric, change.current),
+            changed_metric(change),
+            measure(change.baseline, change.unit),
+            measure(change.current, change.unit),
             signed(change.relative),
             UNKNOWN if change.noise is None else f"{change.noise:.1%}",
             change.judgement,
@@ -81,17 +85,18 @@ def headline(result: LoadResult) -> str:
     gates = deciding_gates(result)
     missed = [gate.rule for gate in gates if gate.state == "missed"]
     undecided = [gate.rule for gate in gates if gate.state == "undecided"]
-    regressions = [change.metric for change in changes(result) if change.judgement == "regression"]
-    parts = ["interrupted"] if result.interrupted else []
+    regressions = [changed_metric(change) for change in changes(result) if change.judgement == "regression"]
+    killed = any(problem.code == "killed" for problem in result.problems)
+    parts = ["killed" if killed else "interrupted"] if result.interrupted else []
     if missed:
         parts.append(f"missed {listing(missed, 2)}")
-    if any(capacity.value is None for capacity in result.capacity):
+    if any(problem.code == "no-capacity" for problem in result.problems):
         parts.append("no step of the sweep met the gates")
     if regressions:
         parts.append(f"{listing(regressions, 3)} regressed")
     if undecided:
         parts.append(f"could not decide {listing(undecided, 2)}")
-    codes = [problem.code.replace("-", " ").replace("_", " ") for problem in result.problems]
+    codes = [problem.code.replace("-", " ") for problem in result.problems]
     if codes and (result.verdict == "invalid" or not parts):
         parts.extend(dict.fromkeys(code for code in codes if code not in parts))
     return "; ".join(parts or _good_news(result, len(gates)))
@@ -99,7 +104,7 @@ def headline(result: LoadResult) -> str:
 
 def _good_news(result: LoadResult, gates: int) -> list[str]:
     parts = [
-        f"capacity {count(int(each.value), 'user') if each.unit == 'users' else f'{figure(each.value)} requests/s'}"
+        f"capacity {count(int(each.value), 'user') if each.unit == 'users' else f'{amount(each.value)} requests/s'}"
         for each in result.capacity
         if each.value is not None
     ]

@@ -105,11 +105,15 @@ def _load_cases(result: LoadResult) -> list[_Case]:
         _Case(gate.scope, gate.rule, _OUTCOMES[gate.state], gate.sentence) for gate in judgements.deciding_gates(result)
     ]
     for capacity in result.capacity:
-        missed: Outcome = "failure" if result.verdict == "fail" else "error"
+        known = any(problem.code == "no-capacity" for problem in result.problems) and not result.interrupted
+        missed: Outcome = "failure" if known else "error"
         outcome = missed if capacity.value is None else "passed"
         cases.append(_Case(f"sweep {capacity.sweep}", "a step meets the gates", outcome, capacity.sentence))
     for change in judgements.changes(result):
-        group, name = judgements.stage_name(result, change.stage), f"{change.metric} against the baseline"
+        group, name = (
+            judgements.stage_name(result, change.stage),
+            f"{judgements.changed_metric(change)} against the baseline",
+        )
         message = f"{change.judgement}: {judgements.describe_change(change)}"
         cases.append(_Case(group, name, _OUTCOMES.get(change.judgement, "passed"), message))
     failures = "\n".join(

@@ -1,7 +1,8 @@
 """The figures of a load run as tables and sentences, for every report. What was not measured is left out."""
 
-from infercheck.reports.text import UNKNOWN, Table, amount, count, duration, figure, listing, measure, percent
+from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent
 from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, Stage
+from infercheck.results.metrics import SERVER_SUMMARY
 
 LATENCY_NAMES = {
     "ttft": "first token",
@@ -12,6 +13,7 @@ LATENCY_NAMES = {
     "e2e": "end to end",
     "e2e_from_schedule": "from schedule",
 }
+GATE_WORDS = {"pass": "met", "fail": "missed", "invalid": "unsure"}
 _SERVER_FIGURES = {
     "queue_max": "up to {} queued",
     "running_max": "up to {} running",
@@ -76,7 +78,8 @@ def _requests(stage: Stage) -> str:
         parts.append(f"{failed(stage):,} failed ({percent(stage.error_rate)})")
     if requests.cancelled:
         parts.append(f"{requests.cancelled:,} cancelled as planned")
-    return ", ".join(parts) + (f" in {duration(stage.duration_s)}" if stage.duration_s else "")
+    text = ", ".join(parts) + (f" in {duration(stage.duration_s)}" if stage.duration_s else "")
+    return text + (", stopped early" if stage.stopped_early else "")
 
 
 def _load(stage: Stage) -> str:
@@ -134,7 +137,7 @@ def server_summary(stage: Stage) -> str:
     parts = []
     for name, label in _SERVER_FIGURES.items():
         if name in summary and (summary[name] or name.endswith("_max")):
-            parts.append(label.format(measure(f"server.{name}", summary[name])))
+            parts.append(label.format(measure(summary[name], SERVER_SUMMARY[name])))
     return ", ".join(parts)
 
 
@@ -188,11 +191,7 @@ def series_of_stages(result: LoadResult) -> list[list[int]]:
     together: dict[tuple[str, int], list[int]] = {}
     for index, stage in enumerate(result.stages):
         together.setdefault(("stage", index) if stage.sweep is None else ("sweep", stage.sweep), []).append(index)
-    return [sorted(indexes, key=lambda i: offered(result.stages[i])) for indexes in together.values()]
-
-
-def offered(stage: Stage) -> float:
-    return stage.users or stage.rate or 0
+    return [sorted(indexes, key=lambda i: result.stages[i].load) for indexes in together.values()]
 
 
 def overview(result: LoadResult, indexes: list[int]) -> Table:
@@ -201,13 +200,8 @@ def overview(result: LoadResult, indexes: list[int]) -> Table:
     gated = (gate.metric.partition(".")[2] for gate in gates)
     tail = next((statistic for statistic in gated if statistic in _STATISTICS[2:]), "p95")
     table = side_by_side("stage", [result.stages[index] for index in indexes], tail)
-    rows = []
-    for index, row in zip(indexes, table.rows, strict=True):
-        own = [gate for gate in gates if gate.stage == index]
-        missed = any(not gate.passed and not gate.note for gate in own)
-        undecided = any(not gate.passed for gate in own)
-        rows.append([*row, "missed" if missed else "unsure" if undecided else "met" if own else UNKNOWN])
-    return Table([*table.header, "gates"], rows).without_empty_columns()
+    rows = [[*row, GATE_WORDS[result.stages[index].verdict]] for index, row in zip(indexes, table.rows, strict=True)]
+    return Table([*table.header, "gates"], rows)
 
 
 def failure_kind(failure: FailureGroup) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from infercheck.results.base import Verdict
-from infercheck.results.metrics import SCALARS
+from infercheck.results.metrics import Unit
 
 UNKNOWN = "-"
 
@@ -78,11 +78,10 @@ def percent(share: float | None) -> str:
     return f"{share * 100:,.{decimals}f}".rstrip("0").rstrip(".") + "%"
 
 
-def measure(metric: str, value: float | None) -> str:
-    """A value in the unit of its metric, which is named as in a gate."""
+def measure(value: float | None, unit: Unit) -> str:
     if value is None:
         return UNKNOWN
-    match SCALARS.get(metric, "count" if metric.endswith(".count") else "ms"):
+    match unit:
         case "share":
             return percent(value)
         case "ms":

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from infercheck.reports.html.chart import Axis, Band, Chart, Dot, Line, Point
-from infercheck.reports.stages import LATENCY_NAMES, latencies, offered
+from infercheck.reports.stages import GATE_WORDS, LATENCY_NAMES, latencies
 from infercheck.reports.text import amount, figure, percent
 from infercheck.results.load import GateResult, LoadResult, Stage
 
@@ -11,9 +11,12 @@ _CHARTED = ("ttft", "tpot", "itl", "e2e")
 
 
 def baseline_of(result: LoadResult, index: int) -> Stage | None:
-    before = result.comparison.baseline_stages if result.comparison else []
-    if index < len(before) and before[index].name == result.stages[index].name:
-        return before[index]
+    if result.comparison is None:
+        return None
+    before = result.comparison.baseline_stages
+    for change in result.comparison.changes:
+        if change.stage == index and change.baseline_stage is not None and change.metric != "capacity":
+            return before[change.baseline_stage]
     return next((stage for stage in before if stage.name == result.stages[index].name), None)
 
 
@@ -28,7 +31,7 @@ def distributions(result: LoadResult, index: int) -> list[Chart]:
         chart = Chart(f"{LATENCY_NAMES[name].capitalize()} ({name}), ms", Axis(100, 25), "percentile")
         if before:
             chart.lines.append(Line("baseline", "baseline", [list(enumerate(before))]))
-        chart.lines.append(Line("current", "first", [list(enumerate(now))]))
+        chart.lines.append(Line("current" if before else "", "first", [list(enumerate(now))]))
         for rank in range(0, len(now), 5):
             text = f"p{rank}: {figure(now[rank])} ms" + (f", baseline {figure(before[rank])} ms" if before else "")
             chart.hovers.append(Band(max(rank - 2.5, 0), rank + 2.5, text))
@@ -51,7 +54,7 @@ def _latency_gates(result: LoadResult, indexes: list[int], name: str) -> list[Ga
         if gate.stage in indexes
         and gate.metric.startswith(f"{name}.")
         and gate.metric != f"{name}.count"
-        and " for " not in gate.rule
+        and gate.part is None
     ]
 
 
@@ -64,9 +67,8 @@ def _limits(result: LoadResult, gates: list[GateResult], name: str) -> dict[floa
 def curves(result: LoadResult, indexes: list[int]) -> list[Chart]:
     measured = {name for index in indexes for name in latencies(result.stages[index])}
     gated = {gate.metric.partition(".")[0] for gate in result.gates if gate.stage in indexes}
-    return [
-        _curve(result, indexes, name) for name in LATENCY_NAMES if name in measured & {"ttft", "tpot", "e2e", *gated}
-    ]
+    names = [name for name in LATENCY_NAMES if name in measured & {"ttft", "tpot", "e2e", *gated}]
+    return [_curve(result, indexes, name) for name in sorted(names, key=lambda name: name not in gated)]
 
 
 def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
@@ -88,7 +90,7 @@ def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
     chart = Chart(f"{LATENCY_NAMES[name].capitalize()} ({metric}), ms", x_axis, unit)
     if before:
         chart.lines.append(Line("baseline", "baseline", [before]))
-    chart.lines.append(Line("current", "first", [list(now.values())]))
+    chart.lines.append(Line("current" if before else "", "first", [list(now.values())]))
     chart.limits = _limits(result, [gate for gate in gates if gate.metric == metric], name)
     chart.dots = _steps(result, chart, now)
     return chart
@@ -107,11 +109,10 @@ def _steps(result: LoadResult, chart: Chart, places: dict[int, Point]) -> list[D
     dots: list[Dot] = []
     for index, (x, y) in sorted(places.items(), key=lambda item: item[0] not in best):
         stage = result.stages[index]
-        met = all(gate.passed for gate in result.gates if gate.stage == index)
         crowded = any(
             dot.label and abs(chart.x.share(dot.at[0] - x)) < 9 and abs(y_axis.share(dot.at[1] - y)) < 9 for dot in dots
         )
         hover = f"{stage.name}: {figure(x)} {chart.x_title}, {figure(y)} ms, {percent(stage.error_rate)} errors"
-        style = "best" if index in best else "met" if met else "missed"
-        dots.append(Dot((x, y), "" if crowded else amount(offered(stage)), style, hover))
+        style = "best" if index in best else GATE_WORDS[stage.verdict]
+        dots.append(Dot((x, y), "" if crowded else amount(stage.load), style, hover))
     return dots[::-1]

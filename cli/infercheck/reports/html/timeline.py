@@ -14,7 +14,11 @@ _STYLES = ("first", "second", "third")
 # Title, the factor to its unit, and a name for each field of a second or series of the server.
 _PANELS: tuple[tuple[str, float, dict[str, str]], ...] = (
     ("Requests a second", 1, {"ok": "succeeded", "sent": "sent"}),
-    ("Requests at once", 1, {"in_flight": "in flight", "running": "running on the server", "queue": "queued there"}),
+    (
+        "Requests at once",
+        1,
+        {"in_flight": "in flight", "running": "running on the server", "queue": "queued on the server"},
+    ),
     ("Output tokens a second", 1, {"output_tokens": "tokens"}),
     ("First token, median, ms", 1, {"ttft_p50_ms": "ms"}),
     ("End to end, median, ms", 1, {"e2e_p50_ms": "ms"}),
@@ -71,7 +75,7 @@ def _panel(title: str, factor: float, names: dict[str, str], stages: list[Stage]
             for span, mean in means.items():
                 readings.setdefault(span, []).append(f"{amount(mean)} {name}")
         if any(runs):
-            chart.lines.append(Line(name, style, runs))
+            chart.lines.append(Line(name if len(names) > 1 else "", style, runs))
     chart.hovers = [Band(*span, f"{span[0]:.0f} s: {', '.join(texts)}") for span, texts in readings.items()]
     return chart
 

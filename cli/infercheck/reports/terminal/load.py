@@ -54,14 +54,11 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
     _failures(page, steps)
     page.gap()
     for capacity in result.capacity:
-        if capacity.sweep == steps[0].sweep:
+        said_below = any(problem.message == capacity.sentence for problem in result.problems)
+        if capacity.sweep == steps[0].sweep and not said_below:
             page.paragraph(capacity.sentence, 2, "bold")
             if capacity.stage is not None and (server := stages.server_summary(result.stages[capacity.stage])):
                 page.labelled("  Server at that load: ", server)
-    missed = [gate for index in indexes for gate in result.gates if gate.stage == index and not gate.passed]
-    for gate in missed:
-        if gate.stage == missed[0].stage:
-            page.labelled("  First to give way: ", judgements.gate_line(result, gate).sentence)
 
 
 def _failures(page: Page, of_stages: list[Stage]) -> None:
