@@ -1,13 +1,15 @@
 """What must be learnt about the servers before the first stage. It holds no secret, and is sent to the workers."""
 
 import secrets
-import typing
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
+from infercheck.discovery.resolve import Resolved
+from infercheck.discovery.server import ContextLimit
 from infercheck.errors import InputError
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.load.scenario.model import Part, Scenario
@@ -20,9 +22,6 @@ from infercheck.protocols.base import Protocol, Task
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.reply import Reply
 from infercheck.results.base import Notice
-
-if typing.TYPE_CHECKING:
-    from infercheck.discovery.resolve import Resolved
 
 _ITEM_NAMES = {Task.EMBED: "texts", Task.RANK: "documents", Task.DECIDE: "questions", Task.INFER: "rows"}
 
@@ -38,7 +37,7 @@ class PreparedPart(Struct, frozen=True, kw_only=True):
     protocol: str
     variant: str | None
     model: Model
-    context_tokens: int | None = None
+    limit: ContextLimit | None = None
     options: tuple[Option, ...] = ()
     template_tokens: float = 0.0
     tokens_per_word: float = 1.0
@@ -63,10 +62,10 @@ class Preparation(Struct, frozen=True):
         return [Notice(code=note.code, message=note.message, remedy=note.remedy) for note in self.notes]
 
 
-def prepare(scenario: Scenario, resolved: Sequence["Resolved"], call: Callable[[int, Request], Reply]) -> Preparation:
+def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[int, Request], Reply]) -> Preparation:
     """`resolved` has one entry for each of `scenario.parts`, and `call` takes an index into them."""
     limits = [
-        part.target.context_tokens or (found.limit.tokens if found.limit else None)
+        ContextLimit(part.target.context_tokens, "the scenario") if part.target.context_tokens else found.limit
         for part, found in zip(scenario.parts, resolved, strict=True)
     ]
     refuse_unsuitable(scenario, [found.protocol for found in resolved], limits)
@@ -85,7 +84,7 @@ def prepare(scenario: Scenario, resolved: Sequence["Resolved"], call: Callable[[
                 protocol=found.protocol.name,
                 variant=found.protocol.variant,
                 model=found.model,
-                context_tokens=limits[index],
+                limit=limits[index],
                 options=fit.options,
                 template_tokens=fit.template_tokens,
                 tokens_per_word=fit.tokens_per_word,
@@ -97,7 +96,7 @@ def prepare(scenario: Scenario, resolved: Sequence["Resolved"], call: Callable[[
     return Preparation(run_id, parts, notes)
 
 
-def _names(scenario: Scenario, resolved: Sequence["Resolved"]) -> list[str]:
+def _names(scenario: Scenario, resolved: Sequence[Resolved]) -> list[str]:
     names = [part.name or f"{r.model.name} {r.protocol.name}" for part, r in zip(scenario.parts, resolved, strict=True)]
     return [f"{name} #{index + 1}" if names.count(name) > 1 else name for index, name in enumerate(names)]
 
@@ -116,7 +115,7 @@ def _options(part: Part, protocol: Protocol) -> tuple[Option, ...]:
 
 
 def _calibrate(
-    part: Part, found: "Resolved", call: Callable[[Request], Reply], identity: str, limit: int | None
+    part: Part, found: Resolved, call: Callable[[Request], Reply], identity: str, limit: ContextLimit | None
 ) -> Calibration:
     workload, protocol = part.workload, found.protocol
     options = _options(part, protocol)
@@ -128,7 +127,8 @@ def _calibrate(
         ask = Ask(prompt, 1, workload.stream, options=dict.fromkeys(options, True), extra=_short_extra(workload.extra))
         return call(protocol.build(found.model, ask))
 
-    fit = calibrate(send, identity, options, workload.prompt_length.at(0.5) if measures else None, limit)
+    typical_tokens = workload.prompt_length.at(0.5) if measures else None
+    fit = calibrate(send, identity, options, typical_tokens, limit.for_prompt if limit else None)
     if fit.failure and is_refusal(fit.failure) and workload.extra:
         plain = Ask("hello", 1, workload.stream)
         if call(protocol.build(found.model, plain)).ok:
@@ -136,7 +136,7 @@ def _calibrate(
     return fit
 
 
-def _short_extra(extra: dict[str, typing.Any]) -> dict[str, typing.Any]:
+def _short_extra(extra: dict[str, Any]) -> dict[str, Any]:
     """Fields such as tools lengthen the prompt and must be counted; those about the output would contradict its cap."""
     return {key: value for key, value in extra.items() if not key.startswith(("min_", "max_", "thinking"))}
 
@@ -157,14 +157,14 @@ def _review_calibration(part: Part, protocol: Protocol, fit: Calibration) -> Ite
         yield Note("prompt-below-template", message, f"Ask for prompt_tokens of {least} or more.")
 
 
-def _review_file(part: Part, limit: int | None) -> Iterator[Note]:
+def _review_file(part: Part, limit: ContextLimit | None) -> Iterator[Note]:
     prompts = [entry.turns[0].prompt for entry in part.workload.entries if entry.turns]
-    if limit and (long := sum(len(prompt) / CHARACTERS_PER_TOKEN > limit for prompt in prompts)):
-        message = f"{long:,} of the file's {len(prompts):,} prompts look longer than the context of {limit:,} tokens."
+    if limit and (long := sum(len(prompt) / CHARACTERS_PER_TOKEN > limit.for_prompt for prompt in prompts)):
+        message = f"{long:,} of the file's {len(prompts):,} prompts look longer than the limit of {limit.for_prompt:,} tokens."
         yield Note("prompts-too-long", message, "They are sent as they are; remove them if they should not count.")
 
 
-def _review_traces(scenario: Scenario, limits: list[int | None]) -> Iterator[Note]:
+def _review_traces(scenario: Scenario, limits: list[ContextLimit | None]) -> Iterator[Note]:
     """Reads every row that will be replayed, so that a bad one cannot end a stage half way."""
     mix = Mix(scenario)
     for stage in scenario.stages:
@@ -172,7 +172,7 @@ def _review_traces(scenario: Scenario, limits: list[int | None]) -> Iterator[Not
             continue
         counts: Counter[str] = Counter()
         sent = sum(1 for _ in replay(stage, lambda number: limits[mix.part_of(number)], counts))
-        context = f"the context of {min(filter(None, limits), default=0):,} tokens"
+        context = f"the context of {min((limit.tokens for limit in limits if limit), default=0):,} tokens"
         fates = {
             "skip": f"were skipped as too long for {context}",
             "clamp": f"were shortened to fit {context}",

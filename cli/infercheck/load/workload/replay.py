@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from infercheck.discovery.server import ContextLimit
 from infercheck.inputs.traces import TraceRow, read_trace
 from infercheck.load.scenario.stage import Stage
 
@@ -11,13 +12,13 @@ _LARGEST_GROUP = 100_000
 
 
 def replay(
-    stage: Stage, limit_of: Callable[[int], int | None], counts: Counter[str] | None = None
+    stage: Stage, limit_of: Callable[[int], ContextLimit | None], counts: Counter[str] | None = None
 ) -> Iterator[TraceRow]:
     """`limit_of` gives the context limit for a request's number. `counts` learns how many rows had which fate."""
     return islice(_fitted(stage, limit_of, Counter() if counts is None else counts), stage.requests)
 
 
-def _fitted(stage: Stage, limit_of: Callable[[int], int | None], counts: Counter[str]) -> Iterator[TraceRow]:
+def _fitted(stage: Stage, limit_of: Callable[[int], ContextLimit | None], counts: Counter[str]) -> Iterator[TraceRow]:
     trace = stage.trace
     assert trace is not None
     rows = read_trace(trace.file, trace.unit_s)
@@ -30,12 +31,12 @@ def _fitted(stage: Stage, limit_of: Callable[[int], int | None], counts: Counter
             counts["empty"] += 1
             continue
         limit = limit_of(counts["sent"])
-        if limit and prompt + output > limit:
+        if limit and (prompt + output > limit.tokens or prompt > limit.for_prompt):
             counts[trace.too_long] += 1
             if trace.too_long == "skip":
                 continue
-            output = min(output, max(limit // 2, limit - prompt))
-            prompt = min(prompt, limit - output)
+            output = min(output, max(limit.tokens // 2, limit.tokens - prompt))
+            prompt = min(prompt, limit.tokens - output, limit.for_prompt)
         counts["sent"] += 1
         yield TraceRow(offset_s, prompt, output, hash_ids)
 

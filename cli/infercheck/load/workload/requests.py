@@ -75,10 +75,11 @@ class PartCalls:
         if not reply.ok or not answer:
             return None
         place = previous._replace(turn=previous.turn + 1)
-        prompt, limit = self._prompts.prompt(place), self._prepared.context_tokens
+        prompt, limit = self._prompts.prompt(place), self._prepared.limit
         so_far = (reply.prompt_tokens or 0) + (reply.output_tokens or 0)
+        needed = so_far + len(prompt.text) / CHARACTERS_PER_TOKEN + prompt.output_tokens
         # A file's conversations are of any length; synthetic ones were checked against the context beforehand.
-        if self._file and limit and so_far + len(prompt.text) / CHARACTERS_PER_TOKEN + prompt.output_tokens > limit:
+        if self._file and limit and needed > limit.tokens:
             return None
         return self._turn(place, prompt, (*history, ("assistant", answer)))
 

@@ -19,7 +19,7 @@ __all__ = ["Call", "Workload"]
 class Workload:
     def __init__(self, scenario: Scenario, preparation: Preparation) -> None:
         self._scenario = scenario
-        self._limits = [part.context_tokens for part in preparation.parts]
+        self._limits = [part.limit for part in preparation.parts]
         self._mix = Mix(scenario)
         self._parts = [PartCalls(scenario, preparation, index) for index in range(len(scenario.parts))]
         # The first call builds the stock of text and any tensors, which is too slow to leave to a stage.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from infercheck.discovery.server import ContextLimit
 from infercheck.errors import InputError
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.protocols.base import Protocol, Task
@@ -17,7 +18,7 @@ _KEYS_OF = {
 }
 
 
-def refuse_unsuitable(scenario: Scenario, protocols: Sequence[Protocol], limits: Sequence[int | None]) -> None:
+def refuse_unsuitable(scenario: Scenario, protocols: Sequence[Protocol], limits: Sequence[ContextLimit | None]) -> None:
     problems = list(_without_data(scenario, protocols))
     for part, protocol, limit in zip(scenario.parts, protocols, limits, strict=True):
         label = f"{part.name}: " if part.name else ""
@@ -57,7 +58,7 @@ def _why_not(metric: str, part: Part, protocol: Protocol) -> str | None:
     return None
 
 
-def _overflow(part: Part, task: Task, limit: int) -> Iterator[str]:
+def _overflow(part: Part, task: Task, limit: ContextLimit) -> Iterator[str]:
     workload = part.workload
     if task is Task.INFER or (workload.file and not workload.output_tokens):
         return
@@ -65,11 +66,14 @@ def _overflow(part: Part, task: Task, limit: int) -> Iterator[str]:
     prompt = 1 if workload.file else workload.prompt_length.highest
     output = workload.output_length.highest if generates else 0
     turns = workload.turns.highest if generates and workload.turns and not workload.file else 1
-    if (prompt + output) * turns <= limit:
+    total = (prompt + output) * turns
+    if total <= limit.tokens and total - output <= limit.for_prompt:
         return
+    holds = f"{limit.tokens:,}" if total > limit.tokens else f"prompts of {limit.for_prompt:,}"
     sizes = [] if workload.file else [f"{prompt:,} prompt tokens"]
     needs = " and ".join(sizes + ([f"{output:,} output tokens"] if output else []))
     yield (
         f"the workload needs up to {needs}{f' in each of {turns} turns' if turns > 1 else ''}, but the model's context "
-        f"holds {limit:,}. Lower them, give a distribution a max, or set target.context_tokens if that limit is wrong."
+        f"holds {holds} (from {limit.source}). Lower them, give a distribution a max, or set target.context_tokens "
+        "if that limit is wrong."
     )

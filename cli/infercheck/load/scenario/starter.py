@@ -1,0 +1,97 @@
+"""A commented first scenario for a server that has been discovered."""
+
+import os
+import re
+from pathlib import Path
+
+import yaml
+
+from infercheck.discovery.resolve import Resolved
+from infercheck.protocols.base import Task
+from infercheck.transport.endpoint import Endpoint, is_credential
+
+_MOST_MODELS_SHOWN = 8
+_ITEMS = {
+    Task.EMBED: "batch_size: 8  # texts in each request",
+    Task.RANK: "documents: 8  # in each request, each of prompt_tokens",
+    Task.DECIDE: "questions: 3  # about each prompt",
+    Task.INFER: "batch_size: 1  # rows in each request, where the model's metadata builds them",
+}
+_STAGES = """\
+stages:
+  - {users: 1, requests: 2, warmup: true}  # left out of the figures
+  - {users: 4, requests: 20}  # closed loop: each user waits for an answer, then asks again
+  # - {rate: 2, duration: 1m}  # open loop: Poisson arrivals that never wait
+  # - {users: [1, 2, 4, 8], duration: 30s}  # a sweep
+  # - {search: rate, start: 1, duration: 1m}  # the highest rate that meets the gates"""
+
+
+def starter_scenario(found: Resolved, input_file: Path | None, folder: Path) -> str:
+    """`folder` is where the text will be saved, which its relative paths start from."""
+    server = found.server
+    about = " ".join(filter(None, (server.kind, re.sub(r"[^\w.+-]", "", server.version or "", flags=re.ASCII)[:40])))
+    streams = found.protocol.task is Task.GENERATE and found.protocol.streams
+    latency = "ttft.p95 < 500ms" if streams else "e2e.p95 < 200ms"
+    sections = [
+        f"# A load test for this {about} server. Run it with: infercheck load THIS_FILE\nformat: 1",
+        "\n  ".join(["target:", *_target(found, input_file, folder)]),
+        "\n  ".join(["workload:", *_workload(found)]),
+        _STAGES,
+        f"gates:  # a missed gate is exit code 1\n  - error_rate < 1%\n  # - {latency}",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _target(found: Resolved, input_file: Path | None, folder: Path) -> list[str]:
+    endpoint, protocol = found.server.endpoint, found.protocol
+    lines = [f"url: {_url(endpoint)}", f"protocol: {protocol.name}"]
+    lines += [f"variant: {protocol.variant}"] if protocol.variant else []
+    lines.append(f"model: {_quoted(found.model.name)}")
+    others = [listed.model.name for listed in found.server.models if listed.model.name != found.model.name]
+    lines += [f"# model: {_quoted(name[:200])}" for name in others[:_MOST_MODELS_SHOWN]]
+    tls = endpoint.tls
+    files = {"ca_bundle": tls.ca_bundle, "client_cert": tls.client_cert, "client_key": tls.client_key}
+    for key, path in (files | {"input_file": input_file}).items():
+        lines += [f"{key}: {_quoted(os.path.relpath(path.resolve(), folder.resolve()))}"] if path else []
+    lines += ["insecure: true"] if tls.insecure else []
+    lines += ["# The key comes from --api-key or INFERCHECK_API_KEY."] if endpoint.api_key else []
+    lines += ["headers:"] if endpoint.headers else []
+    for name, value in endpoint.headers.items():
+        lines.append(f"  {_quoted(name)}: {_variable(name) if is_credential(name) else _quoted(value)}")
+    return lines
+
+
+def _workload(found: Resolved) -> list[str]:
+    task, limit = found.protocol.task, found.limit
+    if task is Task.INFER:
+        return [_ITEMS[task]]
+    context = f"; the context holds {limit.tokens}" if limit else ""
+    tokens = max(1, min(128, limit.for_prompt // 2 if limit else 128))
+    prompt = f"prompt_tokens: {tokens}  # or {{mean: {tokens}, stddev: {tokens // 4}}}{context}"
+    return [prompt, _ITEMS.get(task, f"output_tokens: {max(1, tokens // 2)}")]
+
+
+def _url(endpoint: Endpoint) -> str:
+    pairs = [pair.partition("=") for pair in endpoint.query.split("&") if pair]
+    query = "&".join(
+        f"{name}={_variable(name)}" if is_credential(name) else _literal(name + equals + value)
+        for name, equals, value in pairs
+    )
+    return _yaml_string(_literal(endpoint.url) + (f"?{query}" if query else ""))
+
+
+def _variable(name: str) -> str:
+    return "${INFERCHECK_" + re.sub(r"[^A-Z0-9]", "_", name.upper()) + "}"
+
+
+def _literal(text: str) -> str:
+    """A server must not be able to name a variable and so be sent its value."""
+    return text.replace("${", "$${")
+
+
+def _quoted(text: str) -> str:
+    return _yaml_string(_literal(text))
+
+
+def _yaml_string(text: str) -> str:
+    return yaml.safe_dump(text, default_style='"', width=1 << 30).strip()
