@@ -9,9 +9,12 @@ import typer
 from infercheck import __version__
 from infercheck.commands import signals
 from infercheck.commands.compare import compare
+from infercheck.commands.init import init
+from infercheck.commands.load import load
 from infercheck.commands.protos import protos
 from infercheck.commands.report import report
 from infercheck.commands.schemas import schemas
+from infercheck.commands.worker import worker
 from infercheck.errors import CouldNotTell, InfercheckError
 
 app = typer.Typer(
@@ -42,6 +45,9 @@ def main(
 app.command()(report)
 app.command()(compare)
 app.command()(schemas)
+app.command()(load)
+app.command()(worker)
+app.command()(init)
 app.command()(protos)
 
 
