@@ -42,6 +42,7 @@ class Attempt:
         self.sent = time.monotonic()
         self.connect_s: float | None = None
         self.elapsed_s = 0.0
+        self.reply: Reply | None = None
         self.resent = False
         """The server closed a kept-alive connection just as the request was written to it."""
         self.late_reads: set[float] = set()
@@ -94,7 +95,8 @@ class Attempt:
     def finish(self, ending: Ending, detail: str = "", at: float | None = None) -> Reply:
         self.elapsed_s = self.now() if at is None else at
         judge = self._judge or Judge(self._protocol, self.request, None, {})
-        return judge.finish(ending, self.elapsed_s, detail)
+        self.reply = judge.finish(ending, self.elapsed_s, detail)
+        return self.reply
 
     def merged_outputs(self, reply: Reply) -> int:
         """How many output events may owe their time to our lateness, and not to the server."""

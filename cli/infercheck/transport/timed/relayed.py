@@ -34,7 +34,7 @@ class RelayedClient:
             if exchange.status and not attempt.answered:
                 attempt.begin_response(exchange.status, exchange.headers)
             if exchange.chunks and attempt.answered:
-                attempt.feed([attempt.now()] * len(exchange.chunks), [data for _, data in exchange.chunks])
+                attempt.feed([at for at, _ in exchange.chunks], [data for _, data in exchange.chunks])
                 exchange.chunks.clear()
             return False
 
@@ -43,7 +43,7 @@ class RelayedClient:
             # The watchdog's deadline comes first, and says which one it was.
             exchange = self._transport.send(self._endpoint, attempt.request, attempt.deadlines.total_s + 1, take_chunks)
             take_chunks(exchange)
-            return attempt.finish(exchange.ending, exchange.detail)
+            return attempt.finish(exchange.ending, exchange.detail, exchange.elapsed_s)
         except Ended as end:
             return attempt.finish(end.ending, end.detail)
         finally:

@@ -1,0 +1,156 @@
+"""`infercheck load`."""
+
+import sys
+import time
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from infercheck.commands import options
+from infercheck.commands.worker import DEFAULT_PORT, parse_access, parse_address
+from infercheck.errors import InputError
+
+if TYPE_CHECKING:
+    from infercheck.load.engine.fleet import Fleet
+    from infercheck.load.engine.messages import Setup
+    from infercheck.results.load import LoadResult
+
+RESULTS = Path("infercheck-results")
+MAX_WORKERS = 256
+
+
+def _override(metavar: str, help_text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help_text, rich_help_panel="In place of the scenario's values")
+
+
+def _engine(help_text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=help_text, rich_help_panel="Workers", **settings)
+
+
+def load(
+    scenario: Annotated[Path, typer.Argument(metavar="SCENARIO", help="A YAML file; `infercheck init` writes one.")],
+    url: Annotated[str | None, _override("URL", "The server.", "--url")] = None,
+    model: Annotated[str | None, _override("NAME", "The model.")] = None,
+    protocol: Annotated[str | None, _override("NAME", "The protocol, such as openai-chat.")] = None,
+    users: Annotated[str | None, _override("N", "A closed loop; 1,4,16 is a sweep.")] = None,
+    rate: Annotated[str | None, _override("N", "An open loop, in requests a second.")] = None,
+    requests: Annotated[str | None, _override("N", "For each stage.")] = None,
+    duration: Annotated[str | None, _override("TIME", "For each stage, such as 30s.")] = None,
+    prompt_tokens: Annotated[str | None, _override("N", "The length of prompts.")] = None,
+    output_tokens: Annotated[str | None, _override("N", "The length of answers.")] = None,
+    seed: Annotated[str | None, _override("N", "Decides lengths and arrivals.")] = None,
+    gate: Annotated[list[str] | None, _override("RULE", "A further gate; repeatable.")] = None,
+    settings: Annotated[list[str] | None, _override("KEY=VALUE", "Any other: stages.0.think=2s.", "--set")] = None,
+    workers: Annotated[
+        int | None,
+        _engine("Processes on this machine: 1, or 0 with --expect-workers.", metavar="N", min=0, max=MAX_WORKERS),
+    ] = None,
+    expect_workers: Annotated[
+        int, _engine("Also wait for this many `infercheck worker`s.", metavar="N", min=0, max=MAX_WORKERS)
+    ] = 0,
+    bind: Annotated[str, _engine("Where they join.", metavar="HOST:PORT")] = f"127.0.0.1:{DEFAULT_PORT}",
+    web: Annotated[bool, _engine("Serve Locust's live page on loopback.", "--web")] = False,
+    web_port: Annotated[int, _engine("Its port.", metavar="PORT", min=0, max=65535)] = 8089,
+    api_key: options.ApiKey = None,
+    header: options.Headers = None,
+    timeout: options.Timeout = None,
+    ca_bundle: options.CaBundle = None,
+    client_cert: options.ClientCert = None,
+    client_key: options.ClientKey = None,
+    insecure: options.Insecure = False,
+    wait: options.Wait = None,
+    baseline: options.Baseline = None,
+    json: options.Json = False,
+    out: options.Out = None,
+) -> None:
+    """Measure a server under load, counting only real answers.
+
+    The result is always saved, by default in a new folder under infercheck-results/.
+
+    \b
+    Examples:
+      infercheck load chat.yaml
+      infercheck load chat.yaml --url localhost:8000 --users 1,4,16 --duration 30s
+      infercheck load chat.yaml --gate 'ttft.p95 < 500ms' --baseline last-week/
+      infercheck load chat.yaml --rate 2000 --workers 4
+    """
+    from infercheck.load.engine.fleet import Fleet
+    from infercheck.load.engine.messages import Setup
+
+    overrides = {"url": url, "model": model, "protocol": protocol, "users": users, "rate": rate, "seed": seed}
+    overrides |= {"requests": requests, "duration": duration, "timeouts.request": f"{timeout:f}s" if timeout else None}
+    overrides |= {"prompt_tokens": prompt_tokens, "output_tokens": output_tokens} | _parse_settings(settings)
+    host, port = parse_address(bind) if expect_workers else ("127.0.0.1", 0)
+    access = parse_access(api_key, header, ca_bundle, client_cert, client_key, insecure)
+    setup = Setup(role="alone", host=host, port=port, web_port=web_port if web else None, access=access)
+    if workers == 0 and not expect_workers:
+        raise InputError("--workers 0 leaves nobody to make the load", "Add --expect-workers.")
+    # The children start first, so that they import Locust while this process reads the scenario.
+    with Fleet(int(not expect_workers) if workers is None else workers, expect_workers) as fleet:
+        code = run_scenario(scenario, {**overrides, "gates": gate}, fleet, setup, wait, baseline, out, json)
+    raise typer.Exit(code)
+
+
+def run_scenario(
+    path: Path,
+    overrides: dict[str, Any],
+    fleet: "Fleet",
+    setup: "Setup",
+    wait_s: float | None = None,
+    baseline: Path | None = None,
+    out: Path | None = None,
+    as_json: bool = False,
+) -> int:
+    from infercheck.commands.output import prepare_out, progress, publish
+    from infercheck.load.runner.interrupts import Interrupts
+    from infercheck.load.runner.run import Run, Voice
+    from infercheck.load.scenario import read_scenario
+    from infercheck.reports.files import FILES
+    from infercheck.results.base import EXIT_CODES
+
+    loaded = read_scenario(path, overrides)
+    earlier = _read_baseline(baseline) if baseline else None
+    prepare_out(out or RESULTS)
+    with progress() as say:
+        run = Run(loaded, fleet, setup, Voice(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier)
+    folder = out or _new_folder()
+    # A killed run must not leave an earlier run's verdict beside its records.
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)
+    with (interrupts := Interrupts()).held():
+        with progress() as say:
+            result = run.measure(folder / "requests.jsonl", interrupts, say)
+        fleet.dismiss()
+        publish(result, folder, as_json)
+    return EXIT_CODES[result.verdict]
+
+
+def _parse_settings(typed: list[str] | None) -> dict[str, str]:
+    pairs = [setting.partition("=") for setting in typed or ()]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise InputError("a --set is not KEY=VALUE", "Example: --set workload.stream=false")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _read_baseline(path: Path) -> "LoadResult":
+    from infercheck.results.load import LoadResult
+    from infercheck.results.store import load_result
+
+    result = load_result(path)
+    if not isinstance(result, LoadResult):
+        raise InputError(f"{path} is a probe's result, which a load run cannot be compared with")
+    return result
+
+
+def _new_folder() -> Path:
+    name, numbers = time.strftime("%Y-%m-%d-%H%M%S"), count(2)
+    folder = RESULTS / name
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            folder = RESULTS / f"{name}-{next(numbers)}"
+        else:
+            return folder

@@ -1,0 +1,58 @@
+"""What a worker sets up once for a run: the workload, and a client for each target."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from infercheck import __version__
+from infercheck.errors import InputError
+from infercheck.load.engine.access import endpoint_of
+from infercheck.load.engine.messages import Job, Setup
+from infercheck.load.scenario import Scenario, scenario_from_written
+from infercheck.load.workload.preparation import Preparation
+from infercheck.load.workload.source import Workload
+from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.timed.attempt import Deadlines
+from infercheck.transport.timed.client import TimedClient
+from infercheck.transport.timed.connection import keep_kernel_stamping
+from infercheck.transport.timed.poller import best_poller
+from infercheck.transport.timed.relayed import RelayedClient, goes_through_proxy
+
+
+class Assignment:
+    def __init__(self, job: Job, setup: Setup) -> None:
+        if job.version != __version__:
+            raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
+        self._stamping = keep_kernel_stamping()
+        self.poller = best_poller()
+        scenario = _scenario(job, setup)
+        self.workload = Workload(scenario, msgspec.msgpack.decode(job.preparation, type=Preparation))
+        limits = scenario.timeouts
+        self.deadlines = Deadlines(limits.connect, limits.first_output, limits.idle, limits.request)
+        self.clients: list[TimedClient | RelayedClient] = []
+        for part, url, needs_credentials in zip(scenario.parts, job.urls, job.need_credentials, strict=True):
+            endpoint = replace(endpoint_of(part.target, setup.access), url=url)
+            if needs_credentials and not endpoint.has_credentials:
+                hint = "Keys are never sent to workers: give it --api-key, --header or INFERCHECK_API_KEY."
+                raise InputError(f"a worker has no credentials for {url}", hint)
+            self.clients.append(self._client(endpoint, scenario.reuse_connections))
+        self.kernel_stamps = bool(self._stamping) and all(isinstance(each, TimedClient) for each in self.clients)
+
+    def _client(self, endpoint: Endpoint, reuse: bool) -> TimedClient | RelayedClient:
+        if endpoint.is_grpc or goes_through_proxy(endpoint):
+            return RelayedClient(endpoint)
+        return TimedClient(endpoint, self.poller, bool(self._stamping), reuse)
+
+
+def _scenario(job: Job, setup: Setup) -> Scenario:
+    if setup.scenario:
+        scenario: Scenario = pickle.loads(setup.scenario)
+        return scenario
+    folder = Path(job.folder)
+    try:
+        return scenario_from_written(job.scenario, folder if folder.is_dir() else Path.cwd())
+    except InputError as error:
+        hint = "A worker needs the scenario's variables in its own environment, and its files on its own disk."
+        raise InputError(f"on a worker, {error.message}", hint) from None

@@ -1,0 +1,135 @@
+"""What the command's process and the engine's say to each other.
+
+`Setup` goes only down a pipe to a child. Orders and reports may cross Locust's network link, and hold no credential.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from infercheck.errors import CouldNotTell, InfercheckError, InputError
+from infercheck.load.plan import StagePlan
+from infercheck.load.records import Record
+
+
+class Access(Struct, frozen=True, kw_only=True):
+    """How this machine gets in, as given by flags."""
+
+    api_key: str | None = None
+    headers: dict[str, str] = {}
+    ca_bundle: str | None = None
+    client_cert: str | None = None
+    client_key: str | None = None
+    insecure: bool = False
+
+
+class Setup(Struct, tag=True, kw_only=True):
+    role: Literal["alone", "master", "worker"]
+    host: str = "127.0.0.1"
+    port: int = 0
+    """Where the master listens."""
+    workers: int = 1
+    web_port: int | None = None
+    access: Access = Access()
+    scenario: bytes | None = None
+    """Pickled, for the children of the command that read it. A worker that joins from elsewhere has only the Job's."""
+
+
+class Job(Struct, tag=True, kw_only=True):
+    version: str
+    scenario: dict[str, Any]
+    """As written: variables unexpanded, and literal credentials removed."""
+    folder: str
+    preparation: bytes
+    urls: list[str]
+    """For each part, the server's root as discovered."""
+    need_credentials: list[bool]
+
+
+class Begin(Struct, tag=True):
+    plan: StagePlan
+
+
+class Stop(Struct, tag=True):
+    """Send no more, and give the requests in flight at most this long."""
+
+    drain_s: float
+
+
+class Listening(Struct, tag=True):
+    port: int | None
+    web_port: int | None
+
+
+class Joined(Struct, tag=True):
+    count: int
+
+
+class Ready(Struct, tag=True):
+    worker: int
+
+
+class Batch(Struct, tag=True):
+    worker: int
+    records: list[Record]
+    in_flight: int
+
+
+class Health(Struct, kw_only=True):
+    """How one worker kept up during one stage."""
+
+    cpu_share: float = 0.0
+    kernel_stamps: bool = False
+    loop_delays_ms: dict[float, int] = field(default_factory=Counter)
+    outputs: int = 0
+    merged_outputs: int = 0
+    resent: int = 0
+    gave_up: bool = False
+    """An open loop fell so far behind its schedule that it stopped."""
+
+
+class Done(Struct, tag=True):
+    worker: int
+    health: Health
+
+
+class Lost(Struct, tag=True):
+    worker: int | None
+    """None if all are."""
+    name: str
+
+
+class Failed(Struct, tag=True):
+    message: str
+    hint: str | None = None
+    input_at_fault: bool = False
+
+    def error(self) -> InfercheckError:
+        return (InputError if self.input_at_fault else CouldNotTell)(self.message, self.hint)
+
+
+class Dismissed(Struct, tag=True):
+    """The master has said that the run is over."""
+
+
+Order = Setup | Job | Begin | Stop
+Report = Listening | Joined | Ready | Batch | Done | Lost | Failed | Dismissed
+
+encode = msgspec.msgpack.encode
+decode_order = msgspec.msgpack.Decoder(Order).decode
+decode_report = msgspec.msgpack.Decoder(Report).decode
+
+
+def write_frame(pipe: IO[bytes], payload: bytes) -> None:
+    pipe.write(len(payload).to_bytes(4) + payload)
+    pipe.flush()
+
+
+def read_frames(pipe: IO[bytes]) -> Iterator[bytes]:
+    while size := int.from_bytes(pipe.read(4)):
+        if len(payload := pipe.read(size)) < size:
+            return
+        yield payload

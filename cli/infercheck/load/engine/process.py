@@ -1,0 +1,139 @@
+"""Wires a child process to its parent and to one of Locust's three runners."""
+
+import gc
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import gevent
+from gevent.fileobject import FileObject
+from gevent.queue import Queue
+from locust.env import Environment
+from locust.exception import RPCError
+from locust.runners import MASTER_HEARTBEAT_TIMEOUT
+
+from infercheck.errors import CouldNotTell, InputError
+from infercheck.load.engine import messages
+from infercheck.load.engine.master import ORDER, REPORT, Master
+from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, Report, Setup
+from infercheck.load.engine.worker import Worker, failure
+
+
+class _Parent:
+    def __init__(self) -> None:
+        self.orders: Iterator[bytes] = messages.read_frames(FileObject(sys.stdin.fileno(), "rb"))
+        self._pipe = FileObject(os.dup(1), "wb")
+        os.dup2(2, 1)  # A library that prints must not corrupt the frames.
+        self._unsent = Queue()
+        self._writer = gevent.spawn(self._write)
+
+    def report(self, report: Report | bytes) -> None:
+        self._unsent.put(report if isinstance(report, bytes) else messages.encode(report))
+
+    def leave(self) -> NoReturn:
+        self._unsent.put(StopIteration)
+        self._writer.join(timeout=1)
+        os._exit(0)
+
+    def _write(self) -> None:
+        with suppress(OSError):
+            for payload in self._unsent:
+                messages.write_frame(self._pipe, payload)
+
+
+def main() -> NoReturn:
+    logging.disable()
+    gc.set_threshold(50_000, 20, 100)
+    parent = _Parent()
+    try:
+        if first := next(parent.orders, None):
+            setup = messages.decode_order(first)
+            assert isinstance(setup, Setup)
+            {"alone": _run_alone, "master": _run_master, "worker": _run_worker}[setup.role](setup, parent)
+    except Exception as error:
+        parent.report(failure(error))
+    parent.leave()
+
+
+def _run_alone(setup: Setup, parent: _Parent) -> None:
+    environment = Environment()
+    worker = Worker(environment.create_local_runner(), setup, parent.report)
+    parent.report(Listening(None, _serve_page(environment, setup.web_port)))
+    parent.report(Joined(1))
+    for payload in parent.orders:
+        worker.obey(messages.decode_order(payload))
+
+
+def _run_master(setup: Setup, parent: _Parent) -> None:
+    environment = Environment()
+    try:
+        runner = environment.create_master_runner(setup.host, setup.port)
+    except (SystemExit, RPCError):
+        message = f"cannot listen for workers on {setup.host}:{setup.port}"
+        raise InputError(message, "Give a free port on one of this machine's addresses with --bind.") from None
+    parent.report(Listening(runner.server.port, _serve_page(environment, setup.web_port)))
+    master = Master(runner, setup.workers, parent.report)
+    for payload in parent.orders:
+        master.obey(payload)
+    master.dismiss()
+
+
+def _run_worker(setup: Setup, parent: _Parent) -> None:
+    environment = Environment()
+    orphaned = gevent.spawn(list, parent.orders)
+    serving = gevent.spawn(_serve_master, environment, setup, parent)
+    gevent.wait([orphaned, serving], count=1)
+    if environment.runner and not serving.ready():
+        environment.events.quitting.fire(environment=environment)  # type: ignore[no-untyped-call]
+        gevent.sleep(0.05)
+
+
+def _serve_master(environment: Environment, setup: Setup, parent: _Parent) -> None:
+    address = f"{setup.host}:{setup.port}"
+    try:
+        runner = environment.create_worker_runner(setup.host, setup.port)
+    except Exception:
+        parent.report(failure(CouldNotTell(f"no master answers at {address}", "Start `load` with --expect-workers.")))
+        return
+
+    def report(what: Report) -> None:
+        runner.send_message(REPORT, messages.encode(what))  # type: ignore[arg-type]
+        if isinstance(what, Failed):
+            parent.report(what)
+
+    def obey(msg: Any, **_: Any) -> None:
+        worker.obey(messages.decode_order(msg.data["order"]), msg.data["worker"], msg.data["workers"])
+
+    worker = Worker(runner, setup, report)
+    runner.register_message(ORDER, obey)
+    parent.report(Joined(1))
+    runner.greenlet.join()
+    silent_s = time.time() - (runner.last_heartbeat_timestamp or time.time())
+    parent.report(Failed(f"lost the master at {address}") if silent_s > MASTER_HEARTBEAT_TIMEOUT else Dismissed())
+
+
+def _serve_page(environment: Environment, port: int | None) -> int | None:
+    if port is None:
+        return None
+    from flask import request
+    from gevent.pywsgi import WSGIServer
+
+    page = environment.create_web_ui("127.0.0.1", port, delayed_start=True).app
+    assert page is not None
+
+    @page.before_request
+    def only_watch() -> tuple[dict[str, Any], int] | None:
+        if request.method == "GET":
+            return None
+        return {"success": False, "message": "The scenario steers this run. Press Ctrl-C to stop it."}, 403
+
+    server = WSGIServer(("127.0.0.1", port), page, log=None)
+    try:
+        server.start()
+    except OSError as error:
+        raise InputError(f"cannot serve the live page on port {port}: {error.strerror}", "Set --web-port.") from None
+    return int(server.server_port)

@@ -1,0 +1,111 @@
+"""The Locust users: one for each simulated client in a closed loop, and one dispatcher in an open loop."""
+
+from abc import abstractmethod
+from collections import deque
+
+import gevent
+from locust import User, task
+from locust.exception import StopUser
+
+from infercheck.load.engine.stage import Stage
+from infercheck.load.workload.source import Call
+from infercheck.protocols.reply import Outcome
+
+_PAUSE_AFTER_REFUSAL_S = 0.25
+"""Without it a dead server, or a lack of files, would be asked thousands of times a second."""
+
+_STAGGER_S = 0.001
+_LONGEST_STAGGER_S = 1.0
+_MOST_BUILT_AHEAD = 64
+_TIME_TO_BUILD_S = 0.003
+_HOPELESS_LAG_S = 5.0
+
+
+class _StageUser(User):
+    abstract = True
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage.runner.environment)
+        self.stage = stage
+
+    @task
+    def work(self) -> None:
+        self.stage.guarded(self.make_load)
+        raise StopUser
+
+    @abstractmethod
+    def make_load(self) -> None: ...
+
+
+class ClosedLoopUser(_StageUser):
+    def make_load(self) -> None:
+        stage, follow_up, due_s = self.stage, None, None
+        while (number := stage.take_number()) is not None:
+            call = follow_up or stage.workload.call(stage.plan, number)
+            record, reply = stage.send(call, due_s=due_s)
+            follow_up = call.follow_up(reply) if call.follow_up else None
+            refused = reply.status is None and reply.outcome in (Outcome.CONNECTION, Outcome.CLIENT)
+            pause_s = max(stage.plan.think_s, _PAUSE_AFTER_REFUSAL_S if refused else 0)
+            due_s = record.sent_s + record.e2e_ms / 1000 + pause_s
+            # A user must not sit on a long reply while it waits.
+            del record, reply
+            if pause_s:
+                stage.closed.wait(pause_s)
+
+
+class Dispatcher(_StageUser):
+    """Starts each request at its planned time, whatever became of the earlier ones."""
+
+    def make_load(self) -> None:
+        stage = self.stage
+        schedule = stage.workload.schedule(stage.plan, stage.worker, stage.workers)
+        ahead: deque[tuple[float, Call]] = deque()
+        while not stage.closed.is_set():
+            has_time = not ahead or ahead[0][0] - stage.now() > _TIME_TO_BUILD_S
+            if has_time and len(ahead) < _MOST_BUILT_AHEAD and (arrival := next(schedule, None)):
+                ahead.append(arrival)
+                stage.catch_up()
+                gevent.sleep(0)
+            elif not ahead:
+                stage.closed.wait(max((stage.plan.duration_s or 0) - stage.now(), 0))
+                break
+            elif (early_s := ahead[0][0] - stage.now()) > 0:
+                stage.closed.wait(early_s)
+            elif -early_s > _HOPELESS_LAG_S:
+                stage.health.gave_up = True
+                break
+            elif stage.take_number() is not None:
+                self._start(*ahead.popleft())
+        stage.closed.set()
+
+    def _start(self, scheduled_s: float, call: Call) -> None:
+        stage = self.stage
+        if stage.plan.max_in_flight is not None and len(stage.arrivals) >= stage.share_of(stage.plan.max_in_flight):
+            stage.drop(call, scheduled_s)
+        else:
+            stage.arrivals.spawn(stage.guarded, self._converse, call, scheduled_s)
+            gevent.sleep(0)
+
+    def _converse(self, call: Call, scheduled_s: float) -> None:
+        stage = self.stage
+        _, reply = stage.send(call, scheduled_s)
+        while call.follow_up and (follow_up := call.follow_up(reply)):
+            stage.closed.wait(stage.plan.think_s)
+            if stage.is_over or stage.take_number() is None:
+                return
+            _, reply = stage.send(call := follow_up)
+
+
+def start_users(stage: Stage) -> None:
+    """Users start one after another even without a ramp, or requests of equal length would stay in lockstep."""
+    users, group = stage.plan.users, stage.runner.user_greenlets
+    if users is None:
+        Dispatcher(stage).start(group)
+        return
+    ramp_s = min(users * _STAGGER_S, _LONGEST_STAGGER_S) if stage.plan.ramp_s is None else stage.plan.ramp_s
+    for user in range(stage.worker, users, stage.workers):
+        early_s = ramp_s * user / users - stage.now()
+        if stage.closed.is_set() or (early_s > 0 and stage.closed.wait(early_s)):
+            return
+        ClosedLoopUser(stage).start(group)
+        gevent.sleep(0)

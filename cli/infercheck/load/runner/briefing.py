@@ -1,0 +1,38 @@
+"""Gathers the workers and gives them the job."""
+
+from collections.abc import Callable
+
+from infercheck.errors import CouldNotTell
+from infercheck.load.engine.fleet import Fleet
+from infercheck.load.engine.messages import Failed, Job, Joined, Listening, Lost, Ready, Report, Setup
+
+
+def gather(fleet: Fleet, setup: Setup, announce: Callable[[str], None], say: Callable[[str], None]) -> None:
+    joined = 0
+    while joined < fleet.size:
+        match _next_report(fleet):
+            case Listening(port=port, web_port=web_port):
+                if fleet.remote:
+                    announce(f"Workers join with: infercheck worker {setup.host}:{port}")
+                if web_port:
+                    announce(f"Live page: http://127.0.0.1:{web_port}")
+            case Joined(count=count):
+                joined = count
+        if fleet.remote and joined < fleet.size:
+            say(f"Waiting for workers: {joined} of {fleet.size}")
+
+
+def brief(fleet: Fleet, job: Job) -> None:
+    fleet.send(job)
+    ready = 0
+    while ready < fleet.size:
+        ready += isinstance(_next_report(fleet), Ready)
+
+
+def _next_report(fleet: Fleet) -> Report | None:
+    report = fleet.receive(0.5)
+    if isinstance(report, Failed):
+        raise report.error()
+    if isinstance(report, Lost) or (report is None and fleet.lacks_a_child):
+        raise CouldNotTell("a worker was lost before the first stage")
+    return report

@@ -1,0 +1,44 @@
+"""What a stage's driver saw that the figures cannot tell."""
+
+from collections.abc import Iterator
+
+from infercheck.load.figures.own_error import MORE_WORKERS
+from infercheck.load.runner.outages import Outage
+from infercheck.load.runner.stage_driver import StageDriver
+from infercheck.results.base import Notice
+
+_READ_THE_LOG = "Its log will say whether it crashed or was restarted. Lower the load to find where that begins."
+
+
+def problems_of(driver: StageDriver) -> Iterator[Notice]:
+    name = driver.plan.name
+    if driver.failure:
+        yield Notice(code="worker-failed", message=f"{name}: {driver.failure.message}", remedy=driver.failure.hint)
+    if driver.lost and driver.plan.warmup:
+        yield Notice(code="worker-lost", message=f"{name}: a worker was lost.", remedy="Run again.")
+    if any(health.gave_up for health in driver.healths):
+        message = f"{name}: the load generator fell so far behind the schedule that it stopped."
+        yield Notice(code="generator-behind", message=message, remedy=MORE_WORKERS)
+
+
+def warnings_of(driver: StageDriver) -> Iterator[Notice]:
+    name = driver.plan.name
+    for outage in filter(None, (watch.longest_past for watch in driver.outages.values())):
+        span = f"from {outage.began_s:.1f} s to {outage.latest_s:.1f} s"
+        message = f"{name}: the server answered nothing {span} ({outage.message}), then came back."
+        yield Notice(code="server-outage", message=message, remedy=_READ_THE_LOG)
+    if resent := sum(health.resent for health in driver.healths):
+        yield Notice(
+            code="requests-resent",
+            message=f"{name}: the server closed a kept-alive connection just as a request was sent on it. "
+            f"Requests sent again on a new one, and measured from there: {resent:,}.",
+            remedy="Set reuse_connections: false if the server cannot keep connections open.",
+        )
+
+
+def server_gone(stage: str, outage: Outage) -> Notice:
+    message = (
+        f"{stage}: the server stopped answering {outage.began_s:.1f} s into the stage ({outage.message}) and did not "
+        "come back, so the run ended there."
+    )
+    return Notice(code="server-gone", message=message, remedy=_READ_THE_LOG)

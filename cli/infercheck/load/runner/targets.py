@@ -1,0 +1,72 @@
+"""The traffic around the stages: finding what to call, calibrating, and checking that the server has recovered."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from infercheck.discovery.asks import small_ask
+from infercheck.discovery.resolve import Resolved, resolve
+from infercheck.load.engine.access import endpoint_of
+from infercheck.load.engine.messages import Access
+from infercheck.load.scenario import Scenario
+from infercheck.protocols.exchange import Request
+from infercheck.protocols.judge import judge
+from infercheck.protocols.reply import Reply
+from infercheck.transport.client import open_transport
+
+_PREFLIGHT_TIMEOUT_S = 30.0
+_RECOVERY_S = 10.0
+_RETRY_PAUSE_S = 0.5
+
+
+class Targets:
+    def __init__(self, scenario: Scenario, access: Access, wait_s: float | None, say: Callable[[str], None]) -> None:
+        self.resolved: list[Resolved] = []
+        self._overhead: list[Reply] = []
+        self._timeout_s = min(scenario.timeouts.request, scenario.timeouts.first_output)
+        for part in scenario.parts:
+            target = part.target
+            endpoint = endpoint_of(target, access, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S))
+            say(f"{'Waiting for' if wait_s else 'Checking'} {endpoint.url}")
+            with closing(open_transport(endpoint)) as transport:
+                found = resolve(
+                    endpoint,
+                    transport,
+                    protocol=target.protocol,
+                    variant=target.variant,
+                    model=target.model,
+                    sample=target.sample,
+                    wait_s=wait_s and max(wait_s - (self.waited_s or 0), 1),
+                )
+            self.resolved.append(found)
+            self._overhead += found.replies
+
+    @property
+    def waited_s(self) -> float | None:
+        waits = [found.waited_s for found in self.resolved if found.waited_s is not None]
+        return sum(waits) if waits else None
+
+    def call(self, part: int, request: Request, timeout_s: float | None = None) -> Reply:
+        found = self.resolved[part]
+        with closing(open_transport(found.server.endpoint)) as transport:
+            exchange = transport.send(found.server.endpoint, request, timeout_s or self._timeout_s)
+        self._overhead.append(reply := judge(found.protocol, exchange))
+        return reply
+
+    def take_overhead(self) -> list[Reply]:
+        replies, self._overhead = self._overhead, []
+        return replies
+
+    def have_recovered(self) -> bool:
+        return all(map(self._answers_again, range(len(self.resolved))))
+
+    def _answers_again(self, part: int) -> bool:
+        found = self.resolved[part]
+        request = found.protocol.build(found.model, small_ask(found.protocol, max_tokens=1))
+        patience_s = min(self._timeout_s, _RECOVERY_S)
+        give_up = time.monotonic() + patience_s
+        while not self.call(part, request, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S)).ok:
+            if time.monotonic() > give_up or not any(reply.ok for reply in found.replies):
+                return False
+            time.sleep(_RETRY_PAUSE_S)
+        return True
