@@ -1,6 +1,6 @@
 """Finds what a gRPC server speaks, and its models, by harmless reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,9 +8,9 @@ import msgspec
 
 from infercheck.discovery.caikit_models import EVERY_TASK, caikit_models
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response
-from infercheck.discovery.listings import described_model
+from infercheck.discovery.listings import described_model, extensions_of
 from infercheck.discovery.pages import typed_field
-from infercheck.discovery.server import ContextLimit, ListedModel, Server, Unready
+from infercheck.discovery.server import ContextLimit, ListedModel, NoSuchModel, Server, Unready
 from infercheck.errors import CouldNotTell, InfercheckError
 from infercheck.protocols import kserve_v2_grpc, tgis
 from infercheck.protocols.ask import Model
@@ -53,17 +53,23 @@ def identify_grpc(endpoint: Endpoint, transport: Transport, model_names: Sequenc
     server = _inference_protocol(reader) or _caikit(reader) or _tgis(reader)
     if server and server.models:
         return server
-    for exchange in reader.log:
+    raise _why_no_models(reader, server)
+
+
+def _why_no_models(reader: _Reader, server: Server | None) -> InfercheckError:
+    endpoint = reader.endpoint
+    # Triton can restrict its index to administrators, and then refuses it with UNAVAILABLE or PERMISSION_DENIED.
+    for exchange in (each for each in reader.log if not each.request.path.endswith("/RepositoryIndex")):
         if exchange.status in (401, 403):
-            raise key_refused(endpoint, exchange)
+            return key_refused(endpoint, exchange)
         if exchange.status == 503 or (server and server.ready is False and exchange.request == server.health):
             answer = "ServerReady says so" if exchange.succeeded else answer_of(exchange)
-            raise Unready(f"{endpoint.url} is not ready ({answer})", endpoint, exchange)
-    if server and model_names:
-        raise CouldNotTell(f"{endpoint.url} ({server.kind}) has no model named {model_names[0]!r}")
+            return Unready(f"{endpoint.url} is not ready ({answer})", endpoint, exchange)
+    if server and reader.named:
+        return NoSuchModel(f"{endpoint.url} has no model named {reader.named[0]!r}")
     if server:
-        raise CouldNotTell(f"{endpoint.url} ({server.kind}) gives no model list", "Name a model with --model.")
-    raise CouldNotTell(
+        return CouldNotTell(f"{endpoint.url} ({server.kind}) gives no model list", "Name a model with --model.")
+    return CouldNotTell(
         f"no model server recognised at {endpoint.url} (ServerMetadata gave {answer_of(reader.log[0])})",
         "It speaks gRPC, but not KServe V2, Caikit with reflection, or TGIS. Behind ModelMesh, give --model.",
     )
@@ -78,20 +84,7 @@ def _inference_protocol(reader: _Reader) -> Server | None:
     health = reader.call(f"{_V2}/ServerReady")
     # ModelMesh answers for its models, but not for itself.
     speaks_v2 = about is not None or health.succeeded
-    index = _document(reader.call(f"{_V2}/RepositoryIndex", {"ready": True})) if speaks_v2 else None
-    entries = (typed_field(index, "models", list) or [])[:_MOST_MODELS]
-    listed = [entry.get("name") for entry in entries if entry.get("name") and entry.get("state") in ("READY", None)]
-    extensions = tuple(typed_field(about, "extensions", list) or ())
-    models = []
-    for position, name in enumerate(dict.fromkeys((*reader.named, *listed))):
-        described = position < max(_MOST_DESCRIBED, len(reader.named))
-        metadata = reader.call(f"{_V2}/ModelMetadata", {"name": name}, name) if described else None
-        document = _document(metadata) if metadata else None
-        # With no list to say otherwise, only NOT_FOUND proves that a named model is absent.
-        on_trust = speaks_v2 and not listed and metadata and metadata.status != 404
-        if name in listed or document is not None or on_trust:
-            model = replace(described_model(name, _with_integer_shapes(document)), extensions=extensions)
-            models.append(ListedModel(model, {"kserve-v2"}, metadata=metadata))
+    models = list(_v2_models(reader, speaks_v2, extensions_of(about)))
     if not (speaks_v2 or models):
         return None
     name, version = (typed_field(about, key, str) or "" for key in ("name", "version"))
@@ -100,6 +93,21 @@ def _inference_protocol(reader: _Reader) -> Server | None:
     return Server(
         reader.endpoint, kind, excerpt(version, 40) or None, models, ready, None if ready is None else health.request
     )
+
+
+def _v2_models(reader: _Reader, speaks_v2: bool, extensions: tuple[str, ...]) -> Iterator[ListedModel]:
+    index = _document(reader.call(f"{_V2}/RepositoryIndex", {"ready": True})) if speaks_v2 else None
+    entries = (typed_field(index, "models", list) or [])[:_MOST_MODELS]
+    listed = [entry["name"] for entry in entries if entry.get("name") and entry.get("state") in ("READY", None)]
+    for position, name in enumerate(dict.fromkeys((*reader.named, *listed))):
+        described = position < max(_MOST_DESCRIBED, len(reader.named))
+        metadata = reader.call(f"{_V2}/ModelMetadata", {"name": name}, name) if described else None
+        document = _document(metadata) if metadata else None
+        # With no list to say otherwise, a named model is taken on trust: its metadata may merely be broken.
+        on_trust = speaks_v2 and not listed and metadata and metadata.status not in (401, 403, 404)
+        if name in listed or document is not None or on_trust:
+            model = replace(described_model(name, _with_integer_shapes(document)), extensions=extensions)
+            yield ListedModel(model, {"kserve-v2"}, metadata=metadata)
 
 
 def says_ready(health: Exchange) -> bool | None:

@@ -1,5 +1,6 @@
 """Reads each kind of model list."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from infercheck.discovery.pages import Pages, typed_field
 from infercheck.discovery.server import ContextLimit, ListedModel
 from infercheck.protocols.ask import Model, TensorSpec
 from infercheck.protocols.base import Protocol
+from infercheck.protocols.kserve_v2 import BINARY_EXTENSION
 
 _MOST_MODELS = 2000
 _MOST_DESCRIBED = 16
@@ -89,7 +91,7 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
     described = sorted(names, key=lambda name: name not in named)[: max(_MOST_DESCRIBED, len(named))]
     paths = {name: Protocol.fill("/v2/models/{model}", Model(name)) for name in described}
     pages.get_all(paths.values())
-    extensions = tuple(name for name in _entries(pages, "/v2", "extensions") if isinstance(name, str))
+    extensions = extensions_of(pages.document("/v2"))
     for name in names:
         document = pages.document(paths[name]) if name in paths else None
         listings = {"kserve-v2"} if name in v2 or typed_field(document, "name", str) else set()
@@ -116,6 +118,15 @@ def _repository(pages: Pages) -> list[str]:
     entries = index[:_MOST_MODELS] if isinstance(index, list) else []
     ready = (entry for entry in entries if typed_field(entry, "state", str) in ("READY", None))
     return [name for entry in ready if (name := typed_field(entry, "name", str))]
+
+
+def extensions_of(about: Any) -> tuple[str, ...]:
+    declared = [name for name in typed_field(about, "extensions", list) or () if isinstance(name, str)]
+    # KServe reads binary tensors without declaring it; up to 0.13 it could not.
+    version = typed_field(about, "version", str) or "0.0"
+    if typed_field(about, "name", str) == "kserve" and not re.match(r"0\.(\d|1[0-3])\b", version):
+        declared.append(BINARY_EXTENSION)
+    return tuple(declared)
 
 
 def described_model(name: str, metadata: Any) -> Model:

@@ -35,6 +35,8 @@ class Mistake:
     """It has crashed or hung real servers."""
     unanswerable: bool = False
     """No answer could be right, so a 200 is a fault and not merely lenient."""
+    may_be_legal: bool = False
+    """It is past a limit that only some servers have, so a real answer is no fault at all."""
 
 
 class Protocol(ABC):
@@ -65,6 +67,12 @@ class Protocol(ABC):
     reports_usage = True
     reports_finish = True
     """False where a stream's only ending is the end of the body."""
+
+    keeps_stop_string = False
+    """True where the text is meant to end with the stop string that matched."""
+
+    refuses_in_messages = False
+    """True where an error under a success status is the protocol's own way to refuse, which its clients read."""
 
     required: tuple[str, ...] = ()
     """Dotted paths of the fields without which the request means nothing."""

@@ -72,6 +72,7 @@ class Generation(_Task):
     splitter: type[Splitter] = SseSplitter
     options = frozenset({Option.TEMPERATURE, Option.FORCE_LENGTH, Option.STOP})
     required = ("inputs",)
+    keeps_stop_string = True
     cap_field = "parameters.max_new_tokens"
     client_mistakes = (
         Mistake("unknown decoding_method", {"parameters.decoding_method": "GUESSING"}),
@@ -143,7 +144,7 @@ class Rerank(_Scoring):
     listing = "caikit-rerank"
     path = f"{_TASKS}/rerank"
     options = frozenset({Option.TOP_N})
-    required = ("inputs", "inputs.query", "inputs.documents")
+    required: tuple[str, ...] = ("inputs", "inputs.query", "inputs.documents")
     client_mistakes = (Mistake("an empty batch", {"inputs.documents": []}, disruptive=True),)
 
     def body(self, model: Model, ask: Ask) -> dict[str, Any]:
@@ -155,7 +156,7 @@ class Similarity(_Scoring):
     variant = "sentence-similarity"
     listing = "caikit-embedding"
     path = f"{_TASKS}/sentence-similarity"
-    required = ("inputs", "inputs.source_sentence", "inputs.sentences")
+    required: tuple[str, ...] = ("inputs", "inputs.source_sentence", "inputs.sentences")
     client_mistakes = (Mistake("an empty batch", {"inputs.sentences": []}, disruptive=True),)
 
     def body(self, model: Model, ask: Ask) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from enum import StrEnum
 from typing import Any
 
 GRPC = "GRPC"
+UNPARSED_MESSAGE = b"the gRPC message cannot be parsed: "
+"""Begins the chunk that stands for a message with no JSON form."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,11 @@ class Exchange:
     @property
     def status_name(self) -> str | None:
         return self.grpc_status or (str(self.status) if self.status else None)
+
+
+def header_count(headers: Mapping[str, str], name: str) -> int | None:
+    value = headers.get(name, "")
+    return int(value) if value.isdecimal() and len(value) < 10 else None
 
 
 def media_type(headers: Mapping[str, str]) -> str:

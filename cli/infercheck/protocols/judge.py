@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from infercheck.protocols.base import Protocol
 from infercheck.protocols.error_bodies import PARSE_ERRORS, is_error, message_of, parse_or_none
-from infercheck.protocols.exchange import Ending, Exchange, Request, media_type
+from infercheck.protocols.exchange import UNPARSED_MESSAGE, Ending, Exchange, Request, media_type
 from infercheck.protocols.framing import ERROR_FIELD
 from infercheck.protocols.reply import Anomaly, Event, Flaw, Outcome, Reply
 from infercheck.results.redaction import excerpt
@@ -150,5 +150,7 @@ def judge(protocol: Protocol, exchange: Exchange) -> Reply:
 
 
 def _unreadable(error: Exception, data: bytes) -> str:
+    if data.startswith(UNPARSED_MESSAGE):
+        return excerpt(data)
     reason = "JSON is nested too deeply" if isinstance(error, RecursionError) else error
     return f"{reason}, in: {excerpt(data, 120)}"

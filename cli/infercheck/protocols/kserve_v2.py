@@ -18,6 +18,8 @@ from infercheck.protocols.tensor_mistakes import v2_mistakes
 from infercheck.protocols.tensor_requests import v2_body
 from infercheck.protocols.tensors import BYTES, DATATYPES, RAW_ONLY, flatten, pack, unpack
 
+BINARY_EXTENSION = "binary_tensor_data"
+
 _JSON_LENGTH = "inference-header-content-length"
 _MOST_DIMENSIONS = 64
 
@@ -128,8 +130,11 @@ class Versioned(Plain):
 class Binary(Plain):
     variant = "binary"
 
+    def applies_to(self, model: Model) -> bool:
+        return BINARY_EXTENSION in model.extensions
+
     def knows_valid_request(self, model: Model) -> bool:
-        return "binary_tensor_data" in model.extensions and v2_body(model, Ask("")).certain
+        return v2_body(model, Ask("")).certain
 
     def body(self, model: Model, ask: Ask) -> dict[str, Any]:
         body = super().body(model, ask)

@@ -103,7 +103,8 @@ class Streamed(Typed):
     path = f"{SERVICE}/ModelStreamInfer"
     splitter = Splitter
     sends_raw = True
-    # Asks for failures as status codes. Releases that lack this put them in a message, under status OK.
+    refuses_in_messages = True
+    # Asks for a model's failures as status codes. A request that Triton itself refuses still gets a message.
     headers = {"triton_grpc_error": "true"}
 
     def read(self, document: Any, at: float, reply: Reply) -> None:

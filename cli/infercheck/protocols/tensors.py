@@ -26,7 +26,7 @@ _PACKING = {
 }
 DATATYPES = (*_PACKING, "BF16", BYTES)
 
-CONTENTS_FIELDS = {
+_CONTENTS_FIELDS = {
     "BOOL": "bool_contents",
     **dict.fromkeys(("UINT8", "UINT16", "UINT32"), "uint_contents"),
     "UINT64": "uint64_contents",
@@ -70,6 +70,8 @@ def pack(datatype: Any, data: Any) -> bytes | None:
         if not all(isinstance(value, str) for value in values):
             return None
         return b"".join(struct.pack("<I", len(item)) + item for item in map(_encode, values))
+    if datatype == "BOOL" and not all(isinstance(value, int) for value in values):
+        return None
     try:
         packed = struct.pack(f"<{len(values)}{_PACKING.get(datatype, 'f')}", *values)
     except (struct.error, OverflowError):
@@ -98,7 +100,8 @@ def to_contents(datatype: Any, data: list[Any]) -> dict[str, list[Any]]:
     values = flatten(data)
     if values and all(isinstance(value, str) for value in values):
         return {"bytes_contents": [b64encode(_encode(value)).decode() for value in values]}
-    return {CONTENTS_FIELDS.get(str(datatype), "fp32_contents"): values}
+    suitable = "bool_contents" if values and isinstance(values[0], bool) else "fp32_contents"
+    return {_CONTENTS_FIELDS.get(str(datatype), suitable): values}
 
 
 def from_contents(contents: Mapping[str, list[Any]]) -> list[Any]:

@@ -78,7 +78,8 @@ class GrpcTransport:
         with self._channels.lease() as channel:
             started = time.monotonic()
             # On the wire every kind of method takes one message this way, and under gevent it holds no thread.
-            call: Any = channel.unary_stream(request.path)(message, timeout_s, _metadata(endpoint, request))
+            invoke: Any = channel.unary_stream(request.path)
+            call = invoke(message, timeout_s, _metadata(endpoint, request))
             try:
                 _read(call, exchange, decode, started, watch)
             except grpc.RpcError:

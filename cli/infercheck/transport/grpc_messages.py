@@ -1,5 +1,6 @@
 """Turns a gRPC method's messages to and from their JSON form."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +14,11 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
+from infercheck.protocols.exchange import UNPARSED_MESSAGE
 from infercheck.transport import proto_files
+
+# Protobuf takes `true` for a number, with a warning on stderr that it will stop doing so.
+warnings.filterwarnings("error", category=FutureWarning, module=r"google\.protobuf\.json_format")
 
 
 class Unencodable(Exception):
@@ -31,15 +36,14 @@ class Method:
             raise Unencodable("a gRPC request must be an object")
         try:
             return json_format.ParseDict(body, self.request()).SerializeToString()
-        except (json_format.Error, TypeError, ValueError, OverflowError) as error:
+        except (json_format.Error, TypeError, ValueError, OverflowError, FutureWarning) as error:
             raise Unencodable(str(error).partition("\n")[0]) from error
 
     def decode(self, data: bytes) -> bytes:
-        """JSON, or for bytes that are no such message a description that no reader will take for JSON."""
         try:
             fields = json_format.MessageToDict(self.response.FromString(data), preserving_proto_field_name=True)
         except (DecodeError, json_format.Error, TypeError, ValueError):
-            return f"<{len(data)} bytes that are not a {self.response.DESCRIPTOR.full_name}>".encode()
+            return UNPARSED_MESSAGE + f"its {len(data)} bytes are no {self.response.DESCRIPTOR.name}".encode()
         return msgspec.json.encode(fields)
 
 
