@@ -1,5 +1,7 @@
 """Small results with every feature that a report shows."""
 
+from pydantic import BaseModel
+
 from infercheck.results.base import Notice
 from infercheck.results.load import (
     Capacity,
@@ -187,19 +189,17 @@ def regressed():
     )
 
 
-def with_text(result, text):
+def with_text(value, text):
     """The result with `text` in every field that a server or a user can fill."""
-    closed = {"kind", "verdict", "level", "fail_on", "state", "severity", "baseline", "judgement", "unit", "rate_basis"}
-
-    def fill(value, key=None):
-        if isinstance(value, dict):
-            return {name: fill(item, name) for name, item in value.items()}
-        if isinstance(value, list):
-            return [fill(item) for item in value]
-        ours = key in closed or key == "check" or value in ("passed", "inconclusive")
-        return text if isinstance(value, str) and not ours else value
-
-    return type(result).model_validate(fill(result.model_dump()))
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        free = [name for name in fields if name != "check" and "Literal" not in str(fields[name].annotation)]
+        return value.model_copy(update={name: with_text(getattr(value, name), text) for name in free})
+    if isinstance(value, dict):
+        return {name: with_text(item, text) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_text(item, text) for item in value]
+    return text if isinstance(value, str) else value
 
 
 ALL = {"probe": full_probe, "load": load, "sweep": sweep, "regressed": regressed}

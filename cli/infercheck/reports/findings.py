@@ -51,7 +51,9 @@ class Group:
     @property
     def waiver(self) -> str | None:
         waived = self.first.waived
-        return waived and waived.reason + (f" (until {waived.expires})" if waived.expires else "")
+        if waived is None:
+            return None
+        return (waived.reason or "waived") + (f" (until {waived.expires})" if waived.expires else "")
 
 
 def group(findings: list[Finding]) -> list[Group]:

@@ -34,11 +34,22 @@ def load_result(path: Path) -> AnyResult:
     if kind is None:
         raise InputError(f"{file} is neither a probe result nor a load result.", _WHERE_TO_GET_ONE)
     try:
-        return kind.model_validate(document)
+        result = kind.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"])
         raise InputError(f"{file} is not a valid {document['kind']} result: {place}: {first['msg']}.") from None
+    if isinstance(result, LoadResult) and not _stages_exist(result):
+        raise InputError(f"{file} is not a valid load result: it refers to a stage that it does not hold.")
+    return result
+
+
+def _stages_exist(result: LoadResult) -> bool:
+    changes = result.comparison.changes if result.comparison else []
+    earlier = result.comparison.baseline_stages if result.comparison else []
+    references = [(each.stage, result.stages) for group in (result.gates, result.capacity, changes) for each in group]
+    references += [(change.baseline_stage, earlier) for change in changes]
+    return all(index is None or 0 <= index < len(stages) for index, stages in references)
 
 
 def _read_json(file: Path) -> object:
@@ -50,7 +61,7 @@ def _read_json(file: Path) -> object:
     if len(content) > LARGEST_RESULT_MB * 2**20:
         raise InputError(f"{file} is over {LARGEST_RESULT_MB} MB, too large to be a result.", _WHERE_TO_GET_ONE)
     try:
-        return json.loads(content)
+        return json.loads(content, parse_constant=lambda _: None)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not an infercheck result: not JSON ({error}).", _WHERE_TO_GET_ONE) from None
 

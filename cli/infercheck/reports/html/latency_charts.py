@@ -59,7 +59,7 @@ def _latency_gates(result: LoadResult, indexes: list[int], name: str) -> list[Ga
 
 
 def _limits(result: LoadResult, gates: list[GateResult], name: str) -> dict[float, str]:
-    slo = getattr(result, "slo_ms", {}).get(name)
+    slo = result.slo_ms.get(name)
     limits = {slo: f"SLO {amount(slo)} ms"} if slo else {}
     return limits | {gate.threshold: gate.rule for gate in gates if gate.threshold}
 

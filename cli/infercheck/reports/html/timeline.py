@@ -48,7 +48,7 @@ def timeline(stages: list[Stage]) -> list[Chart]:
 
 def _samples(stage: Stage, key: str) -> list[Point]:
     if not hasattr(stage.timeline[0], key):
-        return stage.server.series.get(key, []) if stage.server else []
+        return [point for point in stage.server.series.get(key, []) if math.isfinite(point[1])] if stage.server else []
     return [(second.t_s, value) for second in stage.timeline if (value := getattr(second, key)) is not None]
 
 
