@@ -71,6 +71,8 @@ class Protocol(ABC):
     keeps_stop_string = False
     """True where the text is meant to end with the stop string that matched."""
 
+    takes_batches = True
+    """False where a request embeds only `ask.prompt`, and not `ask.texts` too."""
     refuses_in_messages = False
     """True where an error under a success status is the protocol's own way to refuse, which its clients read."""
 

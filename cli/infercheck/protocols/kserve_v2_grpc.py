@@ -119,4 +119,5 @@ class Streamed(Typed):
             reply.document = reply.document or message.infer_response
 
 
-PROTOCOLS = (Typed(), Raw(), Streamed())
+# Load takes the first that works, and raw contents are far cheaper to encode.
+PROTOCOLS = (Raw(), Typed(), Streamed())
