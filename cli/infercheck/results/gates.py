@@ -170,6 +170,8 @@ def _check_sense(gate: Gate, limit: str) -> None:
     # `error_rate < 1` would let nearly anything through, and its writer meant 1%.
     if gate.unit == "share" and "%" not in limit and (gate.threshold > 1 or (gate.threshold == 1 and gate.is_ceiling)):
         raise ValueError(f"without % the limit of {gate.name} is a fraction of 1; did you mean {limit}%?")
+    if gate.counts_failures and gate.unit == "count" and 0 < gate.threshold < 1:
+        raise ValueError(f"without % the limit of {gate.name} is a count; did you mean {gate.threshold * 100:g}%?")
     if gate.operator == "<" and gate.threshold == 0:
         raise ValueError(f"{gate.name} cannot be below 0; did you mean '{gate.name} <= {limit}'?")
     if gate.part and gate.metric not in (*LATENCIES, *PART_FIGURES, *COUNTS):

@@ -80,7 +80,7 @@ class Tally:
         problems: Iterable[Notice] = (),
         warnings: Iterable[Notice] = (),
     ) -> LoadResult:
-        """Any of `problems` makes the run invalid, unless it failed."""
+        """Any of `problems` makes the run invalid at best."""
         if self._stage:
             self.end_stage(StageEnd(stopped_s=self._stage.last_end_s))
         end = RunEnd(

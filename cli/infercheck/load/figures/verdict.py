@@ -10,6 +10,9 @@ from infercheck.results.gates import parse_gate
 from infercheck.results.load import LoadResult, LoadTarget, Overhead
 from infercheck.results.metrics import CAPACITY
 
+SERVER_GONE = "server-gone"
+"""The code of the only problem that is the endpoint's fault."""
+
 _INTERRUPTED = Notice(
     code="interrupted",
     message="The run was interrupted; the figures cover what was measured until then.",
@@ -50,7 +53,7 @@ def conclude(header: RunHeader, judged: Sequence[JudgedStage], overhead: Overhea
     )
     if not judged and not result.problems:
         result.problems.append(_NOTHING_MEASURED)
-    verdicts: list[Verdict] = ["invalid"] if result.problems else []
+    verdicts: list[Verdict] = ["fail" if problem.code == SERVER_GONE else "invalid" for problem in result.problems]
     for each in judged:
         if each.stage.sweep is None:
             verdicts.append(each.stage.verdict)

@@ -1,0 +1,60 @@
+import pytest
+
+from infercheck.load.records import StageEnd
+from tests.load.figures.runs import codes, plan, run_stages, simulate, streams
+
+GATE = "ttft.p50 < 300ms"
+SATURATED = StageEnd(cpu_share=1, loop_delay_p99_ms=500)
+
+
+def sweep(*users, saturated=(), gates=(GATE,)):
+    """Each user adds 50 ms."""
+    steps = [
+        (plan(index, users=count, sweep=0), streams(10, ttft=50.0 * count), SATURATED if count in saturated else None)
+        for index, count in enumerate(users)
+    ]
+    return run_stages(steps, *gates)
+
+
+def test_gates_define_capacity():
+    result = sweep(2, 8, 4, 6)
+    (capacity,) = result.capacity
+    assert (result.verdict, capacity.value, capacity.stage, capacity.unit) == ("pass", 4, 2, "users")
+    assert capacity.sentence == (
+        "Capacity is 4 users (42 output tokens/s): at 6 users, 'ttft.p50 < 300ms' was missed with 300 ms."
+    )
+
+
+def test_a_sweep_that_never_fails_gives_a_floor():
+    assert sweep(1, 2).capacity[0].sentence.startswith("Capacity is at least 2 users")
+
+
+def test_the_run_fails_only_if_no_step_passes():
+    result = sweep(8, 16)
+    assert (result.verdict, result.capacity[0].value, codes(result.problems)) == ("fail", None, ["no-capacity"])
+
+
+def test_a_step_whose_generator_fell_behind_is_not_capacity():
+    result = sweep(1, 2, 4, saturated=[4])
+    assert (result.verdict, result.capacity[0].value, codes(result.problems)) == ("invalid", 2, ["generator-behind"])
+
+
+def test_falling_behind_far_above_capacity_does_not_matter():
+    result = sweep(4, 8, 64, saturated=[64])
+    assert (result.verdict, result.capacity[0].value, codes(result.warnings)) == ("pass", 4, ["generator-behind"])
+
+
+def test_a_rate_above_capacity_is_not_capacity_even_if_the_gates_hold():
+    steps = [(plan(n, rate=rate, sweep=0, requests=400), simulate(1, 400, rate)) for n, rate in enumerate((10, 24))]
+    result = run_stages(steps)
+    assert all(gate.passed for gate in result.gates)
+    assert result.capacity[0].value == 10
+    assert result.capacity[0].sentence.endswith("at 24 requests/s, the queue kept growing.")
+
+
+@pytest.mark.parametrize(
+    ("users", "least", "verdict"), [((4, 8), 4, "pass"), ((4, 8), 8, "fail"), ((1, 2), 4, "invalid")]
+)
+def test_a_gate_on_capacity(users, least, verdict):
+    result = sweep(*users, gates=(GATE, f"capacity >= {least}"))
+    assert (result.verdict, result.gates[-1].stage) == (verdict, None)

@@ -1,0 +1,153 @@
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from infercheck.load.server_metrics import Scraper
+from infercheck.load.server_metrics.history import History
+from infercheck.load.server_metrics.page import read_page
+from infercheck.results.metrics import SERVER_SUMMARY
+
+
+def history_of(*rounds):
+    """A round is one page, or a tuple with a page for each URL; rounds are a second apart."""
+    history = History()
+    for at, pages in enumerate(rounds):
+        texts = enumerate(pages if isinstance(pages, tuple) else [pages])
+        history.add(at, {str(n): text and read_page(str(n), text.encode()) for n, text in texts})
+    return history
+
+
+def summary(*rounds):
+    figures = history_of(*rounds).window(0, len(rounds) - 1).summary
+    assert figures.keys() <= SERVER_SUMMARY.keys()
+    return figures
+
+
+def vllm(n):
+    return f"""# TYPE vllm:num_requests_waiting gauge
+vllm:num_requests_waiting{{engine="0",model_name="a,}}\\"b"}} {n}
+vllm:num_requests_waiting{{engine="1",model_name="m"}} 1e0 1700000000000
+vllm:num_requests_running NaN
+vllm:kv_cache_usage_perc{{engine="0"}} 0.5
+vllm:kv_cache_usage_perc{{engine="1"}} 0.25
+vllm:gpu_cache_usage_perc{{engine="0"}} 0.9
+vllm:generation_tokens_total {1000 + 10 * n}
+vllm:generation_tokens_created 1.7e9
+vllm:prefix_cache_hits_total {n}
+vllm:gpu_prefix_cache_hits_total {n}
+vllm:prefix_cache_queries {4 * n}
+vllm:time_to_first_token_seconds_bucket{{le="+Inf"}} {n}
+vllm:time_to_first_token_seconds_sum {n / 4}
+vllm:time_to_first_token_seconds_count {n}
+vllm:num_preemptions_total{{broken 3
+"""
+
+
+def test_vllm():
+    assert summary(vllm(0), vllm(2), vllm(4), vllm(8)) == {
+        "queue_mean": 4,
+        "queue_max": 5,
+        "kv_cache_mean": 0.5,
+        "kv_cache_max": 0.5,
+        "output_tokens": 80,
+        "prefix_hit_rate": 0.25,
+        "ttft_mean_ms": 250,
+    }
+
+
+@pytest.mark.parametrize(
+    ("queue", "counter", "figure"),
+    [
+        ("sglang:num_queue_reqs", "sglang:num_retracted_requests_total", "preemptions"),
+        ("sglang_num_queue_reqs", "sglang_generation_tokens_total", "output_tokens"),
+        ("tgi_queue_size", "tgi_request_generated_tokens_sum", "output_tokens"),
+        ("te_queue_size", "te_request_success", "requests"),
+        ("llamacpp:requests_deferred", "llamacpp:tokens_predicted_total", "output_tokens"),
+        ("nv_inference_pending_request_count", "nv_inference_request_failure", "failures"),
+    ],
+)
+def test_other_servers(queue, counter, figure):
+    pages = [f"{queue} 3\r\n{counter} {total}\r\n" for total in (5, 6, 12)]
+    assert summary(*pages) == {"queue_mean": 3, "queue_max": 3, figure: 7}
+
+
+def test_a_counter_that_appears_with_its_first_event():
+    idle = "vllm:num_requests_waiting 0\n"
+    assert summary(idle, idle + 'vllm:request_success_total{finished_reason="length"} 4')["requests"] == 4
+
+
+def test_a_reset_makes_the_rise_unknown_for_that_stage_only():
+    history = history_of(vllm(5), vllm(9), vllm(1), vllm(3))
+    assert "output_tokens" not in history.window(0, 2).summary
+    assert history.window(2, 3).summary["output_tokens"] == 20
+    assert history.saw_reset
+
+
+def test_replicas_are_summed_but_never_in_part():
+    assert summary((vllm(0), vllm(0)), (vllm(1), None), (vllm(2), vllm(3)))["output_tokens"] == 50
+    assert "output_tokens" not in summary((vllm(0), vllm(0)), (vllm(1), vllm(1)), (vllm(2), None))
+    assert "output_tokens" not in summary((vllm(0), None), (vllm(1), vllm(1)), (vllm(2), vllm(2)))
+
+
+def dcgm(joules):
+    return "".join(
+        f'DCGM_FI_DEV_{name}{{UUID="GPU-{gpu}",pod="{pod}"}} {value}\n'
+        for gpu, pod in ((0, "a"), (0, "b"), (1, "a"))
+        for name, value in {
+            "GPU_UTIL": 40 + 20 * gpu,
+            "FB_USED": 1024,
+            "POWER_USAGE": 90,
+            "TOTAL_ENERGY_CONSUMPTION": 1000 * joules,
+        }.items()
+    )
+
+
+def test_a_gpu_counts_once_and_in_our_units():
+    triton = 'nv_gpu_power_usage{gpu_uuid="GPU-0"} 90\nnv_gpu_memory_used_bytes{gpu_uuid="GPU-0"} 1073741824'
+    figures = summary(*[(dcgm(5000 + 100 * second), triton) for second in range(6)])
+    names = ("gpu_utilization_mean", "gpu_memory_bytes_max", "gpu_power_w_mean", "gpu_energy_j")
+    assert [figures[name] for name in names] == pytest.approx([0.5, 2**31, 180, 1000])
+
+
+def test_an_energy_counter_that_rarely_refreshes_is_not_believed():
+    history = history_of(dcgm(0), dcgm(0), dcgm(3000), dcgm(3000))
+    assert (history.window(0, 3).summary["gpu_energy_j"], history.saw_stale_gpus) == (3 * 180, True)
+
+
+@contextmanager
+def exporter(status):
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append((self.path, self.headers.get("authorization")))
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(vllm(len(seen)).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}", seen
+        server.shutdown()
+
+
+def test_scraping_sends_no_key(monkeypatch):
+    monkeypatch.setenv("INFERCHECK_API_KEY", "secret")
+    with exporter(200) as (url, seen), Scraper([url], interval_s=60) as scraper:
+        scraper.sample()
+        start, end = time.monotonic(), time.monotonic()
+        scraper.sample()
+        assert scraper.window(start, end).summary["output_tokens"] == 10
+    assert (seen, scraper.warnings()) == ([("/metrics", None)] * 2, [])
+
+
+@pytest.mark.parametrize(("optional", "warnings", "scrapes"), [(False, 1, 2), (True, 0, 1)])
+def test_a_failing_scrape_at_most_warns(optional, warnings, scrapes):
+    with exporter(501) as (url, seen), Scraper([] if optional else [url], optional=[url], interval_s=60) as scraper:
+        scraper.sample()
+        scraper.sample()
+        assert scraper.window(0, time.monotonic()) is None
+    assert (len(scraper.warnings()), len(seen)) == (warnings, scrapes)

@@ -1,0 +1,100 @@
+import pytest
+
+from infercheck.errors import InputError
+from infercheck.load.records import StageEnd
+from infercheck.results.compare import against_baseline
+from infercheck.results.compare_noise import t_quantile
+from infercheck.results.probe import ProbeResult
+from tests.load.figures.runs import codes, failure, part, plan, run, run_stages, simulate, streams
+
+
+def simulated(seed, rate=None, count=200, **server):
+    stage = plan(rate=rate, requests=count) if rate else plan(users=8, requests=count)
+    return run(simulate(seed, count, rate, **server), stage=stage)
+
+
+def judged(result, judgement="regression"):
+    return [change.metric for change in result.comparison.changes if change.judgement == judgement]
+
+
+@pytest.mark.parametrize(("rate", "jitter"), [(None, 0.1), (None, 0.6), (8, 0.1), (13, 0.3)])
+def test_identical_runs_rarely_raise_an_alarm(rate, jitter):
+    runs = [simulated(seed, rate, jitter=jitter) for seed in range(40)]
+    assert sum(against_baseline(a, b).verdict != "pass" for a, b in zip(runs[::2], runs[1::2], strict=True)) <= 1
+
+
+@pytest.mark.parametrize("rate", [None, 8])
+def test_a_slowdown_of_a_fifth_is_always_caught(rate):
+    pairs = [(simulated(seed, rate), simulated(seed + 100, rate, slowdown=1.2)) for seed in range(20)]
+    assert [against_baseline(*pair).verdict for pair in pairs] == ["fail"] * 20
+
+
+def test_a_sure_but_small_change_is_no_regression():
+    baseline, current = run(streams(50)), run(streams(50, ttft=108.0))
+    assert against_baseline(baseline, current).verdict == "pass"
+    assert judged(against_baseline(baseline, current, min_effect=0.05)) == ["ttft.p50"]
+
+
+def test_improvements_pass_and_comparing_again_starts_afresh():
+    fast, slow = run(streams(50)), run(streams(50, ttft=130.0))
+    assert "ttft.p50" in judged(against_baseline(slow, fast), "improvement")
+    failed = against_baseline(fast, slow)
+    assert "ttft.p50 +30% at stage 0" in failed.problems[0].message
+    again = against_baseline(slow, failed)
+    assert (slow.verdict, failed.verdict, again.verdict, again.problems) == ("pass", "fail", "pass", [])
+
+
+@pytest.mark.parametrize(
+    ("failures", "of", "regressions"), [(8, 32, ["error_rate"]), (2, 100, []), (30, 1000, ["error_rate"])]
+)
+def test_error_rate(failures, of, regressions):
+    current = run(streams(of - failures) + [failure()] * failures, "error_rate < 50%", stage=plan(rate=10))
+    assert judged(against_baseline(run(streams(of), stage=plan(rate=10)), current)) == regressions
+
+
+def test_a_slow_part_of_a_mix_is_named():
+    def mixed(ttft):
+        return run(streams(90) + streams(10, part=1, ttft=ttft), parts=[part(), part("small")])
+
+    changes = against_baseline(mixed(100.0), mixed(150.0)).comparison.changes
+    assert {change.part for change in changes if change.judgement == "regression"} == {"small"}
+
+
+def search(capacity, *users, gate="ttft.p50 < 200ms"):
+    steps = [
+        (plan(i, users=n, sweep=0), streams(10, ttft=100.0 if n <= capacity else 900.0)) for i, n in enumerate(users)
+    ]
+    return run_stages(steps, gate)
+
+
+@pytest.mark.parametrize(
+    ("current", "judgement"),
+    [
+        (search(30, 16, 30, 31), "regression"),
+        (search(30, 16, 30, 50), "unchanged"),
+        (search(30, 16, 30, 31, gate="ttft.p50 < 150ms"), "unknown"),
+    ],
+)
+def test_capacity(current, judgement):
+    change = against_baseline(search(40, 16, 40, 42), current).comparison.changes[-1]
+    assert (change.metric, change.judgement) == ("capacity", judgement)
+
+
+@pytest.mark.parametrize("baseline", [run(streams(2)), run(streams(50), end=StageEnd(stopped_s=1)), run_stages([])])
+def test_an_unusable_baseline_is_no_pass(baseline):
+    result = against_baseline(baseline, run(streams(50)))
+    assert (result.verdict, codes(result.problems)) == ("invalid", ["not-compared"])
+
+
+def test_other_workloads_are_refused_by_name():
+    baseline = run([], workload={"model": "a", "stages": [{"users": 8}], "range": [1, 2]})
+    current = run([], workload={"model": "a", "stages": [{"users": 16}], "range": (1, 2)})
+    with pytest.raises(InputError, match=r"workload: stages\[0\].users was 8, and is 16$"):
+        against_baseline(baseline, current)
+    with pytest.raises(InputError, match="is a probe result"):
+        against_baseline(ProbeResult(verdict="pass", targets=[]), current)
+
+
+@pytest.mark.parametrize(("chance", "freedom", "tabled"), [(0.005, 3, 5.841), (0.001, 9, 4.297), (0.001, 18, 3.610)])
+def test_t_quantile(chance, freedom, tabled):
+    assert t_quantile(chance, freedom) == pytest.approx(tabled, rel=0.02)
