@@ -3,11 +3,39 @@
 from difflib import get_close_matches
 
 from infercheck.errors import InputError
-from infercheck.protocols import caikit, kserve_v1, kserve_v2, kserve_v2_generate, kserve_v2_grpc, openai_text, tgis
+from infercheck.protocols import (
+    anthropic,
+    caikit,
+    decisions,
+    kserve_v1,
+    kserve_v2,
+    kserve_v2_generate,
+    kserve_v2_grpc,
+    llamacpp,
+    ollama,
+    openai_embeddings,
+    openai_responses,
+    openai_text,
+    rerank,
+    sglang,
+    tei,
+    tgi,
+    tgis,
+)
 from infercheck.protocols.base import Protocol
 
 PROTOCOLS: tuple[Protocol, ...] = (
     *openai_text.PROTOCOLS,
+    *openai_embeddings.PROTOCOLS,
+    *openai_responses.PROTOCOLS,
+    *anthropic.PROTOCOLS,
+    *rerank.PROTOCOLS,
+    *decisions.PROTOCOLS,
+    *tgi.PROTOCOLS,
+    *tei.PROTOCOLS,
+    *ollama.PROTOCOLS,
+    *llamacpp.PROTOCOLS,
+    *sglang.PROTOCOLS,
     *kserve_v2_generate.PROTOCOLS,
     *kserve_v2.PROTOCOLS,
     *kserve_v1.PROTOCOLS,

@@ -13,7 +13,7 @@ from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT
 from infercheck.protocols.framing import SseSplitter
 from infercheck.protocols.openai_review import review_body, review_stream
-from infercheck.protocols.reply import Anomaly, Event, Finish, Reply, ToolCall
+from infercheck.protocols.reply import Anomaly, Count, Event, Finish, Reply, ToolCall
 
 _FINISHES = {
     "stop": Finish.STOP,
@@ -64,13 +64,13 @@ class _Choice(Struct, gc=False):
 
 
 class _PromptDetails(Struct, gc=False):
-    cached_tokens: int | None = None
+    cached_tokens: Count | None = None
 
 
 class Usage(Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+    total_tokens: Count | None = None
     prompt_tokens_details: _PromptDetails | None = None
 
     def record(self, reply: Reply) -> None:
@@ -135,7 +135,7 @@ class _Completions(Protocol):
 
     def _settings(self, ask: Ask) -> dict[str, Any]:
         names = {Option.TEMPERATURE: "temperature", Option.STOP: "stop", Option.CHOICES: "n"}
-        body = {"max_tokens": ask.max_tokens} | {names[key]: ask.options[key] for key in names if key in ask.options}
+        body = {"max_tokens": ask.max_tokens, **ask.spelled(names)}
         if Option.FORCE_LENGTH in ask.options:
             body["ignore_eos"] = True
         if ask.stream:

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+
+Count = Annotated[int, Meta(gt=-(2**31), lt=2**31)]
+"""A server's token count. JSON has integers of any size, which would overflow the records and sums."""
 
 
 class Outcome(StrEnum):
@@ -123,6 +128,8 @@ class Reply:
     predictions: Any = None
     """Output whose form only the model defines."""
 
+    memo: Any = None
+    """What a protocol's reader carries from one event to the next."""
     document: Any = None
     """The parsed body of an unstreamed response."""
     events: list[Event] = field(default_factory=list)
@@ -156,6 +163,11 @@ class Reply:
             self.output_times.append(at)
             if self.first_answer_at is None and (text or other):
                 self.first_answer_at = at
+
+    def add_vectors(self, vectors: list[list[float]]) -> None:
+        """Vectors without a number in them are no output."""
+        if any(vectors):
+            self.vectors += vectors
 
     def add_error(self, message: str, form: str) -> None:
         if self.error_form is None:

@@ -1,0 +1,92 @@
+"""llama.cpp's own completion route."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from infercheck.protocols.ask import Ask, Model, Option
+from infercheck.protocols.base import Mistake, Protocol, Task
+from infercheck.protocols.exchange import Request
+from infercheck.protocols.fields import ABSENT
+from infercheck.protocols.framing import SseSplitter
+from infercheck.protocols.reply import Anomaly, Count, Finish, Reply
+from infercheck.protocols.review import allow, ends_last, event_objects, require
+
+_FINISHES = {"eos": Finish.STOP, "word": Finish.STOP, "limit": Finish.LENGTH, "none": Finish.OTHER}
+_OPTION_NAMES = {
+    Option.TEMPERATURE: "temperature",
+    Option.FORCE_LENGTH: "ignore_eos",
+    Option.STOP: "stop",
+    Option.LOGPROBS: "n_probs",
+    Option.JSON_SCHEMA: "json_schema",
+}
+
+
+class _Timings(Struct, gc=False):
+    cache_n: Count | None = None
+
+
+class _Probabilities(Struct, gc=False):
+    top_logprobs: list[Any] | None = None
+
+
+class _Completion(Struct, gc=False):
+    content: str
+    stop: bool
+    stop_type: str | None = None
+    tokens_evaluated: Count | None = None
+    tokens_predicted: Count | None = None
+    timings: _Timings | None = None
+    completion_probabilities: list[_Probabilities] | None = None
+
+
+class LlamaCpp(Protocol):
+    name = "llamacpp"
+    task = Task.GENERATE
+    listing = "llamacpp"
+    path = "/completion"
+    aliases = ("/completions",)
+    splitter = SseSplitter
+    options = frozenset(_OPTION_NAMES)
+    names_model = False
+    required = ("prompt",)
+    cap_field = "n_predict"
+    client_mistakes = (
+        Mistake("a chat body", {"prompt": ABSENT, "messages": [{"role": "user", "content": "Hello"}]}),
+        Mistake("temperature -1", {"temperature": -1}),
+        Mistake("stop is a number", {"stop": 7}),
+        Mistake("an empty batch", {"prompt": []}, disruptive=True),
+        Mistake("a token id outside the vocabulary", {"prompt": [9_999_999]}, disruptive=True, unanswerable=True),
+        Mistake("n_predict -5", {"n_predict": -5}, disruptive=True),
+        Mistake("invalid JSON schema", {"json_schema": {"type": "nonsense"}}, disruptive=True),
+        Mistake("recursive JSON schema", {"json_schema": {"$ref": "#"}}, disruptive=True),
+    )
+
+    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+        # A server with one model ignores the name; one in router mode chooses by it.
+        body = {"model": model.name, "prompt": ask.flat_prompt, "n_predict": ask.max_tokens}
+        return body | ask.spelled(_OPTION_NAMES) | ({"stream": True} if ask.stream else {})
+
+    def read(self, document: Any, at: float, reply: Reply) -> None:
+        completion = msgspec.convert(document, _Completion)
+        reply.add_output(at, completion.content)
+        if completion.completion_probabilities:
+            reply.logprob_counts += [len(token.top_logprobs or ()) for token in completion.completion_probabilities]
+        if completion.stop:
+            reply.ended = True
+            reply.prompt_tokens, reply.output_tokens = completion.tokens_evaluated, completion.tokens_predicted
+            reply.cached_tokens = completion.timings.cache_n if completion.timings else None
+            if completion.stop_type:
+                reply.finishes[0] = _FINISHES.get(completion.stop_type, Finish.OTHER)
+
+    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+        chunks = event_objects(reply) if request.stream else [reply.document]
+        yield from ends_last([chunk["stop"] for chunk in chunks], "the event with `stop`")
+        last = next((chunk for chunk in chunks if chunk["stop"]), chunks[-1])
+        yield from require(last, "stop_type")
+        yield from allow(last, "stop_type", _FINISHES)
+
+
+PROTOCOLS = (LlamaCpp(),)

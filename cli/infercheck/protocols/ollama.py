@@ -1,0 +1,171 @@
+"""Ollama's own routes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from infercheck.protocols.ask import Ask, Model, Option
+from infercheck.protocols.base import Mistake, Protocol, Task
+from infercheck.protocols.exchange import Request
+from infercheck.protocols.fields import ABSENT
+from infercheck.protocols.framing import NdjsonSplitter
+from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply, ToolCall
+from infercheck.protocols.review import allow, ends_last, event_objects, require
+
+_FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
+
+
+class _Function(Struct, gc=False):
+    name: str
+    arguments: dict[str, Any] | None = None
+
+
+class _ToolCall(Struct, gc=False):
+    function: _Function
+
+
+class _Message(Struct, gc=False):
+    content: str | None = None
+    thinking: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Logprob(Struct, gc=False):
+    top_logprobs: list[Any] | None = None
+
+
+class _Line(Struct, gc=False):
+    done: bool
+    message: _Message | None = None
+    response: str | None = None
+    thinking: str | None = None
+    logprobs: list[_Logprob] | None = None
+    done_reason: str | None = None
+    prompt_eval_count: Count | None = None
+    eval_count: Count | None = None
+
+
+class _Embeddings(Struct, gc=False):
+    embeddings: list[list[float]]
+    prompt_eval_count: Count | None = None
+
+
+class _Generation(Protocol):
+    task = Task.GENERATE
+    listing = "ollama"
+    splitter = NdjsonSplitter
+    options = frozenset({Option.TEMPERATURE, Option.STOP, Option.LOGPROBS, Option.JSON_OBJECT, Option.JSON_SCHEMA})
+    # A request without a prompt or messages is how a client loads a model, so it is no mistake.
+    required = ("model",)
+    cap_field = "options.num_predict"
+    client_mistakes: tuple[Mistake, ...] = (
+        Mistake("temperature -1", {"options.temperature": -1}),
+        Mistake("stop is a number", {"options.stop": 7}),
+        Mistake("unknown format", {"format": "yaml"}),
+        Mistake("num_predict -5", {"options.num_predict": -5}, disruptive=True),
+        Mistake("invalid JSON schema", {"format": {"type": "nonsense"}}, disruptive=True),
+        Mistake("recursive JSON schema", {"format": {"$ref": "#"}}, disruptive=True),
+    )
+    output_field: str
+
+    def _settings(self, ask: Ask) -> dict[str, Any]:
+        sampling = ask.spelled({Option.TEMPERATURE: "temperature", Option.STOP: "stop"})
+        body = {"stream": ask.stream, "options": {"num_predict": ask.max_tokens, **sampling}}
+        if Option.LOGPROBS in ask.options:
+            body |= {"logprobs": True, "top_logprobs": ask.options[Option.LOGPROBS]}
+        if Option.JSON_OBJECT in ask.options:
+            body["format"] = "json"
+        return body | ask.spelled({Option.JSON_SCHEMA: "format"})
+
+    def read(self, document: Any, at: float, reply: Reply) -> None:
+        self.read_chunk(document, at, reply)
+        if not reply.ended:
+            raise ValueError("`done` is false, so the answer is unfinished")
+
+    def read_chunk(self, document: Any, at: float, reply: Reply) -> None:
+        line = msgspec.convert(document, _Line)
+        if message := line.message:
+            for call in message.tool_calls or ():
+                arguments = msgspec.json.encode(call.function.arguments or {}).decode()
+                reply.tool_calls[len(reply.tool_calls)] = ToolCall(call.function.name, arguments)
+            reply.add_output(at, message.content, message.thinking, bool(message.tool_calls))
+        else:
+            reply.add_output(at, line.response, line.thinking)
+        if line.logprobs:
+            reply.logprob_counts += [len(token.top_logprobs or ()) for token in line.logprobs]
+        if line.done:
+            reply.ended = True
+            reply.prompt_tokens, reply.output_tokens = line.prompt_eval_count, line.eval_count
+            if line.done_reason:
+                called = reply.tool_calls and line.done_reason == "stop"
+                reply.finishes[0] = Finish.TOOL_CALL if called else _FINISHES.get(line.done_reason, Finish.OTHER)
+
+    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+        lines = event_objects(reply) if request.stream else [reply.document]
+        for line in lines:
+            yield from require(line, "model", "created_at", self.output_field)
+            yield from allow(line, "message.role", ["assistant"])
+            if line["done"]:
+                yield from require(line, "done_reason")
+                yield from allow(line, "done_reason", _FINISHES)
+        yield from ends_last([line["done"] for line in lines], "the line with `done`")
+        if any(line.get("model") != lines[0].get("model") for line in lines):
+            yield Anomaly(Flaw.INCONSISTENT_CHUNKS, "`model` changes from line to line")
+
+
+class OllamaChat(_Generation):
+    name = "ollama-chat"
+    path = "/api/chat"
+    options = _Generation.options | {Option.TOOL}
+    output_field = "message.role"
+    client_mistakes = (
+        Mistake("unknown role", {"messages.0.role": "wizard"}),
+        Mistake("content in OpenAI's parts", {"messages.0.content": [{"type": "text", "text": "Hello"}]}),
+        *_Generation.client_mistakes,
+    )
+
+    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+        body = {"model": model.name, "messages": ask.messages, **self._settings(ask)}
+        if tool := ask.options.get(Option.TOOL):
+            function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+            body["tools"] = [{"type": "function", "function": function}]
+        return body
+
+
+class OllamaGenerate(_Generation):
+    name = "ollama-generate"
+    path = "/api/generate"
+    output_field = "response"
+
+    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+        return {"model": model.name, "prompt": ask.flat_prompt, **self._settings(ask)}
+
+
+class OllamaEmbed(Protocol):
+    name = "ollama-embed"
+    task = Task.EMBED
+    listing = "ollama"
+    path = "/api/embed"
+    options = frozenset({Option.DIMENSIONS})
+    required = ("model", "input")
+    client_mistakes = (
+        Mistake("`prompt` in place of `input`", {"input": ABSENT, "prompt": "Hello"}),
+        Mistake("null among the texts", {"input": ["Hello", None]}),
+        Mistake("dimensions -1", {"dimensions": -1}),
+    )
+
+    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+        return {"model": model.name, "input": ask.embedding_input, **ask.spelled({Option.DIMENSIONS: "dimensions"})}
+
+    def read(self, document: Any, at: float, reply: Reply) -> None:
+        embeddings = msgspec.convert(document, _Embeddings)
+        reply.add_vectors(embeddings.embeddings)
+        reply.prompt_tokens = embeddings.prompt_eval_count
+
+    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+        return require(reply.document, "model")
+
+
+PROTOCOLS = (OllamaChat(), OllamaGenerate(), OllamaEmbed())

@@ -1,0 +1,144 @@
+"""SGLang's own generate route."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from infercheck.protocols.ask import Ask, Model, Option
+from infercheck.protocols.base import Mistake, Protocol, Task
+from infercheck.protocols.exchange import Request
+from infercheck.protocols.fields import ABSENT
+from infercheck.protocols.framing import SseSplitter
+from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply
+from infercheck.protocols.review import allow, ends_last, event_objects, require
+
+_FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
+_SAMPLING_NAMES = {Option.TEMPERATURE: "temperature", Option.FORCE_LENGTH: "ignore_eos", Option.STOP: "stop"}
+
+
+class _FinishReason(Struct, gc=False):
+    type: str
+    message: str | None = None
+
+
+class _Meta(Struct, gc=False):
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+    cached_tokens: Count | None = None
+    finish_reason: _FinishReason | None = None
+    output_top_logprobs: list[list[Any] | None] | None = None
+
+
+class _Generation(Struct, gc=False):
+    text: str
+    meta_info: _Meta
+    output_ids: list[Any] | None = None
+
+
+class _StreamedText:
+    """Each event holds the whole text so far, or with --incremental-streaming-output only the new part.
+
+    Nothing in the stream says which. It is read as cumulative until an event does not extend the one before, and is
+    then read again from the start.
+    """
+
+    def __init__(self) -> None:
+        self.incremental = False
+        self._text = ""
+        # While every event is a prefix of the latest, its time and length are enough to restore it.
+        self._seen: list[tuple[float, int]] = []
+
+    def add(self, generation: _Generation, at: float, reply: Reply) -> None:
+        text = generation.text
+        if not (self.incremental or text.startswith(self._text)):
+            self._reread(reply)
+        if self.incremental:
+            reply.add_output(at, text)
+        elif text:
+            reply.add_output(at, text[len(self._text) :])
+            self._text = text
+            self._seen.append((at, len(text)))
+            if generation.meta_info.finish_reason and self._repeats_one_piece(generation):
+                self._reread(reply)
+
+    def _repeats_one_piece(self, last: _Generation) -> bool:
+        """An incremental stream of one repeated token never contradicts the cumulative reading."""
+        piece = self._text[: self._seen[0][1]]
+        if last.output_ids is None:
+            # A cumulative stream repeats its text once, for the end-of-text token.
+            return piece == self._text and len(self._seen) > 2
+        only_new_ids = len(last.output_ids) < (last.meta_info.completion_tokens or 0)
+        return only_new_ids and not self._text.replace(piece, "")
+
+    def _reread(self, reply: Reply) -> None:
+        self.incremental = True
+        reply.pieces.clear()
+        reply.output_times.clear()
+        for at, length in self._seen:
+            reply.add_output(at, self._text[:length])
+
+
+class Sglang(Protocol):
+    name = "sglang"
+    task = Task.GENERATE
+    listing = "sglang"
+    path = "/generate"
+    splitter = SseSplitter
+    options = frozenset({*_SAMPLING_NAMES, Option.LOGPROBS, Option.JSON_SCHEMA})
+    names_model = False
+    required = ("text",)
+    cap_field = "sampling_params.max_new_tokens"
+    client_mistakes = (
+        Mistake("`prompt` in place of `text`", {"text": ABSENT, "prompt": "Hello"}),
+        Mistake("temperature -1", {"sampling_params.temperature": -1}),
+        Mistake("top_p 2", {"sampling_params.top_p": 2}),
+        Mistake("stop is a number", {"sampling_params.stop": 7}),
+        Mistake("an empty batch", {"text": []}, disruptive=True),
+        Mistake("max_new_tokens -5", {"sampling_params.max_new_tokens": -5}, disruptive=True),
+        Mistake("huge top_logprobs_num", {"return_logprob": True, "top_logprobs_num": 1_000_000}, disruptive=True),
+        Mistake("invalid JSON schema", {"sampling_params.json_schema": '{"type": "nonsense"}'}, disruptive=True),
+        Mistake("recursive JSON schema", {"sampling_params.json_schema": '{"$ref": "#"}'}, disruptive=True),
+    )
+
+    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+        sampling = {"max_new_tokens": ask.max_tokens, **ask.spelled(_SAMPLING_NAMES)}
+        if Option.JSON_SCHEMA in ask.options:
+            sampling["json_schema"] = json.dumps(ask.options[Option.JSON_SCHEMA])
+        body: dict[str, Any] = {"text": ask.flat_prompt, "sampling_params": sampling}
+        if Option.LOGPROBS in ask.options:
+            body |= {"return_logprob": True, "top_logprobs_num": ask.options[Option.LOGPROBS]}
+        if ask.stream:
+            body["stream"] = True
+        return body
+
+    def read(self, document: Any, at: float, reply: Reply) -> None:
+        generation = msgspec.convert(document, _Generation)
+        streamed = reply.memo = reply.memo or _StreamedText()
+        streamed.add(generation, at, reply)
+        meta = generation.meta_info
+        reply.prompt_tokens, reply.output_tokens = meta.prompt_tokens, meta.completion_tokens
+        reply.cached_tokens = meta.cached_tokens
+        if meta.output_top_logprobs:
+            counts = [len(top or ()) for top in meta.output_top_logprobs]
+            whole = len(counts) == meta.completion_tokens
+            reply.logprob_counts = counts if whole else reply.logprob_counts + counts
+        if finish := meta.finish_reason:
+            reply.ended = True
+            reply.finishes[0] = _FINISHES.get(finish.type, Finish.OTHER)
+            if finish.type == "abort":
+                reply.add_error(finish.message or "generation was aborted", "a finish reason")
+
+    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+        last = event_objects(reply)[-1] if request.stream else reply.document
+        yield from require(last, "meta_info.id", "meta_info.finish_reason")
+        yield from allow(last, "meta_info.finish_reason.type", _FINISHES)
+        terminators = [event.data == b"[DONE]" for event in reply.events]
+        if request.stream and not any(terminators):
+            yield Anomaly(Flaw.NO_TERMINATOR, "the stream ends without `data: [DONE]`")
+        yield from ends_last(terminators, "`data: [DONE]`")
+
+
+PROTOCOLS = (Sglang(),)

@@ -1,0 +1,148 @@
+"""Text Generation Inference's own routes."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from infercheck.protocols.ask import Ask, Model, Option
+from infercheck.protocols.base import Mistake, Protocol, Task
+from infercheck.protocols.exchange import Request, header_count
+from infercheck.protocols.fields import ABSENT, get_field
+from infercheck.protocols.framing import SseSplitter
+from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply
+from infercheck.protocols.review import allow, ends_last, event_objects, require, restates_text
+
+_FINISHES = {"length": Finish.LENGTH, "eos_token": Finish.STOP, "stop_sequence": Finish.STOP}
+
+
+class _Details(Struct, gc=False):
+    finish_reason: str | None = None
+    generated_tokens: Count | None = None
+    input_length: Count | None = None
+    top_tokens: list[list[Any]] | None = None
+
+    def record(self, reply: Reply) -> None:
+        reply.prompt_tokens, reply.output_tokens = self.input_length, self.generated_tokens
+        reply.logprob_counts += map(len, self.top_tokens or ())
+        if self.finish_reason:
+            reply.finishes[0] = _FINISHES.get(self.finish_reason, Finish.OTHER)
+
+
+class _Generation(Struct, gc=False):
+    generated_text: str
+    details: _Details | None = None
+
+
+class _Token(Struct, gc=False):
+    text: str
+    special: bool = False
+
+
+class _Chunk(Struct, gc=False):
+    token: _Token
+    index: int | None = None
+    top_tokens: list[Any] | None = None
+    generated_text: str | None = None
+    details: _Details | None = None
+
+
+def _unlisted(document: Any) -> Any:
+    """`POST /` wraps the generation in a list."""
+    return document[0] if isinstance(document, list) and len(document) == 1 else document
+
+
+class Tgi(Protocol):
+    name = "tgi"
+    task = Task.GENERATE
+    listing = "tgi"
+    path = "/generate"
+    stream_path = "/generate_stream"
+    aliases = ("/", "/invocations")
+    splitter = SseSplitter
+    options = frozenset({Option.TEMPERATURE, Option.STOP, Option.LOGPROBS, Option.JSON_SCHEMA})
+    keeps_stop_string = True
+    names_model = False
+    required = ("inputs",)
+    cap_field = "parameters.max_new_tokens"
+    client_mistakes = (
+        Mistake("empty inputs", {"inputs": ""}),
+        Mistake("`prompt` in place of `inputs`", {"inputs": ABSENT, "prompt": "Hello"}),
+        Mistake("temperature -1", {"parameters.temperature": -1}),
+        Mistake("top_p 2", {"parameters.top_p": 2}),
+        Mistake("stop is a number", {"parameters.stop": 7}),
+        Mistake("five stop strings", {"parameters.stop": [f"<{n}>" for n in range(5)]}, may_be_legal=True),
+        Mistake("unknown grammar type", {"parameters.grammar": {"type": "yaml", "value": "a: b"}}),
+        Mistake("max_new_tokens 0", {"parameters.max_new_tokens": 0}, disruptive=True),
+        Mistake("max_new_tokens -5", {"parameters.max_new_tokens": -5}, disruptive=True),
+        Mistake(
+            "invalid JSON schema",
+            {"parameters.grammar": {"type": "json", "value": {"type": "nonsense"}}},
+            disruptive=True,
+        ),
+        Mistake(
+            "recursive JSON schema", {"parameters.grammar": {"type": "json", "value": {"$ref": "#"}}}, disruptive=True
+        ),
+    )
+
+    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+        parameters = {"max_new_tokens": ask.max_tokens, "details": True}
+        settings = ask.spelled({Option.STOP: "stop", Option.LOGPROBS: "top_n_tokens"})
+        # A temperature of 0 is refused; decoding is greedy unless sampling is asked for.
+        if temperature := ask.options.get(Option.TEMPERATURE):
+            settings |= {"do_sample": True, "temperature": temperature}
+        if Option.JSON_SCHEMA in ask.options:
+            settings["grammar"] = {"type": "json", "value": ask.options[Option.JSON_SCHEMA]}
+        return {"inputs": ask.flat_prompt, "parameters": parameters | settings}
+
+    def read_body(self, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
+        super().read_body(body, headers, at, reply)
+        if reply.prompt_tokens is None:
+            reply.prompt_tokens = header_count(headers, "x-prompt-tokens")
+        if reply.output_tokens is None:
+            reply.output_tokens = header_count(headers, "x-generated-tokens")
+
+    def read(self, document: Any, at: float, reply: Reply) -> None:
+        generation = msgspec.convert(_unlisted(document), _Generation)
+        reply.add_output(at, generation.generated_text)
+        if generation.details:
+            generation.details.record(reply)
+
+    def read_chunk(self, document: Any, at: float, reply: Reply) -> None:
+        chunk = msgspec.convert(document, _Chunk)
+        if not chunk.token.special:
+            reply.add_output(at, chunk.token.text)
+        if chunk.top_tokens:
+            reply.logprob_counts.append(len(chunk.top_tokens))
+        if chunk.details:
+            chunk.details.record(reply)
+        if chunk.generated_text is not None:
+            reply.ended = True
+
+    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+        chunks = event_objects(reply)
+        last = next((chunk for chunk in chunks if _is_last(chunk)), _unlisted(reply.document))
+        if get_field(request.body, "parameters.details") is True:
+            yield from require(last, "details.finish_reason", "details.generated_tokens")
+        yield from allow(last, "details.finish_reason", _FINISHES)
+        if not request.stream:
+            return
+        for chunk in chunks:
+            yield from require(chunk, "token.id", "token.special")
+        yield from ends_last([_is_last(chunk) for chunk in chunks], "the event with `generated_text`")
+        indexes = [chunk["index"] for chunk in chunks if chunk.get("index") is not None]
+        if any(later != earlier + 1 for earlier, later in pairwise(indexes)):
+            yield Anomaly(Flaw.EVENT_ORDER, "`index` does not rise by one from event to event")
+        # The whole text is decoded apart from the tokens, and is blank or differs if it ends inside a character.
+        whole = last["generated_text"]
+        if whole and "\ufffd" not in whole and get_field(request.body, "parameters.return_full_text") is not True:
+            yield from restates_text(reply, whole, "`generated_text`")
+
+
+def _is_last(chunk: dict[str, Any]) -> bool:
+    return chunk.get("generated_text") is not None
+
+
+PROTOCOLS = (Tgi(),)
