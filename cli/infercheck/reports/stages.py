@@ -1,5 +1,7 @@
 """The figures of a load run as tables and sentences, for every report. What was not measured is left out."""
 
+from collections.abc import Sequence
+
 from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent
 from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, Stage
 from infercheck.results.metrics import SERVER_SUMMARY
@@ -168,10 +170,14 @@ def generator_summary(result: LoadResult) -> str:
     return listing(parts)
 
 
-def side_by_side(first_column: str, rows: list[Stage] | list[Figures], tail: str = "p95") -> Table:
-    """One line for each stage or part, narrow enough for a terminal."""
-    streamed = any(row.ttft_ms.count for row in rows)
-    columns = [("ttft", tail), ("tpot", tail), ("e2e", tail)] if streamed else [("e2e", "p50"), ("e2e", tail)]
+def side_by_side(first_column: str, rows: list[Stage] | list[Figures], gated: Sequence[str] = ()) -> Table:
+    """One line for each stage or part, narrow enough for a terminal. A gated latency is shown as its gate sees it."""
+    columns = [("e2e", "p50"), ("e2e", "p95")]
+    if any(row.ttft_ms.count for row in rows):
+        columns = [
+            (name, next((each for each in _STATISTICS if f"{name}.{each}" in gated), "p95"))
+            for name in ("ttft", "tpot", "e2e")
+        ]
     generated = any(row.output_tokens_per_s for row in rows)
     items = next((row.item_name for row in rows if row.item_name), "items")
     header = [first_column, "req/s", "tok/s" if generated else f"{items}/s"]
@@ -195,11 +201,8 @@ def series_of_stages(result: LoadResult) -> list[list[int]]:
 
 
 def overview(result: LoadResult, indexes: list[int]) -> Table:
-    """Stages side by side, at the percentile that their gates are about."""
-    gates = [gate for gate in result.gates if gate.stage in indexes]
-    gated = (gate.metric.partition(".")[2] for gate in gates)
-    tail = next((statistic for statistic in gated if statistic in _STATISTICS[2:]), "p95")
-    table = side_by_side("stage", [result.stages[index] for index in indexes], tail)
+    gated = [gate.metric for gate in result.gates if gate.stage in indexes]
+    table = side_by_side("stage", [result.stages[index] for index in indexes], gated)
     rows = [[*row, GATE_WORDS[result.stages[index].verdict]] for index, row in zip(indexes, table.rows, strict=True)]
     return Table([*table.header, "gates"], rows)
 
