@@ -8,9 +8,12 @@ import typer
 
 from infercheck import __version__
 from infercheck.commands import signals
+from infercheck.commands.checks import checks
 from infercheck.commands.compare import compare
+from infercheck.commands.demo import demo
 from infercheck.commands.init import init
 from infercheck.commands.load import load
+from infercheck.commands.probe import probe
 from infercheck.commands.protos import protos
 from infercheck.commands.report import report
 from infercheck.commands.schemas import schemas
@@ -42,13 +45,8 @@ def main(
     """
 
 
-app.command()(report)
-app.command()(compare)
-app.command()(schemas)
-app.command()(load)
-app.command()(worker)
-app.command()(init)
-app.command()(protos)
+for command in (probe, load, demo, init, checks, report, compare, worker, schemas, protos):
+    app.command()(command)
 
 
 def run() -> None:

@@ -10,7 +10,7 @@ from infercheck.discovery.roots import Root, possible_roots
 from infercheck.discovery.server import ListedModel, Server, Unready
 from infercheck.errors import CouldNotTell, InfercheckError
 from infercheck.protocols.ask import Model
-from infercheck.protocols.exchange import Ending, Exchange, media_type
+from infercheck.protocols.exchange import GRPC, Ending, Exchange, media_type
 from infercheck.results.redaction import excerpt
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
@@ -55,6 +55,10 @@ def _read(root: Root, pages: Pages, model_names: Sequence[str]) -> Server:
 
 def says_ready(health: Exchange) -> bool | None:
     """None if there is no such route. The inference protocol says "not ready" with a 400."""
+    if health.request.method == GRPC:
+        from infercheck.discovery import grpc_servers
+
+        return grpc_servers.says_ready(health)
     if health.succeeded:
         return None if media_type(health.headers) == "text/html" else True
     unready = (health.status or 0) >= 500 or (health.status == 400 and health.request.path.startswith("/v2/"))

@@ -14,6 +14,9 @@ class Transport(typing.Protocol):
         self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None = None
     ) -> Exchange: ...
 
+    def can_encode(self, request: Request) -> bool:
+        """False for a mistake that the wire format cannot express."""
+
     def close(self) -> None: ...
 
 

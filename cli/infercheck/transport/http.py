@@ -36,6 +36,9 @@ class HttpTransport:
         except (ValueError, ImportError, httpx.InvalidURL) as error:
             raise InputError("cannot use the proxy named in the environment", "Only HTTP proxies work.") from error
 
+    def can_encode(self, request: Request) -> bool:
+        return True
+
     def close(self) -> None:
         self._client.close()
 

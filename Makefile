@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test install lint test-real test-wheel
+
+demo: install
+	$(BIN)/infercheck demo
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n 2
+
+install: .venv/.installed
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs micromamba and Chromium. Downloads about 4 GB of servers the first time.
+test-real: .venv/.dev
+	$(BIN)/python -m tests.real.install
+	$(BIN)/pytest -q -m real tests/real
+
+# Installs the built wheel into a clean environment outside the checkout, and runs the demo there.
+test-wheel: .venv/.dev
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(BIN)/pip wheel -q --no-deps -w "$$scratch" .; \
+	$(PYTHON) -m venv "$$scratch/venv"; cd "$$scratch"; \
+	venv/bin/pip install -q infercheck-*.whl; \
+	venv/bin/infercheck demo; \
+	size=$$(du -sm venv | cut -f1); echo "Installed size: $$size MB"; test "$$size" -lt 200
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/.installed

@@ -1,0 +1,26 @@
+"""`infercheck checks`."""
+
+from typing import Annotated
+
+import typer
+
+
+def checks(
+    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="A check's id, or a family.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the whole catalogue as a page.")] = False,
+) -> None:
+    """List the probe's checks, or explain one.
+
+    \b
+    Examples:
+      infercheck checks
+      infercheck checks hidden.stream-error
+    """
+    from infercheck.commands.output import show
+    from infercheck.probe import manual
+    from infercheck.probe.catalogue import checks_named
+
+    if markdown:
+        show(manual.page())
+    else:
+        show("\n".join(map(manual.explanation, checks_named(name))) if name else manual.listing())

@@ -1,0 +1,78 @@
+"""`infercheck demo`."""
+
+import tempfile
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from infercheck.commands import options
+from infercheck.errors import CouldNotTell, InputError
+
+_SCENARIO = """\
+target: {url}
+workload: {{prompt_tokens: 64, output_tokens: 32}}
+stages:
+  - {{users: 8, duration: 3s}}
+gates:
+  - ttft.p50 < 2s
+  - error_rate < 1%
+"""
+
+
+def demo(
+    serve: Annotated[bool, typer.Option("--serve", help="Only keep the server up, until Ctrl-C.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. Default: a free one.")] = 0,
+    out: options.Out = None,
+) -> None:
+    """Probe and load a built-in server that has a few planted faults.
+
+    \b
+    Examples:
+      infercheck demo
+      infercheck demo --serve --port 8000
+    """
+    from contextlib import ExitStack
+
+    from infercheck.commands.output import show
+    from infercheck.demo import DemoServer
+
+    with ExitStack() as stack:
+        try:
+            url = stack.enter_context(DemoServer(port=port)).url
+        except OSError as error:
+            raise InputError(f"cannot listen on port {port}: {error.strerror}", "Choose another --port.") from None
+        if serve:
+            show(f"The demo server is at {url}\nTry: infercheck probe {url}\n")
+            threading.Event().wait()
+        _show_off(url, out, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+
+
+def _show_off(url: str, out: Path | None, scratch: Path) -> None:
+    from infercheck.commands.load import RESULTS, run_scenario
+    from infercheck.commands.output import prepare_out, progress, publish, show
+    from infercheck.load.engine.fleet import Fleet
+    from infercheck.load.engine.messages import Setup
+    from infercheck.probe.catalogue import select_checks
+    from infercheck.probe.runner import probe
+    from infercheck.probe.settings import Settings, Target
+    from infercheck.transport.endpoint import Endpoint
+
+    folder = out or RESULTS / "demo"
+    prepare_out(folder)
+    show(f"$ infercheck probe {url}\n\n")
+    with progress() as say:
+        found = probe([Target(Endpoint.parse(url))], Settings(), select_checks("standard"), say=say)
+    publish(found, folder / "probe", as_json=False)
+    if found.verdict == "invalid":
+        raise CouldNotTell("the demo's own server could not be probed")
+
+    scenario = scratch / "demo.yaml"
+    scenario.write_text(_SCENARIO.format(url=url))
+    show(f"\n$ cat demo.yaml\n{scenario.read_text()}$ infercheck load demo.yaml\n\n")
+    with Fleet(1) as fleet:
+        code = run_scenario(scenario, {}, fleet, Setup(role="alone"), out=folder / "load")
+    if code == 0:
+        show("\nThe probe's findings were planted. Now try your own server: infercheck probe URL\n")
+    raise typer.Exit(code)

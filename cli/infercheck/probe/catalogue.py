@@ -1,0 +1,72 @@
+"""Every check, and the choice of some by id or family."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from infercheck.errors import InputError
+from infercheck.probe.check import Check
+from infercheck.probe.checks import (
+    auth,
+    concurrency,
+    context,
+    expect,
+    gateway,
+    health,
+    hidden,
+    mismatch,
+    parameter,
+    response,
+    status,
+    stream,
+    usage,
+)
+from infercheck.probe.settings import LEVELS, Level
+from infercheck.results.probe import FAMILIES
+
+_FAMILY_MODULES = (
+    health,
+    response,
+    status,
+    mismatch,
+    hidden,
+    context,
+    stream,
+    parameter,
+    usage,
+    auth,
+    gateway,
+    concurrency,
+    expect,
+)
+
+CHECKS = tuple(value for module in _FAMILY_MODULES for value in vars(module).values() if isinstance(value, Check))
+
+
+def find_check(check_id: str) -> Check:
+    found = [check for check in CHECKS if check.id == check_id.strip().lower()]
+    if not found:
+        raise _unknown(check_id)
+    return found[0]
+
+
+def checks_named(name: str) -> list[Check]:
+    """By id or by family."""
+    found = [check for check in CHECKS if name.strip().lower() in (check.id, check.family)]
+    if not found:
+        raise _unknown(name)
+    return found
+
+
+def select_checks(level: Level, only: Sequence[str] = (), skip: Sequence[str] = ()) -> tuple[Check, ...]:
+    wanted = {check.id for name in only for check in checks_named(name)} or {check.id for check in CHECKS}
+    wanted -= {check.id for name in skip for check in checks_named(name)}
+    chosen = tuple(each for each in CHECKS if each.id in wanted and LEVELS.index(each.level) <= LEVELS.index(level))
+    if not chosen:
+        hint = "They need a higher --level." if wanted else "Loosen --only or --skip."
+        raise InputError("no check is selected", hint)
+    return chosen
+
+
+def _unknown(name: str) -> InputError:
+    close = get_close_matches(name.lower(), [*(check.id for check in CHECKS), *FAMILIES], n=1)
+    return InputError(f"unknown check {name!r}", f"Did you mean {close[0]}?" if close else "See `infercheck checks`.")

@@ -1,0 +1,109 @@
+"""Failures that come under a success status."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from infercheck.probe.boundary import everything_sent, has_a_context
+from infercheck.probe.check import Fault, Phase, check, was_called
+from infercheck.probe.mistakes import all_mistakes
+from infercheck.probe.samples import everyday_requests
+from infercheck.probe.surface import Surface
+from infercheck.probe.traffic import Stopped
+from infercheck.probe.trial import Inconclusive, Purpose, Trial
+from infercheck.protocols.reply import Finish, Outcome
+
+
+def _applies(surface: Surface) -> bool:
+    return was_called(surface) or surface.needs_sample
+
+
+def _trials(surface: Surface) -> list[Trial]:
+    """Errors hide mostly behind requests that should be refused, so those are sent if no other check has."""
+    with suppress(Stopped, Inconclusive):
+        everyday_requests(surface)
+        if surface.session.settings.reaches("standard") and surface.state != "broken":
+            all_mistakes(surface)
+            if has_a_context(surface):
+                everything_sent(surface)
+    return surface.sent(Purpose.VALID, Purpose.MISTAKE, Purpose.BOUNDARY)
+
+
+def _refused_twin(surface: Surface, trial: Trial) -> Trial | None:
+    return next((other for other in surface.trials if other.refused and trial.case == f"{other.case}, streamed"), None)
+
+
+def _expected(surface: Surface, trial: Trial) -> str:
+    if twin := _refused_twin(surface, trial):
+        return f"{twin.exchange.status_name}, as the same request gets unstreamed"
+    return "a whole answer" if trial.attempt.purpose is Purpose.VALID else "a 4xx, before any of the body"
+
+
+@check(
+    "hidden.stream-error",
+    "error",
+    "An error is hidden in a 200 stream",
+    why="Gateways and dashboards count a success, retries never fire, and client libraries crash or end with no text.",
+    fix="Validate the request, and wait for the first result, before sending the status line.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=lambda surface: _applies(surface) and surface.protocol.streams,
+)
+def stream_error(surface: Surface) -> Iterator[Fault]:
+    for trial in _trials(surface):
+        if trial.streamed and trial.reply.error_form:
+            is_convention = surface.protocol.refuses_in_messages and trial.attempt.purpose is not Purpose.VALID
+            yield Fault(trial, _expected(surface, trial), cause="", severity="info" if is_convention else None)
+
+
+@check(
+    "hidden.error-body",
+    "error",
+    "An error comes with status 200",
+    why="Everything that goes by the status counts a success, and clients fail on the fields that are not there.",
+    fix="Send the error with its own 4xx or 5xx status. If a gateway rewrites statuses, stop it.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=_applies,
+)
+def error_body(surface: Surface) -> Iterator[Fault]:
+    for trial in _trials(surface):
+        if not trial.streamed and trial.reply.error_form:
+            yield Fault(trial, _expected(surface, trial), cause="")
+
+
+@check(
+    "hidden.cut-short",
+    "error",
+    "A 200 response just stops",
+    why="Most clients end quietly when the body does, so part of an answer, or none, is taken for all of it.",
+    fix="Refuse a bad request before the status line. After it, send an error event rather than closing.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=_applies,
+)
+def cut_short(surface: Surface) -> Iterator[Fault]:
+    for trial in _trials(surface):
+        if trial.reply.outcome is Outcome.TRUNCATED:
+            yield Fault(trial, _expected(surface, trial))
+
+
+@check(
+    "hidden.empty-answer",
+    "error",
+    "A 200 holds no answer",
+    why="The client gets neither output nor an error, and passes the emptiness on.",
+    fix="Refuse a request that cannot be answered with a 4xx, and report a failure with a 5xx.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=_applies,
+)
+def empty_answer(surface: Surface) -> Iterator[Fault]:
+    for trial in _trials(surface):
+        reply, mistake = trial.reply, trial.attempt.mistake
+        if reply.outcome is not Outcome.EMPTY or trial.attempt.purpose is Purpose.BOUNDARY:
+            continue
+        # A model may end at once, and an empty batch has an empty answer.
+        explained = reply.finish in (Finish.STOP, Finish.LENGTH) or (mistake and reply.document is not None)
+        never_answers = trial is surface.baseline
+        if not explained or never_answers or (mistake and mistake.unanswerable) or _refused_twin(surface, trial):
+            yield Fault(trial, _expected(surface, trial), cause="")

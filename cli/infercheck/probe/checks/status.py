@@ -1,0 +1,110 @@
+"""How the server answers a client's mistake."""
+
+import re
+from collections.abc import Iterator
+
+from infercheck.probe.check import Fault, Phase, check
+from infercheck.probe.mistakes import UNKNOWN_MODEL, all_mistakes
+from infercheck.probe.surface import Surface
+from infercheck.probe.trial import Inconclusive, Trial, quoted
+from infercheck.protocols.error_bodies import message_of
+
+_REFUSAL = "a 4xx that names the mistake"
+
+_STACK_TRACE = re.compile(
+    r"Traceback \(most recent call last\)|File \\?\"[^\"\n]{1,200}\.py\\?\", line \d+"
+    r"|\bat [\w.$<>]{1,200} ?\([^()\n]{1,200}\.(?:java|js|ts):\d+|goroutine \d+ \[|panicked at "
+    r"|object has no attribute|object is not (?:callable|subscriptable|iterable)"
+    r"|missing \d+ required (?:positional|keyword-only) argument"
+)
+
+
+def takes_mistakes(surface: Surface) -> bool:
+    return surface.works or surface.needs_sample
+
+
+def _mistakes(surface: Surface) -> list[Trial]:
+    if trials := all_mistakes(surface):
+        return trials
+    raise Inconclusive("the server was too busy to judge any mistake")
+
+
+def _mistake_name(trial: Trial) -> str:
+    return trial.attempt.mistake.case if trial.attempt.mistake else trial.case
+
+
+@check(
+    "status.server-error",
+    "error",
+    "A client's mistake gets a server error",
+    why="Clients retry a 5xx and alerts count it: a bad request looks like an outage, and nobody learns why.",
+    fix="Validate the request before using it, and map parsing and validation errors to 400 or 422.",
+    phase=Phase.MISTAKES,
+    applies=takes_mistakes,
+)
+def server_error(surface: Surface) -> Iterator[Fault]:
+    for trial in _mistakes(surface):
+        if trial.crashed:
+            yield Fault(trial, _REFUSAL, cause=_mistake_name(trial))
+
+
+@check(
+    "status.no-answer",
+    "error",
+    "A client's mistake hangs or loses the connection",
+    why="The client waits for its timeout or sees a network error, and retries a request that can never succeed.",
+    fix="Find the exception or the stuck task in the server's log, and refuse such a request with a 4xx.",
+    phase=Phase.MISTAKES,
+    applies=takes_mistakes,
+)
+def no_answer(surface: Surface) -> Iterator[Fault]:
+    for trial in _mistakes(surface):
+        if trial.hung or trial.dropped:
+            yield Fault(trial, _REFUSAL, cause=_mistake_name(trial))
+
+
+@check(
+    "status.unknown-model",
+    "warning",
+    "A request for an unknown model is answered",
+    why="A typo or a stale name is served by some other model, and nobody notices.",
+    fix="Answer 404 for a name that is not served, in the server or in the gateway before it.",
+    phase=Phase.MISTAKES,
+)
+def unknown_model(surface: Surface) -> Iterator[Fault]:
+    for trial in _mistakes(surface):
+        if trial.attempt.mistake is UNKNOWN_MODEL and trial.answered:
+            yield Fault(trial, "404", cause="")
+
+
+@check(
+    "status.nonsense-accepted",
+    "warning",
+    "A request that can have no right answer is answered",
+    why="The client's bug goes unnoticed, and whatever the model made of it is taken for an answer.",
+    fix="Refuse a request that lacks its input, or whose input does not fit the model, with 400 or 422.",
+    phase=Phase.MISTAKES,
+)
+def nonsense_accepted(surface: Surface) -> Iterator[Fault]:
+    for trial in _mistakes(surface):
+        if trial.attempt.mistake and trial.attempt.mistake.unanswerable and trial.reply.ok:
+            yield Fault(trial, _REFUSAL, cause="")
+
+
+@check(
+    "status.traceback",
+    "warning",
+    "An error leaks a stack trace or a raw exception",
+    why="It shows the server's internals to any caller, and tells the caller nothing about the request.",
+    fix="Log the exception on the server, and answer with a message about the request.",
+    phase=Phase.REVIEW,
+    applies=takes_mistakes,
+)
+def traceback(surface: Surface) -> Iterator[Fault]:
+    for trial in surface.trials:
+        if trial.refused or trial.crashed or trial.reply.error_form:
+            body = trial.exchange.body[:20_000]
+            text = f"{message_of(body)} {body.decode(errors='replace')}"
+            if leak := _STACK_TRACE.search(text):
+                observed = f"{trial.exchange.status_name}, whose body holds {quoted(text[leak.start() :], 120)}"
+                yield Fault(trial, "a message about the request", observed, cause="")

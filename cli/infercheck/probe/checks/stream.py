@@ -1,0 +1,220 @@
+"""Whether a stream is framed well, and carries what would have been answered."""
+
+import itertools
+from collections.abc import Iterator
+
+from infercheck.probe.check import Check, Fault, Phase, check, streams
+from infercheck.probe.samples import (
+    LONG_ANSWER_PROMPTS,
+    TOOL_CAP,
+    WEATHER_PROMPT,
+    WEATHER_TOOL,
+    everyday_requests,
+    flawed,
+    forced_tool_call,
+    greedy,
+)
+from infercheck.probe.surface import Surface
+from infercheck.probe.trial import Inconclusive, answer_or_inconclusive, quoted
+from infercheck.protocols.ask import Option
+from infercheck.protocols.base import Task
+from infercheck.protocols.error_bodies import parse_or_none
+from infercheck.protocols.reply import Finish, Flaw, Outcome, Reply
+from infercheck.results.probe import Severity
+
+_REPLACEMENT = "\ufffd"
+_RARE_CHARACTERS = "Please repeat exactly: \U0001f99c\U0001f9ff \U0001f99c\U0001f9ff \U0001f99c\U0001f9ff \U0001f99c"
+
+
+def _streams_text(surface: Surface) -> bool:
+    return streams(surface) and surface.protocol.task is Task.GENERATE
+
+
+def _flaw_check(flaw: Flaw, severity: Severity, title: str, *, expected: str, why: str, fix: str) -> Check:
+    """For a flaw that the protocol's own reader notices."""
+    declare = check(
+        f"stream.{flaw}", severity, title, why=why, fix=fix, phase=Phase.REVIEW, level="gentle", applies=streams
+    )
+    return declare(lambda surface: flawed(surface, flaw, expected, streamed=True))
+
+
+content_type = _flaw_check(
+    Flaw.CONTENT_TYPE,
+    "error",
+    "A stream has the wrong content type",
+    expected="the protocol's streaming content type",
+    why="Browsers and strict clients refuse it, and proxies buffer it. If it is plain JSON, clients see no events.",
+    fix="Honour the request to stream, and label the response text/event-stream (NDJSON for Ollama's routes).",
+)
+framing = _flaw_check(
+    Flaw.FRAMING,
+    "warning",
+    "A stream is framed in a way that some clients misread",
+    expected="one `data:` line for each event, closed by a blank line",
+    why="Common clients drop or fail on a byte-order mark, multi-line data, stray lines and an unclosed last event.",
+    fix="Write each event as `data: <json>` followed by a blank line, and nothing else.",
+)
+event_order = _flaw_check(
+    Flaw.EVENT_ORDER,
+    "error",
+    "Events are missing or out of order",
+    expected="the protocol's events, in its order",
+    why="Client libraries rebuild the answer by that order; they raise, or stop before the rest of the text.",
+    fix="Open each item before its deltas, close it after them, and send nothing after the ending.",
+)
+no_terminator = _flaw_check(
+    Flaw.NO_TERMINATOR,
+    "warning",
+    "A stream lacks its terminator",
+    expected="the protocol's last event",
+    why="Clients and gateways that wait for it take a whole answer for a broken one.",
+    fix="End the stream with its terminator, such as `data: [DONE]`.",
+)
+inconsistent_chunks = _flaw_check(
+    Flaw.INCONSISTENT_CHUNKS,
+    "warning",
+    "The chunks of one stream disagree",
+    expected="chunks that agree with each other",
+    why="Clients that gather chunks by id, or trust the final text over the deltas, get a different answer.",
+    fix="Make the id once for each request, and build the final event from the deltas that were sent.",
+)
+missing_field = _flaw_check(
+    Flaw.MISSING_FIELD,
+    "warning",
+    "A stream's events lack a required field",
+    expected="every field that the protocol requires",
+    why="Typed clients and strict gateways reject such events.",
+    fix="Add the field in the server, or in the gateway that rewrites its events.",
+)
+illegal_value = _flaw_check(
+    Flaw.ILLEGAL_VALUE,
+    "warning",
+    "A stream has a value that the protocol does not define",
+    expected="only values that the protocol defines",
+    why="Clients that switch on the value take no branch, and typed ones reject it.",
+    fix="Map the engine's own values to the protocol's, and send null where there is none yet.",
+)
+usage_placement = _flaw_check(
+    Flaw.USAGE_PLACEMENT,
+    "warning",
+    "Usage is in the wrong place in a stream",
+    expected="usage in a last chunk with empty `choices`, and only if asked for",
+    why="Code that reads `choices[0]` fails on a chunk it did not ask for, and billing code looks only at the last.",
+    fix="Send the usage chunk last, and only when `stream_options.include_usage` is set.",
+)
+
+
+@check(
+    "stream.malformed",
+    "error",
+    "A stream's events cannot be read",
+    why="Client libraries raise in mid-answer, or yield chunks whose fields are missing.",
+    fix="Send one whole JSON document of the protocol's shape in each event, with a blank line between events.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=streams,
+)
+def malformed(surface: Surface) -> Iterator[Fault]:
+    for trial in everyday_requests(surface):
+        mislabelled = any(anomaly.flaw is Flaw.CONTENT_TYPE for anomaly in trial.reply.anomalies)
+        if trial.streamed and trial.reply.outcome is Outcome.MALFORMED and not mislabelled:
+            yield Fault(trial, f"events in the format of {surface.protocol.name}")
+
+
+@check(
+    "stream.garbled",
+    "error",
+    "The deltas do not join into the answer",
+    why="Streaming users read repeated or mangled text, while every test of the unstreamed route passes.",
+    fix="Send each piece of text once. Usually the engine and the front end both cut the text, or neither does.",
+    level="gentle",
+    applies=_streams_text,
+)
+def garbled(surface: Surface) -> Iterator[Fault]:
+    faults = []
+    # Two answers may differ by chance, so the damage has to show on a second prompt too.
+    for prompt in LONG_ANSWER_PROMPTS:
+        streamed = greedy(surface, stream=True, prompt=prompt)
+        whole = answer_or_inconclusive(greedy(surface, prompt=prompt))
+        damage = _damage(answer_or_inconclusive(streamed), whole)
+        if damage is None:
+            return
+        faults.append(
+            Fault(streamed, f"text like {quoted(whole.text)}", f"{damage}: {quoted(streamed.reply.text)}", damage)
+        )
+    yield from faults
+
+
+def _damage(streamed: Reply, whole: Reply) -> str | None:
+    pieces, joined, text = streamed.pieces, streamed.text.strip(), whole.text.strip()
+    if len(pieces) >= 4 and all(len(b) > len(a) and b.startswith(a) for a, b in itertools.pairwise(pieces)):
+        return "each delta repeats all the text before it"
+    if len(text) < 20 or streamed.finish is not whole.finish or streamed.reasoning or whole.reasoning:
+        return None
+    ended_sooner = text.startswith(joined) and streamed.finish is not Finish.LENGTH and bool(joined)
+    if len(joined) < 0.9 * len(text) and _is_subsequence(joined, text) and not ended_sooner:
+        return "parts of the text are lost"
+    if len(joined) > 1.3 * len(text) and _is_subsequence(text, joined) and not joined.startswith(text):
+        return "parts of the text are repeated"
+    return None
+
+
+def _is_subsequence(short: str, long: str) -> bool:
+    rest = iter(long)
+    return all(character in rest for character in short)
+
+
+@check(
+    "stream.split-character",
+    "error",
+    "A character that spans tokens is destroyed in the stream",
+    why="Emoji and many scripts arrive as U+FFFD, which no client can repair.",
+    fix="Hold back incomplete bytes until the next token completes the character.",
+    applies=_streams_text,
+)
+def split_character(surface: Surface) -> Iterator[Fault]:
+    options = surface.accepted(Option.TEMPERATURE)
+
+    def ask(stream: bool) -> tuple[Fault, str]:
+        trial = surface.ask(
+            "rare characters", surface.small(16, prompt=_RARE_CHARACTERS, stream=stream, options=options)
+        )
+        text = answer_or_inconclusive(trial).text
+        return Fault(trial, "whole characters, as unstreamed", f"U+FFFD in {quoted(text)}", cause=""), text
+
+    fault, text = ask(stream=True)
+    if text.isascii():
+        raise Inconclusive("the model did not repeat the rare characters")
+    # The cap may cut the very last character.
+    if _REPLACEMENT in text.rstrip(_REPLACEMENT) or text.endswith(_REPLACEMENT * 4):
+        whole = ask(stream=False)[1].rstrip(_REPLACEMENT)
+        if _REPLACEMENT not in whole and not whole.isascii():
+            yield fault
+
+
+@check(
+    "stream.tool-call",
+    "error",
+    "Tool-call deltas do not join into a call",
+    why="Client libraries merge the deltas by index; they raise, or run the tool with broken arguments.",
+    fix="Give every delta an `index`, the first an `id` and a name, and send the arguments' text exactly once.",
+    applies=lambda surface: streams(surface) and Option.TOOL in surface.protocol.options,
+)
+def tool_call(surface: Surface) -> Iterator[Fault]:
+    trial = forced_tool_call(surface) if Option.TOOL_CHOICE in surface.protocol.options else None
+    if trial is None or not trial.reply.tool_calls:
+        options = {Option.TOOL: WEATHER_TOOL, **surface.accepted(Option.TEMPERATURE)}
+        trial = surface.ask("a tool call", surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, stream=True, options=options))
+    reply = answer_or_inconclusive(trial)
+    if not reply.tool_calls:
+        raise Inconclusive("the model called no tool")
+    for anomaly in reply.anomalies:
+        if anomaly.flaw is Flaw.TOOL_DELTA:
+            yield Fault(trial, "deltas that a client can merge", anomaly.detail)
+    reached_cap = (
+        reply.finish is Finish.LENGTH or max(reply.output_tokens or 0, len(reply.output_times)) >= TOOL_CAP - 8
+    )
+    for call in reply.tool_calls.values():
+        if not reached_cap and not (call.name and isinstance(parse_or_none(call.arguments.encode() or b"{}"), dict)):
+            observed = f"the name {quoted(call.name)} and the arguments {quoted(call.arguments)}"
+            yield Fault(trial, "a name, and arguments that are a JSON object", observed, cause="")

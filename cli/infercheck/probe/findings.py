@@ -1,0 +1,95 @@
+"""Turns the faults that checks yield into findings: one for each check, protocol, model and route."""
+
+import math
+import re
+
+from infercheck.discovery.diagnosis import answer_of
+from infercheck.discovery.server import Unready
+from infercheck.probe.check import Check, Fault
+from infercheck.probe.checks.health import not_ready
+from infercheck.probe.hints import hint_for
+from infercheck.probe.surface import Surface
+from infercheck.protocols.exchange import GRPC, Exchange, Request
+from infercheck.results.probe import Evidence, Finding, finding_id
+from infercheck.results.redaction import excerpt
+from infercheck.transport.curl import KEY_VARIABLE, curl_line
+from infercheck.transport.endpoint import Endpoint
+
+_SEVERITIES = ("error", "warning", "info")
+
+
+def findings_of(check: Check, faults: list[tuple[Surface, Fault]]) -> list[Finding]:
+    groups: dict[tuple[str, str, str], list[tuple[Surface, Fault]]] = {}
+    for surface, fault in sorted(faults, key=lambda pair: _SEVERITIES.index(pair[1].severity or check.severity)):
+        route = fault.route or surface.protocol.route(surface.model, fault.trial.streamed)
+        groups.setdefault((surface.protocol.name, surface.model.name, route), []).append((surface, fault))
+    return [_finding(check, route, group) for (_, _, route), group in groups.items()]
+
+
+def unready_finding(error: Unready) -> Finding:
+    """For a server that is too far from ready to list its models."""
+    request = error.exchange.request
+    route = f"{request.method} {request.path}"
+    return Finding(
+        id=finding_id(not_ready.id, None, None, route),
+        check=not_ready.id,
+        severity=not_ready.severity,
+        protocol=None,
+        model=None,
+        route=route,
+        cases=["the server's first answer"],
+        title=not_ready.title,
+        expected="200, ready",
+        observed=answer_of(error.exchange),
+        why=not_ready.why,
+        fix=not_ready.fix,
+        curl=_command(error.endpoint, request),
+        evidence=_evidence(error.exchange),
+    )
+
+
+def _finding(check: Check, route: str, group: list[tuple[Surface, Fault]]) -> Finding:
+    surface, first = group[0]
+    server, trial = surface.session.server, first.trial
+    hint = hint_for(server.kind, check.id, surface.protocol.name)
+    observed = excerpt(first.observed or trial.summary, 500)
+    flags = first.curl_flags or (f"--max-time {math.ceil(trial.exchange.elapsed_s)}" if trial.hung else "")
+    return Finding(
+        id=finding_id(check.id, surface.protocol.name, surface.model.name, route),
+        check=check.id,
+        severity=(hint and hint.severity) or first.severity or check.severity,
+        protocol=surface.protocol.name,
+        model=surface.model.name,
+        route=route,
+        cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.trial.case,))),
+        title=check.title,
+        expected=excerpt(first.expected, 500),
+        observed=observed,
+        why=check.why,
+        fix=hint.fix if hint else check.fix,
+        by_design=bool(hint and hint.by_design),
+        cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
+        curl=_command(
+            trial.attempt.endpoint or server.endpoint, trial.attempt.request, trial.attempt.key_variable, flags
+        ),
+        evidence=_evidence(trial.exchange),
+    )
+
+
+def _command(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
+    if request.method == GRPC:
+        from infercheck.transport.grpcurl import grpcurl_line
+
+        return grpcurl_line(endpoint, request, key_variable)
+    return curl_line(endpoint, request, key_variable, flags)
+
+
+def _evidence(exchange: Exchange) -> Evidence:
+    return Evidence(
+        request=f"{exchange.request.method} {exchange.request.path}",
+        request_body=excerpt(exchange.request.content(), 600) or None,
+        status=exchange.status_name,
+        content_type=excerpt(exchange.headers.get("content-type", ""), 100) or None,
+        response_body=excerpt(exchange.body, 1500) or None,
+        elapsed_s=round(exchange.elapsed_s, 3),
+    )

@@ -1,0 +1,119 @@
+"""What is known about particular servers: the setting that fixes a fault, and whether it is intended."""
+
+from typing import NamedTuple
+
+from infercheck.results.probe import Severity
+
+
+class Hint(NamedTuple):
+    server: str
+    check: str
+    fix: str
+    by_design: bool = False
+    protocols: tuple[str, ...] = ()
+    """Empty for all."""
+    severity: Severity | None = None
+
+
+_HINTS = (
+    Hint(
+        "tgi",
+        "hidden.stream-error",
+        "TGI opens the stream before it validates, and has no setting for it. Make clients look for `error` in each "
+        "event, or validate lengths in the gateway; then waive the check.",
+        by_design=True,
+    ),
+    Hint("tgi", "context.lower-than-advertised", "Check --max-input-tokens against --max-batch-prefill-tokens."),
+    Hint(
+        "tei",
+        "context.silent-truncation",
+        'Start TEI with --auto-truncate false, or send "truncate": false. Otherwise waive the check.',
+        by_design=True,
+    ),
+    Hint(
+        "ollama",
+        "context.silent-truncation",
+        'Raise OLLAMA_CONTEXT_LENGTH. On the /api routes, "truncate": false gets a refusal instead; the /v1 routes '
+        "have no such switch, so check lengths before them, or waive the check.",
+        by_design=True,
+    ),
+    Hint("ollama", "context.window-shift", 'Raise OLLAMA_CONTEXT_LENGTH, or send "shift": false to /api.', True),
+    Hint("ollama", "parameter.max-completion-tokens", "Ollama reads only `max_tokens`; send the cap under that name."),
+    Hint(
+        "ollama",
+        "hidden.empty-answer",
+        "On Ollama's own routes a request without input means: load the model. Clients should check `done_reason`.",
+        by_design=True,
+        protocols=("ollama-chat", "ollama-generate", "ollama-embed"),
+        severity="warning",
+    ),
+    Hint(
+        "llama.cpp",
+        "context.silent-truncation",
+        "Upgrade llama.cpp: current builds refuse such a prompt. On this one, add --no-context-shift or raise "
+        "--ctx-size, which is shared among the --parallel slots.",
+        by_design=True,
+    ),
+    Hint("llama.cpp", "context.window-shift", "Start llama-server with --no-context-shift.", by_design=True),
+    Hint("llama.cpp", "context.lower-than-advertised", "Raise --ubatch-size and --batch-size to the context size."),
+    Hint("llama.cpp", "context.server-error", "For embeddings and reranking, raise --ubatch-size to the context size."),
+    Hint(
+        "llama.cpp", "hidden.stream-error", "Upgrade llama.cpp: current builds hold the status until the first result."
+    ),
+    Hint(
+        "llama.cpp",
+        "status.server-error",
+        "llama-server answers 500 for any exception that it does not classify, and has no setting for it. Upgrade, or "
+        "validate JSON bodies in the gateway.",
+    ),
+    Hint(
+        "llama.cpp",
+        "status.unknown-model",
+        "With one model, llama-server ignores the name. Check it in the gateway.",
+        True,
+    ),
+    Hint("llama.cpp", "auth.no-key", "Start llama-server with --api-key or --api-key-file."),
+    Hint("vllm", "auth.no-key", "Start vLLM with --api-key. It guards /v1 and /v2 only; block the rest at a gateway."),
+    Hint(
+        "vllm",
+        "auth.open-alias",
+        "vLLM's --api-key leaves /invocations, /score and /rerank open. Put a gateway before it that forwards only "
+        "/v1, or waive the check if nothing else can reach the port.",
+        by_design=True,
+    ),
+    Hint("vllm", "auth.open-tokenizer", "vLLM's --api-key does not cover /tokenize; block it at a gateway.", True),
+    Hint("vllm", "health.ready-but-failing", "Restart vLLM. Where it has /health_generate, use that for readiness."),
+    Hint(
+        "vllm", "health.abandoned-work", "Remove any --middleware built on BaseHTTPMiddleware, which hides disconnects."
+    ),
+    Hint(
+        "vllm", "parameter.tool-choice", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."
+    ),
+    Hint("sglang", "context.silent-truncation", "Start SGLang without --allow-auto-truncate."),
+    Hint(
+        "kserve",
+        "mismatch.server-error",
+        "KServe lets the exception through when an OpenAI-type model is called on V1 or V2; 0.13.0 answered :predict "
+        "with 400, and 0.21.0 does not. Send this model's clients to /openai/v1, and block its other routes.",
+    ),
+    Hint(
+        "kserve",
+        "status.server-error",
+        "Validate the input in the model's preprocess() and raise kserve.errors.InvalidInput, which becomes a 400. "
+        "Any other exception becomes a 500.",
+    ),
+    Hint(
+        "kserve", "hidden.cut-short", "Check the request before returning the generator: once it runs, the 200 is sent."
+    ),
+    Hint("triton", "status.server-error", "Triton has no setting for it. Upgrade, or validate bodies in the gateway."),
+    Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats."),
+)
+
+
+def hints_of(check: str) -> list[Hint]:
+    return [hint for hint in _HINTS if hint.check == check]
+
+
+def hint_for(server: str, check: str, protocol: str) -> Hint | None:
+    fitting = (hint for hint in hints_of(check) if hint.server == server)
+    return next((hint for hint in fitting if not hint.protocols or protocol in hint.protocols), None)

@@ -1,0 +1,70 @@
+"""The small valid requests that several checks look at."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from infercheck.probe.check import Fault
+from infercheck.probe.surface import Surface
+from infercheck.probe.traffic import Stopped
+from infercheck.probe.trial import Inconclusive, Purpose, Trial
+from infercheck.protocols.ask import Option, Tool
+from infercheck.protocols.base import Task
+from infercheck.protocols.reply import Flaw
+
+GREEDY_CAP = 16
+LONG_ANSWER_PROMPTS = (
+    "Write a long story about a lighthouse keeper. Once upon a time there was",
+    "Explain at length how bread is made. The first thing that a baker does is",
+)
+
+WEATHER_TOOL = Tool(
+    "get_weather",
+    "Get the weather in a city.",
+    {"type": "object", "properties": {"city": {"type": "string", "enum": ["Oslo", "Lima"]}}, "required": ["city"]},
+)
+WEATHER_PROMPT = "Call get_weather to find the weather in Oslo."
+TOOL_CAP = 40
+
+
+def everyday_requests(surface: Surface) -> list[Trial]:
+    """Make sure that the route's plain uses have been tried, and give every valid request sent so far."""
+    with suppress(Stopped, Inconclusive):
+        if surface.works and surface.protocol.streams:
+            streamed_twin(surface)
+        if surface.works and surface.protocol.task is Task.GENERATE:
+            for stream in (surface.protocol.streams, False):
+                surface.ask("a cap of 3 tokens", surface.small(3, stream=stream))
+    return surface.sent(Purpose.VALID)
+
+
+def streamed_twin(surface: Surface) -> Trial:
+    return surface.ask("a valid request", surface.small(stream=True, options=surface.accepted(Option.USAGE)))
+
+
+def greedy(surface: Surface, stream: bool = False, prompt: str = LONG_ANSWER_PROMPTS[0]) -> Trial:
+    options = surface.accepted(Option.TEMPERATURE, *[Option.USAGE] * stream)
+    return surface.ask("a greedy answer", surface.small(GREEDY_CAP, prompt=prompt, stream=stream, options=options))
+
+
+def two_choices(surface: Surface) -> Trial:
+    options = {Option.CHOICES: 2, **surface.accepted(Option.USAGE)}
+    return surface.ask("two choices", surface.small(3, stream=surface.protocol.streams, options=options))
+
+
+def forced_tool_call(surface: Surface) -> Trial:
+    options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "named", **surface.accepted(Option.TEMPERATURE)}
+    ask = surface.small(TOOL_CAP, prompt="Say hello.", stream=surface.protocol.streams, options=options)
+    return surface.ask("a forced tool call", ask)
+
+
+def flawed(surface: Surface, flaw: Flaw, expected: str, streamed: bool) -> Iterator[Fault]:
+    """A fault for each answer, of the given mode, in which the protocol's reader noticed this flaw."""
+    answered = [
+        trial for trial in everyday_requests(surface) if trial.streamed == streamed and trial.exchange.succeeded
+    ]
+    if not answered:
+        raise Inconclusive(f"no {'streamed' if streamed else 'unstreamed'} request was answered")
+    for trial in answered:
+        details = [anomaly.detail for anomaly in trial.reply.anomalies if anomaly.flaw is flaw]
+        if details and not trial.hid_an_error:
+            yield Fault(trial, expected, "; ".join(details[:6]))

@@ -1,0 +1,39 @@
+"""What the user asked of a probe."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from infercheck.probe.config import Expectation
+from infercheck.protocols.base import Protocol
+from infercheck.protocols.catalogue import PROTOCOLS
+from infercheck.transport.endpoint import Endpoint
+
+Level = Literal["gentle", "standard", "disruptive"]
+LEVELS: tuple[Level, ...] = ("gentle", "standard", "disruptive")
+
+# The boundary takes four full prompts a route, so this covers four routes of a 128k model with room to spare.
+DEFAULT_PROMPT_BUDGET = 2_500_000
+
+
+@dataclass(frozen=True)
+class Target:
+    endpoint: Endpoint
+    models: tuple[str, ...] = ()
+    sample: Any = None
+    forbidden_key: str | None = field(default=None, repr=False)
+    expectations: tuple[Expectation, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    level: Level = "standard"
+    protocols: tuple[Protocol, ...] = PROTOCOLS
+    check_ids: frozenset[str] = frozenset()
+    required: tuple[str, ...] = ()
+    all_models: bool = False
+    prompt_budget: int = DEFAULT_PROMPT_BUDGET
+    long_stream_s: float | None = None
+    wait_s: float | None = None
+
+    def reaches(self, level: Level) -> bool:
+        return LEVELS.index(self.level) >= LEVELS.index(level)

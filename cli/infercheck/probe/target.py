@@ -1,0 +1,196 @@
+"""Probes one target: discovery, the survey, then the checks phase by phase."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+from infercheck.discovery.identify import identify
+from infercheck.discovery.resolve import resolve
+from infercheck.discovery.server import KeyRefused, Unready
+from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady
+from infercheck.probe.check import Check, Fault, Phase
+from infercheck.probe.expectations import surfaces_for
+from infercheck.probe.findings import findings_of, unready_finding
+from infercheck.probe.selection import choose_models
+from infercheck.probe.session import Session
+from infercheck.probe.settings import Settings, Target
+from infercheck.probe.surface import ProbedModel, Surface
+from infercheck.probe.survey import survey
+from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
+from infercheck.probe.trial import Inconclusive
+from infercheck.results.base import Notice
+from infercheck.results.probe import CheckRun, SurfaceResult, TargetResult
+from infercheck.transport.client import Transport, open_transport
+
+Say = Callable[[str], None]
+
+
+@dataclass
+class TargetProbe:
+    """`result()` gives what has been found so far, however `run()` ended."""
+
+    target: Target
+    settings: Settings
+    checks: Sequence[Check]
+    say: Say
+    error: InfercheckError | None = None
+    _session: Session | None = None
+    _waited_s: float | None = None
+    _started: float = field(default_factory=time.monotonic)
+    _runs: dict[tuple[Surface, str], tuple[CheckRun, list[Fault]]] = field(default_factory=dict)
+
+    def run(self) -> None:
+        with closing(open_transport(self.target.endpoint)) as transport:
+            try:
+                self._probe(transport)
+            except InfercheckError as error:
+                self.error = error
+            finally:
+                if self._session:
+                    self._session.traffic.stopped.set()
+
+    def review(self) -> None:
+        """Judge what was sent before an interrupt."""
+        self._run_phase(Phase.REVIEW)
+
+    def met(self, index: int) -> bool:
+        """Whether the target has a model and protocol for this expectation."""
+        return bool(self._session and surfaces_for(self.target.expectations[index], self._session.surfaces()))
+
+    def _probe(self, transport: Transport) -> None:
+        target, url = self.target, self.target.endpoint.url
+        if self.settings.wait_s:
+            self.say(f"{url}: waiting for the model")
+            self._waited_s = self._wait(transport, self.settings.wait_s)
+            self._started = time.monotonic()
+        self.say(f"{url}: identifying the server")
+        named = target.models or [each.model for each in target.expectations if each.model]
+        server = identify(target.endpoint, transport, named)
+        session = self._session = Session(server, transport, target, self.settings)
+        with suppress(Stopped):
+            for listed in choose_models(server, target, self.settings.all_models):
+                self.say(f"{url}: trying each protocol on {listed.model.name}")
+                session.models.append(ProbedModel(listed))
+                survey(session, session.models[-1])
+        for phase in Phase:
+            self._run_phase(phase)
+        self._require_something_probed(session)
+
+    def _wait(self, transport: Transport, wait_s: float) -> float:
+        waited_s = 0.0
+        for model in self.target.models or (None,):
+            endpoint, sample = self.target.endpoint, self.target.sample
+            left_s = max(wait_s - waited_s, 1.0)
+            waited_s += resolve(endpoint, transport, model=model, sample=sample, wait_s=left_s).waited_s or 0
+        return waited_s
+
+    def _run_phase(self, phase: Phase) -> None:
+        if self._session is None or (self._session.traffic.stopped.is_set() and phase is not Phase.REVIEW):
+            return
+        checks = [check for check in self.checks if check.phase is phase]
+        pending = ((surface, check) for surface in self._session.surfaces() for check in checks)
+        jobs = [(surface, check) for surface, check in pending if (surface, check.id) not in self._runs]
+        # Wider than the traffic, since some checks only wait for a request that another has sent.
+        width = 2 * WIDTH if phase is Phase.VALID else 1
+        in_parallel(lambda job: self._run_check(*job), jobs, width)
+
+    def _run_check(self, surface: Surface, check: Check) -> None:
+        if not check.applies(surface):
+            return
+        session, faults, notes = surface.session, [], []
+        where = f"{session.server.endpoint.url}: {surface.model.name}, {surface.protocol.name}"
+        self.say(f"{where}, {check.family} ({session.traffic.spent.requests} requests)")
+        decided = True
+        try:
+            for outcome in check.run(surface):
+                if isinstance(outcome, Fault):
+                    faults.append(outcome)
+                else:
+                    notes.append(outcome.text)
+        except (Inconclusive, Stopped) as reason:
+            decided, notes = False, [str(reason) or "the probe stopped early"]
+        note = "; ".join(dict.fromkeys(notes)) or None
+        run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
+        self._runs[surface, check.id] = run, faults
+
+    def _require_something_probed(self, session: Session) -> None:
+        surfaces = session.surfaces()
+        if session.death or any(each.state in ("working", "broken") or each.needs_sample for each in surfaces):
+            return
+        url = session.server.endpoint.url
+        if not surfaces:
+            raise InputError(f"none of the chosen protocols fits {url}", "gRPC needs a grpc:// URL, the rest http://.")
+        told = next((each for each in surfaces if each.note and (each.baseline or each.busy)), surfaces[0])
+        answer = told.note or (told.baseline.summary if told.baseline else "nothing")
+        message = f"{url} answers no protocol for {told.model.name!r} ({told.protocol.route(told.model)}: {answer})"
+        if any(each.busy == 503 for each in surfaces):
+            raise NotReady(message, "If it is still starting, add --wait 5m. Otherwise read the server's log.")
+        raise CouldNotTell(message, "Check the model's name, the path prefix and --protocol.")
+
+    def result(self) -> TargetResult:
+        """The verdict is provisional: findings count only after waivers are applied."""
+        error, session = self.error, self._session
+        result = TargetResult(
+            url=self.target.endpoint.url,
+            verdict="pass" if error is None else "fail" if error.exit_code == 1 else "invalid",
+            waited_s=self._waited_s,
+            duration_s=round(time.monotonic() - self._started, 3),
+        )
+        if error:
+            result.problem = Notice(code=_problem_code(error), message=error.message, remedy=error.hint)
+        if isinstance(error, Unready):
+            result.findings.append(unready_finding(error))
+        if session:
+            self._describe(session, result)
+        return result
+
+    def _describe(self, session: Session, result: TargetResult) -> None:
+        server, runs = session.server, dict(self._runs)
+        result.url, result.server, result.server_version = server.endpoint.url, server.kind, server.version
+        result.spent = session.traffic.spent
+        if _problem_code(self.error) in ("key-refused", "input") and not runs:
+            return
+        probed = {each.listed.model.name for each in session.models}
+        result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
+        for surface in _worth_listing(session.surfaces()):
+            checks = [runs[surface, check.id][0] for check in self.checks if (surface, check.id) in runs]
+            result.surfaces.append(_surface_result(surface, checks))
+        for check in self.checks:
+            ran = (surface for surface in session.surfaces() if (surface, check.id) in runs)
+            result.findings += findings_of(check, [(each, fault) for each in ran for fault in runs[each, check.id][1]])
+        if session.death and not any(finding.check == "health.died" for finding in result.findings):
+            result.verdict, message = "fail", f"{result.url} stopped answering after: {session.death.suspects[0].case}"
+            result.problem = Notice(code="died", message=message, remedy="Restart it and read its log.")
+
+
+def _problem_code(error: InfercheckError | None) -> str:
+    kinds = {KeyRefused: "key-refused", InputError: "input", NotReady: "not-ready"}
+    return next((code for kind, code in kinds.items() if isinstance(error, kind)), "could-not-tell")
+
+
+def _worth_listing(surfaces: list[Surface]) -> list[Surface]:
+    """Of a protocol's variants, one that is not offered says nothing once another has been listed."""
+    telling = {(each.model.name, each.protocol.name) for each in surfaces if each.state != "not-offered"}
+    listed = []
+    for surface in surfaces:
+        key = (surface.model.name, surface.protocol.name)
+        if surface.state != "not-offered" or surface.wrong_protocol or key not in telling:
+            telling.add(key)
+            listed.append(surface)
+    return listed
+
+
+def _surface_result(surface: Surface, checks: list[CheckRun]) -> SurfaceResult:
+    limit = surface.probed.limit if surface.works else None
+    return SurfaceResult(
+        protocol=surface.protocol.name,
+        model=surface.model.name,
+        state=surface.state,
+        variant=surface.protocol.variant,
+        route=surface.protocol.route(surface.model),
+        note=surface.note,
+        context_limit=limit.tokens if limit else None,
+        context_limit_source=limit.source if limit else None,
+        checks=checks,
+    )

@@ -1,0 +1,74 @@
+"""Joins the command line and the config file into the targets of a probe."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from infercheck.errors import InputError
+from infercheck.inputs.json_file import read_json
+from infercheck.inputs.text_file import read_text
+from infercheck.probe.config import Expectation, ProbeConfig, TargetConfig
+from infercheck.probe.settings import Target
+from infercheck.results.redaction import keep_secret
+from infercheck.transport.endpoint import Endpoint, Tls
+
+_LARGEST_TEXT_MIB = 16
+
+
+@dataclass(frozen=True)
+class Shared:
+    """From the command line, for every target that the config file does not give its own."""
+
+    api_key: str | None = field(default=None, repr=False)
+    forbidden_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    tls: Tls = field(default_factory=Tls)
+    timeout_s: float = 30.0
+    models: Sequence[str] = ()
+    input_file: Path | None = None
+
+
+def gather_targets(urls: Sequence[str], config: ProbeConfig, shared: Shared) -> list[Target]:
+    configured = {Endpoint.parse(each.url).url: each for each in config.targets}
+    typed = list(dict.fromkeys(urls)) or [each.url for each in config.targets]
+    if not typed:
+        raise InputError("no URL to probe", "Give one, as in: infercheck probe localhost:8000")
+    expectations = [_with_input(each) for each in config.expect]
+    known = {*configured, *(Endpoint.parse(url).url for url in typed)}
+    for url in (Endpoint.parse(each.url).url for each in expectations if each.url):
+        if url not in known:
+            raise InputError(f"an expectation names {url}, which is not a target", "Add it under `targets`.")
+    return [
+        _target(url, configured.get(Endpoint.parse(url).url) or TargetConfig(url=url), shared, expectations)
+        for url in typed
+    ]
+
+
+def _target(url: str, own: TargetConfig, shared: Shared, expectations: list[Expectation]) -> Target:
+    headers = {**shared.headers, **own.headers}
+    key = shared.api_key if own.api_key is None else own.api_key
+    endpoint = Endpoint.parse(url, key, headers, shared.tls, shared.timeout_s)
+    forbidden_key = _secret(own.forbidden_key or shared.forbidden_key)
+    input_file = own.input_file or shared.input_file
+    mine = (each for each in expectations if not each.url or Endpoint.parse(each.url).url == endpoint.url)
+    sample = read_json(input_file) if input_file else None
+    return Target(endpoint, tuple(own.models or shared.models), sample, forbidden_key, tuple(mine))
+
+
+def _with_input(expectation: Expectation) -> Expectation:
+    if expectation.refuses not in ("no-key", "wrong-key"):
+        _secret(expectation.refuses)
+    file = expectation.input_file
+    if file is None:
+        return expectation
+    given = read_json(file) if file.suffix.lower() == ".json" else read_text(file, _LARGEST_TEXT_MIB).strip()
+    return expectation.model_copy(update={"input": given})
+
+
+def _secret(key: str | None) -> str | None:
+    if not key:
+        return None
+    keep_secret(key)
+    if not (key.isascii() and key.isprintable()):
+        raise InputError("a key holds a line break or a character outside ASCII")
+    return key

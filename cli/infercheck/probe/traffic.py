@@ -1,0 +1,114 @@
+"""Sends a probe's requests: few at a time, backing off when told to, and counting what they cost."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from infercheck.discovery.diagnosis import no_response
+from infercheck.discovery.server import Server
+from infercheck.probe.trial import Attempt, Trial
+from infercheck.protocols.base import Protocol
+from infercheck.protocols.exchange import Ending, Exchange
+from infercheck.protocols.judge import Judge, judge
+from infercheck.results.probe import Spent
+from infercheck.transport.client import Transport
+from infercheck.transport.http import Watcher
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WIDTH = 4
+"""Requests in flight at once."""
+
+_RETRIES_WHEN_BUSY = 2
+_FIRST_BACKOFF_S = 0.25
+_LONGEST_BACKOFF_S = 15.0
+
+
+class Stopped(Exception):
+    """The probe of this target has ended; nothing more may be sent."""
+
+
+class Traffic:
+    def __init__(self, server: Server, transport: Transport) -> None:
+        self.spent = Spent()
+        self.stopped = threading.Event()
+        self._server = server
+        self._transport = transport
+        self._slots = threading.Semaphore(WIDTH)
+        self._turn = threading.Lock()
+        self._books = threading.Lock()
+        self._in_flight = 0
+
+    @contextmanager
+    def slot(self, alone: bool = False) -> Iterator[None]:
+        wanted = WIDTH if alone else 1
+        with self._turn:
+            for _ in range(wanted):
+                self._slots.acquire()
+        try:
+            yield
+        finally:
+            self._slots.release(wanted)
+
+    def send_patiently(self, protocol: Protocol, attempt: Attempt) -> Trial:
+        trial = self.send(protocol, attempt)
+        for retry in range(_RETRIES_WHEN_BUSY):
+            if not trial.busy:
+                break
+            asked = trial.exchange.headers.get("retry-after", "")
+            pause_s = float(asked) if asked.isdecimal() else _FIRST_BACKOFF_S * 2**retry
+            if pause_s > _LONGEST_BACKOFF_S:
+                break
+            self.stopped.wait(pause_s)
+            trial = self.send(protocol, attempt)
+        return trial
+
+    def send(self, protocol: Protocol, attempt: Attempt) -> Trial:
+        if self.stopped.is_set():
+            raise Stopped
+        endpoint = attempt.endpoint or self._server.endpoint
+        with self._books:
+            self.spent.requests += 1
+            self._in_flight += 1
+            number, crowded = self.spent.requests, self._in_flight > 1
+        watch = _leave_after(protocol, attempt.leave_after) if attempt.leave_after and attempt.request.stream else None
+        exchange = self._transport.send(endpoint, attempt.request, attempt.timeout_s or endpoint.timeout_s, watch)
+        reply = judge(protocol, exchange)
+        with self._books:
+            self._in_flight -= 1
+            overlapped = crowded or self.spent.requests != number
+            self.spent.prompt_tokens += max(reply.prompt_tokens or 0, 0)
+            generated = reply.output_tokens or max(len(reply.output_times), len(reply.text.split()))
+            self.spent.output_tokens += max(generated, 0)
+        if exchange.ending is Ending.LOCAL_FAULT:
+            raise no_response(endpoint, exchange)
+        # TGI reports a failed backend with 424. TEI does too, but also for the wrong kind of model.
+        return Trial(attempt, exchange, reply, overlapped, 424 if self._server.kind == "tgi" else None)
+
+    def pause(self, seconds: float) -> None:
+        if self.stopped.wait(seconds):
+            raise Stopped
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T], width: int = WIDTH) -> list[R]:
+    pool = ThreadPoolExecutor(width)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        # After an interrupt, requests in flight are not waited for.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _leave_after(protocol: Protocol, events: int) -> Watcher:
+    reader: Judge | None = None
+
+    def watch(exchange: Exchange) -> bool:
+        nonlocal reader
+        reader = reader or Judge(protocol, exchange.request, exchange.status, exchange.headers)
+        reader.feed(*exchange.chunks[-1])
+        return len(reader.reply.output_times) >= events and not reader.reply.ended
+
+    return watch
