@@ -18,7 +18,7 @@ class GateLine:
 
     @property
     def sentence(self) -> str:
-        return f"{self.rule}: {self.note or f'observed {self.observed}'} ({self.scope})"
+        return f"{self.rule}: {self.note or f'observed {self.observed}'}"
 
 
 def stage_name(result: LoadResult, index: int | None) -> str:
@@ -66,11 +66,17 @@ def change_table(title: str, rows: list[Change]) -> Table:
             measure(change.current, change.unit),
             signed(change.relative),
             UNKNOWN if change.noise is None else f"{change.noise:.1%}",
-            change.judgement,
+            "within noise" if _is_noise(change) else change.judgement,
         ]
         for change in rows
     ]
     return Table([title, "baseline", "current", "change", "noise", "judgement"], cells)
+
+
+def _is_noise(change: Change) -> bool:
+    """A figure that doubled in a noisy run should not be called unchanged."""
+    beyond_noise = change.noise is not None and abs(change.relative or 0) > change.noise
+    return change.judgement == "unchanged" and change.baseline != change.current and not beyond_noise
 
 
 def change_tables(result: LoadResult) -> list[Table]:

@@ -19,7 +19,7 @@ _CUT_SHORT = "_Cut short. The rest is in report.html._"
 
 # A word that could become markup, a link, a mention, a reference, an emoji or a formula. Backslashes would stop only
 # the first of these, so such words are set as code.
-_ACTIVE = re.compile(r"[\\`*\[\]{}&@#$~|]|[<!:]\S|%\w|\S/\S|(?i:www)\.|\w\.[A-Za-z]{2}|(?<![^\W_])_|_(?![^\W_])")
+_ACTIVE = re.compile(r"[\\`*\[\]{}&@#$~|]|<[^=]|[!:]\S|%\w|\S/\S|(?i:www)\.|\w\.[A-Za-z]{2}|(?<![^\W_])_|_(?![^\W_])")
 _RATE = re.compile(r"\w+/s\W?")
 
 

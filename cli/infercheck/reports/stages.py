@@ -138,7 +138,9 @@ def server_summary(stage: Stage) -> str:
     summary = stage.server.summary if stage.server else {}
     parts = []
     for name, label in _SERVER_FIGURES.items():
-        if name in summary and (summary[name] or name.endswith("_max")):
+        if name == "queue_max" and summary.get(name) == 0:
+            parts.append("no queue seen")
+        elif summary.get(name):
             parts.append(label.format(measure(summary[name], SERVER_SUMMARY[name])))
     return ", ".join(parts)
 

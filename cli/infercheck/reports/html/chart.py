@@ -16,7 +16,7 @@ class Line:
     """Each run is drawn unbroken."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dot:
     at: Point
     label: str

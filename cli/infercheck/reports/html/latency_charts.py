@@ -103,16 +103,19 @@ def _throughput(steps: list[Stage]) -> tuple[str, Callable[[Stage], float | None
 
 
 def _steps(result: LoadResult, chart: Chart, places: dict[int, Point]) -> list[Dot]:
-    """The steps of a search crowd around the capacity: it is labelled first, and others where there is room."""
+    """Steps crowd around the capacity, so it is labelled first, and neighbours that fared alike share a label."""
     best = {capacity.stage for capacity in result.capacity}
     y_axis = chart.y
     dots: list[Dot] = []
     for index, (x, y) in sorted(places.items(), key=lambda item: item[0] not in best):
         stage = result.stages[index]
-        crowded = any(
-            dot.label and abs(chart.x.share(dot.at[0] - x)) < 9 and abs(y_axis.share(dot.at[1] - y)) < 9 for dot in dots
-        )
         hover = f"{stage.name}: {figure(x)} {chart.x_title}, {figure(y)} ms, {percent(stage.error_rate)} errors"
-        style = "best" if index in best else GATE_WORDS[stage.verdict]
-        dots.append(Dot((x, y), "" if crowded else amount(stage.load), style, hover))
+        dot = Dot((x, y), amount(stage.load), "best" if index in best else GATE_WORDS[stage.verdict], hover)
+        for other in dots:
+            if other.label and max(abs(chart.x.share(other.at[0] - x)), abs(y_axis.share(other.at[1] - y))) < 9:
+                if other.style == dot.style:
+                    other.label = f"{other.label.partition('-')[0]}-{dot.label}"
+                dot.label = ""
+                break
+        dots.append(dot)
     return dots[::-1]

@@ -1,12 +1,12 @@
 """The run second by second: the client's figures and the server's, in panels on one time axis."""
 
 import math
-from collections.abc import Iterable
 from statistics import fmean
+from typing import NamedTuple
 
 from infercheck.reports.html.chart import Axis, Band, Chart, Line, Point
 from infercheck.reports.text import amount
-from infercheck.results.load import Stage
+from infercheck.results.load import Second, Stage
 
 _MOST_POINTS = 150
 _STYLES = ("first", "second", "third")
@@ -29,48 +29,61 @@ _PANELS: tuple[tuple[str, float, dict[str, str]], ...] = (
 )
 
 
+class _Lane(NamedTuple):
+    """A stage's place on the time axis."""
+
+    stage: Stage
+    start_s: float
+    end_s: float
+
+    def samples(self, key: str) -> list[Point]:
+        if key in Second.model_fields:
+            seconds = self.stage.timeline
+            return [(second.t_s, value) for second in seconds if (value := getattr(second, key)) is not None]
+        series = self.stage.server.series.get(key, []) if self.stage.server else []
+        return [(t_s, value) for t_s, value in series if math.isfinite(value)]
+
+    def steps(self, key: str, step_s: int) -> dict[Point, list[float]]:
+        """Values by the start and end of the step that holds them."""
+        steps: dict[Point, list[float]] = {}
+        for t_s, value in self.samples(key):
+            start_s = self.start_s + min(max(t_s, 0), self.stage.timeline[-1].t_s) // step_s * step_s
+            steps.setdefault((min(start_s, self.end_s), min(start_s + step_s, self.end_s)), []).append(value)
+        return steps
+
+
 def timeline(stages: list[Stage]) -> list[Chart]:
-    stages = [stage for stage in stages if stage.timeline]
     if sum(len(stage.timeline) for stage in stages) < 2:
         return []
-    spans = [Band(stage.started_s, stage.started_s + stage.timeline[-1].t_s + 1, stage.name) for stage in stages]
-    axis = Axis.covering(max(span.end for span in spans), 8, exact=True)
+    lanes = _lanes([stage for stage in stages if stage.timeline])
+    axis = Axis.covering(max(lane.end_s for lane in lanes), 8, exact=True)
     step_s = math.ceil(axis.end / _MOST_POINTS)
-    panels = [_panel(*panel, stages, axis, step_s) for panel in _PANELS]
-    panels.insert(1, _failures(stages, axis, step_s))
+    panels = [_panel(*panel, lanes, axis, step_s) for panel in _PANELS]
+    panels.insert(1, _failures(lanes, axis, step_s))
     panels = [panel for panel in panels if panel.largest > 0]
-    for panel in panels:
-        panel.shades = spans if len(spans) > 1 else []
+    for panel in panels if len(lanes) > 1 else ():
+        panel.shades = [Band(lane.start_s, lane.end_s, lane.stage.name) for lane in lanes]
     if panels:
-        panels[-1].x_title = "seconds into the run" + (f", in means of {step_s} s" if step_s > 1 else "")
+        panels[-1].x_title = "seconds" + (f", in means of {step_s} s" if step_s > 1 else "")
     return panels
 
 
-def _samples(stage: Stage, key: str) -> list[Point]:
-    if not hasattr(stage.timeline[0], key):
-        return [point for point in stage.server.series.get(key, []) if math.isfinite(point[1])] if stage.server else []
-    return [(second.t_s, value) for second in stage.timeline if (value := getattr(second, key)) is not None]
+def _lanes(stages: list[Stage]) -> list[_Lane]:
+    """A stage's last second is cut short where the next stage begins within it."""
+    starts = [stage.started_s - stages[0].started_s for stage in stages]
+    return [
+        _Lane(stage, start_s, max(start_s, min(start_s + stage.timeline[-1].t_s + 1, next_s)))
+        for stage, start_s, next_s in zip(stages, starts, [*starts[1:], math.inf], strict=True)
+    ]
 
 
-def _buckets(stage: Stage, samples: Iterable[Point], step_s: int) -> dict[Point, list[float]]:
-    """Values by the start and end, in seconds into the run, of the step that holds them."""
-    length_s = stage.timeline[-1].t_s + 1
-    buckets: dict[Point, list[float]] = {}
-    for t_s, value in samples:
-        start = min(max(t_s, 0), length_s - 1) // step_s * step_s
-        span = (stage.started_s + start, stage.started_s + min(start + step_s, length_s))
-        buckets.setdefault(span, []).append(value)
-    return buckets
-
-
-def _panel(title: str, factor: float, names: dict[str, str], stages: list[Stage], axis: Axis, step_s: int) -> Chart:
+def _panel(title: str, factor: float, names: dict[str, str], lanes: list[_Lane], axis: Axis, step_s: int) -> Chart:
     chart = Chart(title, axis, y_steps=3)
     readings: dict[Point, list[str]] = {}
     for (key, name), style in zip(names.items(), _STYLES, strict=False):
         runs = []
-        for stage in stages:
-            buckets = _buckets(stage, _samples(stage, key), step_s)
-            means = {span: fmean(values) * factor for span, values in buckets.items()}
+        for lane in lanes:
+            means = {span: fmean(values) * factor for span, values in lane.steps(key, step_s).items()}
             runs.append([(fmean(span), mean) for span, mean in means.items()])
             for span, mean in means.items():
                 readings.setdefault(span, []).append(f"{amount(mean)} {name}")
@@ -80,12 +93,12 @@ def _panel(title: str, factor: float, names: dict[str, str], stages: list[Stage]
     return chart
 
 
-def _failures(stages: list[Stage], axis: Axis, step_s: int) -> Chart:
+def _failures(lanes: list[_Lane], axis: Axis, step_s: int) -> Chart:
     """Counted, not averaged, so that one failure in an hour still shows."""
     bars = [
         Band(*span, f"{span[0]:.0f} s: {sum(values):,.0f} failed", sum(values))
-        for stage in stages
-        for span, values in _buckets(stage, _samples(stage, "failed"), step_s).items()
+        for lane in lanes
+        for span, values in lane.steps("failed", step_s).items()
         if any(values)
     ]
     return Chart("Failures" + (f" in {step_s} s" if step_s > 1 else " a second"), axis, bars=bars, y_steps=2)

@@ -23,7 +23,7 @@ def write_load(page: Page, result: LoadResult) -> None:
         page.heading("Gates")
     for gate in gates:
         label, style = _GATE_LABELS[gate.state]
-        page.labelled(f"  {label:<8}", gate.sentence, style)
+        page.labelled(f"  {label:<8}", gate.sentence + (f" ({gate.scope})" if len(result.stages) > 1 else ""), style)
     if result.comparison:
         page.heading("Against the baseline")
         page.paragraph(f"A change counts above both its noise and {percent(result.comparison.min_effect)}.", 2, "dim")
