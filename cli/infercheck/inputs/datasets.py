@@ -20,6 +20,7 @@ _FORMATS: dict[str, FileFormat] = {".csv": "csv", ".tsv": "csv", ".json": "json"
 _PROMPT = ("prompt", "text", "question", "instruction", "input", "query")
 _OUTPUT = ("outputtokens", "maxtokens", "outputlength")
 _USER, _SYSTEM = ("human", "user"), ("system", "developer")
+_OTHERS = ("gpt", "assistant", "chatgpt", "bing", "bard", "model", "tool", "function", "functioncall", "observation")
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,12 +101,15 @@ def _conversation(messages: Any) -> Entry | None:
     system = None
     for message in messages:
         fields = {plain_name(name): cell for name, cell in message.items()}
-        role, text = fields.get("from", fields.get("role")), fields.get("value", fields.get("content")) or ""
-        if not isinstance(role, str):
-            raise ValueError("a message has neither from nor role")
+        role, text = plain_name(str(fields.get("from", fields.get("role")))), fields.get("value", fields.get("content"))
+        if role not in (*_USER, *_SYSTEM, *_OTHERS):
+            raise ValueError(f"a message's from or role must be one of {', '.join((*_USER, *_SYSTEM, *_OTHERS))}")
+        if text is None and role in _OTHERS:
+            continue
+        if text is None:
+            raise ValueError("a message has neither value nor content")
         if not isinstance(text, str):
             raise ValueError("a message is not plain text; use the OpenAI batch format for images and tools")
-        role = role.strip().lower()
         if role in _SYSTEM:
             system = system or text
         elif role in _USER:

@@ -52,6 +52,13 @@ def parse_share(value: object) -> float:
     return float(value)
 
 
+def not_boolean(value: object) -> object:
+    """Pydantic would read true as 1."""
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
 Duration = Annotated[
     float,
     BeforeValidator(parse_duration),

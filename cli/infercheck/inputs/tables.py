@@ -22,7 +22,7 @@ Row = tuple[int, dict[str, Any]]
 _TITLE_LINES = 20
 _NO_DELIMITER = "\x1f"
 _COUNT = re.compile(r"([0-9]{1,12}|[1-9][0-9]{0,2}(?:[,.'\u2019_\s][0-9]{3}){1,3})(?:[.,]0{1,2})?")
-_SECONDS = re.compile(r"[0-9]{1,20}(?:[.,][0-9]{1,20})?(?:[eE][-+]?[0-9]{1,2})?")
+_NUMBER = re.compile(r"[0-9]{1,20}(?:[.,][0-9]{1,20})?(?:[eE][-+]?[0-9]{1,2})?")
 _DATE_AND_TIME = re.compile(
     r"(?P<day>.{6,40}?)[T,\s]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r"\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?",
@@ -88,6 +88,8 @@ def _find_header(head: list[str], names: Sequence[str], path: Path) -> tuple[int
                 if len(found) > len(set(found)):
                     raise InputError(f"{path}:{number}: two columns have the name {max(found, key=found.count)}")
                 return number, delimiter if len(header) > 1 else _NO_DELIMITER, header
+    if not "".join(head).strip():
+        raise InputError(f"{path} is empty")
     raise InputError(f"{path} has no header row with any of these columns: {', '.join(names)}")
 
 
@@ -99,6 +101,9 @@ def parse_count(value: Any) -> int:
             return int(value)
         if match := _COUNT.fullmatch(value.strip()):
             return int(re.sub(r"\D", "", match[1]))
+        if _NUMBER.fullmatch(value.strip()):
+            with suppress(ValueError):
+                return parse_count(float(value))
     raise ValueError(f"{str(value)[:40]!r} is not a whole number of tokens")
 
 
@@ -107,7 +112,7 @@ def parse_time(value: Any, unit_s: float) -> float:
     if type(value) in (int, float) and 0 <= value < 1e20:
         return float(value * unit_s)
     text = str(value).strip()
-    if _SECONDS.fullmatch(text):
+    if _NUMBER.fullmatch(text):
         if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
             raise ValueError(f"the comma in {text!r} may mark thousands or decimals; write it with a point or neither")
         return float(text.replace(",", ".")) * unit_s

@@ -1,6 +1,7 @@
 """Arrival traces in the Mooncake, Azure and BurstGPT layouts, read as a stream."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +36,8 @@ class TraceRow(NamedTuple):
 
 def read_trace(path: Path, unit_s: float | None = None) -> Iterator[TraceRow]:
     """Without a unit, numeric times are milliseconds in Mooncake's layout and seconds in any other."""
-    rows = _json_rows(path) if first_character(path) in ("{", "[") else csv_rows(path, _INPUT)
+    is_json = path.suffix.lower() in (".jsonl", ".json") or first_character(path) == "{"
+    rows = _json_rows(path) if is_json else csv_rows(path, _INPUT)
     first = next(rows, None)
     if first is None:
         raise InputError(f"{path} has no rows")
@@ -84,6 +86,7 @@ def _tokens(value: Any) -> int:
 def _hash_ids(value: Any) -> list[int]:
     if not value:
         return []
-    if not isinstance(value, list) or set(map(type, value)) != {int}:
-        raise ValueError("hash_ids must be a JSON list of whole numbers")
-    return value
+    if isinstance(value, list):
+        with suppress(TypeError, ValueError, OverflowError):
+            return list(map(int, value))
+    raise ValueError("hash_ids must be a JSON list of whole numbers")

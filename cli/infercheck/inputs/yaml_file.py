@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -11,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, Val
 from infercheck.errors import InputError
 from infercheck.inputs.complaints import Complaint, explain, shown
 from infercheck.inputs.text_file import read_text
-from infercheck.inputs.variables import expand
+from infercheck.inputs.variables import VARIABLE, expand
 from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree, typed
 
 FORMAT = 1
@@ -116,7 +118,9 @@ def _values(node: Any, path: KeyPath, as_text: set[KeyPath], unset: list[Complai
             text = expand(text)
         except ValueError as error:
             unset.append((path, str(error)))
-    return typed(text) if isinstance(node, Plain) and path not in as_text else text
+    # Quotes are gone from a saved scenario, so they cannot be what decides a variable's type.
+    takes_type = isinstance(node, Plain) or VARIABLE.fullmatch(node)
+    return typed(text) if takes_type and path not in as_text else text
 
 
 def _within(node: Any, location: KeyPath) -> KeyPath:
@@ -134,9 +138,13 @@ def _report(tree: Tree, source: str, complaints: list[Complaint]) -> InputError:
     for path, text in complaints:
         written = _within(tree.root, path)
         parents = (written[:length] for length in range(len(written), -1, -1))
-        found.append((next((tree.lines[key] for key in parents if key in tree.lines), 0), path, text))
+        line = next((tree.lines[key] for key in parents if key in tree.lines), 0)
+        is_short_form = not isinstance(reduce(getitem, written, tree.root), dict | list)
+        found.append((line, written if is_short_form else path, text))
+    # Only an edit, or a scenario that never was a file here, has no line.
+    unplaced = "command line" if () in tree.lines else source
     lines = [
-        ": ".join(filter(None, (f"{source}:{line}" if line else source, shown(path), text)))
+        ": ".join(filter(None, (f"{source}:{line}" if line else unplaced, shown(path), text)))
         for line, path, text in sorted(found, key=lambda fault: fault[0])
     ]
     lines = list(dict.fromkeys(lines))

@@ -22,6 +22,7 @@ KeyPath = tuple[str | int, ...]
 # The braces of ${NAME} would end a scalar inside {...}, so private-use characters stand in for them while parsing.
 _BRACES, _STAND_INS = "{}", "\U0010fffc\U0010fffd"
 _HIDE, _RESTORE = str.maketrans(_BRACES, _STAND_INS), str.maketrans(_STAND_INS, _BRACES)
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -70,6 +71,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     if re.match(r" *\t", lines[line - 1]):
         return Unreadable(line, "this line is indented with a tab; YAML needs spaces")
+    for number in range(max(1, line - 1), line + 1):
+        if re.match(r" *\xa0|[^#'\"]*[:-]\xa0", lines[number - 1]):
+            return Unreadable(number, "this line has a non-breaking space, as pasted text may; retype its spaces")
+    if "nesting depth" in str(error.problem):
+        return Unreadable(line, _TOO_DEEP)
     reason = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         reason += f" ({error.context} from line {error.context_mark.line + 1})"
@@ -144,7 +150,7 @@ class _Builder:
         self._values += 1
         self._characters += len(value) if isinstance(value, str) else 0
         if depth > MAX_DEPTH:
-            raise Unreadable(_line(event), f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise Unreadable(_line(event), _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS >> 20} MiB"
             raise Unreadable(_line(event), f"over the limit of {limit}, with each alias counted in full")

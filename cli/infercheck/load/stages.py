@@ -1,11 +1,15 @@
 """Unrolls a scenario's stages, sweeps and capacity searches into periods of load."""
 
+import math
 from collections.abc import Generator
 from itertools import count
+
+from msgspec.structs import replace
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.scenario.model import Scenario
 from infercheck.load.scenario.stage import MAX_RATE, MAX_USERS, Stage
+from infercheck.results.gates import parse_gate
 
 _DEFAULT_BURSTINESS = 0.5
 # Gates that an all but idle server misses will not be met at a lower rate.
@@ -20,7 +24,8 @@ def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
         if stage.search:
             search = Search(stage)
             while (step := search.next_step()) is not None:
-                search.record(step, (yield _plan(scenario, source, next(indexes), sweep, step)))
+                plan = _plan(scenario, source, next(indexes), sweep, step)
+                search.record(step, (yield _with_enough_samples(plan, scenario)))
         else:
             for load in stage.users or stage.rate or [0]:
                 yield _plan(scenario, source, next(indexes), sweep, load)
@@ -61,6 +66,16 @@ class Search:
 
     def _rounded(self, load: float) -> float:
         return int(load) if self._whole else float(f"{load:.4g}")
+
+
+def _with_enough_samples(plan: StagePlan, scenario: Scenario) -> StagePlan:
+    """A step with too few requests for its gates would miss them, and send the search the wrong way."""
+    if not (plan.rate and plan.duration_s):
+        return plan
+    shares = {part.name: part.share for part in scenario.parts if part.name}
+    gates = map(parse_gate, (*scenario.gates, *plan.gates))
+    fewest = max(gate.fewest_samples / shares.get(gate.part or "", 1) for gate in gates)
+    return replace(plan, duration_s=max(plan.duration_s, float(math.ceil(fewest / plan.rate))))
 
 
 def _plan(scenario: Scenario, source: int, index: int, sweep: int | None, load: float) -> StagePlan:

@@ -1,6 +1,7 @@
 """Takes literal credentials out of a scenario before it is saved or sent to a worker."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from infercheck.inputs.variables import VARIABLE
@@ -8,10 +9,12 @@ from infercheck.results.redaction import MASK
 from infercheck.transport.endpoint import is_credential
 
 # Narrower than for headers, since a body has fields such as max_tokens.
-_SECRET_FIELD = re.compile(r"(api|access|secret|private)[-_]?key|secret|password|credential|authorization|(^|_)token$")
+_SECRET_FIELD = re.compile(
+    r"(api|access|private)[-_]?key|secret|password|credential|authorization|(^|access|auth|api|session|hf)[-_]?token$"
+)
 _ONLY_VARIABLE = re.compile(r"((Bearer|Basic|Token) )?\$\{\w+(:-)?\}", re.IGNORECASE)
 _USER_INFO = re.compile(r"^(\w+://)?(.*)@", re.DOTALL)
-_QUERY_PAIR = re.compile(r"([?&])([^=&]+)=([^&]*)")
+_QUERY_PAIR = re.compile(r"([?&])([^=&]+)=((?:\$\{[^}]*\}|[^&}])*)")
 
 
 def without_credentials(node: Any, key: str = "", parent: str = "") -> Any:
@@ -27,16 +30,17 @@ def without_credentials(node: Any, key: str = "", parent: str = "") -> Any:
     return node
 
 
+def _with_defaults(text: str, edit: Callable[[str], str]) -> str:
+    return VARIABLE.sub(lambda v: f"${{{v['name']}:-{edit(v['default'])}}}" if v["default"] else v[0], text)
+
+
 def _masked(text: str) -> str:
-    without_defaults = VARIABLE.sub(lambda match: f"${{{match['name']}}}" if match["default"] else match[0], text)
+    without_defaults = _with_defaults(text, lambda _: "")
     return without_defaults if _ONLY_VARIABLE.fullmatch(without_defaults) else MASK
 
 
 def _clean_url(url: str) -> str:
-    whole = VARIABLE.fullmatch(url)
-    if whole and whole["default"]:
-        return f"${{{whole['name']}:-{_clean_url(whole['default'])}}}"
-    address, mark, query = url.partition("?")
+    address, mark, query = _with_defaults(url, _clean_url).partition("?")
     match = _USER_INFO.match(address)
     if match and not re.fullmatch(r"([^:]*:)?\$\{\w+\}", match[2]):
         address = (match[1] or "") + address[match.end() :]

@@ -44,7 +44,7 @@ class Slo(Section):
 
 class Timeouts(Section):
     connect: Span = Field(default=10.0, description="To open a connection, TLS included.")
-    first_output: Span = Field(default=300.0, description="From sending to a stream's first output.")
+    first_output: Span = Field(default=120.0, description="From sending to a stream's first output.")
     idle: Span = Field(default=60.0, description="Between outputs of a stream. Keep-alive comments do not count.")
     request: Span = Field(default=600.0, description="For the whole request.")
 

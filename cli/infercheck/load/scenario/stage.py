@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from infercheck.inputs.complaints import Complaint, refuse
-from infercheck.inputs.quantities import Duration, Share
+from infercheck.inputs.complaints import Complaint, refuse, suggest
+from infercheck.inputs.quantities import Duration, Share, not_boolean
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.results.gates import parse_gate
 
@@ -15,8 +15,8 @@ MAX_RATE = 100_000
 MAX_REQUESTS = 100_000_000
 MAX_STEPS = 100
 
-Users = Annotated[int, Field(ge=1, le=MAX_USERS)]
-Rate = Annotated[float, Field(ge=0, le=MAX_RATE)]
+Users = Annotated[int, Field(ge=1, le=MAX_USERS), BeforeValidator(not_boolean)]
+Rate = Annotated[float, Field(ge=0, le=MAX_RATE), BeforeValidator(not_boolean)]
 Span = Annotated[Duration, Field(gt=0)]
 
 _SHAPES = ("users", "rate", "search", "trace")
@@ -43,6 +43,8 @@ def _as_rule(value: Any) -> Any:
         return value
     if "rule" not in value:
         raise ValueError("write a gate without a colon, like ttft.p95 < 500ms, or as {rule: ..., abort: true}")
+    known = AbortingGate.model_fields
+    refuse(((key,), f"unknown key; {suggest(key, known, 'keys here')}") for key in value if key not in known)
     gate = AbortingGate.model_validate(value)
     return f"{gate.rule} abort" if gate.abort else gate.rule
 

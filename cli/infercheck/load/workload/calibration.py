@@ -9,7 +9,7 @@ from infercheck.protocols.ask import Option
 from infercheck.protocols.reply import Outcome, Reply
 
 _SHORT_WORDS = 16
-_LONG_WORDS = range(48, 257)
+_LONG_WORDS = range(48, 1025)
 _ATTEMPTS = 3
 _NO_ANSWER = (Outcome.TIMEOUT, Outcome.CONNECTION, Outcome.CLIENT)
 

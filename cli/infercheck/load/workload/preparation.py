@@ -160,7 +160,7 @@ def _review_calibration(part: Part, protocol: Protocol, fit: Calibration) -> Ite
 def _review_file(part: Part, limit: ContextLimit | None) -> Iterator[Note]:
     prompts = [entry.turns[0].prompt for entry in part.workload.entries if entry.turns]
     if limit and (long := sum(len(prompt) / CHARACTERS_PER_TOKEN > limit.for_prompt for prompt in prompts)):
-        message = f"{long:,} of the file's {len(prompts):,} prompts look longer than the limit of {limit.for_prompt:,} tokens."
+        message = f"{long:,} of {len(prompts):,} prompts look longer than the limit of {limit.for_prompt:,} tokens."
         yield Note("prompts-too-long", message, "They are sent as they are; remove them if they should not count.")
 
 

@@ -44,9 +44,6 @@ class SyntheticPrompts:
         turns = settings.turns.at(draws(self._seed, place.stage, place.number).turns) if settings.turns else 1
         return Prompt(text, settings.output_length.at(drawn.output), tokens, place.turn + 1 >= turns)
 
-    def batch(self, place: Place, size: int) -> list[Prompt]:
-        return [self.prompt(Place(place.stage, place.number * size + item)) for item in range(size)]
-
     def replayed(self, place: Place, row: TraceRow, block_tokens: int) -> Prompt:
         words = self._prepared.words_for(row.prompt_tokens)
         block_words = max(1, round(block_tokens / self._prepared.tokens_per_word))
@@ -69,8 +66,8 @@ class SyntheticPrompts:
 
 
 class FilePrompts:
-    def __init__(self, settings: WorkloadSettings, seed: int, identity: str, share: float) -> None:
-        self._settings, self._seed, self._identity, self._share = settings, seed, identity, share
+    def __init__(self, settings: WorkloadSettings, seed: int, identity: str) -> None:
+        self._settings, self._seed, self._identity = settings, seed, identity
         self._entries = list(settings.entries)
         if settings.shuffle:
             Random(seed).shuffle(self._entries)
@@ -78,8 +75,7 @@ class FilePrompts:
     def entry(self, place: Place) -> Entry:
         # Each stage starts far from the earlier ones, whose prompts are in the server's cache.
         start = int(place.stage * PART % 1 * len(self._entries))
-        # In a mix this part sees only some of the numbers, and should still walk its file without gaps.
-        return self._entries[(start + int(place.number * self._share)) % len(self._entries)]
+        return self._entries[(start + place.number) % len(self._entries)]
 
     def prompt(self, place: Place) -> Prompt:
         settings, entry = self._settings, self.entry(place)
@@ -92,7 +88,3 @@ class FilePrompts:
         if settings.unique and not place.turn:
             text = f"{passage(f'{self._identity} {place}', UNIQUE_WORDS)}\n{text}"
         return Prompt(text, output, None, place.turn + 1 >= turns, entry.system)
-
-    def batch(self, place: Place, size: int) -> list[Prompt]:
-        first = int(place.number * self._share) * size
-        return [self.prompt(Place(place.stage, round((first + item) / self._share + 0.499))) for item in range(size)]

@@ -34,9 +34,7 @@ class PartCalls:
         self._options = dict.fromkeys(prepared.options, True)
         generates = self._protocol.task is Task.GENERATE
         self._synthetic = SyntheticPrompts(part.workload, prepared, scenario.seed, self._identity, generates)
-        self._file = (
-            FilePrompts(part.workload, scenario.seed, self._identity, part.share) if part.workload.file else None
-        )
+        self._file = FilePrompts(part.workload, scenario.seed, self._identity) if part.workload.file else None
         self._prompts = self._file or self._synthetic
 
     def call(self, place: Place) -> Call:
@@ -48,7 +46,8 @@ class PartCalls:
         if task is Task.GENERATE:
             return self._turn(place, self._prompts.prompt(place), ())
         size = {Task.EMBED: settings.batch_size, Task.RANK: settings.documents}.get(task, 1)
-        return self._whole(place, self._prompts.batch(place, size))
+        places = (Place(place.stage, place.number * size + item) for item in range(size))
+        return self._whole(place, [self._prompts.prompt(each) for each in places])
 
     def replayed(self, place: Place, row: TraceRow, block_tokens: int) -> Call:
         if self._protocol.task is Task.INFER:
