@@ -35,8 +35,6 @@ class Mistake:
     """It has crashed or hung real servers."""
     unanswerable: bool = False
     """No answer could be right, so a 200 is a fault and not merely lenient."""
-    may_be_legal: bool = False
-    """It is past a limit that only some servers have, so a real answer is no fault at all."""
 
 
 class Protocol(ABC):

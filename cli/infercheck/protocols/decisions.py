@@ -52,8 +52,8 @@ class _Decisions(Protocol):
             Mistake("unknown question type", unknown_type, unanswerable=True),
             Mistake("no questions", asking([])),
             # vLLM's models stop at 64 questions and 26 options; no schema allows 256 options or 11 levels.
-            Mistake("65 questions", asking(many), may_be_legal=True),
-            Mistake("27 options", asking(_with_options("choice", 27)), may_be_legal=True),
+            Mistake("65 questions", asking(many)),
+            Mistake("27 options", asking(_with_options("choice", 27))),
             Mistake("256 options", asking(_with_options("choice", 256))),
             Mistake("11 levels", asking(_with_options("score", 11))),
             Mistake("a choice without options", asking(_with_options("choice", 0)), unanswerable=True),

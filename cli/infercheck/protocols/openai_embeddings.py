@@ -46,7 +46,7 @@ class Embeddings(Protocol):
     required = ("input",)
     client_mistakes = (
         Mistake("`inputs` in place of `input`", {"input": ABSENT, "inputs": "Hello"}, unanswerable=True),
-        Mistake("an empty text", {"input": ""}, may_be_legal=True),
+        Mistake("an empty text", {"input": ""}),
         Mistake("null among the texts", {"input": ["Hello", None]}),
         Mistake("unknown encoding_format", {"encoding_format": "hex"}),
         Mistake("dimensions -1", {"dimensions": -1}),

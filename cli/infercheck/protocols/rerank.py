@@ -52,12 +52,11 @@ class Rerank(Protocol):
     reports_usage = False
     required = ("query", "documents")
     client_mistakes = (
-        # llama.cpp also speaks this dialect.
-        Mistake("`texts` in place of `documents`", {"documents": ABSENT, "texts": ["Hello"]}, may_be_legal=True),
-        Mistake("an empty query", {"query": ""}, may_be_legal=True),
+        Mistake("`texts` in place of `documents`", {"documents": ABSENT, "texts": ["Hello"]}),
+        Mistake("an empty query", {"query": ""}),
         Mistake("null among the documents", {"documents": ["Hello", None]}),
         Mistake("top_n -1", {"top_n": -1}),
-        Mistake("top_n above the number of documents", {"top_n": 1000}, may_be_legal=True),
+        Mistake("top_n above the number of documents", {"top_n": 1000}),
         Mistake("no documents", {"documents": []}, disruptive=True),
     )
 

@@ -39,8 +39,8 @@ class TeiEmbed(_Tei):
     required = ("inputs",)
     client_mistakes = (
         Mistake("`input` in place of `inputs`", {"inputs": ABSENT, "input": "Hello"}, unanswerable=True),
-        Mistake("an empty text", {"inputs": ""}, may_be_legal=True),
-        Mistake("a batch of 33", {"inputs": _OVER_DEFAULT_BATCH}, may_be_legal=True),
+        Mistake("an empty text", {"inputs": ""}),
+        Mistake("a batch of 33", {"inputs": _OVER_DEFAULT_BATCH}),
         Mistake("dimensions -1", {"dimensions": -1}),
         Mistake("an empty batch", {"inputs": []}, disruptive=True),
     )
@@ -59,8 +59,8 @@ class TeiRerank(_Tei):
     required = ("query", "texts")
     client_mistakes = (
         Mistake("`documents` in place of `texts`", {"texts": ABSENT, "documents": ["Hello"]}, unanswerable=True),
-        Mistake("an empty query", {"query": ""}, may_be_legal=True),
-        Mistake("a batch of 33", {"texts": _OVER_DEFAULT_BATCH}, may_be_legal=True),
+        Mistake("an empty query", {"query": ""}),
+        Mistake("a batch of 33", {"texts": _OVER_DEFAULT_BATCH}),
         Mistake("no texts", {"texts": []}, disruptive=True),
     )
 

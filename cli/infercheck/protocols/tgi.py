@@ -73,7 +73,7 @@ class Tgi(Protocol):
         Mistake("temperature -1", {"parameters.temperature": -1}),
         Mistake("top_p 2", {"parameters.top_p": 2}),
         Mistake("stop is a number", {"parameters.stop": 7}),
-        Mistake("five stop strings", {"parameters.stop": [f"<{n}>" for n in range(5)]}, may_be_legal=True),
+        Mistake("five stop strings", {"parameters.stop": [f"<{n}>" for n in range(5)]}),
         Mistake("unknown grammar type", {"parameters.grammar": {"type": "yaml", "value": "a: b"}}),
         Mistake("max_new_tokens 0", {"parameters.max_new_tokens": 0}, disruptive=True),
         Mistake("max_new_tokens -5", {"parameters.max_new_tokens": -5}, disruptive=True),
