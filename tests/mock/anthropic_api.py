@@ -25,6 +25,7 @@ BODY = (
         "temperature~": number(0, 1),
         "min_tokens~": integer(0),
         "stop_sequences~": STOPS,
+        "output_config~": {"format?": by_type(json_schema={"schema": dict})},
         "tools~": list_of({"name": TEXT, "input_schema": dict}, 0),
         "tool_choice~": by_type(auto={}, none={}, any={}, tool={"name": TEXT}),
     }
@@ -45,6 +46,7 @@ def messages(request):
     ask = _ask(request, body)
     choice = body.get("tool_choice", {"type": "auto"})
     ask.cap, ask.stops, ask.at_least = body["max_tokens"], body.get("stop_sequences", []), body.get("min_tokens", 0)
+    ask.schema = body.get("output_config", {}).get("format", {}).get("schema")
     ask.tools = tool_schemas(body.get("tools", []), "input_schema")
     ask.tool_choice = {"any": "required", "tool": choice.get("name")}.get(choice["type"], choice["type"])
     generation = request.engine.generate(request, ask)

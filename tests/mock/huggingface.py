@@ -15,6 +15,7 @@ PARAMETERS = {
     "temperature~": number(1e-9),
     "top_p~": number(1e-9, 1 - 1e-9),
     "top_k~": integer(1),
+    "top_n_tokens~": integer(0, 5),
     "seed~": integer(0),
     "stop~": STOPS,
     "grammar~": by_type(json={"value": dict}),
@@ -43,6 +44,8 @@ def generate(request):
     body = {"generated_text": echo + generation.text()}
     if parameters.get("details"):
         body["details"] = _details(generation) | {"prefill": [], "tokens": tokens}
+        if top := parameters.get("top_n_tokens"):
+            body["details"]["top_tokens"] = [[token] * top for token in tokens]
     usage = {"x-prompt-tokens": generation.prompt_tokens, "x-generated-tokens": generation.output_tokens}
     return Response(body, headers=usage)
 
@@ -54,6 +57,8 @@ def generate_stream(request):
     def events():
         for index, (_, piece) in enumerate(generation, 1):
             event = {"index": index, "token": _token(piece), "generated_text": None, "details": None}
+            if top := parameters.get("top_n_tokens"):
+                event["top_tokens"] = [event["token"]] * top
             ending = {"generated_text": echo + generation.text(), "details": details}
             yield event | ending if index == generation.output_tokens else event
 

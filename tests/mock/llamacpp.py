@@ -2,7 +2,7 @@
 
 from tests.mock import openai_api
 from tests.mock.engine import Ask
-from tests.mock.fields import CAP, SAMPLING, STOPS, TEXT, read
+from tests.mock.fields import CAP, SAMPLING, STOPS, TEXT, integer, read
 from tests.mock.messages import Refusal, Response
 
 COMPLETION = SAMPLING | {
@@ -11,6 +11,7 @@ COMPLETION = SAMPLING | {
     "max_tokens?": CAP,
     "stream?": bool,
     "ignore_eos~": bool,
+    "n_probs~": integer(0),
     "stop~": STOPS,
     "json_schema~": dict,
 }
@@ -71,9 +72,17 @@ def completion(request):
         "timings": {"cache_n": cached, "prompt_n": prompt - cached, "predicted_n": output},
     }
 
+    def likely(tokens):
+        token = {"id": 1, "token": "a", "logprob": -0.5}
+        top = body.get("n_probs")
+        return {"completion_probabilities": [token | {"top_logprobs": [token] * top}] * tokens} if top else {}
+
     def events():
         for count, (_, piece) in enumerate(generation, 1):
-            yield {"index": 0, "content": piece, "stop": False, "tokens_predicted": count, "tokens_evaluated": prompt}
+            counts = {"tokens_predicted": count, "tokens_evaluated": prompt}
+            yield {"index": 0, "content": piece, "stop": False} | counts | likely(1)
         yield ending
 
-    return Response(events=events()) if body.get("stream") else ending | {"content": generation.run().text()}
+    if body.get("stream"):
+        return Response(events=events())
+    return ending | {"content": generation.run().text()} | likely(output)

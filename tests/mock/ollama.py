@@ -4,7 +4,7 @@ import json
 
 from tests.mock import pooling
 from tests.mock.engine import Ask
-from tests.mock.fields import CAP, SAMPLING, STOPS, TEXT, TEXTS, as_list, either, list_of, one_of, read
+from tests.mock.fields import CAP, SAMPLING, STOPS, TEXT, TEXTS, as_list, either, integer, list_of, one_of, read
 from tests.mock.messages import Response, ndjson
 from tests.mock.openai_api import TOOLS, tool_schemas
 
@@ -16,6 +16,8 @@ SHARED = {
     "truncate?": bool,
     "think?": either(bool, str),
     "options?": SAMPLING | {"num_predict?": CAP, "num_ctx?": CAP, "stop~": STOPS},
+    "logprobs~": bool,
+    "top_logprobs~": integer(0, 20),
     "format~": either(one_of("json"), dict),
 }
 MESSAGE = {"role": one_of("system", "user", "assistant", "tool"), "content": str}
@@ -87,10 +89,16 @@ def _answer(request, body, ask, wrap):
         "eval_duration": 1000,
     }
 
+    def likely(tokens):
+        token = {"token": "a", "logprob": -0.5}
+        top = [token] * body.get("top_logprobs", 0)
+        return {"logprobs": [token | {"top_logprobs": top}] * tokens} if body.get("logprobs") else {}
+
     def lines():
         for kind, piece in generation:
             if piece and kind != "tool":
-                yield head | (wrap(piece, {}) if kind == "text" else wrap("", {"thinking": piece})) | {"done": False}
+                output = wrap(piece, {}) if kind == "text" else wrap("", {"thinking": piece})
+                yield head | output | likely(1) | {"done": False}
         if calls:
             yield head | wrap("", calls) | {"done": False}
         yield head | wrap("", {}) | ending
@@ -98,4 +106,5 @@ def _answer(request, body, ask, wrap):
     if body.get("stream", True):
         return Response(events=lines(), frame=ndjson)
     thoughts = generation.run().text("reasoning")
+    ending |= likely(generation.output_tokens)
     return head | wrap(generation.text(), calls | ({"thinking": thoughts} if thoughts else {})) | ending

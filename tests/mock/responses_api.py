@@ -4,7 +4,7 @@ import itertools
 import time
 
 from tests.mock.engine import Ask
-from tests.mock.fields import CAP, SAMPLING, TEXT, by_type, either, list_of, one_of, read
+from tests.mock.fields import CAP, SAMPLING, TEXT, by_type, either, integer, list_of, one_of, read
 from tests.mock.messages import Response, named_sse
 from tests.mock.openai_api import forced_length, new_id, text_of, tool_schemas
 
@@ -19,6 +19,7 @@ BODY = SAMPLING | {
     "instructions?": str,
     "max_output_tokens?": CAP,
     "stream?": bool,
+    "top_logprobs~": integer(0, 20),
     "ignore_eos~": bool,
     "tools~": list_of({"type": one_of("function"), "name": TEXT, "parameters?": dict}, 0),
     "tool_choice~": either(one_of("auto", "none", "required"), {"type": one_of("function"), "name": TEXT}),
@@ -62,7 +63,7 @@ def _events(body, generation):
     status = "incomplete" if generation.finish == "length" else "completed"
     output = []
     for kind, steps in itertools.groupby(generation, key=lambda step: step[0]):
-        output.append((yield from _item_events(generation, kind, steps, len(output), status)))
+        output.append((yield from _item_events(generation, kind, steps, len(output), status, body.get("top_logprobs"))))
     usage = {
         "input_tokens": generation.prompt_tokens,
         "input_tokens_details": {"cached_tokens": generation.cached_tokens, "cache_write_tokens": 0},
@@ -75,7 +76,9 @@ def _events(body, generation):
     yield {"type": f"response.{status}", "response": head | ending}
 
 
-def _item_events(generation, kind, steps, index, status):
+def _item_events(generation, kind, steps, index, status, top):
+    token = {"token": "a", "logprob": -0.5, "bytes": [97]}
+    logprobs = [token | {"top_logprobs": [token] * top}] if top else []
     text, place = generation.text(kind), {"item_id": new_id("item_"), "output_index": index}
     part = {"type": DELTAS[kind], "text": text} | ({"annotations": []} if kind == "text" else {})
     if kind == "tool":
@@ -87,8 +90,10 @@ def _item_events(generation, kind, steps, index, status):
     yield {"type": "response.output_item.added", "output_index": index, "item": item}
     if kind != "tool":
         yield {"type": "response.content_part.added", **place, "part": part | {"text": ""}}
-    extra = {"logprobs": []} if kind == "text" else {}
+    extra = {"logprobs": logprobs} if kind == "text" else {}
     for _, piece in steps:
+        if extra:
+            part = part | {"logprobs": part.get("logprobs", []) + logprobs}
         yield {"type": f"response.{DELTAS[kind]}.delta", **place, "delta": piece, **extra}
     yield {"type": f"response.{DELTAS[kind]}.done", **place, "arguments" if kind == "tool" else "text": text, **extra}
     if kind != "tool":

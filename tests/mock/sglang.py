@@ -28,7 +28,8 @@ def server_info(request):
 
 
 def generate(request):
-    body = read(request, {"text": TEXT, "sampling_params?": PARAMETERS, "stream?": bool})
+    logprobs = {"return_logprob~": bool, "top_logprobs_num~": integer(0, 20)}
+    body = read(request, {"text": TEXT, "sampling_params?": PARAMETERS, "stream?": bool} | logprobs)
     request.engine.find(None, "chat")
     parameters = body.get("sampling_params", {})
     ask = Ask([body["text"]], parameters.get("max_new_tokens", 128), stops=parameters.get("stop", []))
@@ -38,12 +39,13 @@ def generate(request):
     except ValueError:
         raise Refusal(400, "json_schema is not JSON") from None
     generation = request.engine.generate(request, ask)
+    top = body.get("top_logprobs_num") if body.get("return_logprob") else None
     if body.get("stream"):
-        return Response(events=_events(generation, request.engine.incremental))
-    return list(_events(generation, incremental=False))[-2]
+        return Response(events=_events(generation, request.engine.incremental, top))
+    return list(_events(generation, incremental=False, top=top))[-2]
 
 
-def _events(generation, incremental):
+def _events(generation, incremental, top):
     meta = {"id": new_id(""), "prompt_tokens": generation.prompt_tokens, "cached_tokens": generation.cached_tokens}
     ending = generation.reason(
         length={"type": "length", "length": generation.output_tokens},
@@ -54,5 +56,7 @@ def _events(generation, incremental):
     for count, (_, piece) in enumerate(generation, 1):
         text = piece if incremental else text + piece
         reason = ending if count == generation.output_tokens else None
+        if top:
+            meta["output_top_logprobs"] = [[[-0.5, 1, None]] * top] * (1 if incremental else count)
         yield {"text": text, "meta_info": meta | {"completion_tokens": count, "finish_reason": reason}}
     yield "[DONE]"

@@ -1,0 +1,126 @@
+"""The parts of each format that are easy to read wrongly."""
+
+import pytest
+
+from tests.protocols.replies import details, judged, sse
+
+
+def tgi_event(index, text, special=False, **ending):
+    token = {"id": 7, "text": text, "logprob": -0.4, "special": special}
+    return {"index": index, "token": token, "generated_text": None, "details": None} | ending
+
+
+TGI_DETAILS = {"finish_reason": "eos_token", "generated_tokens": 2, "seed": None}
+TGI_ENDING = {"generated_text": " world", "details": TGI_DETAILS | {"input_length": 1}}
+
+
+def test_tgi_leaves_special_tokens_out_of_the_text_and_its_timing():
+    reply = judged("tgi", [sse(tgi_event(1, " world")), b":\n\n", sse(tgi_event(2, "</s>", True, **TGI_ENDING))], True)
+    assert (reply.outcome, reply.text, reply.finish, reply.anomalies) == ("ok", " world", "stop", [])
+    assert (reply.output_times, reply.prompt_tokens, reply.output_tokens) == ([1], 1, 2)
+
+
+def test_tgi_reports_a_lost_token():
+    reply = judged("tgi", sse(tgi_event(1, " wo"), tgi_event(3, "</s>", True, **TGI_ENDING)), True)
+    assert [anomaly.flaw for anomaly in reply.anomalies] == ["event-order", "inconsistent-chunks"]
+
+
+@pytest.mark.parametrize("wrap", [lambda body: body, lambda body: [body]])
+def test_tgi_counts_the_prompt_in_a_header(wrap):
+    reply = judged("tgi", wrap({"generated_text": " world", "details": TGI_DETAILS}), headers={"x-prompt-tokens": "5"})
+    assert (reply.text, reply.prompt_tokens, reply.output_tokens, reply.anomalies) == (" world", 5, 2, [])
+
+
+@pytest.mark.parametrize(
+    ("texts", "ids", "pieces"),
+    [
+        (["a", "a b", "a b c"], None, ["a", " b", " c"]),
+        (["a", " b", " c"], None, ["a", " b", " c"]),
+        (["a", "ab", "c"], None, ["a", "ab", "c"]),
+        (["Paris", "Paris"], None, ["Paris"]),
+        (["Paris", ""], None, ["Paris"]),
+        (["", "a", "ab"], None, ["a", "b"]),
+        (["!", "!", "!"], None, ["!", "!", "!"]),
+        (["!", "!!", "!!!"], [1, 1, 1], ["!", "!", "!"]),
+        (["!", "!!"], [1], ["!", "!!"]),
+        (["a", "a", "a"], [1, 2, 2], ["a"]),
+        (["a", "a b"], [1], ["a", " b"]),
+    ],
+)
+def test_sglang_tells_cumulative_text_from_incremental(texts, ids, pieces):
+    events = [{"text": text, "meta_info": {"id": "1", "completion_tokens": n}} for n, text in enumerate(texts, 1)]
+    events[-1]["meta_info"]["finish_reason"] = {"type": "length"}
+    events[-1]["output_ids"] = ids
+    reply = judged("sglang", [sse(event) for event in [*events, "[DONE]"]], True)
+    assert (reply.pieces, len(reply.output_times), reply.anomalies) == (pieces, len(pieces), [])
+
+
+def test_embeddings_come_in_input_order_whatever_their_encoding():
+    reply = judged(
+        "openai-embeddings", {"data": [{"index": 1, "embedding": "AAAAQA=="}, {"index": 0, "embedding": [1]}]}
+    )
+    assert (reply.vectors, reply.base64) == ([[1.0], [2.0]], False)
+
+
+@pytest.mark.parametrize("embedding", ["AAA=", "not base64", "é", [None], [[1.0]]])
+def test_an_embedding_that_is_not_numbers_is_malformed(embedding):
+    assert judged("openai-embeddings", {"data": [{"embedding": embedding}]}).outcome == "malformed"
+
+
+@pytest.mark.parametrize("label", ["rerank (v1)", "tei-rerank"])
+@pytest.mark.parametrize(
+    ("ranks", "problem"), [([(0, 2), (0, 1)], "same"), ([(3, 1)], "no input"), ([(0, 1), (1, 2)], "falling")]
+)
+def test_a_ranking_points_at_each_document_once_best_first(label, ranks, problem):
+    (detail,) = details(judged(label, [{"index": index, "score": score} for index, score in ranks]))
+    assert problem in detail
+
+
+def test_a_lone_probability_gets_its_complement_and_levels_their_order():
+    answers = {
+        "a": {"type": "noul", "noul": 0.75},
+        "b": {"type": "score", "score": 0.5, "probabilities": {"1": 0.5, "0": 0.5}},
+    }
+    predicate, score = judged("systemone", {"answers": answers}).answers
+    assert (predicate.name, predicate.kind, predicate.probabilities) == ("a", "predicate", {"yes": 0.75, "no": 0.25})
+    assert list(score.probabilities) == ["0", "1"]
+
+
+def test_an_unfinished_ollama_body_is_no_answer():
+    assert judged("ollama-generate", {"response": "Hi", "done": False}).outcome == "malformed"
+
+
+HEAD = {"id": "1", "type": "message", "role": "assistant", "model": "m", "content": []}
+USAGE = {"input_tokens": 2, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 4, "output_tokens": 1}
+MESSAGE = [
+    {"type": "message_start", "message": HEAD | {"usage": USAGE}},
+    {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+    {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hi"}},
+    {"type": "content_block_stop", "index": 0},
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"input_tokens": 3, "output_tokens": 2}},
+    {"type": "message_stop"},
+]
+
+
+def test_messages_adds_cached_tokens_to_the_latest_input_count_and_skips_unknown_events():
+    events = [{"type": "ping"}, *MESSAGE, {"type": "novelty", "delta": 7}]
+    reply = judged("anthropic-messages", sse(*events, named=True) + sse("[DONE]"), True)
+    assert (reply.prompt_tokens, reply.cached_tokens, reply.output_tokens, reply.anomalies) == (37, 30, 2, [])
+
+
+@pytest.mark.parametrize(
+    ("lost", "problem"), [(0, "begin with"), (1, "not open"), (3, "never closed"), (4, "stop_reason")]
+)
+def test_messages_needs_each_of_its_events(lost, problem):
+    (detail,) = details(judged("anthropic-messages", sse(*MESSAGE[:lost], *MESSAGE[lost + 1 :], named=True), True))
+    assert problem in detail
+
+
+def test_messages_needs_event_lines():
+    (detail,) = details(judged("anthropic-messages", sse(*MESSAGE), True))
+    assert "`event:` line is missing" in detail
+
+
+def test_a_count_too_large_for_the_records_is_malformed():
+    body = {"choices": [{"text": "Hi"}], "usage": {"completion_tokens": 10**30}}
+    assert judged("openai-completions", body).outcome == "malformed"
