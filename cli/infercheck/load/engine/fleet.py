@@ -14,11 +14,14 @@ from infercheck.errors import CouldNotTell
 from infercheck.load.engine import messages
 from infercheck.load.engine.messages import Listening, Lost, Order, Report, Setup
 
+EVERY_ADDRESS = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+"""The ways to listen on all interfaces, and where local workers then connect."""
+
 _GRACE_S = 2.0
 
 
 class Child:
-    """It has a session of its own, so a Ctrl-C reaches only us. It ends when its pipe closes, however we end."""
+    """It has a process group of its own, so a Ctrl-C reaches only us. It ends when its pipe closes, however we end."""
 
     def __init__(self) -> None:
         # -P: a file in the user's folder must not shadow a module.
@@ -26,7 +29,7 @@ class Child:
         environment = os.environ | {"GEVENT_TRACK_GREENLET_TREE": "0"}
         try:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, process_group=0
             )
         except OSError as error:
             raise CouldNotTell(f"cannot start a load process: {error.strerror}") from error
@@ -109,7 +112,7 @@ class Fleet:
             return Lost(None, "a load process on this machine")
         report: Report = messages.decode_report(payload)
         if isinstance(report, Listening) and report.port and self._setup:
-            host = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self._setup.host, self._setup.host)
+            host = EVERY_ADDRESS.get(self._setup.host, self._setup.host)
             for worker in self._workers:
                 worker.send(replace(self._setup, role="worker", host=host, port=report.port))
         return report

@@ -1,24 +1,26 @@
 """Gathers the workers and gives them the job."""
 
+import socket
 from collections.abc import Callable
 
 from infercheck.errors import CouldNotTell
-from infercheck.load.engine.fleet import Fleet
+from infercheck.load.engine.fleet import EVERY_ADDRESS, Fleet
 from infercheck.load.engine.messages import Failed, Job, Joined, Listening, Lost, Ready, Report, Setup
 
 
 def gather(fleet: Fleet, setup: Setup, announce: Callable[[str], None], say: Callable[[str], None]) -> None:
-    joined = 0
+    joined, port = 0, None
     while joined < fleet.size:
         match _next_report(fleet):
             case Listening(port=port, web_port=web_port):
                 if fleet.remote:
-                    announce(f"Workers join with: infercheck worker {setup.host}:{port}")
+                    host = socket.gethostname() if setup.host in EVERY_ADDRESS else setup.host
+                    announce(f"Workers join with: infercheck worker {host}:{port}")
                 if web_port:
                     announce(f"Live page: http://127.0.0.1:{web_port}")
             case Joined(count=count):
                 joined = count
-        if fleet.remote and joined < fleet.size:
+        if fleet.remote and port and joined < fleet.size:
             say(f"Waiting for workers: {joined} of {fleet.size}")
 
 

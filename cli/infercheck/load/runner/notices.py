@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from infercheck.load.figures.own_error import MORE_WORKERS
+from infercheck.load.figures.verdict import SERVER_GONE
 from infercheck.load.runner.outages import Outage
 from infercheck.load.runner.stage_driver import StageDriver
 from infercheck.results.base import Notice
@@ -41,4 +42,4 @@ def server_gone(stage: str, outage: Outage) -> Notice:
         f"{stage}: the server stopped answering {outage.began_s:.1f} s into the stage ({outage.message}) and did not "
         "come back, so the run ended there."
     )
-    return Notice(code="server-gone", message=message, remedy=_READ_THE_LOG)
+    return Notice(code=SERVER_GONE, message=message, remedy=_READ_THE_LOG)

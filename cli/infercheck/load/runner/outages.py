@@ -17,7 +17,6 @@ class Outage:
     began_s: float
     latest_s: float
     message: str
-    requests: int = 1
 
 
 class OutageWatch:
@@ -43,7 +42,6 @@ class OutageWatch:
     def _unanswered(self, record: Record, ended_s: float) -> None:
         if self.current:
             self.current.latest_s, self.current.message = max(self.current.latest_s, ended_s), record.message
-            self.current.requests += 1
         elif ended_s >= self._answered_s:
             self.current = Outage(ended_s, ended_s, record.message)
 

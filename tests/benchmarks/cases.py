@@ -1,0 +1,157 @@
+"""Each case yields the rows of a table, the heading first. An error is what a tool reported, less what the log says."""
+
+import subprocess
+import time
+from collections import defaultdict
+from statistics import median
+
+from tests.benchmarks.bench import Timing, measured_rows
+from tests.benchmarks.tools import INFERCHECK, Infercheck, read_json
+from tests.real import servers
+
+OURS = Infercheck()
+STREAMS, REQUESTS = 1024, 10_240
+SLOW_PEER_REQUESTS = 2048
+ERRORS = ["TTFT error, p50", "TTFT error, p99", "TPOT error", "Tokens/s error"]
+
+
+def beside_the_peers(bench):
+    """A slow peer runs once, on a fifth of the requests; its CPU after start-up is scaled to the whole."""
+    everyone, samples = [OURS, *bench.peers], defaultdict(list)
+    for tool in [tool for run in range(bench.runs) for tool in everyone if not (run and tool.is_slow)]:
+        requests, folder = SLOW_PEER_REQUESTS if tool.is_slow else REQUESTS, bench.new_folder()
+        with bench.server() as server:
+            cost = bench.run(tool.command(server.url, STREAMS, requests, folder), folder)
+            rows = measured_rows(server.stop())
+        truth, start_up_s = Timing.of_log(rows), cost.cpu_at(rows[0]["arrived_ns"] / 1e9)
+        cpu_s = start_up_s + (cost.cpu_s - start_up_s) * REQUESTS / requests
+        samples[tool.name].append((cpu_s, cost.memory_mb, truth.tokens_per_s, *_errors(tool.timing(folder), truth)))
+    yield ["Tool", "CPU", "Ours as a share", "Memory", "Tokens/s carried", *ERRORS]
+    our_cpu_s = median(sample[0] for sample in samples[OURS.name])
+    for tool in everyone:
+        cpu_s, memory_mb, tokens_per_s, *errors = map(median, zip(*samples[tool.name], strict=True))
+        cost = [f"{cpu_s:.1f} s{' (scaled)' * tool.is_slow}", f"{our_cpu_s / cpu_s:.2f}", f"{memory_mb:,.0f} MB"]
+        yield [tool.name, *cost, f"{tokens_per_s:,.0f}", *_shown(errors)]
+
+
+def hidden_failures(bench):
+    yield ["Failures noticed, of 8 in 32", "Error event in the stream", "Stream cut short", "Empty stream"]
+    for tool in [OURS, *bench.peers]:
+        noticed = []
+        for fault in ("error_every", "cut_every", "empty_every"):
+            folder = bench.new_folder()
+            with bench.server(itl_ms=2, **{fault: 4}) as server:
+                bench.run(tool.command(server.url, 8, 32, folder), folder)
+            noticed.append(tool.failures(folder))
+        yield [tool.name, *noticed]
+
+
+def over_tls(bench):
+    """nginx shares the server's core, and its delay is inside these errors."""
+    yield ["Through nginx", "CPU", *ERRORS]
+    for tls in (False, True):
+        with bench.server() as server, servers.nginx(server.url, "proxy_buffering off;", tls=tls) as proxy:
+            target = {"url": proxy.url, "ca_bundle": str(proxy.ca_file) if tls else None}
+            folder, cost = _load(bench, target=target, stages={"users": STREAMS, "requests": REQUESTS})
+            truth = Timing.of_log(measured_rows(server.stop()))
+        yield ["HTTPS" if tls else "HTTP", f"{cost.cpu_s:.1f} s", *_shown(_errors(OURS.timing(folder), truth))]
+
+
+def open_loop(bench):
+    with bench.server() as server:
+        stages = {"rate": 1000, "duration": "10s"}
+        folder, _ = _load(bench, target=server.url, workload={"output_tokens": 8}, stages=stages)
+    verdict, stage = _outcome(folder)
+    lag = stage["send_lag_ms"]
+    yield ["1,000 requests/s, 8 tokens each", "Send lag, p50", "Send lag, p99", "Share of a core"]
+    yield [verdict, f"{lag['p50']:.1f} ms", f"{lag['p99']:.1f} ms", f"{stage['generator']['cpu_share']:.0%}"]
+
+
+def slow_streams(bench):
+    with bench.server(itl_ms=1000) as server:
+        stages = {"users": 10_000, "requests": 10_000, "ramp": "4s"}
+        folder, cost = _load(bench, target=server.url, workload={"output_tokens": 10}, stages=stages)
+        rows = measured_rows(server.stop())
+    first_end = min(row["last_token_ns"] for row in rows)
+    at_once = sum(row["arrived_ns"] < first_end for row in rows)
+    yield ["Streams of a token a second", "Open at once", "Memory", *ERRORS[:2]]
+    errors = _shown(_errors(OURS.timing(folder), Timing.of_log(rows)))
+    yield [_outcome(folder)[0], f"{at_once:,}", f"{cost.memory_mb:,.0f} MB", *errors[:2]]
+
+
+def a_million_requests(bench):
+    with bench.server(ttft_ms=1, itl_ms=0) as server:
+        workload, stages = {"prompt_tokens": 32, "output_tokens": 2}, {"users": 32, "requests": 1_000_000}
+        folder, cost = _load(bench, target=server.url, workload=workload, stages=stages)
+        arrivals = sorted(row["arrived_ns"] for row in measured_rows(server.stop()))
+    tenths = [(arrivals[start + 99_999] - arrivals[start]) / 1e8 for start in range(0, 1_000_000, 100_000)]
+    yield ["Requests", "Memory", "Time a request, second 100,000", "Last 100,000"]
+    done = _outcome(folder)[1]["requests"]["ok"]
+    yield [f"{done:,}", f"{cost.memory_mb:,.0f} MB", f"{tenths[1]:.0f} µs", f"{tenths[-1]:.0f} µs"]
+
+
+def large_prompts_and_replies(bench):
+    """The large requests go to a second, faster metronome, so that 30,000 tokens take 30 s."""
+    with bench.server() as server, bench.server(itl_ms=1) as other:
+        mix = [
+            {"weight": 1000},
+            {"weight": 10, "target": other.url, "workload": {"prompt_tokens": 100_000}},
+            {"weight": 0.5, "target": other.url, "workload": {"output_tokens": 30_000}},
+        ]
+        stages = {"users": STREAMS, "duration": "36s", "drain": "3s"}
+        folder, _ = _load(bench, target=server.url, mix=mix, stages=stages)
+        truth = Timing.of_log(measured_rows(server.stop()))
+    parts = _outcome(folder)[1]["parts"]
+    yield ["Ordinary streams", "Beside 100k-token prompts", "And 30k-token replies", *ERRORS[:3]]
+    yield [*(f"{part['requests']['ok']:,}" for part in parts), *_shown(_errors(OURS.timing(folder, 0), truth))[:3]]
+
+
+def start_up(bench):
+    helps, firsts, stages = [], [], []
+    for _ in range(5):
+        began = time.monotonic()
+        subprocess.run([INFERCHECK, "--help"], check=True, capture_output=True)
+        helps.append(time.monotonic() - began)
+        with bench.server(ttft_ms=1, itl_ms=0) as server:
+            _, cost = _load(bench, target=server.url, stages={"users": 1, "requests": 1})
+            log = server.stop()
+        firsts.append(log[0]["arrived_ns"] / 1e9 - cost.launched)
+        stages.append(measured_rows(log)[0]["arrived_ns"] / 1e9 - cost.launched)
+    yield ["`--help`", "Launch to first request", "To the first measured one"]
+    yield [f"{median(times):.2f} s" for times in (helps, firsts, stages)]
+
+
+def streams_on_one_core(bench):
+    """Up to the generator's limit and past it."""
+    yield ["Streams", "Verdict", "Share of a core", "Tokens/s carried", *ERRORS[:3]]
+    for streams in (1024, 1536, 2048, 3072, 8192):
+        with bench.server() as server:
+            folder, _ = _load(bench, target=server.url, stages={"users": streams, "duration": "6s", "ramp": "2s"})
+            truth = Timing.of_log(measured_rows(server.stop()))
+        verdict, stage = _outcome(folder)
+        load = [f"{stage['generator']['cpu_share']:.0%}", f"{truth.tokens_per_s:,.0f}"]
+        yield [f"{streams:,}", verdict, *load, *_shown(_errors(OURS.timing(folder), truth))[:3]]
+
+
+def _load(bench, **scenario):
+    folder = bench.new_folder()
+    return folder, bench.run(OURS.command_for(folder, **scenario), folder)
+
+
+def _outcome(folder):
+    result = read_json(folder, "result.json")
+    return f"`{result['verdict']}`", result["stages"][0]
+
+
+def _errors(reported, truth):
+    return (
+        reported.ttft_p50_ms - truth.ttft_p50_ms,
+        reported.ttft_p99_ms - truth.ttft_p99_ms,
+        reported.tpot_ms / truth.tpot_ms - 1,
+        reported.tokens_per_s / truth.tokens_per_s - 1,
+    )
+
+
+def _shown(errors):
+    p50_ms, p99_ms, tpot, tokens = errors
+    return [f"{p50_ms:+,.2f} ms", f"{p99_ms:+,.2f} ms", f"{tpot:+.2%}", f"{tokens:+.2%}"]

@@ -1,0 +1,106 @@
+"""Runs that do not end as planned."""
+
+import signal
+import threading
+from pathlib import Path
+
+import httpx
+import pytest
+
+from infercheck.load.figures.rebuild import rebuild
+from infercheck.load.records import Record
+from infercheck.load.runner import outages, targets
+from tests.load.running.driving import arguments, codes, has_ended, load, records, saved, started, wait_until
+from tests.metronome import available, metronome
+
+pytestmark = pytest.mark.skipif(not available(), reason="the metronome needs Linux and a C compiler")
+
+LONG = {"users": 4, "duration": "2m"}
+
+
+@pytest.fixture
+def server(tmp_path):
+    with metronome(tmp_path, ttft_ms=5, itl_ms=1) as running:
+        yield running
+
+
+def test_sigterm_drains_and_saves(tmp_path, server):
+    with started(*arguments(tmp_path, "--web", "--web-port", 0, target=server.url, stages=LONG)) as command:
+        page = command.stderr.readline().split()[-1]
+        wait_until(lambda: records(tmp_path))
+        live = httpx.get(f"{page}/stats/requests", trust_env=False, timeout=60).json()
+        assert (live["state"], live["user_count"], live["stats"][0]["name"]) == ("running", 4, "4 users")
+        assert httpx.get(page, trust_env=False, timeout=60).status_code == 200
+        assert httpx.post(f"{page}/stop", trust_env=False, timeout=60).status_code == 403
+        children = command.children()
+        command.terminate()
+        assert command.wait() == 143
+    result = saved(tmp_path)
+    assert (result["verdict"], result["interrupted"]) == ("invalid", True)
+    assert result["stages"][0]["requests"]["ok"] + result["overhead"]["requests"] == len(server.stop())
+    assert children
+    assert all(map(has_ended, children))
+
+
+def test_a_second_ctrl_c_cuts_the_drain_short_and_still_saves(tmp_path):
+    with (
+        metronome(tmp_path, ttft_ms=1, itl_ms=60_000) as stuck,
+        started(*arguments(tmp_path, target=stuck.url, stages=LONG)) as command,
+    ):
+        next(line for line in command.stderr if "4 users" in line)
+        wait_until(lambda: command.children() and len(command.children()[0].net_connections()) >= 4)
+        command.send_signal(signal.SIGINT)
+        threading.Event().wait(0.3)
+        command.send_signal(signal.SIGINT)
+        assert command.wait() == 130
+    assert saved(tmp_path)["verdict"] == "invalid"
+    assert saved(tmp_path)["stages"][0]["requests"]["total"] == 4
+
+
+def test_a_killed_command_leaves_its_records_and_no_process(tmp_path, server):
+    (tmp_path / "result.json").write_text("from an earlier run")
+    with started(*arguments(tmp_path, target=server.url, stages=LONG)) as command:
+        wait_until(lambda: records(tmp_path))
+        (child,) = command.children()
+        command.kill()
+        wait_until(lambda: has_ended(child))
+    result = rebuild(tmp_path / "requests.jsonl")
+    assert (result.verdict, result.stages[0].requests.ok) == ("invalid", len(records(tmp_path)))
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_a_server_that_dies_ends_the_run(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(outages, "PATIENCE_S", 0.5)
+    monkeypatch.setattr(targets, "_RECOVERY_S", 0)
+    threading.Thread(target=lambda: (wait_until(lambda: records(tmp_path)), server.process.kill())).start()
+    code, result = load(tmp_path, target=server.url, stages=[LONG, LONG])
+    (stage,) = result["stages"]
+    assert (code, result["recovered"]) == (1, False)
+    assert "server-gone" in codes(result["problems"])
+    assert 0 < stage["requests"]["failed"]["connection"] <= 4 * (2 + stage["duration_s"] / 0.25)
+
+
+def test_a_restart_is_told_from_a_death():
+    def watched(*endings):
+        watch = outages.OutageWatch()
+        watch.add(Record(0, 0, outcome, at, at, 0.0, message="refused") for at, outcome in endings)
+        return watch
+
+    restart = watched((1, "ok"), (2, "connection"), (5, "connection"), (6, "ok"))
+    assert (restart.current, restart.longest_past) == (None, outages.Outage(2, 5, "refused"))
+    assert watched((1, "ok"), (2, "connection"), (13, "timeout")).is_hopeless
+    assert not watched((2, "connection"), (8, "http_error"), (13, "connection")).is_hopeless
+
+
+def test_a_gate_marked_abort_ends_the_run(tmp_path):
+    with metronome(tmp_path, ttft_ms=5, itl_ms=1, cut_every=2) as faulty:
+        code, result = load(tmp_path, target=faulty.url, stages=[LONG, LONG], gates=["failed < 3 abort"])
+    assert (code, [stage["stopped_early"] for stage in result["stages"]]) == (1, [True])
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_our_fault(tmp_path, server):
+    (tmp_path / "requests.jsonl").symlink_to("/dev/full")
+    code, result = load(tmp_path, target=server.url, stages={"users": 1, "requests": 2})
+    assert (code, result["stages"][0]["requests"]["ok"]) == (3, 2)
+    assert any("No space left" in problem["message"] for problem in result["problems"])

@@ -1,0 +1,72 @@
+"""`infercheck worker`, joined through a relay that records all that crosses the link."""
+
+import socket
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from infercheck.commands.worker import parse_address
+from infercheck.errors import InputError
+from tests.load.running.driving import arguments, codes, records, saved, started, wait_until
+from tests.mock import MockServer
+
+
+@contextmanager
+def recording_relay(port, heard):
+    def pump(source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                heard.append(data)
+                sink.sendall(data)
+
+    def accept():
+        with suppress(OSError), listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
+            threading.Thread(target=pump, args=(far, near), daemon=True).start()
+            pump(near, far)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_a_worker_joins_without_being_sent_secrets_and_its_loss_spoils_the_run(tmp_path):
+    heard = []
+    with MockServer("vllm", api_key="the-literal-key", ttft=0.02) as server:
+        target = {
+            "url": f"{server.url}?token=in-the-query",
+            "api_key": "the-literal-key",
+            "headers": {"x-session": "in-a-header", "x-team": "${TEAM}"},
+        }
+        flags = ["--workers", 1, "--expect-workers", 1, "--bind", ":0"]
+        words = arguments(tmp_path, *flags, target=target, stages={"users": 2, "duration": "2m"})
+        with started(*words, TEAM="the-masters-team") as master:
+            host, port = parse_address(master.stderr.readline().split()[-1])
+            with (
+                recording_relay(port, heard) as address,
+                started("worker", address, INFERCHECK_API_KEY="the-literal-key", TEAM="its-own") as worker,
+            ):
+                wait_until(lambda: len({record.get("worker") for record in records(tmp_path)}) == 2)
+                worker.kill()
+                assert master.wait() == 3
+        teams = {post.headers["x-team"] for post in server.posts("/chat/completions")}
+    result, link = saved(tmp_path), b"".join(heard)
+    assert host == "127.0.0.1"
+    assert "worker-lost" in codes(result["problems"])
+    assert result["stages"][0]["requests"]["ok"] == len(records(tmp_path))
+    assert teams == {"the-masters-team", "its-own"}
+    assert b"${TEAM}" in link
+    assert not [word for word in (b"literal-key", b"in-the-query", b"in-a-header", b"masters-team") if word in link]
+
+
+def test_addresses():
+    typed = ["10.0.0.5", "host.example:6000", ":7", "[::1]:8"]
+    assert list(map(parse_address, typed)) == [
+        ("10.0.0.5", 5557),
+        ("host.example", 6000),
+        ("127.0.0.1", 7),
+        ("[::1]", 8),
+    ]
+    for bad in ("http://host", "host:99999", "5557"):
+        with pytest.raises(InputError):
+            parse_address(bad)

@@ -1,0 +1,101 @@
+import socket
+import threading
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from infercheck.errors import InputError
+from infercheck.protocols.catalogue import PROTOCOL_NAMES
+from infercheck.results.load import LoadResult
+from tests.load.running.driving import SHORT, codes, load, records
+from tests.mock import MockGrpcServer, MockServer
+
+SERVED_BY = {
+    ("vllm", "m"): "openai-chat openai-completions openai-responses anthropic-messages decisions systemone",
+    ("vllm-pooling", "m"): "openai-embeddings rerank score",
+    ("tgi", None): "tgi",
+    ("tei", None): "tei-embed",
+    ("tei reranker", None): "tei-rerank",
+    ("ollama", "m"): "ollama-chat ollama-generate",
+    ("ollama", "embedder"): "ollama-embed",
+    ("llamacpp", None): "llamacpp",
+    ("sglang", None): "sglang",
+    ("kserve", "sum"): "kserve-v1 kserve-v2",
+    ("triton", "m"): "kserve-v2-generate",
+    ("caikit", "m"): "caikit",
+    ("triton grpc", "sum"): "kserve-v2-grpc",
+    ("caikit grpc", "m"): "caikit-grpc",
+    ("tgis grpc", "m"): "tgis-grpc",
+}
+
+
+def mock(description):
+    flavour, _, kind = description.partition(" ")
+    return MockGrpcServer(flavour) if kind == "grpc" else MockServer(flavour, reranker=kind == "reranker")
+
+
+def test_every_protocol_takes_load(tmp_path):
+    with ExitStack() as servers:
+        mix = []
+        for (description, model), names in SERVED_BY.items():
+            url = servers.enter_context(mock(description)).url
+            mix += [{"name": name, "target": {"url": url, "protocol": name, "model": model}} for name in names.split()]
+        _, result = load(tmp_path, mix=mix, metrics=False, stages={"users": 4, "requests": 4 * len(mix)})
+    stage = result["stages"][0]
+    assert stage["failures"] == []
+    assert {part["name"] for part in stage["parts"] if part["requests"]["ok"]} == set(PROTOCOL_NAMES)
+    assert stage["generator"]["timestamps"] == "user-space"
+    assert result["recovered"]
+
+
+def test_conversations_carry_the_real_replies_and_every_turn_counts(tmp_path):
+    stages = [{"users": 1, "requests": 5, "think": "20ms"}, {"rate": 10, "requests": 5}]
+    with MockServer("vllm") as server:
+        _, result = load(tmp_path, target=server.url, workload=SHORT | {"turns": 3}, stages=stages)
+        longest = max((post.json["messages"] for post in server.posts("/chat/completions")), key=len)
+    assert [stage["requests"]["ok"] for stage in result["stages"]] == [5, 5]
+    closed = [record for record in records(tmp_path) if record["stage"] == 0]
+    assert [record.get("turn", 0) for record in closed] == [0, 1, 2, 0, 1]
+    assert closed[1]["sent_s"] > closed[0]["sent_s"] + closed[0]["e2e_ms"] / 1000 + 0.019
+    assert [message["role"] for message in longest] == ["user", "assistant", "user", "assistant", "user"]
+    assert len(longest[1]["content"].split()) == 8
+
+
+def test_a_baseline_of_another_workload_is_refused_before_the_stages(tmp_path):
+    (tmp_path / "old.json").write_text(LoadResult(verdict="pass", workload={"stages": []}).model_dump_json())
+    with MockServer("vllm") as server, pytest.raises(InputError, match="different workload"):
+        load(tmp_path, "--baseline", tmp_path / "old.json", target=server.url, stages={"users": 1, "requests": 50})
+    assert len(server.posts("/chat/completions")) < 10
+
+
+def test_load_goes_through_the_proxy_of_the_environment(tmp_path, monkeypatch):
+    seen = []
+
+    def forward(client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", server.port)) as upstream:
+            first = client.recv(1 << 16)
+            seen.append(first.split(b"\r\n")[0])
+            upstream.sendall(first.replace(server.url.encode(), b"", 1))
+            threading.Thread(target=pump, args=(client, upstream), daemon=True).start()
+            pump(upstream, client)
+
+    def pump(source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=forward, args=(proxy.accept()[0],), daemon=True).start()
+
+    with MockServer("vllm") as server, socket.create_server(("127.0.0.1", 0)) as proxy:
+        threading.Thread(target=accept, daemon=True).start()
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        _, result = load(tmp_path, target=server.url, stages={"users": 2, "requests": 6})
+    assert result["stages"][0]["requests"]["ok"] == result["stages"][0]["ttft_ms"]["count"] == 6
+    assert sum(line.startswith(b"POST") for line in seen) == 6 + result["overhead"]["requests"]
+    assert "user-space-timestamps" in codes(result["warnings"])
