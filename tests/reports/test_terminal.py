@@ -1,10 +1,11 @@
 import re
+from itertools import takewhile
 
 import pytest
 
 from infercheck.reports.terminal import render_terminal
 from infercheck.results.load import Distribution
-from infercheck.results.probe import FAMILIES, ProbeResult
+from infercheck.results.probe import FAMILIES, CheckRun, ProbeResult
 from tests.reports import examples
 
 
@@ -12,9 +13,12 @@ def unwrapped(result):
     return " ".join(render_terminal(result).split())
 
 
-def matrix_row(report, label):
-    marks = next(line for line in report.splitlines() if line.startswith(f"  {label} ")).removeprefix(f"  {label}")
-    return dict(zip(FAMILIES, marks.split(), strict=True))
+def matrix_column(report, protocol):
+    lines = report.splitlines()
+    top = next(number for number, line in enumerate(lines) if line.startswith(" " * 15) and protocol in line)
+    rows = takewhile(lambda line: line.split()[0] in FAMILIES, lines[top + 1 :])
+    marks = {line.split()[0]: line[lines[top].index(protocol) :].split()[0] for line in rows}
+    return {family: mark for family, mark in marks.items() if mark != "."}
 
 
 @pytest.mark.parametrize("make", examples.ALL.values())
@@ -42,16 +46,39 @@ def test_a_servers_text_cannot_steer_the_terminal_or_the_ci_runner(make):
 
 def test_the_matrix_marks_each_family():
     report = render_terminal(examples.full_probe())
-    marked = {family: mark for family, mark in matrix_row(report, "openai-chat").items() if mark != "."}
-    assert marked == {"response": "ok", "status": "ERR", "hidden": "~", "parameter": "?", "usage": "WRN"}
-    assert matrix_row(report, "any route")["auth"] == "ERR"
-    assert "not offered: tgi, kserve-v1" in report
+    marks = {"response": "ok", "status": "ERROR", "hidden": "waived", "parameter": "?", "usage": "WARN"}
+    assert matrix_column(report, "openai-chat") == marks
+    assert matrix_column(report, "any route") == {"auth": "ERROR"}
+    assert "not run      health, mismatch, context, stream, auth," in report
+    assert "not offered  tgi, kserve-v1" in report
 
 
-def test_a_protocol_that_is_not_offered_gets_a_row_for_its_finding():
+def test_a_protocol_that_is_not_offered_gets_a_column_for_its_finding():
     report = render_terminal(examples.probe(examples.finding("mismatch.server-error", "kserve-v1")))
-    assert matrix_row(report, "kserve-v1")["mismatch"] == "ERR"
-    assert "not offered: tgi\n" in report
+    assert matrix_column(report, "kserve-v1") == {"mismatch": "ERROR"}
+    assert "not offered  tgi\n" in report
+
+
+def test_many_protocols_still_fit():
+    surfaces = [
+        examples.surface(f"protocol-number{number}", "working" if number < 12 else "not-offered")
+        for number in range(30)
+    ]
+    report = render_terminal(ProbeResult(verdict="pass", targets=[examples.target(surfaces=surfaces)]))
+    assert max(map(len, report.splitlines())) <= 80
+    assert all(f"number{number}" in report for number in range(12))
+    assert "not offered  protocol-number12, protocol-number13, and 16 more\n" in report
+
+
+def test_says_what_was_seen_and_what_could_not_be_checked():
+    checks = [
+        CheckRun(check="context.cut", status="passed", note="long: refused; long, streamed: refused; full: clamped"),
+        CheckRun(check="stream.tool-call", status="inconclusive", note="a tool call: 400: no tools here"),
+    ]
+    surfaces = [examples.surface("tgi", checks=checks), examples.surface("kserve-v1", "unknown", note="give --input")]
+    report = unwrapped(ProbeResult(verdict="pass", targets=[examples.target(surfaces=surfaces)]))
+    assert "Notes - context.cut on tgi: long: refused; full: clamped Could" in report
+    assert "Could not be checked - kserve-v1 for m: give --input Spent" in report
 
 
 def test_findings_with_one_cause_are_shown_once_and_errors_come_first():

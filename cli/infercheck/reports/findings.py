@@ -138,18 +138,3 @@ def spent(target: TargetResult) -> str:
 
 def fixed(target: TargetResult) -> list[str]:
     return [f"{each.first.title} ({each.first.check}), on {each.where}" for each in group(target.fixed)]
-
-
-def unchecked(target: TargetResult) -> list[str]:
-    """What the probe could not decide, with checks that share a reason on one line."""
-    reasons: dict[str, tuple[list[str], list[str]]] = {}
-    for surface in target.surfaces:
-        for run in surface.checks:
-            if run.status == "inconclusive":
-                checks, protocols = reasons.setdefault(run.note or "inconclusive", ([], []))
-                checks.append(run.check)
-                protocols.append(surface.protocol)
-    lines = [f"{listing(checks, 3)} on {listing(on, 3)}: {why}" for why, (checks, on) in reasons.items()]
-    if target.models_left_out:
-        lines.append(f"Models left out (name one with --model): {listing(target.models_left_out, 6)}")
-    return lines

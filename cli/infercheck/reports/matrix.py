@@ -24,7 +24,7 @@ class Cell:
         return "passed" if "passed" in statuses else "inconclusive" if statuses else "not-run"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
     label: str
     cells: list[Cell]
@@ -71,7 +71,10 @@ def blocks(target: TargetResult, groups: list[Group]) -> list[Block]:
         else:
             block.not_offered.append(surface.protocol)
     for block in by_model.values():
-        shown = {row.surface.protocol for row in block.rows if row.surface}
+        shown = [row.surface.protocol for row in block.rows if row.surface]
+        for row in block.rows:
+            if row.surface and shown.count(row.surface.protocol) == 1:
+                row.label = row.surface.protocol
         block.not_offered = [protocol for protocol in dict.fromkeys(block.not_offered) if protocol not in shown]
     server = Block(None, [Row(label, _cells(found, [])) for label, found in homeless.items()])
     return [*by_model.values(), *([server] if server.rows else [])]

@@ -8,7 +8,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from infercheck.reports import findings, judgements, matrix, stages, text
+from infercheck.reports import findings, judgements, matrix, remarks, stages, text
 from infercheck.reports.html import latency_charts
 from infercheck.reports.html.timeline import timeline
 from infercheck.results.probe import FAMILIES, ProbeResult
@@ -27,6 +27,7 @@ def render_html(result: AnyResult) -> str:
         text=text,
         findings=findings,
         matrix=matrix,
+        remarks=remarks,
         families=FAMILIES,
         stages=stages,
         judgements=judgements,

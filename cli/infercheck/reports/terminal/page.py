@@ -23,12 +23,13 @@ class Page:
     def __str__(self) -> str:
         return _RUNNER_COMMAND.sub(r"\g<0> ", "\n".join(self._lines).strip("\n")) + "\n"
 
-    def paint(self, text: str, style: str | None) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and style and text.strip() else text
+    def _paint(self, text: str, style: str | None) -> str:
+        ink = text.rstrip()
+        return f"\x1b[{_STYLES[style]}m{ink}\x1b[0m{text[len(ink) :]}" if self._colour and style and ink else text
 
     def spans(self, *spans: tuple[str, str | None]) -> None:
         """One line, never wrapped."""
-        line = "".join(self.paint(printable(text).replace("\n", " "), style) for text, style in spans)
+        line = "".join(self._paint(printable(text).replace("\n", " "), style) for text, style in spans)
         self._lines.append(line.rstrip())
 
     def gap(self) -> None:

@@ -1,23 +1,15 @@
 """A probe result in the terminal."""
 
-from infercheck.reports import findings
+from infercheck.reports import findings, remarks
 from infercheck.reports.findings import Group
-from infercheck.reports.matrix import Block, Mark, blocks
+from infercheck.reports.matrix import blocks
+from infercheck.reports.terminal.matrix import MARKS, write_matrix
 from infercheck.reports.terminal.page import VERDICT_STYLES, Page
 from infercheck.reports.text import VERDICT_WORDS, listing, one_line
-from infercheck.results.probe import FAMILIES, ProbeResult, TargetResult
+from infercheck.results.probe import ProbeResult, TargetResult
 
-_MARKS: dict[Mark, tuple[str, str]] = {
-    "passed": ("ok", "green"),
-    "error": ("ERR", "red"),
-    "warning": ("WRN", "yellow"),
-    "info": ("i", "cyan"),
-    "waived": ("~", "dim"),
-    "inconclusive": ("?", "yellow"),
-    "not-run": (".", "dim"),
-}
-_LABEL_WIDTH = 20
-_MOST_UNCHECKED = 6
+_MOST_REMARKS = 4
+_LONGEST_REMARK = 300
 
 
 def write_probe(page: Page, result: ProbeResult) -> None:
@@ -36,7 +28,7 @@ def _target(page: Page, target: TargetResult) -> None:
     server = findings.server_name(target)
     page.heading(f"{target.url} ({server})" if server else target.url)
     if target.surfaces:
-        _matrix(page, blocks(target, groups))
+        write_matrix(page, blocks(target, groups))
     for group in groups:
         if group.first.waived or group.first.baseline == "unchanged":
             _brief_finding(page, group)
@@ -45,11 +37,8 @@ def _target(page: Page, target: TargetResult) -> None:
     page.gap()
     for line in findings.fixed(target):
         page.labelled("FIXED    ", line, "green")
-    _notes(page, "Notes", target.notes)
-    unchecked = findings.unchecked(target)
-    if len(unchecked) > _MOST_UNCHECKED + 1:
-        unchecked[_MOST_UNCHECKED:] = [f"and {len(unchecked) - _MOST_UNCHECKED} more, listed in the saved reports"]
-    _notes(page, "Could not be checked", unchecked)
+    _notes(page, "Notes", [*target.notes, *_brief(remarks.observations(target))])
+    _notes(page, "Could not be checked", _brief(remarks.unchecked(target)))
     if target.problem:
         page.notice("Problem  ", target.problem, "red")
     if target.surfaces:
@@ -57,58 +46,10 @@ def _target(page: Page, target: TargetResult) -> None:
         page.paragraph(f"Spent {findings.spent(target)}.", style="dim")
 
 
-def _column_centres() -> list[int]:
-    """The families' names alternate between two lines, so each need only clear the last but one."""
-    centres: list[int] = []
-    free = [0, 0]
-    for index, family in enumerate(FAMILIES):
-        centre = max(centres[-1] + 4 if centres else _LABEL_WIDTH + 2, free[index % 2] + len(family) // 2)
-        free[index % 2] = centre - len(family) // 2 + len(family) + 1
-        centres.append(centre)
-    return centres
-
-
-def _matrix(page: Page, models: list[Block]) -> None:
-    centres = _column_centres()
-    for block in models:
-        page.gap()
-        if block.model is not None:
-            page.labelled("Model ", listing(filter(None, (block.model or "(unnamed)", block.context))))
-        if block.rows and block.model is not None:
-            names = [(centre, family, "dim") for centre, family in zip(centres, FAMILIES, strict=True)]
-            _centred(page, "", names[0::2])
-            _centred(page, "", names[1::2])
-        for row in block.rows:
-            label = f"  {one_line(row.label)}"
-            if len(label) > _LABEL_WIDTH:
-                page.paragraph(label, 2)
-                label = ""
-            _centred(page, label, [(at, *_MARKS[cell.mark]) for at, cell in zip(centres, row.cells, strict=True)])
-        if block.not_offered:
-            page.labelled("  not offered: ", listing(block.not_offered), style="dim")
-        if block.unknown:
-            page.labelled("  not known:   ", listing(surface.protocol for surface in block.unknown), style="dim")
-    used = {cell.mark for block in models for row in block.rows for cell in row.cells}
-    if used:
-        page.gap()
-        legend = (f"{symbol} {mark.replace('-', ' ')}" for mark, (symbol, _) in _MARKS.items() if mark in used)
-        page.paragraph(" | ".join(legend), 2, "dim")
-
-
-def _centred(page: Page, label: str, words: list[tuple[int, str, str]]) -> None:
-    spans: list[tuple[str, str | None]] = [(label, None)]
-    column = len(label)
-    for centre, word, style in words:
-        start = centre - len(word) // 2
-        spans += [(" " * (start - column), None), (word, style)]
-        column = start + len(word)
-    page.spans(*spans)
-
-
 def _finding(page: Page, group: Group) -> None:
     finding = group.first
     page.gap()
-    page.labelled(f"{finding.severity.upper():<9}", finding.title, _MARKS[finding.severity][1], "bold")
+    page.labelled(f"{finding.severity.upper():<9}", finding.title, MARKS[finding.severity][1], "bold")
     others = group.cases[1:]
     details = {
         "Check": listing([finding.check, *group.marks]),
@@ -134,6 +75,12 @@ def _brief_finding(page: Page, group: Group) -> None:
     page.labelled(f"{'WAIVED' if group.waiver else 'KNOWN':<9}", finding.title)
     reason = group.waiver or f"this {finding.severity} is in the baseline too"
     page.paragraph(f"{finding.check} on {group.where}: {reason}", 9, "dim")
+
+
+def _brief(lines: list[str]) -> list[str]:
+    rest = len(lines) - _MOST_REMARKS
+    shown = [one_line(line, _LONGEST_REMARK) for line in lines]
+    return shown if rest <= 1 else [*shown[:_MOST_REMARKS], f"and {rest} more: see --json, or report.html with --out"]
 
 
 def _notes(page: Page, title: str, notes: list[str]) -> None:
