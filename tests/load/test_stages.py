@@ -74,5 +74,11 @@ def test_a_ramp_follows_a_straight_line(rate, end_rate, in_first_half):
     assert (len(times), sum(time < 4.9999 for time in times)) == (500, in_first_half)
 
 
+@pytest.mark.parametrize("requests", [1, 2, 5])
+def test_a_counted_stage_spans_what_its_rate_implies(requests):
+    times = offsets(rate=2, requests=requests)
+    assert (len(times), times[0], times[-1]) == (requests, 0, pytest.approx((requests - 1) / 2))
+
+
 def test_the_seed_decides_arrivals():
     assert offsets(1, rate=5, requests=9) == offsets(1, rate=5, requests=9) != offsets(2, rate=5, requests=9)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from random import Random
 
 from infercheck.load.plan import StagePlan
@@ -14,10 +15,16 @@ def arrival_offsets(plan: StagePlan, seed: int) -> Iterator[float]:
     mean_rate = (first_rate + last_rate) / 2
     count = plan.requests or max(1, round(mean_rate * (plan.duration_s or 0)))
     span_s = plan.duration_s or count / mean_rate
+    random = Random(f"{seed} {plan.index}")
     if plan.arrivals == "constant":
         positions: Iterator[float] = (number / count for number in range(count))
+    elif plan.requests:
+        # Its rate is measured from the first request to the last, so those two stand where constant ones would.
+        last = (count - 1) / count
+        between = (last * position for position in _random_positions(count - 2, plan.burstiness, random))
+        positions = chain([0.0], between, [last] if last else [])
     else:
-        positions = _random_positions(count, plan.burstiness, Random(f"{seed} {plan.index}"))
+        positions = _random_positions(count, plan.burstiness, random)
     last_moment_s = math.nextafter(span_s, 0)
     for position in positions:
         # Solves for the time by which this share of the area under the rate's straight line has passed.

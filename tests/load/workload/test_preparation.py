@@ -47,7 +47,7 @@ def test_passing_failures_cost_neither_an_option_nor_the_fit(failing):
 
 def test_a_server_that_always_fails_is_still_loaded(prepared):
     broken = on("/completions")(lambda request, answer: error(request, 500, "out of memory"))
-    run = prepared("", faults=[broken])
+    run = prepared("target: {protocol: openai-chat}", faults=[broken])
     assert "out of memory" in run.notes["not-calibrated"]
     assert run.calibration_requests <= 6
 

@@ -77,6 +77,7 @@ def test_a_conversation_carries_real_replies_and_ends_at_a_failure(prepared):
     assert [message["role"] for message in messages] == ["user", "assistant", "user", "assistant", "user"]
     assert [message["content"] for message in messages[1::2]] == [reply.text for reply in answers]
     assert call.turn == 2
+    assert [reply.prompt_tokens for reply in (*answers, run.send(call))] == [20, 44, 68]
 
 
 def test_a_mix_keeps_its_weights_and_each_parts_cancellations(prepared):

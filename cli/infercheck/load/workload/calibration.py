@@ -13,6 +13,7 @@ _LONG_WORDS = range(48, 1025)
 _ATTEMPTS = 3
 _NO_ANSWER = (Outcome.TIMEOUT, Outcome.CONNECTION, Outcome.CLIENT)
 
+History = tuple[tuple[str, str], ...]
 Send = Callable[[str, tuple[Option, ...]], Reply]
 
 
@@ -21,6 +22,7 @@ class Calibration:
     options: tuple[Option, ...]
     template_tokens: float = 0.0
     tokens_per_word: float = 1.0
+    turn_tokens: float = 0.0
     measured: bool = False
     failure: Reply | None = None
     """The first reply, if no request succeeded."""
@@ -61,6 +63,18 @@ def calibrate(
         return Calibration(accepted, max(0, short.prompt_tokens - _SHORT_WORDS))
     ratio = (long.prompt_tokens - short.prompt_tokens) / (words - _SHORT_WORDS)
     return Calibration(accepted, long.prompt_tokens - ratio * words, ratio, measured=True)
+
+
+def turn_tokens(send: Callable[[str, History], Reply], identity: str, fit: Calibration) -> float:
+    """What the chat template adds for each further answer and question."""
+    question, answer, next_question = (story_prompt(f"{identity} turn {part}", _SHORT_WORDS) for part in range(3))
+    for _ in range(_ATTEMPTS if fit.measured else 0):
+        reply = send(next_question, (("user", question), ("assistant", answer)))
+        if reply.ok and reply.prompt_tokens:
+            return max(0.0, reply.prompt_tokens - fit.template_tokens - 3 * _SHORT_WORDS * fit.tokens_per_word)
+        if reply.outcome in _NO_ANSWER:
+            break
+    return fit.template_tokens
 
 
 def _fewer(options: tuple[Option, ...]) -> Iterator[tuple[Option, ...]]:

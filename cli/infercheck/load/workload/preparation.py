@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from infercheck.discovery.server import ContextLimit
 from infercheck.errors import InputError
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.load.scenario.model import Part, Scenario
-from infercheck.load.workload.calibration import Calibration, calibrate, is_refusal
+from infercheck.load.workload.calibration import Calibration, History, calibrate, is_refusal, turn_tokens
 from infercheck.load.workload.mix import Mix
 from infercheck.load.workload.replay import replay
 from infercheck.load.workload.suitability import refuse_unsuitable, unused_keys
@@ -41,14 +42,15 @@ class PreparedPart(Struct, frozen=True, kw_only=True):
     options: tuple[Option, ...] = ()
     template_tokens: float = 0.0
     tokens_per_word: float = 1.0
+    turn_tokens: float = 0.0
     item_name: str | None = None
     shares_prefixes: bool = False
     """Cache hits are intended."""
     forces_length: bool = True
     """Short answers are not intended."""
 
-    def words_for(self, tokens: int) -> int:
-        return max(1, round((tokens - self.template_tokens) / self.tokens_per_word))
+    def words_for(self, tokens: int, turn: int = 0) -> int:
+        return max(1, round((tokens - (self.turn_tokens if turn else self.template_tokens)) / self.tokens_per_word))
 
 
 class Preparation(Struct, frozen=True):
@@ -88,6 +90,7 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
                 options=fit.options,
                 template_tokens=fit.template_tokens,
                 tokens_per_word=fit.tokens_per_word,
+                turn_tokens=fit.turn_tokens,
                 item_name=_ITEM_NAMES.get(found.protocol.task),
                 shares_prefixes=_shares_prefixes(scenario, part),
                 forces_length=part.workload.force_length,
@@ -123,8 +126,10 @@ def _calibrate(
     if not (measures or options):
         return Calibration(())
 
-    def send(prompt: str, options: tuple[Option, ...]) -> Reply:
-        ask = Ask(prompt, 1, workload.stream, options=dict.fromkeys(options, True), extra=_short_extra(workload.extra))
+    extra = _short_extra(workload.extra)
+
+    def send(prompt: str, options: tuple[Option, ...], history: History = ()) -> Reply:
+        ask = Ask(prompt, 1, workload.stream, history, options=dict.fromkeys(options, True), extra=extra)
         return call(protocol.build(found.model, ask))
 
     typical_tokens = workload.prompt_length.at(0.5) if measures else None
@@ -133,6 +138,9 @@ def _calibrate(
         plain = Ask("hello", 1, workload.stream)
         if call(protocol.build(found.model, plain)).ok:
             raise InputError(f"the server refuses the fields in workload.extra: {fit.failure.message}")
+    if protocol.task is Task.GENERATE and workload.turns and workload.turns.highest > 1:
+        added = turn_tokens(lambda prompt, history: send(prompt, fit.options, history), identity, fit)
+        return replace(fit, turn_tokens=added)
     return fit
 
 

@@ -38,7 +38,7 @@ class SyntheticPrompts:
     def prompt(self, place: Place) -> Prompt:
         settings, drawn = self._settings, draws(self._seed, *place)
         tokens = settings.prompt_length.at(drawn.prompt)
-        words = self._prepared.words_for(tokens)
+        words = self._prepared.words_for(tokens, place.turn)
         shared = self._prefix(place, drawn.prefix, words) if settings.prefix and not place.turn else (0, "")
         text = shared[1] + self._write(f"{self._identity} {place}", words - shared[0])
         turns = settings.turns.at(draws(self._seed, place.stage, place.number).turns) if settings.turns else 1

@@ -6,6 +6,7 @@ from typing import Any
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.inputs.traces import TraceRow
 from infercheck.load.scenario.model import Scenario
+from infercheck.load.workload.calibration import History
 from infercheck.load.workload.call import Call
 from infercheck.load.workload.draws import CANCEL, evenly
 from infercheck.load.workload.preparation import Preparation
@@ -17,8 +18,6 @@ from infercheck.protocols.catalogue import protocols_named
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import get_field, merged
 from infercheck.protocols.reply import Reply
-
-History = tuple[tuple[str, str], ...]
 
 _QUERY_WORDS = 12
 _FIELDS_SET_IN_BATCH = ("model", "stream", "stream_options")
@@ -63,7 +62,8 @@ class PartCalls:
             prompt.text, prompt.output_tokens, settings.stream, history, options=self._options, extra=settings.extra
         )
         call = self._call(place, self._protocol.build(self._prepared.model, ask))
-        call.asked_prompt_tokens = None if place.turn else prompt.tokens
+        # A conversation's length depends on the answers, so there is no figure to hold the server's count against.
+        call.asked_prompt_tokens = prompt.tokens if prompt.is_last and not place.turn else None
         call.asked_output_tokens = prompt.output_tokens
         if not prompt.is_last:
             call.follow_up = partial(self._next_turn, place, (*history, ("user", prompt.text)))
