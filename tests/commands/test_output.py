@@ -8,7 +8,7 @@ import pytest
 
 from infercheck.commands import output
 from infercheck.errors import InputError
-from infercheck.results.redaction import forget_secrets, keep_secret
+from infercheck.results.redaction import keep_secret
 from infercheck.results.store import load_result
 from tests.reports import examples
 
@@ -20,10 +20,8 @@ class Terminal(io.StringIO):
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
-    for name in ("GITHUB_STEP_SUMMARY", "NO_COLOR", "TERM"):
+    for name in ("NO_COLOR", "TERM"):
         monkeypatch.delenv(name, raising=False)
-    yield
-    forget_secrets()
 
 
 def test_saves_four_files_and_prints_only_json(tmp_path, capsys):

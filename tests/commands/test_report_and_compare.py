@@ -1,16 +1,11 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
-from infercheck.commands.main import app
-from infercheck.errors import InputError
 from infercheck.reports.files import FILES, render_json
+from infercheck.results.store import load_result
+from tests.load.figures.test_journal import recorded_run
 from tests.reports import examples
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, env={"GITHUB_STEP_SUMMARY": None})
 
 
 def saved(folder, result):
@@ -19,9 +14,9 @@ def saved(folder, result):
     return folder
 
 
-def test_report_rebuilds_every_file_and_judges_nothing(tmp_path):
+def test_report_rebuilds_every_file_and_judges_nothing(tmp_path, cli):
     result = examples.full_probe()
-    assert run("report", saved(tmp_path / "old", result), "--out", tmp_path / "new").exit_code == 0
+    assert cli("report", saved(tmp_path / "old", result), "--out", tmp_path / "new").code == 0
     for name, render in FILES.items():
         assert (tmp_path / "new" / name).read_text(encoding="utf-8") == render(result)
 
@@ -30,17 +25,17 @@ def test_report_rebuilds_every_file_and_judges_nothing(tmp_path):
     ("name", "start"),
     [("terminal", "http"), ("json", "{"), ("Markdown", "###"), ("junit", "<?xml"), ("html", "<!doctype")],
 )
-def test_report_prints_one_format(name, start, tmp_path):
-    assert run("report", saved(tmp_path / "r", examples.load()), "--format", name).stdout.startswith(start)
+def test_report_prints_one_format(name, start, tmp_path, cli):
+    assert cli("report", saved(tmp_path / "r", examples.load()), "--format", name).out.startswith(start)
 
 
-def test_compare_fails_only_on_a_new_finding(tmp_path):
+def test_compare_fails_only_on_a_new_finding(tmp_path, cli):
     before = saved(tmp_path / "before", examples.probe(examples.finding()))
     after = saved(tmp_path / "after", examples.probe(examples.finding(), examples.finding("hidden.empty")))
-    assert run("compare", after, before).exit_code == 0
-    worse = run("compare", before, after, "--json")
-    assert worse.exit_code == 1
-    assert [finding["baseline"] for finding in json.loads(worse.stdout)["targets"][0]["findings"]] == [
+    assert cli("compare", after, before).code == 0
+    worse = cli("compare", before, after, "--json")
+    assert worse.code == 1
+    assert [finding["baseline"] for finding in json.loads(worse.out)["targets"][0]["findings"]] == [
         "unchanged",
         "new",
     ]
@@ -49,13 +44,22 @@ def test_compare_fails_only_on_a_new_finding(tmp_path):
 @pytest.mark.parametrize(
     ("effect", "exit_code"), [("10%", 1), ("0.1", 1), ("50%", 0), ("10", 2), ("much", 2), ("nan", 2)]
 )
-def test_compare_takes_a_minimum_effect(effect, exit_code, tmp_path):
+def test_compare_takes_a_minimum_effect(effect, exit_code, tmp_path, cli):
     def with_ttft(ms):
         return saved(tmp_path / str(ms), examples.load(stages=[examples.stage(ttft=ms, blocks={"ttft.p50": [ms] * 8})]))
 
-    assert run("compare", with_ttft(100), with_ttft(130), "--min-effect", effect).exit_code == exit_code
+    assert cli("compare", with_ttft(100), with_ttft(130), "--min-effect", effect).code == exit_code
 
 
-def test_compare_refuses_results_of_two_kinds(tmp_path):
-    with pytest.raises(InputError, match="cannot be compared"):
-        run("compare", saved(tmp_path / "a", examples.load()), saved(tmp_path / "b", examples.probe()))
+def test_compare_refuses_results_of_two_kinds(tmp_path, cli):
+    refused = cli("compare", saved(tmp_path / "a", examples.load()), saved(tmp_path / "b", examples.probe()))
+    assert refused.code == 2
+    assert "cannot be compared" in refused.err
+
+
+def test_report_rebuilds_a_killed_run_from_its_folder(tmp_path, cli):
+    records = tmp_path / "requests.jsonl"
+    whole = recorded_run(records)
+    records.write_bytes(b"".join(records.read_bytes().splitlines(keepends=True)[:-1]))
+    assert "INVALID  killed" in cli("report", tmp_path, "--out", tmp_path).out
+    assert load_result(tmp_path).stages[0].requests == whole.stages[0].requests

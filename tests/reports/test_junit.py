@@ -30,6 +30,7 @@ def parsed(result):
         (load("fail", gates=[gate(600), gate(100, rule="other")]), 1, 0),
         (load("invalid", gates=[gate(None, note="no samples")]), 0, 1),
         (load("invalid", problems=[LOST]), 0, 1),
+        (load("fail", gates=[gate(600)], problems=[LOST]), 1, 1),
         (load("fail", stages=[], gates=[]), 1, 0),
         (examples.sweep(), 0, 0),
         (examples.regressed(), 1, 0),
@@ -38,7 +39,9 @@ def parsed(result):
 def test_agrees_with_the_verdict(result, failures, errors):
     root = parsed(result)
     assert (len(root.findall(".//failure")), len(root.findall(".//error"))) == (failures, errors)
-    for element in (root, *root):
+    assert root.attrib.keys() == {"name", "tests", "failures", "errors", "time"}
+    assert root.get("failures") == str(failures)
+    for element in root:
         counted = [str(len(element.findall(f".//{tag}"))) for tag in ("testcase", "failure", "error", "skipped")]
         assert counted == [element.get(name) for name in ("tests", "failures", "errors", "skipped")]
 

@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 from infercheck.reports import findings, judgements, stages
 from infercheck.reports.matrix import surface_label
 from infercheck.reports.text import listing, one_line, printable
-from infercheck.results.base import Notice, Verdict
 from infercheck.results.load import LoadResult
 from infercheck.results.probe import Finding, ProbeResult, TargetResult
 from infercheck.results.store import AnyResult
@@ -25,6 +24,7 @@ _OUTCOMES: dict[str, Outcome] = {
     "unknown": "skipped",
     "inconclusive": "skipped",
 }
+_HAVE_CASES = ("regression", "no-capacity", "too-few-samples")
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,11 @@ def render_junit(result: AnyResult) -> str:
         suites = [(listing(target.url for target in result.targets) or "load", _load_cases(result), result.duration_s)]
         headline = judgements.headline(result)
     cases = [case for _, of_suite, _ in suites for case in of_suite]
-    run = _whole("run", result.verdict, cases, headline, [*result.problems, *result.warnings])
+    run = _run_case(result, cases, headline)
     suites.append((f"infercheck {result.kind}", [run], None))
 
     root = ElementTree.Element("testsuites", _totals("infercheck", [*cases, run], result.duration_s))
+    del root.attrib["skipped"]  # The schema of Jenkins' xUnit plugin allows it only on a suite.
     for name, of_suite, duration_s in suites:
         suite = ElementTree.SubElement(root, "testsuite", _totals(name, of_suite, duration_s))
         suite.set("timestamp", result.started_at.strftime("%Y-%m-%dT%H:%M:%S"))
@@ -56,12 +57,13 @@ def render_junit(result: AnyResult) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _whole(group: str, verdict: Verdict, cases: list[_Case], message: str, notices: list[Notice]) -> _Case:
-    """Carries a verdict that no single case explains, such as a dead server."""
-    outcome = _OUTCOMES[verdict]
-    explained = any(case.outcome == outcome for case in cases)
-    details = "\n".join(f"{notice.message} {notice.remedy or ''}".strip() for notice in notices)
-    return _Case(group, "no other problem", "passed" if explained else outcome, message, details)
+def _run_case(result: AnyResult, cases: list[_Case], headline: str) -> _Case:
+    """Carries a verdict or a problem that no other case shows, such as a lost worker."""
+    outcome = _OUTCOMES[result.verdict]
+    if outcome != "passed" and any(case.outcome == outcome for case in cases):
+        outcome = "error" if any(problem.code not in _HAVE_CASES for problem in result.problems) else "passed"
+    details = "\n".join(f"{each.message} {each.remedy or ''}".strip() for each in (*result.problems, *result.warnings))
+    return _Case("run", "no other problem", outcome, headline, details)
 
 
 def _target_cases(target: TargetResult, result: ProbeResult) -> list[_Case]:
@@ -101,8 +103,13 @@ def _finding_case(finding: Finding, result: ProbeResult) -> _Case:
 
 
 def _load_cases(result: LoadResult) -> list[_Case]:
+    failures = "\n".join(
+        f"{failure.count} x {stages.failure_kind(failure)}: {failure.message}"
+        for failure in stages.failures(result.stages)[:10]
+    )
     cases = [
-        _Case(gate.scope, gate.rule, _OUTCOMES[gate.state], gate.sentence) for gate in judgements.deciding_gates(result)
+        _Case(gate.scope, gate.rule, _OUTCOMES[gate.state], gate.sentence, "" if gate.state == "met" else failures)
+        for gate in judgements.deciding_gates(result)
     ]
     for capacity in result.capacity:
         known = any(problem.code == "no-capacity" for problem in result.problems) and not result.interrupted
@@ -116,14 +123,7 @@ def _load_cases(result: LoadResult) -> list[_Case]:
         )
         message = f"{change.judgement}: {judgements.describe_change(change)}"
         cases.append(_Case(group, name, _OUTCOMES.get(change.judgement, "passed"), message))
-    failures = "\n".join(
-        f"{failure.count} x {stages.failure_kind(failure)}: {failure.message}"
-        for failure in stages.failures(result.stages)[:10]
-    )
-    return [
-        _Case(case.group, case.name, case.outcome, case.message, failures) if case.outcome == "failure" else case
-        for case in cases
-    ]
+    return cases
 
 
 def _totals(name: str, cases: list[_Case], duration_s: float | None) -> dict[str, str]:
