@@ -28,6 +28,7 @@ _DATE_AND_TIME = re.compile(
     r"\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?",
     re.IGNORECASE,
 )
+_EPOCH = datetime(1970, 1, 1)
 _DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %m %Y", "%m %d %Y")
 
 
@@ -112,13 +113,18 @@ def parse_time(value: Any, unit_s: float) -> float:
     if type(value) in (int, float) and 0 <= value < 1e20:
         return float(value * unit_s)
     text = str(value).strip()
-    if _NUMBER.fullmatch(text):
-        if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
+    if ":" not in text and _NUMBER.fullmatch(text):
+        if "," in text and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
             raise ValueError(f"the comma in {text!r} may mark thousands or decimals; write it with a point or neither")
         return float(text.replace(",", ".")) * unit_s
-    with suppress(ValueError):
+    try:
         moment = datetime.fromisoformat(text)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except ValueError:
+        return _spelled_out(text)
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
+
+
+def _spelled_out(text: str) -> float:
     match = _DATE_AND_TIME.fullmatch(text[:100])
     if not match:
         raise ValueError(f"{text[:40]!r} is not a time; write a number, or a date like 2024-05-31 18:17:03.98")
