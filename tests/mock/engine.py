@@ -1,5 +1,6 @@
 """The engine behind every route: admission, the context limit, pacing and counters."""
 
+import itertools
 import threading
 import time
 from dataclasses import dataclass, field
@@ -47,6 +48,8 @@ class Engine:
     ready: bool = True
     natural_length: int = 40
     ignores_prompt: bool = False
+    unsteady: bool = False  # Its rambling differs between runs from the fifth word on.
+    tokens_per_chunk: int = 1
     refuses_optional: bool = False
     reasoning: bool = False
     decisions: bool = True
@@ -62,6 +65,7 @@ class Engine:
         self.prompt_tokens = self.output_tokens = self.cached_tokens = self.successes = self.peak_running = 0
         self._changed = threading.Condition()
         self._cache = set()
+        self.runs = itertools.count()
 
     def authorise(self, headers):
         keys = (headers.get("authorization"), f"Bearer {headers.get('x-api-key')}")
@@ -175,6 +179,7 @@ class Generation:
         self.tool = self.tool if pieces else None
         self.steps = [("reasoning", piece) for piece in thoughts]
         self.steps += [("tool" if self.tool else "text", piece) for piece in pieces]
+        self.steps = _in_chunks(self.steps, engine.tokens_per_chunk)
         self.output_tokens = len(self.steps)
 
     def _pick_tool(self, engine):
@@ -196,7 +201,10 @@ class Generation:
         pieces = language.tokens(language.obey(prompt) or "")
         length = max(len(pieces) or engine.natural_length, at_least)
         pieces += language.ramble(prompt, length - len(pieces))
-        return [piece.lstrip() for piece in pieces[:1]] + pieces[1:]
+        if engine.unsteady and not language.obey(prompt):
+            pieces[4:] = language.ramble(str(next(engine.runs)), len(pieces[4:]))
+        # With nothing to say, the one token is the end of the text.
+        return [piece.lstrip() for piece in pieces[:1] or [""]] + pieces[1:]
 
     def _apply_stops(self, pieces):
         text = "".join(pieces)
@@ -233,3 +241,14 @@ class Generation:
 
     def reason(self, **names):
         return names[self.finish]
+
+
+def _in_chunks(steps, size):
+    """Moves the text of every `size` tokens to the last of them."""
+    chunked = []
+    for kind, group in itertools.groupby(steps, key=lambda step: step[0]):
+        pieces = [piece for _, piece in group]
+        for start in range(0, len(pieces), size):
+            held = pieces[start : start + size]
+            chunked += [(kind, "")] * (len(held) - 1) + [(kind, "".join(held))]
+    return chunked

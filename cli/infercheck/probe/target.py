@@ -18,7 +18,7 @@ from infercheck.probe.settings import Settings, Target
 from infercheck.probe.surface import ProbedModel, Surface
 from infercheck.probe.survey import survey
 from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
-from infercheck.probe.trial import Inconclusive
+from infercheck.probe.trial import Declined, Inconclusive
 from infercheck.results.base import Notice
 from infercheck.results.probe import CheckRun, SurfaceResult, TargetResult
 from infercheck.transport.client import Transport, open_transport
@@ -109,7 +109,7 @@ class TargetProbe:
                 else:
                     notes.append(outcome.text)
         except (Inconclusive, Stopped) as reason:
-            decided, notes = False, [str(reason) or "the probe stopped early"]
+            decided, notes = isinstance(reason, Declined), [str(reason) or "the probe stopped early"]
         note = "; ".join(dict.fromkeys(notes)) or None
         run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
         self._runs[surface, check.id] = run, faults

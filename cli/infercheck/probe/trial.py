@@ -17,6 +17,10 @@ class Inconclusive(Exception):
     """A check could not decide, for the reason given."""
 
 
+class Declined(Inconclusive):
+    """The server refused the option under test. That is honest, so the check passes."""
+
+
 class Purpose(Enum):
     VALID = auto()
     MISTAKE = auto()

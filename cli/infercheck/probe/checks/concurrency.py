@@ -1,45 +1,56 @@
 """Whether requests disturb each other, and how overload is answered."""
 
 import math
+import uuid
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from infercheck.probe.check import Fault, Phase, Remark, check
-from infercheck.probe.samples import LONG_ANSWER_PROMPTS
+from infercheck.probe.samples import LONG_ANSWER_PROMPTS, streamed_twin, written
 from infercheck.probe.surface import Surface
-from infercheck.probe.traffic import in_parallel
+from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
 from infercheck.probe.trial import Attempt, Inconclusive, Purpose, Trial, quoted
 from infercheck.protocols.ask import Option
 from infercheck.protocols.base import Task
-from infercheck.protocols.reply import Reply
+from infercheck.protocols.reply import Outcome, Reply
 
-# No model says one of these by chance.
-_MARKERS = ("zorvik", "quelmat", "bixnard", "jufplo")
+# No model says one of these words by chance. The subjects give each request its own vector and scores.
+_MARKERS = {"zorvik": "Bread", "quelmat": "Whales", "bixnard": "The violin", "jufplo": "A late train"}
+_ID_HEADER = "x-request-id"
+_ECHO_AN_ID_FIELD = ("kserve-v2", "kserve-v2-grpc")
 _BURST = 64
 _BURST_CAP = 8
 
 
-def _marked(surface: Surface) -> list[Attempt]:
-    options = surface.accepted(Option.TEMPERATURE)
-    asks = (surface.small(12, prompt="Please repeat:" + f" {marker}" * 4, options=options) for marker in _MARKERS)
-    return [surface.attempt("one of 4 overlapping requests", ask, Purpose.OWN) for ask in asks]
+def _marked(surface: Surface, marker: str, case: str, stream: bool = False) -> Attempt:
+    prompt = f"{_MARKERS[marker]}. Please repeat:" + f" {marker}" * 4
+    request_id = uuid.uuid4().hex
+    extra = {"id": request_id} if surface.protocol.name in _ECHO_AN_ID_FIELD else {}
+    ask = surface.small(12, prompt=prompt, stream=stream, options=surface.accepted(Option.TEMPERATURE), extra=extra)
+    attempt = surface.attempt(case, ask, Purpose.OWN)
+    headers = {**attempt.request.headers, _ID_HEADER: request_id}
+    return replace(attempt, request=replace(attempt.request, headers=headers))
+
+
+def _is_overlapped(surface: Surface) -> bool:
+    """Generating is costly, so that is done on one route."""
+    return surface.leads or (surface.works and surface.protocol.task is not Task.GENERATE)
+
+
+def _streams_well(surface: Surface) -> bool:
+    return surface.protocol.streams and streamed_twin(surface).answered
 
 
 def _overlapping(surface: Surface) -> list[Trial]:
-    attempts = _marked(surface)
-    return surface.once("overlapping", lambda: in_parallel(surface.call, attempts))
+    def send() -> list[Trial]:
+        case, modes = f"one of {len(_MARKERS)} overlapping requests", (False, _streams_well(surface))
+        attempts = [_marked(surface, marker, case, modes[index % 2]) for index, marker in enumerate(_MARKERS)]
+        return in_parallel(surface.call, attempts)
 
-
-def _numbers(reply: Reply) -> list[float]:
-    values: list[Any] = [
-        *(x for vector in reply.vectors for x in vector),
-        *(score for _, score in sorted(reply.scores)),
-    ]
-    values += [value for tensor in reply.tensors for value in tensor.values]
-    values += [chance for answer in reply.answers for chance in answer.probabilities.values()]
-    return [value for value in values if isinstance(value, int | float)]
+    return surface.once("overlapping", send)
 
 
 @check(
@@ -49,38 +60,83 @@ def _numbers(reply: Reply) -> list[float]:
     why="One user's data goes to another, and tests that send one request at a time never show it.",
     fix="Turn batching off to confirm it, then fix how a batch is split among its callers.",
     phase=Phase.ALONE,
-    applies=lambda surface: surface.leads,
+    applies=_is_overlapped,
 )
 def mix_up(surface: Surface) -> Iterator[Fault]:
     together = _overlapping(surface)
-    if surface.protocol.task is not Task.GENERATE:
-        yield from _mixed_numbers(surface, together)
-        return
-    texts = [trial.reply.text + "".join(trial.reply.reasoning) for trial in together]
+    texts = [written(trial) + " ".join(map(str, _values(trial.reply))) for trial in together]
     for own, trial, text in zip(_MARKERS, together, texts, strict=True):
         if foreign := next((marker for marker in _MARKERS if marker != own and marker in text), None):
             yield Fault(trial, f"nothing of another prompt, such as {quoted(foreign)}", quoted(text), cause="")
-    if not any(marker in text for marker in _MARKERS for text in texts):
+        whole = trial.exchange.body.decode(errors="replace") + " ".join(trial.exchange.headers.values())
+        if any(other is not trial and other.attempt.request.headers[_ID_HEADER] in whole for other in together):
+            yield Fault(trial, "its own request id", "the id of another of the requests", cause="")
+    yield from _other_models(surface)
+    if surface.protocol.task is not Task.GENERATE:
+        yield from _mixed_values(surface, together)
+    elif not any(marker in text for marker in _MARKERS for text in texts):
         raise Inconclusive("the model did not repeat the words that mark each request")
 
 
-def _mixed_numbers(surface: Surface, together: list[Trial]) -> Iterator[Fault]:
-    alone = [_numbers(surface.call(replace(trial.attempt, case="the same alone")).reply) for trial in together]
+def _other_models(surface: Surface) -> Iterator[Fault]:
+    """A model may answer under an alias, so the reference is the name that it gave when asked alone."""
+    assert surface.baseline
+    own = (surface.model.name, _named_model(surface.baseline))
+    others = [each.model.name for each in surface.session.server.models if each.model.name not in own]
+    for trial in surface.trials:
+        if trial.overlapped and trial.reply.ok and (named := _named_model(trial)) in others:
+            # Only a warning: a gateway may fall back to another model on purpose.
+            yield Fault(trial, f"an answer by {quoted(own[0])}", f"an answer by {quoted(named)}", "", "warning")
+
+
+def _named_model(trial: Trial) -> Any:
+    document = trial.reply.document
+    return document.get("model", document.get("model_name")) if isinstance(document, dict) else None
+
+
+def _values(reply: Reply) -> list[Any]:
+    scores, chances = [score for _, score in sorted(reply.scores)], [each.probabilities for each in reply.answers]
+    return list(_leaves([reply.vectors, scores, chances, [each.values for each in reply.tensors], reply.predictions]))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict | list):
+            pending += reversed(item.values() if isinstance(item, dict) else item)
+        elif item is not None:
+            yield item
+
+
+def _mixed_values(surface: Surface, together: list[Trial]) -> Iterator[Fault]:
+    def one_by_one() -> list[list[Any]]:
+        return [_values(surface.call(_marked(surface, marker, "the same alone")).reply) for marker in _MARKERS]
+
+    alone, faults = one_by_one(), []
     for own, trial in zip(alone, together, strict=True):
-        got = _numbers(trial.reply)
+        got = _values(trial.reply)
         if not own or trial.failed or trial.refused:
             continue
-        if len(got) != len(own) and len({len(each) for each in alone}) == 1:
-            yield Fault(trial, f"{len(own)} values, as when sent alone", f"{len(got)} values", cause="")
-        elif len(got) == len(own) and _belongs_to_another(got, own, alone):
-            yield Fault(trial, "the answer that it gets alone", "the answer to another of the requests", cause="")
+        if len(got) != len(own) and len(set(map(len, alone))) == 1:
+            faults.append(Fault(trial, f"{len(own)} values, as when sent alone", f"{len(got)} values", cause=""))
+        elif not _are_close(got, own, 0.05) and any(_are_close(got, other, 0.01) for other in alone):
+            faults.append(Fault(trial, "the answer that it gets alone", "another request's answer", cause=""))
+    # Some models answer at random, and can match another answer by chance.
+    if faults and not all(_are_close(*pair, 0.01) for _ in range(3) for pair in zip(alone, one_by_one(), strict=True)):
+        raise Inconclusive("the model's answers vary even when requests are sent one at a time")
+    yield from faults
 
 
-def _belongs_to_another(got: list[float], own: list[float], alone: list[list[float]]) -> bool:
-    """Batching shifts results a little, and some models are random, so only a near-exact match elsewhere counts."""
-    nearest = min(math.dist(got, other) for other in alone if len(other) == len(got))
-    error = math.dist(got, own)
-    return len(set(map(tuple, alone))) == len(alone) and error > 0.01 * math.hypot(*own) and nearest < error / 1000
+def _are_close(first: list[Any], second: list[Any], tolerance: float) -> bool:
+    """Batching shifts floats a little; labels and counts must be equal."""
+    if len(first) != len(second):
+        return False
+    pairs = list(zip(first, second, strict=True))
+    floats = [(a, b) for a, b in pairs if isinstance(a, float) and isinstance(b, float)]
+    rest_is_equal = all(a == b or (isinstance(a, float) and isinstance(b, float)) for a, b in pairs)
+    error, size = math.hypot(*(a - b for a, b in floats)), math.hypot(*(b for _, b in floats))
+    return rest_is_equal and error <= tolerance * size + 1e-4
 
 
 @check(
@@ -91,11 +147,18 @@ def _belongs_to_another(got: list[float], own: list[float], alone: list[list[flo
     fix="Queue what cannot run at once, or refuse it with 429 or 503. Run the command four times at once to see it.",
     phase=Phase.REVIEW,
 )
-def overlap_failure(surface: Surface) -> Iterator[Fault]:
-    if surface.leads:
-        _overlapping(surface)
+def overlap_failure(surface: Surface) -> Iterator[Fault | Remark]:
+    if _is_overlapped(surface):
+        with suppress(Stopped, Inconclusive):
+            _overlapping(surface)
+    sent = (trial for each in surface.probed.surfaces for trial in each.sent(Purpose.VALID, Purpose.OWN))
+    slowest_s = max((trial.exchange.elapsed_s for trial in sent if trial.answered), default=0.0)
     for place, trial in surface.session.failed_only_in_company:
-        if place == (surface.protocol, surface.model.name):
+        if place != (surface.protocol, surface.model.name):
+            continue
+        if trial.hung and trial.exchange.elapsed_s < WIDTH * slowest_s:
+            yield Remark("a request timed out that may only have been waiting its turn; raise --timeout")
+        else:
             yield Fault(trial, "what the same request gets alone")
 
 
@@ -110,15 +173,25 @@ def overlap_failure(surface: Surface) -> Iterator[Fault]:
     applies=lambda surface: surface.leads,
 )
 def overload(surface: Surface) -> Iterator[Fault | Remark]:
-    ask = surface.small(_BURST_CAP, prompt=LONG_ANSWER_PROMPTS[0], stream=surface.protocol.streams)
-    attempt = surface.attempt(f"one of {_BURST} requests at once", ask, Purpose.OWN)
-    attempt = replace(attempt, timeout_s=surface.deadline_s(_BURST * _BURST_CAP))
-    burst = in_parallel(lambda _: surface.session.traffic.send(surface.protocol, attempt), range(_BURST), width=_BURST)
-    surface.session.suspect(surface.protocol, surface.model.name, burst)
-    surface.session.confirm_alive(surface.model.name)
-    # Waiting in a queue is not a fault.
-    failures = [trial for trial in burst if trial.failed and not (trial.busy or trial.hung)]
-    if failures:
-        yield Fault(failures[0], "an answer, 429 or 503", f"{len(failures)} of {_BURST} got: {failures[0].summary}")
+    session, case = surface.session, f"one of {_BURST} requests at once"
+    modes = (False, _streams_well(surface))
+    asks = (surface.small(_BURST_CAP, prompt=LONG_ANSWER_PROMPTS[0], stream=modes[n % 2]) for n in range(_BURST))
+    timeout_s = surface.deadline_s(_BURST * _BURST_CAP)
+    attempts = [replace(surface.attempt(case, ask, Purpose.OWN), timeout_s=timeout_s) for ask in asks]
+    burst = in_parallel(lambda attempt: session.traffic.send(surface.protocol, attempt), attempts, width=_BURST)
+    session.suspect(surface.protocol, surface.model.name, burst)
+    for streamed in (False, True):
+        if failures := [trial for trial in burst if trial.streamed == streamed and not _is_fair_under_load(trial)]:
+            yield Fault(failures[0], "an answer, 429 or 503", f"{len(failures)} of {_BURST} got: {failures[0].summary}")
     statuses = Counter(trial.exchange.status_name or "no answer" for trial in burst)
     yield Remark(", ".join(f"{count} got {status}" for status, count in statuses.most_common()))
+    after = session.confirm_alive(surface.model.name)
+    # A rate limit, or a stated time to come back, may outlast our patience.
+    if after and after.status == 503 and "retry-after" not in after.exchange.headers:
+        yield Fault(after, "an answer, once the burst is over", f"still {after.summary}", severity="warning")
+
+
+def _is_fair_under_load(trial: Trial) -> bool:
+    """Waiting in a queue is not a fault, and neither is a model that ends at once."""
+    ended_at_once = trial.reply.outcome is Outcome.EMPTY and trial.reply.finish is not None
+    return trial.answered or trial.busy or trial.hung or ended_at_once

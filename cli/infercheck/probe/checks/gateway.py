@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
-from infercheck.probe.boundary import SEARCHED, context_limit, has_a_context, nearly_full, well_under
-from infercheck.probe.check import Fault, Phase, check, streams
-from infercheck.probe.samples import LONG_ANSWER_PROMPTS
+from infercheck.discovery.limits import limit_in_error
+from infercheck.probe.boundary import SEARCHED, context_limit, has_a_context, nearly_full
+from infercheck.probe.check import Fault, Phase, check
+from infercheck.probe.samples import LONG_ANSWER_PROMPTS, answer_unless_declined, streamed_twin, streams_text, written
 from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, Purpose, Trial, answer_or_inconclusive
+from infercheck.probe.trial import Inconclusive, Purpose, Trial
 from infercheck.protocols.ask import Option
-from infercheck.protocols.base import Task
 from infercheck.protocols.exchange import media_type
 
 _TIMED_TOKENS = 32
-_FEWEST_EVENTS = 8
-_NOTICEABLE_S = 0.1
+_FEWEST_TOKENS = 8
+_ROUNDS = 3
+_SAME_MOMENT_S = 0.001
+_NOTICEABLE_S = 0.05
+_SHORTEST_TIMEOUT_S = 1.0
 _LONGEST_STREAM_TOKENS = 100_000
-
-
-def _streams_text(surface: Surface) -> bool:
-    return streams(surface) and surface.protocol.task is Task.GENERATE
 
 
 def _stream(surface: Surface, cap: int) -> Trial:
@@ -34,25 +34,37 @@ def _stream(surface: Surface, cap: int) -> Trial:
     why="Users stare at nothing until the answer is whole, and idle timeouts cut long answers.",
     fix="Do not compress or buffer text/event-stream. In nginx, take it out of gzip_types or set proxy_buffering off.",
     phase=Phase.ALONE,
-    applies=_streams_text,
+    applies=streams_text,
 )
 def buffering(surface: Surface) -> Iterator[Fault]:
     """A fast model bunches its events too, but its first token does not come later when the answer is longer."""
-    faults = []
-    for _ in range(2):
+    firsts: list[float] = []
+    shorts: list[float] = []
+    # A busy server's first token comes at varying times, so every long answer must start after every short one.
+    for _ in range(_ROUNDS):
         long = _stream(surface, _TIMED_TOKENS)
-        times = answer_or_inconclusive(long).output_times
-        if len(times) < _FEWEST_EVENTS:
-            raise Inconclusive("the answer had too few events to time")
-        if len(set(times)) > len(times) // 4:
+        times = answer_unless_declined(long).output_times
+        if not times or max(len(times), len(written(long).split())) < _FEWEST_TOKENS:
+            raise Inconclusive("the answer was too short to time")
+        bursts = 1 + sum(later - earlier > _SAME_MOMENT_S for earlier, later in pairwise(times))
+        if bursts > max(1, len(times) // 4):
             return
-        short = _stream(surface, 1).exchange.elapsed_s
-        if times[0] - short < max(_NOTICEABLE_S, (times[-1] - short) / 4):
+        firsts.append(times[0])
+        if min(firsts) < _NOTICEABLE_S:
             return
-        observed = f"{len(times)} events in {len(set(times))} reads, the first after {times[0]:.2f} s"
-        expected = f"the first event after about {short:.2f} s, the time of a one-token answer"
-        faults.append(Fault(long, expected, observed, cause="", curl_flags="--compressed"))
-    yield from faults
+        shorts += [_one_token_s(surface) for _ in range(2)]
+        if min(firsts) - max(shorts) < max(_NOTICEABLE_S, (times[-1] - times[0]) / 3):
+            return
+    expected = f"the first text after about {min(shorts):.2f} s, the time of a one-token answer"
+    observed = f"the first text after {times[0]:.2f} s, and the last {times[-1] - times[0]:.2f} s later"
+    yield Fault(long, expected, observed, cause="", curl_flags="--compressed")
+
+
+def _one_token_s(surface: Surface) -> float:
+    trial = _stream(surface, 1)
+    if trial.failed or trial.refused:
+        raise Inconclusive(f"{trial.case}: {trial.summary}")
+    return trial.exchange.elapsed_s
 
 
 @check(
@@ -66,8 +78,11 @@ def buffering(surface: Surface) -> Iterator[Fault]:
 )
 def body_limit(surface: Surface) -> Iterator[Fault]:
     limit = context_limit(surface)
-    if limit.source != SEARCHED and nearly_full(surface)[-1].trial.status == 413:
-        trial = min((well_under(surface).trial, nearly_full(surface)[-1].trial), key=lambda each: each.status != 413)
+    if limit.source == SEARCHED:
+        raise Inconclusive("the server does not state its context limit")
+    trial = nearly_full(surface)[-1].trial
+    # Some model servers use 413 for too many tokens, and then say so.
+    if trial.status == 413 and not limit_in_error(trial.exchange.body):
         observed = f"{trial.summary}, for a body of {len(trial.attempt.request.content()):,} bytes"
         yield Fault(trial, f"an answer, since the context is {limit.for_prompt:,} tokens", observed, cause="")
 
@@ -80,20 +95,23 @@ def body_limit(surface: Surface) -> Iterator[Fault]:
     fix="Raise or disable the route's timeout. Envoy's default is 15 s; many load balancers use 30 s or 60 s.",
     phase=Phase.ALONE,
     level="gentle",
-    applies=lambda surface: _streams_text(surface) and surface.leads and bool(surface.session.settings.long_stream_s),
+    applies=lambda surface: streams_text(surface) and surface.leads and bool(surface.session.settings.long_stream_s),
 )
 def stream_cut(surface: Surface) -> Iterator[Fault]:
     duration_s, limit = surface.session.settings.long_stream_s or 0, surface.probed.limit
-    cap = min(limit.tokens - 64, _LONGEST_STREAM_TOKENS) if limit else 4096
+    short = answer_unless_declined(streamed_twin(surface))
+    cap = min(limit.tokens - (short.prompt_tokens or 0) - 64, _LONGEST_STREAM_TOKENS) if limit else 4096
     ask = surface.small(cap, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=surface.accepted(Option.FORCE_LENGTH))
     attempt = replace(surface.attempt(f"an answer of {duration_s:g} s", ask, Purpose.OWN), timeout_s=duration_s)
     trial = surface.session.traffic.send(surface.protocol, attempt)
     elapsed_s = trial.exchange.elapsed_s
-    if trial.hid_an_error or trial.dropped or trial.status == 504:
+    # An early failure with no output is a refusal of the large cap, whatever its form.
+    began = trial.reply.has_output or len(trial.exchange.chunks) >= _FEWEST_TOKENS
+    if trial.failed and not trial.hung and (began or (elapsed_s >= _SHORTEST_TIMEOUT_S and not trial.busy)):
         observed = f"after {elapsed_s:.1f} s and {len(trial.reply.output_times)} events: {trial.summary}"
         yield Fault(trial, f"a stream that lasts {duration_s:g} s, or ends properly", observed, cause="")
     elif not (trial.hung and trial.reply.has_output):
-        raise Inconclusive(f"the stream was over after {elapsed_s:.1f} s ({trial.summary})")
+        raise Inconclusive(f"no stream was seen to last {duration_s:g} s: after {elapsed_s:.1f} s, {trial.summary}")
 
 
 @check(

@@ -1,53 +1,36 @@
 """Whether a parameter that is accepted is also honoured. Refusing one is honest, and passes."""
 
-import math
 from collections.abc import Iterator
-from typing import Any
 
-from infercheck.probe.check import Fault, Phase, Remark, check, does, offers
+from infercheck.probe.check import Fault, Phase, check, does, offers
 from infercheck.probe.samples import (
     GREEDY_CAP,
     LONG_ANSWER_PROMPTS,
-    TOOL_CAP,
-    WEATHER_PROMPT,
-    WEATHER_TOOL,
+    answer_unless_declined,
+    cap_of,
     everyday_requests,
-    forced_tool_call,
     greedy,
+    options_of,
+    reached_cap,
     two_choices,
+    written,
 )
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Inconclusive, Trial, answer_or_inconclusive, quoted
 from infercheck.protocols.ask import Option
 from infercheck.protocols.base import Task
-from infercheck.protocols.error_bodies import parse_or_none
 from infercheck.protocols.exchange import Ending
 from infercheck.protocols.reply import Finish
 
-_HONOUR_OR_REFUSE = "Honour the parameter, or refuse it with a 400. Check that no gateway drops it on the way."
-_JSON_CAP = 32
-_SCHEMA = {
-    "type": "object",
-    "properties": {"colour": {"type": "string", "enum": ["red", "blue"]}},
-    "required": ["colour"],
-    "additionalProperties": False,
-}
+HONOUR_OR_REFUSE = "Honour the parameter, or refuse it with a 400. Check that no gateway drops it on the way."
 
-
-def _with(surface: Surface, case: str, option: Option, value: Any, cap: int = 3, **changes: Any) -> Trial:
-    options = {option: value, **changes.pop("options", {})}
-    return surface.ask(case, surface.small(cap, options=options, **changes))
-
-
-def _declined(trial: Trial) -> Remark:
-    return Remark(f"refused with {trial.exchange.status_name}")
+# Elsewhere the parameter is a late addition that common clients do not send, so ignoring it is a warning.
+_COMMONLY_ASKED_FOR_LOGPROBS = ("openai-chat", "openai-completions")
 
 
 def _past_the_cap(trial: Trial) -> str | None:
     """Two signs must agree, or wrong usage and a chatty tokenizer would each be taken for an ignored cap."""
-    assert trial.attempt.ask
-    reply, cap = trial.reply, trial.attempt.ask.max_tokens
-    words = len(reply.text.split())
+    reply, cap, words = trial.reply, cap_of(trial), len(written(trial).split())
     if trial.exchange.ending is Ending.LEFT and words > cap:
         return f"still writing after {len(reply.output_times)} events"
     if words > cap and (reply.output_tokens or 0) > (cap + 1) * max(len(reply.finishes), 1):
@@ -60,18 +43,20 @@ def _past_the_cap(trial: Trial) -> str | None:
     "error",
     "The token cap is ignored",
     why="Cost and latency have no bound, and one request can hold a slot until the context is full.",
-    fix=_HONOUR_OR_REFUSE,
+    fix=HONOUR_OR_REFUSE,
     phase=Phase.REVIEW,
     level="gentle",
     applies=does(Task.GENERATE),
 )
 def max_tokens(surface: Surface) -> Iterator[Fault]:
-    for trial in everyday_requests(surface):
-        ask = trial.attempt.ask
-        if ask and trial.answered and Option.OTHER_CAP_NAME not in ask.options and (excess := _past_the_cap(trial)):
+    capped = [each for each in everyday_requests(surface) if Option.OTHER_CAP_NAME not in options_of(each)]
+    for trial in capped:
+        if trial.answered and (excess := _past_the_cap(trial)):
             if not surface.protocol.reports_usage:
-                raise Inconclusive("the model defines this route's parameters, and may repeat the prompt in its answer")
-            yield Fault(trial, f"at most {ask.max_tokens} tokens", excess, cause="")
+                raise Inconclusive("the cap had no effect, but on this route each model names its own parameters")
+            yield Fault(trial, f"at most {cap_of(trial)} tokens", excess, cause="")
+    if not any(trial.answered and reached_cap(trial) for trial in capped):
+        raise Inconclusive("no answer reached its cap")
 
 
 @check(
@@ -79,31 +64,31 @@ def max_tokens(surface: Surface) -> Iterator[Fault]:
     "error",
     "`max_completion_tokens` is ignored",
     why="Current OpenAI clients send the cap under this name only, so their requests have no cap at all.",
-    fix=_HONOUR_OR_REFUSE,
+    fix=HONOUR_OR_REFUSE,
     applies=offers(Option.OTHER_CAP_NAME),
 )
-def max_completion_tokens(surface: Surface) -> Iterator[Fault | Remark]:
+def max_completion_tokens(surface: Surface) -> Iterator[Fault]:
     # Streamed, so that we can leave if there is no cap.
-    changes = {"prompt": LONG_ANSWER_PROMPTS[0], "stream": True, "options": surface.accepted(Option.USAGE)}
-    trial = _with(surface, "max_completion_tokens 3", Option.OTHER_CAP_NAME, True, 3, **changes)
-    if trial.refused:
-        yield _declined(trial)
-    elif trial.answered and (excess := _past_the_cap(trial)):
+    options = {Option.OTHER_CAP_NAME: True, **surface.accepted(Option.USAGE)}
+    ask = surface.small(3, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=options)
+    trial = surface.ask("max_completion_tokens 3", ask)
+    if trial.answered and (excess := _past_the_cap(trial)):
         yield Fault(trial, "at most 3 tokens", excess, cause="")
-    else:
-        answer_or_inconclusive(trial)
+    elif answer_unless_declined(trial).finish is not Finish.LENGTH and not reached_cap(trial):
+        raise Inconclusive("the answer ended before the cap")
 
 
 def _stopped(surface: Surface, stream: bool) -> tuple[Trial, str]:
     """Asks again with a stop string cut from the model's own answer, across words so that it spans tokens."""
-    text = answer_or_inconclusive(greedy(surface)).text
+    text = answer_or_inconclusive(greedy(surface)).text.removeprefix(LONG_ANSWER_PROMPTS[0])
     words = text.split(" ")
-    spans = (" ".join(words[start : start + 3])[:-1] for start in range(2, len(words) - 4))
+    spans = (" ".join(words[start : start + 3])[:-1] for start in range(1, len(words) - 4))
     stop = next((span for span in spans if len(span) > 6 and span == span.strip() and text.find(span) > 1), None)
     if stop is None:
         raise Inconclusive("the model's answer is too short to choose a stop string from")
-    changes = {"prompt": LONG_ANSWER_PROMPTS[0], "stream": stream, "options": surface.accepted(Option.TEMPERATURE)}
-    return _with(surface, "a stop string", Option.STOP, [stop], GREEDY_CAP, **changes), stop
+    options = {Option.STOP: [stop], **surface.accepted(Option.TEMPERATURE)}
+    ask = surface.small(GREEDY_CAP, prompt=LONG_ANSWER_PROMPTS[0], stream=stream, options=options)
+    return surface.ask("a stop string", ask), stop
 
 
 @check(
@@ -114,17 +99,14 @@ def _stopped(surface: Surface, stream: bool) -> tuple[Trial, str]:
     fix="Match stop strings on the decoded text, across token boundaries.",
     applies=offers(Option.STOP),
 )
-def stop_string(surface: Surface) -> Iterator[Fault | Remark]:
-    for stream in (False, True) if surface.protocol.streams else (False,):
-        trial, stop = _stopped(surface, stream)
-        if trial.refused:
-            yield _declined(trial)
-            return
-        reply = answer_or_inconclusive(trial)
+def stop_string(surface: Surface) -> Iterator[Fault]:
+    tried = [_stopped(surface, stream) for stream in (False, True)]
+    for trial, stop in tried:
         # Some servers end with the token that completes the stop string, which is a leak but still a stop.
-        if len(reply.text.partition(stop)[2].split()) > 1:
-            yield Fault(trial, f"an end before {quoted(stop)}", quoted(reply.text, 120), cause="")
-        elif stop not in reply.text and reply.finish is Finish.LENGTH:
+        if trial.answered and len(trial.reply.text.partition(stop)[2].split()) > 1:
+            yield Fault(trial, f"an end before {quoted(stop)}", quoted(trial.reply.text, 120), cause="")
+    for trial, stop in tried:
+        if stop not in answer_unless_declined(trial).text and reached_cap(trial):
             raise Inconclusive("the model did not write the stop string again")
 
 
@@ -137,14 +119,12 @@ def stop_string(surface: Surface) -> Iterator[Fault | Remark]:
     applies=lambda surface: offers(Option.STOP)(surface) and not surface.protocol.keeps_stop_string,
 )
 def stop_leak(surface: Surface) -> Iterator[Fault]:
-    (whole, stop), (streamed, _) = _stopped(surface, stream=False), _stopped(surface, stream=True)
-    if whole.refused:
-        return
-    before = answer_or_inconclusive(greedy(surface)).text.partition(stop)[0].strip()
-    for trial in (whole, streamed):
-        text = answer_or_inconclusive(trial).text.strip()
+    for stream in (False, True):
+        trial, stop = _stopped(surface, stream)
+        text = answer_unless_declined(trial).text.strip()
+        before = greedy(surface).reply.text.partition(stop)[0].strip()
         extra = text.removeprefix(before).strip()
-        leaked = stop.startswith(extra) or extra.startswith(stop)
+        leaked = stop.startswith(extra) or (extra.startswith(stop) and len(extra.removeprefix(stop).split()) <= 1)
         if text.startswith(before) and extra and leaked and trial.reply.finish is Finish.STOP:
             yield Fault(trial, f"nothing of {quoted(stop)}", f"the answer ends with {quoted(extra)}", cause="")
 
@@ -154,14 +134,12 @@ def stop_leak(surface: Surface) -> Iterator[Fault]:
     "error",
     "`n` is ignored",
     why="Code that votes among several answers gets one, or fails on the second.",
-    fix=_HONOUR_OR_REFUSE,
+    fix=HONOUR_OR_REFUSE,
     applies=offers(Option.CHOICES),
 )
-def choices(surface: Surface) -> Iterator[Fault | Remark]:
+def choices(surface: Surface) -> Iterator[Fault]:
     trial = two_choices(surface)
-    if trial.refused:
-        yield _declined(trial)
-    elif sorted(answer_or_inconclusive(trial).finishes) != [0, 1]:
+    if sorted(answer_unless_declined(trial).finishes) != [0, 1]:
         yield Fault(trial, "the choices 0 and 1", f"only the choices {sorted(trial.reply.finishes)}")
 
 
@@ -170,134 +148,16 @@ def choices(surface: Surface) -> Iterator[Fault | Remark]:
     "error",
     "A request for log probabilities is ignored",
     why="Evaluation and classification code fails on the missing figures.",
-    fix=_HONOUR_OR_REFUSE,
+    fix=HONOUR_OR_REFUSE,
     applies=offers(Option.LOGPROBS),
 )
-def logprobs(surface: Surface) -> Iterator[Fault | Remark]:
-    trial = _with(surface, "logprobs with 2 alternatives", Option.LOGPROBS, 2)
-    if trial.refused:
-        yield _declined(trial)
-    elif not answer_or_inconclusive(trial).text:
+def logprobs(surface: Surface) -> Iterator[Fault]:
+    trial = surface.ask("logprobs with 2 alternatives", surface.small(3, options={Option.LOGPROBS: 2}))
+    reply = answer_unless_declined(trial)
+    if not reply.text:
         raise Inconclusive("the model wrote no text")
-    elif not trial.reply.logprob_counts:
-        yield Fault(trial, "log probabilities for each token", "none")
-    elif max(trial.reply.logprob_counts) < 2:
+    if not reply.logprob_counts:
+        is_common = surface.protocol.name in _COMMONLY_ASKED_FOR_LOGPROBS
+        yield Fault(trial, "log probabilities for each token", "none", severity=None if is_common else "warning")
+    elif max(reply.logprob_counts) < 2:
         yield Fault(trial, "2 alternatives for each token", "fewer", severity="warning")
-
-
-def _json_faults(surface: Surface, case: str, option: Option, value: Any) -> Iterator[Fault | Remark]:
-    # The word JSON is there because some servers refuse the format without it.
-    changes = {"prompt": "Name a colour, in JSON.", "options": surface.accepted(Option.TEMPERATURE)}
-    trial = _with(surface, case, option, value, _JSON_CAP, **changes)
-    if trial.refused:
-        yield _declined(trial)
-        return
-    text = answer_or_inconclusive(trial).text.strip()
-    document = parse_or_none(text.encode())
-    if not text or text.startswith("<think") or (text[0] in "{[" and trial.reply.finish is Finish.LENGTH):
-        raise Inconclusive("the answer reached the token cap before any JSON was whole")
-    if not isinstance(document, dict):
-        yield Fault(trial, "a JSON object", quoted(text), cause="")
-    elif option is Option.JSON_SCHEMA and document not in ({"colour": "red"}, {"colour": "blue"}):
-        yield Fault(trial, "JSON that fits the schema", quoted(text), cause="")
-
-
-@check(
-    "parameter.json-object",
-    "error",
-    "JSON mode is ignored",
-    why="Callers parse the answer without looking, and fail on prose.",
-    fix="Enable constrained decoding, or refuse the format with a 400.",
-    applies=offers(Option.JSON_OBJECT),
-)
-def json_object(surface: Surface) -> Iterator[Fault | Remark]:
-    return _json_faults(surface, "JSON mode", Option.JSON_OBJECT, True)
-
-
-@check(
-    "parameter.json-schema",
-    "error",
-    "A JSON schema is ignored",
-    why="Callers rely on the schema instead of validating, and pass bad data on.",
-    fix="Enable constrained decoding, or refuse the format with a 400.",
-    applies=offers(Option.JSON_SCHEMA),
-)
-def json_schema(surface: Surface) -> Iterator[Fault | Remark]:
-    return _json_faults(surface, "a JSON schema", Option.JSON_SCHEMA, _SCHEMA)
-
-
-@check(
-    "parameter.tool-choice",
-    "error",
-    "`tool_choice` is ignored",
-    why="An agent gets prose where it must have a call, or runs a tool that it had ruled out.",
-    fix="Enforce the choice, or refuse it with a 400.",
-    applies=offers(Option.TOOL_CHOICE),
-)
-def tool_choice(surface: Surface) -> Iterator[Fault | Remark]:
-    forced = forced_tool_call(surface)
-    changes = {"prompt": WEATHER_PROMPT, "options": {Option.TOOL: WEATHER_TOOL, **surface.accepted(Option.TEMPERATURE)}}
-    forbidden = _with(surface, "tool_choice none", Option.TOOL_CHOICE, "none", TOOL_CAP // 2, **changes)
-    if forbidden.reply.tool_calls:
-        yield Fault(forbidden, "no tool call", "a tool call", cause="")
-    if forced.refused:
-        yield _declined(forced)
-    elif not answer_or_inconclusive(forced).tool_calls:
-        if forced.reply.finish is Finish.LENGTH:
-            raise Inconclusive("the answer reached the token cap before any tool call")
-        yield Fault(forced, f"a call of {WEATHER_TOOL.name}", f"no call, but {quoted(forced.reply.text)}", cause="")
-
-
-@check(
-    "parameter.base64",
-    "error",
-    "`encoding_format: base64` is ignored or wrong",
-    why="OpenAI's clients ask for it by default, and some decode whatever comes into a shorter, meaningless vector.",
-    fix="Send the vector as base64 of little-endian 32-bit floats, or refuse the format with a 400.",
-    applies=offers(Option.BASE64),
-)
-def base64_vectors(surface: Surface) -> Iterator[Fault | Remark]:
-    assert surface.baseline
-    trial, plain = _with(surface, "base64 vectors", Option.BASE64, True), surface.baseline.reply.vectors[0]
-    if trial.refused:
-        yield _declined(trial)
-    elif not answer_or_inconclusive(trial).base64:
-        yield Fault(trial, "a base64 string", "a list of numbers")
-    elif len(vector := trial.reply.vectors[0]) != len(plain):
-        yield Fault(trial, f"{len(plain)} values, as with floats", f"{len(vector)} values")
-    elif not math.dist(vector, plain) <= 0.1 * math.hypot(*plain):
-        yield Fault(trial, "the same values as with floats", "other values")
-
-
-@check(
-    "parameter.dimensions",
-    "error",
-    "`dimensions` is ignored",
-    why="The vectors do not fit the index that was made for the size asked.",
-    fix=_HONOUR_OR_REFUSE,
-    applies=offers(Option.DIMENSIONS),
-)
-def dimensions(surface: Surface) -> Iterator[Fault | Remark]:
-    assert surface.baseline
-    half = max(len(surface.baseline.reply.vectors[0]) // 2, 1)
-    trial = _with(surface, "half the dimensions", Option.DIMENSIONS, half)
-    if trial.refused:
-        yield _declined(trial)
-    elif (size := len(answer_or_inconclusive(trial).vectors[0])) != half:
-        yield Fault(trial, f"{half} values", f"{size} values")
-
-
-@check(
-    "parameter.top-n",
-    "error",
-    "`top_n` is ignored",
-    why="Callers put every result into the next prompt, the irrelevant ones included.",
-    fix=_HONOUR_OR_REFUSE,
-    applies=offers(Option.TOP_N),
-)
-def top_n(surface: Surface) -> Iterator[Fault | Remark]:
-    trial = _with(surface, "top_n 2", Option.TOP_N, 2)
-    if trial.refused:
-        yield _declined(trial)
-    elif (count := len(answer_or_inconclusive(trial).scores)) != 2:
-        yield Fault(trial, "2 results", f"{count} results")

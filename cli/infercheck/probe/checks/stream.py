@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from infercheck.probe.check import Check, Fault, Phase, check, streams
 from infercheck.probe.samples import (
@@ -9,25 +10,25 @@ from infercheck.probe.samples import (
     TOOL_CAP,
     WEATHER_PROMPT,
     WEATHER_TOOL,
+    answer_unless_declined,
+    cap_of,
     everyday_requests,
     flawed,
     forced_tool_call,
     greedy,
+    streams_text,
+    written,
 )
 from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, answer_or_inconclusive, quoted
+from infercheck.probe.trial import Inconclusive, Trial, answer_or_inconclusive, quoted
 from infercheck.protocols.ask import Option
-from infercheck.protocols.base import Task
 from infercheck.protocols.error_bodies import parse_or_none
-from infercheck.protocols.reply import Finish, Flaw, Outcome, Reply
+from infercheck.protocols.reply import Finish, Flaw, Outcome
 from infercheck.results.probe import Severity
 
 _REPLACEMENT = "\ufffd"
-_RARE_CHARACTERS = "Please repeat exactly: \U0001f99c\U0001f9ff \U0001f99c\U0001f9ff \U0001f99c\U0001f9ff \U0001f99c"
-
-
-def _streams_text(surface: Surface) -> bool:
-    return streams(surface) and surface.protocol.task is Task.GENERATE
+_RARE = "\U0001f99c\U0001f9ff"
+_RARE_CHARACTERS = "Please repeat exactly:" + f" {_RARE}" * 4
 
 
 def _flaw_check(flaw: Flaw, severity: Severity, title: str, *, expected: str, why: str, fix: str) -> Check:
@@ -128,34 +129,39 @@ def malformed(surface: Surface) -> Iterator[Fault]:
     why="Streaming users read repeated or mangled text, while every test of the unstreamed route passes.",
     fix="Send each piece of text once. Usually the engine and the front end both cut the text, or neither does.",
     level="gentle",
-    applies=_streams_text,
+    applies=streams_text,
 )
 def garbled(surface: Surface) -> Iterator[Fault]:
     faults = []
     # Two answers may differ by chance, so the damage has to show on a second prompt too.
     for prompt in LONG_ANSWER_PROMPTS:
         streamed = greedy(surface, stream=True, prompt=prompt)
-        whole = answer_or_inconclusive(greedy(surface, prompt=prompt))
-        damage = _damage(answer_or_inconclusive(streamed), whole)
+        whole = greedy(surface, prompt=prompt)
+        damage = _damage(streamed, whole)
         if damage is None:
             return
-        faults.append(
-            Fault(streamed, f"text like {quoted(whole.text)}", f"{damage}: {quoted(streamed.reply.text)}", damage)
-        )
+        expected = f"text like {quoted(written(whole))}"
+        faults.append(Fault(streamed, expected, f"{damage}: {quoted(written(streamed))}", damage))
     yield from faults
 
 
-def _damage(streamed: Reply, whole: Reply) -> str | None:
-    pieces, joined, text = streamed.pieces, streamed.text.strip(), whole.text.strip()
+def _damage(streamed: Trial, whole: Trial) -> str | None:
+    """Equal text is never required: only that one answer is not the other with parts cut out."""
+    ours, theirs = answer_unless_declined(streamed), answer_or_inconclusive(whole)
+    pieces, joined, text = ours.pieces or ours.reasoning, written(streamed).strip(), written(whole).strip()
     if len(pieces) >= 4 and all(len(b) > len(a) and b.startswith(a) for a, b in itertools.pairwise(pieces)):
         return "each delta repeats all the text before it"
-    if len(text) < 20 or streamed.finish is not whole.finish or streamed.reasoning or whole.reasoning:
+    if len(text) < 20:
+        raise Inconclusive("the model's answer is too short to compare")
+    counts = {ours.output_tokens, theirs.output_tokens} - {None}
+    if ours.finish is not theirs.finish or len(counts) > 1 or bool(ours.reasoning) != bool(theirs.reasoning):
         return None
-    ended_sooner = text.startswith(joined) and streamed.finish is not Finish.LENGTH and bool(joined)
-    if len(joined) < 0.9 * len(text) and _is_subsequence(joined, text) and not ended_sooner:
-        return "parts of the text are lost"
-    if len(joined) > 1.3 * len(text) and _is_subsequence(text, joined) and not joined.startswith(text):
-        return "parts of the text are repeated"
+    may_end_elsewhere = ours.finish is not Finish.LENGTH
+    if len(joined) < len(text) - 1 and _is_subsequence(joined, text):
+        return None if may_end_elsewhere and joined and text.startswith(joined) else "parts of the text are lost"
+    if len(joined) > len(text) + 1 and _is_subsequence(text, joined):
+        went_on = may_end_elsewhere and joined.startswith(text) and joined.count(text) == 1
+        return None if went_on else "parts of the text are repeated"
     return None
 
 
@@ -170,26 +176,29 @@ def _is_subsequence(short: str, long: str) -> bool:
     "A character that spans tokens is destroyed in the stream",
     why="Emoji and many scripts arrive as U+FFFD, which no client can repair.",
     fix="Hold back incomplete bytes until the next token completes the character.",
-    applies=_streams_text,
+    applies=streams_text,
 )
 def split_character(surface: Surface) -> Iterator[Fault]:
     options = surface.accepted(Option.TEMPERATURE)
-
-    def ask(stream: bool) -> tuple[Fault, str]:
-        trial = surface.ask(
-            "rare characters", surface.small(16, prompt=_RARE_CHARACTERS, stream=stream, options=options)
-        )
-        text = answer_or_inconclusive(trial).text
-        return Fault(trial, "whole characters, as unstreamed", f"U+FFFD in {quoted(text)}", cause=""), text
-
-    fault, text = ask(stream=True)
-    if text.isascii():
-        raise Inconclusive("the model did not repeat the rare characters")
+    ask = surface.small(16, prompt=_RARE_CHARACTERS, stream=True, options=options)
+    streamed = surface.ask("rare characters", ask)
+    text = answer_unless_declined(streamed).text
+    if _REPLACEMENT not in text and any(character in text for character in _RARE):
+        return
     # The cap may cut the very last character.
-    if _REPLACEMENT in text.rstrip(_REPLACEMENT) or text.endswith(_REPLACEMENT * 4):
-        whole = ask(stream=False)[1].rstrip(_REPLACEMENT)
-        if _REPLACEMENT not in whole and not whole.isascii():
-            yield fault
+    whole = answer_or_inconclusive(surface.ask("rare characters", replace(ask, stream=False))).text.rstrip(_REPLACEMENT)
+    if whole.isascii() or _REPLACEMENT in whole:
+        raise Inconclusive("the model did not repeat the rare characters")
+    # A model can write stray bytes by itself, so the damage has to show twice.
+    if _destroys(text, whole) and _destroys(surface.call(streamed.attempt).reply.text, whole):
+        yield Fault(streamed, f"whole characters, as in {quoted(whole)}", quoted(text), cause="")
+
+
+def _destroys(streamed: str, whole: str) -> bool:
+    """Whether a character is replaced, or is missing from text that is otherwise the same."""
+    is_missing = any(not character.isascii() and character not in streamed for character in whole)
+    same_otherwise = streamed.encode("ascii", "ignore").split() == whole.encode("ascii", "ignore").split()
+    return is_missing and (_REPLACEMENT in streamed or same_otherwise)
 
 
 @check(
@@ -205,15 +214,15 @@ def tool_call(surface: Surface) -> Iterator[Fault]:
     if trial is None or not trial.reply.tool_calls:
         options = {Option.TOOL: WEATHER_TOOL, **surface.accepted(Option.TEMPERATURE)}
         trial = surface.ask("a tool call", surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, stream=True, options=options))
-    reply = answer_or_inconclusive(trial)
+    reply = answer_unless_declined(trial)
     if not reply.tool_calls:
         raise Inconclusive("the model called no tool")
     for anomaly in reply.anomalies:
         if anomaly.flaw is Flaw.TOOL_DELTA:
             yield Fault(trial, "deltas that a client can merge", anomaly.detail)
-    reached_cap = (
-        reply.finish is Finish.LENGTH or max(reply.output_tokens or 0, len(reply.output_times)) >= TOOL_CAP - 8
-    )
+    # Near the cap, the arguments may be cut off under any finish reason.
+    tokens = max(reply.output_tokens or 0, len(reply.output_times))
+    reached_cap = reply.finish is Finish.LENGTH or tokens >= cap_of(trial) - 8
     for call in reply.tool_calls.values():
         if not reached_cap and not (call.name and isinstance(parse_or_none(call.arguments.encode() or b"{}"), dict)):
             observed = f"the name {quoted(call.name)} and the arguments {quoted(call.arguments)}"

@@ -3,9 +3,17 @@
 from collections.abc import Iterator
 
 from infercheck.probe.check import Fault, Phase, check, offers
-from infercheck.probe.samples import everyday_requests, streamed_twin, two_choices
+from infercheck.probe.samples import (
+    answer_unless_declined,
+    cap_of,
+    everyday_requests,
+    options_of,
+    streamed_twin,
+    two_choices,
+    written,
+)
 from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, Trial, answer_or_inconclusive
+from infercheck.probe.trial import Inconclusive, Trial
 from infercheck.protocols.ask import Option
 from infercheck.protocols.base import Task
 from infercheck.protocols.reply import Finish
@@ -33,10 +41,13 @@ def _answers(surface: Surface) -> list[Trial]:
 )
 def missing(surface: Surface) -> Iterator[Fault]:
     for trial in _answers(surface):
-        reply, options = trial.reply, trial.attempt.ask.options if trial.attempt.ask else {}
-        is_due = not trial.streamed or Option.USAGE in options or Option.USAGE not in surface.protocol.options
-        if is_due and reply.prompt_tokens is None and reply.output_tokens is None and reply.total_tokens is None:
+        reply = trial.reply
+        if trial.streamed and Option.USAGE in surface.protocol.options and Option.USAGE not in options_of(trial):
+            continue
+        if reply.prompt_tokens is None and reply.output_tokens is None and reply.total_tokens is None:
             yield Fault(trial, "token counts", "none in the stream" if trial.streamed else "none")
+        elif reply.output_tokens is None and surface.protocol.task is Task.GENERATE:
+            yield Fault(trial, "token counts", "no count of the output")
 
 
 @check(
@@ -50,23 +61,38 @@ def missing(surface: Surface) -> Iterator[Fault]:
     applies=_reports_usage,
 )
 def wrong_count(surface: Surface) -> Iterator[Fault]:
+    generates = surface.protocol.task is Task.GENERATE
     for trial in _answers(surface):
-        assert trial.attempt.ask
-        reply, words = trial.reply, len(trial.reply.text.split())
-        prompt, output, total = reply.prompt_tokens, reply.output_tokens, reply.total_tokens
-        cap = trial.attempt.ask.max_tokens * max(len(reply.finishes), 1)
-        if (prompt is not None and prompt <= 0) or (prompt is None and total is not None and total == output):
-            yield Fault(trial, "a positive count for the prompt", f"{prompt or 'no'} prompt tokens")
-        elif total is not None and prompt is not None and total != prompt + (output or 0):
-            yield Fault(trial, f"a total of {prompt} + {output or 0}", f"a total of {total}")
-        elif prompt is not None and (reply.cached_tokens or 0) > prompt:
-            yield Fault(trial, f"at most {prompt} cached tokens", f"{reply.cached_tokens} cached tokens")
-        elif output is None or surface.protocol.task is not Task.GENERATE:
-            continue
-        elif output < 0 or words > 2 * output:
-            yield Fault(trial, f"about {words} output tokens or more", f"{output} output tokens for {words} words")
-        elif output > cap + 1 and reply.finish is Finish.LENGTH and words <= cap and not reply.reasoning:
-            yield Fault(trial, f"at most the cap of {cap}", f"{output} output tokens for {words} words")
+        if fault := _wrong_input_count(trial) or (generates and _wrong_output_count(trial)):
+            yield fault
+
+
+def _wrong_input_count(trial: Trial) -> Fault | None:
+    assert trial.attempt.ask
+    reply = trial.reply
+    prompt, output, total = reply.prompt_tokens, reply.output_tokens, reply.total_tokens
+    if prompt is None:
+        is_left_out = total is not None and total == output
+        return Fault(trial, "a count of the prompt", "a total that is only the output") if is_left_out else None
+    # No tokenizer makes one token of several words, on average.
+    if 2 * prompt < (words := len(trial.attempt.ask.prompt.split())):
+        return Fault(trial, f"about {words} prompt tokens or more", f"{prompt} prompt tokens")
+    if total is not None and total != prompt + (output or 0) and (output is not None or not written(trial)):
+        return Fault(trial, f"a total of {prompt} + {output or 0}", f"a total of {total}")
+    if (reply.cached_tokens or 0) > prompt:
+        return Fault(trial, f"at most {prompt} cached tokens", f"{reply.cached_tokens} cached tokens")
+    return None
+
+
+def _wrong_output_count(trial: Trial) -> Fault | None:
+    reply, output, words = trial.reply, trial.reply.output_tokens, len(written(trial).split())
+    cap, choices = cap_of(trial), max(len(reply.finishes), 1)
+    if output is not None and words > 2 * output:
+        return Fault(trial, f"about {words} output tokens or more", f"{output} output tokens for {words} words")
+    # With more words than the cap, it is the cap that was ignored.
+    if (output or 0) > (cap + 1) * choices and reply.finish is Finish.LENGTH and words <= cap:
+        return Fault(trial, f"at most the cap of {cap * choices}", f"{output} output tokens for {words} words")
+    return None
 
 
 @check(
@@ -106,12 +132,8 @@ def inconsistent(surface: Surface) -> Iterator[Fault]:
 )
 def choices(surface: Surface) -> Iterator[Fault]:
     trial = two_choices(surface)
-    if trial.refused:
-        return
-    reply = answer_or_inconclusive(trial)
-    assert trial.attempt.ask
+    reply, cap = answer_unless_declined(trial), cap_of(trial)
     if list(reply.finishes.values()) != [Finish.LENGTH] * 2 or reply.output_tokens is None:
         raise Inconclusive("there are not two choices that both reached the cap, with usage")
-    cap = trial.attempt.ask.max_tokens
     if reply.output_tokens <= cap:
         yield Fault(trial, f"{2 * cap} output tokens for two choices of {cap}", f"{reply.output_tokens} output tokens")

@@ -1,0 +1,150 @@
+"""Whether the parameters that give an answer its form are honoured: JSON, tool calls, encodings and sizes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from infercheck.probe.check import Fault, check, offers
+from infercheck.probe.checks.parameter import HONOUR_OR_REFUSE
+from infercheck.probe.samples import (
+    TOOL_CAP,
+    WEATHER_PROMPT,
+    WEATHER_TOOL,
+    answer_unless_declined,
+    ask_past_reasoning,
+    forced_tool_call,
+    reached_cap,
+)
+from infercheck.probe.surface import Surface
+from infercheck.probe.trial import Inconclusive, Trial, quoted
+from infercheck.protocols.ask import Option
+from infercheck.protocols.error_bodies import parse_or_none
+from infercheck.results.probe import Severity
+
+_JSON_CAP = 16
+# It invites prose, and has the word without which some servers refuse the format.
+_JSON_PROMPT = "Who invented JSON?"
+_SCHEMA = {
+    "type": "object",
+    "properties": {"colour": {"type": "string", "enum": ["red", "blue"]}},
+    "required": ["colour"],
+    "additionalProperties": False,
+}
+_FITTING = ('{"colour":"red"}', '{"colour":"blue"}')
+# A late addition there, which common clients do not send, so ignoring it is a warning.
+_RARELY_ASKED_FOR_A_SCHEMA = ("anthropic-messages",)
+
+
+def _formatted(surface: Surface, case: str, option: Option, value: Any) -> tuple[Trial, str]:
+    options = {option: value, **surface.accepted(Option.TEMPERATURE)}
+    trial = ask_past_reasoning(surface, case, surface.small(_JSON_CAP, prompt=_JSON_PROMPT, options=options))
+    text = answer_unless_declined(trial).text.strip()
+    if not text or (text.startswith("<think") and reached_cap(trial)):
+        raise Inconclusive("the model wrote no answer within the cap")
+    return trial, text
+
+
+@check(
+    "parameter.json-object",
+    "error",
+    "JSON mode is ignored",
+    why="Callers parse the answer without looking, and fail on prose.",
+    fix="Enable constrained decoding, or refuse the format with a 400.",
+    applies=offers(Option.JSON_OBJECT),
+)
+def json_object(surface: Surface) -> Iterator[Fault]:
+    trial, text = _formatted(surface, "JSON mode", Option.JSON_OBJECT, True)
+    if not (isinstance(parse_or_none(text.encode()), dict) or (text.startswith("{") and reached_cap(trial))):
+        yield Fault(trial, "a JSON object", quoted(text), cause="")
+
+
+@check(
+    "parameter.json-schema",
+    "error",
+    "A JSON schema is ignored",
+    why="Callers rely on the schema instead of validating, and pass bad data on.",
+    fix="Enable constrained decoding, or refuse the format with a 400.",
+    applies=offers(Option.JSON_SCHEMA),
+)
+def json_schema(surface: Surface) -> Iterator[Fault]:
+    trial, text = _formatted(surface, "a JSON schema", Option.JSON_SCHEMA, _SCHEMA)
+    compact = "".join(text.split())
+    if not (compact in _FITTING or (reached_cap(trial) and any(each.startswith(compact) for each in _FITTING))):
+        severity: Severity | None = "warning" if surface.protocol.name in _RARELY_ASKED_FOR_A_SCHEMA else None
+        yield Fault(trial, "JSON that fits the schema", quoted(text), cause="", severity=severity)
+
+
+@check(
+    "parameter.tool-choice",
+    "error",
+    "`tool_choice` is ignored",
+    why="An agent gets prose where it must have a call, or runs a tool that it had ruled out.",
+    fix="Enforce the choice, or refuse it with a 400.",
+    applies=offers(Option.TOOL_CHOICE),
+)
+def tool_choice(surface: Surface) -> Iterator[Fault]:
+    options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "none", **surface.accepted(Option.TEMPERATURE)}
+    forbidden = surface.ask("tool_choice none", surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, options=options))
+    if forbidden.reply.tool_calls:
+        yield Fault(forbidden, "no tool call", "a tool call", cause="")
+    forced = forced_tool_call(surface)
+    reply, expected = answer_unless_declined(forced), f"a call of {WEATHER_TOOL.name}"
+    if reply.tool_calls:
+        return
+    if not reached_cap(forced):
+        yield Fault(forced, expected, f"no call, but {quoted(reply.text)}", cause="")
+    elif reply.text.lstrip()[:1].isalpha() and not reply.reasoning:
+        # Some servers let the model say a few words first, so a call might still have come.
+        yield Fault(forced, expected, f"no call within the cap, but {quoted(reply.text)}", "", "warning")
+    else:
+        raise Inconclusive("the answer reached the token cap before any tool call")
+
+
+@check(
+    "parameter.base64",
+    "error",
+    "`encoding_format: base64` is ignored or wrong",
+    why="OpenAI's clients ask for it by default, and some decode whatever comes into a shorter, meaningless vector.",
+    fix="Send the vector as base64 of little-endian 32-bit floats, or refuse the format with a 400.",
+    applies=offers(Option.BASE64),
+)
+def base64_vectors(surface: Surface) -> Iterator[Fault]:
+    assert surface.baseline
+    trial = surface.ask("base64 vectors", surface.small(options={Option.BASE64: True}))
+    plain = surface.baseline.reply.vectors[0]
+    if not answer_unless_declined(trial).base64:
+        yield Fault(trial, "a base64 string", "a list of numbers")
+    elif len(vector := trial.reply.vectors[0]) != len(plain):
+        yield Fault(trial, f"{len(plain)} values, as with floats", f"{len(vector)} values")
+    elif not math.dist(vector, plain) <= 0.1 * math.hypot(*plain):
+        yield Fault(trial, "the same values as with floats", "other values")
+
+
+@check(
+    "parameter.dimensions",
+    "error",
+    "`dimensions` is ignored",
+    why="The vectors do not fit the index that was made for the size asked.",
+    fix=HONOUR_OR_REFUSE,
+    applies=offers(Option.DIMENSIONS),
+)
+def dimensions(surface: Surface) -> Iterator[Fault]:
+    assert surface.baseline
+    half = max(len(surface.baseline.reply.vectors[0]) // 2, 1)
+    trial = surface.ask("half the dimensions", surface.small(options={Option.DIMENSIONS: half}))
+    if (size := len(answer_unless_declined(trial).vectors[0])) != half:
+        yield Fault(trial, f"{half} values", f"{size} values")
+
+
+@check(
+    "parameter.top-n",
+    "error",
+    "`top_n` is ignored",
+    why="Callers put every result into the next prompt, the irrelevant ones included.",
+    fix=HONOUR_OR_REFUSE,
+    applies=offers(Option.TOP_N),
+)
+def top_n(surface: Surface) -> Iterator[Fault]:
+    trial = surface.ask("top_n 2", surface.small(options={Option.TOP_N: 2}))
+    if (count := len(answer_unless_declined(trial).scores)) != 2:
+        yield Fault(trial, "2 results", f"{count} results")

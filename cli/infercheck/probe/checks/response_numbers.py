@@ -1,0 +1,160 @@
+"""Whether vectors, scores, probabilities and tensors make sense."""
+
+import math
+from collections.abc import Iterator
+
+from infercheck.probe.check import Fault, Phase, check, does
+from infercheck.probe.surface import Surface
+from infercheck.probe.trial import Trial
+from infercheck.protocols.ask import Question
+from infercheck.protocols.base import Task
+from infercheck.protocols.reply import Answer
+
+# One shorter and one longer than the baseline's text, since servers sort a batch by length.
+_TEXTS = ("Fresh bread.", "The violin has four strings, and is played with a bow of horsehair.")
+
+
+@check(
+    "response.embeddings",
+    "error",
+    "The vectors are wrong in number, size, order or value",
+    why="Bad vectors go into an index without any error, and spoil every search after.",
+    fix="Return one finite vector for each input, in order. Zeros or NaN often mean an overflow in half precision.",
+    level="gentle",
+    applies=does(Task.EMBED),
+)
+def embeddings(surface: Surface) -> Iterator[Fault]:
+    assert surface.baseline
+    if fault := _unsound_vectors(surface.baseline, 1, surface.baseline):
+        yield fault
+        return
+    if surface.protocol.takes_batches:
+        trial, count = surface.ask("a batch of three texts", surface.small(texts=_TEXTS)), 3
+    else:
+        trial, count = surface.ask("another text", surface.small(prompt=_TEXTS[0])), 1
+    if not trial.reply.ok:
+        return
+    alone, vectors = surface.baseline.reply.vectors[0], trial.reply.vectors
+    if fault := _unsound_vectors(trial, count, surface.baseline):
+        yield fault
+    elif vectors[-1] == (vectors[0] if count > 1 else alone):
+        yield Fault(trial, "different vectors for different texts", "equal vectors")
+    elif math.dist(alone, vectors[0]) > 4 * min(math.dist(alone, vector) for vector in vectors):
+        yield Fault(trial, "vectors in the order of the inputs", "the first text's vector is in another place")
+
+
+def _unsound_vectors(trial: Trial, count: int, baseline: Trial) -> Fault | None:
+    vectors = trial.reply.vectors
+    if len(vectors) != count:
+        return Fault(trial, f"one vector for each text: {count}", f"{len(vectors)} vectors")
+    if len(sizes := {len(vector) for vector in (*vectors, *baseline.reply.vectors)}) > 1:
+        return Fault(trial, "vectors of one size", f"sizes {', '.join(map(str, sorted(sizes)))}")
+    if not all(any(vector) and all(map(math.isfinite, vector)) for vector in vectors):
+        return Fault(trial, "finite vectors that are not all zero", "a vector is all zero, or not finite")
+    return None
+
+
+@check(
+    "response.scores",
+    "error",
+    "The scores do not match the documents",
+    why="Documents are dropped, repeated or ranked by nonsense, with no error.",
+    fix="Return one finite score for each document, with the document's own index.",
+    level="gentle",
+    applies=does(Task.RANK),
+)
+def scores(surface: Surface) -> Iterator[Fault]:
+    assert surface.baseline
+    found, documents = surface.baseline.reply.scores, len(surface.small().texts)
+    if sorted(index for index, _ in found) != list(range(documents)):
+        observed = f"scores for the indexes {[index for index, _ in found[:10]]}"
+        yield Fault(surface.baseline, f"one score for each of {documents} documents", observed)
+    elif not all(math.isfinite(score) for _, score in found):
+        yield Fault(surface.baseline, "finite scores", "a score is NaN or infinite")
+    elif len({score for _, score in found}) == 1:
+        yield Fault(surface.baseline, "different scores for unrelated documents", "all equal", severity="warning")
+    else:
+        yield from _misplaced_scores(surface, [score for _, score in sorted(found)])
+
+
+def _misplaced_scores(surface: Surface, before: list[float]) -> Iterator[Fault]:
+    """When the documents move, their scores must move with them."""
+    texts = surface.small().texts
+    trial = surface.ask("the documents in another order", surface.small(texts=(*texts[1:], texts[0])))
+    now = [score for _, score in sorted(trial.reply.scores)]
+    if trial.reply.ok and len(now) == len(before):
+        error = math.dist(now, [*before[1:], before[0]])
+        if error > 0.05 * math.hypot(*before) and math.dist(sorted(now), sorted(before)) < error / 20:
+            yield Fault(trial, "each document's score, as before", "the same scores, given to other documents")
+
+
+@check(
+    "response.decisions",
+    "error",
+    "The answers do not match the questions, or their probabilities are unsound",
+    why="Callers act on these figures automatically, so a wrong one becomes a wrong decision.",
+    fix="Return one answer a question, normalise its probabilities, and derive the choice and the score from them.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=does(Task.DECIDE),
+)
+def decisions(surface: Surface) -> Iterator[Fault]:
+    assert surface.baseline
+    questions, answers = surface.small().questions, surface.baseline.reply.answers
+    if sorted(answer.name or "" for answer in answers) != sorted(question.name for question in questions):
+        yield Fault(surface.baseline, f"one answer to each of {len(questions)} questions", f"{len(answers)} answers")
+        return
+    asked = {question.name: question for question in questions}
+    for answer in answers:
+        if answer.kind != "refusal" and (problem := _unsound_answer(asked[answer.name or ""], answer)):
+            yield Fault(surface.baseline, "a sound answer", f"for the question `{answer.name}`, {problem}")
+
+
+def _unsound_answer(question: Question, answer: Answer) -> str | None:
+    chances = list(answer.probabilities.values())
+    if answer.kind != question.kind:
+        return "the answer is of another type"
+    if not all(-1e-6 <= each <= 1 + 1e-6 for each in (*chances, answer.confidence or 0)):
+        return "a figure is not within 0 to 1"
+    if answer.choice is not None and question.kind == "choice" and answer.choice not in question.options:
+        return "the choice is not among the options"
+    if not chances:
+        return None  # Reported as a missing field.
+    if len(question.options) not in (0, len(chances)):
+        return "not every option has a probability"
+    if abs(sum(chances) - 1) > 0.02:
+        return f"the probabilities add up to {sum(chances):.3g}"
+    if answer.choice is not None and answer.probabilities.get(answer.choice, -1) < max(chances) - 1e-6:
+        return "the choice is not the likeliest option"
+    mean_level = sum(level * chance for level, chance in enumerate(chances))
+    return (
+        "the score is not the mean level"
+        if answer.score is not None and abs(answer.score - mean_level) > 0.05
+        else None
+    )
+
+
+@check(
+    "response.tensors",
+    "error",
+    "An output tensor disagrees with its own shape or with the model's metadata",
+    why="Clients reshape the data by the stated shape, and crash or read another row's values.",
+    fix="Make the model's output match the shape and the datatype that its configuration declares.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=does(Task.INFER),
+)
+def tensors(surface: Surface) -> Iterator[Fault]:
+    assert surface.baseline
+    declared = {spec.name: spec for spec in surface.model.outputs}
+    for tensor in surface.baseline.reply.tensors:
+        spec = declared.get(tensor.name)
+        if len(tensor.values) != math.prod(tensor.shape):
+            expected = f"{math.prod(tensor.shape)} values for the shape {tensor.shape}"
+            yield Fault(surface.baseline, expected, f"{len(tensor.values)} values")
+        elif any(isinstance(value, float) and not math.isfinite(value) for value in tensor.values):
+            # Made-up input can be outside what the model was meant for.
+            made_up = surface.model.sample is None
+            yield Fault(surface.baseline, "finite values", "NaN or infinity", severity="warning" if made_up else None)
+        elif spec and spec.datatype != tensor.datatype:
+            yield Fault(surface.baseline, f"{spec.datatype}, as in the metadata", tensor.datatype, severity="warning")
