@@ -4,12 +4,14 @@ python -m tests.benchmarks [CASE ...] [--runs 3] [--vllm-rs FILE] [--aiperf FILE
 """
 
 import argparse
+import compileall
 import os
 import platform
 import shutil
 import tempfile
 from pathlib import Path
 
+import infercheck
 from tests.benchmarks import cases, tools
 from tests.benchmarks.bench import Bench
 
@@ -44,6 +46,8 @@ def main():
         parser.error("the server and the client need a core each")
     peers = [tools.PEERS[name](program, arguments.tokenizer.absolute()) for name, program in programs.items()]
     print(f"{_processor()}, {len(cores)} cores, Linux {platform.release()}, Python {platform.python_version()}\n")
+    # As an installer would have done, for us as for the peers.
+    compileall.compile_dir(Path(infercheck.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), cores[0], cores[-1], arguments.runs, peers)
         for name in arguments.cases or CASES:

@@ -1,8 +1,21 @@
 """A child process: `python -m infercheck.load.engine`. It lives only as long as its standard input stays open."""
 
-# Locust patches the standard library, which must happen before anything else imports `ssl`.
-import locust  # noqa: F401
+import functools
+import gc
+import importlib.metadata
 
-from infercheck.load.engine.process import main
 
-main()
+def _start() -> None:
+    # These two save a fifth of the start-up: gevent would look through every installed package for plug-ins 25 times.
+    gc.disable()
+    importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)  # type: ignore[assignment]
+
+    # Locust patches the standard library, which must happen before anything else imports `ssl`.
+    import locust  # noqa: F401
+
+    from infercheck.load.engine.process import main
+
+    main()
+
+
+_start()

@@ -47,7 +47,10 @@ class _Parent:
 
 def main() -> NoReturn:
     logging.disable()
+    # A collection stalls every stream: keep what is loaded out of it, and make it rare.
+    gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    gc.enable()
     parent = _Parent()
     try:
         if first := next(parent.orders, None):

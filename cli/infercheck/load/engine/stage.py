@@ -1,5 +1,6 @@
 """One worker's share of one stage: its budget of requests, its clock and its records."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import count, pairwise
@@ -29,18 +30,18 @@ class Stage:
         self.catch_up = assignment.poller.catch_up
         self.closed = Event()
         """Set once no further request may start."""
+        self.conversations = _conversations(plan, worker, workers)
         self.arrivals = Group()
         self.records: list[Record] = []
         self.in_flight = 0
         self.health = Health(kernel_stamps=assignment.kernel_stamps)
         self.error: Exception | None = None
         self._assignment = assignment
-        self._numbers = _numbers(plan, worker, workers)
-        self._next_number = next(self._numbers, None)
-        self._cut_s = float("inf")
+        self._budget = _budget(plan, worker, workers)
+        self._cut_s = math.inf
         self._began, self._cpu_before = time.monotonic(), time.process_time()
         assignment.poller.delays.clear()
-        if self._next_number is None:
+        if not self._budget:
             self.closed.set()
 
     def now(self) -> float:
@@ -53,14 +54,14 @@ class Stage:
     def share_of(self, total: int) -> int:
         return len(range(self.worker, total, self.workers))
 
-    def take_number(self) -> int | None:
-        """Every request takes one, which is how a stage sends exactly `requests`."""
+    def take_request(self) -> bool:
+        """Every turn takes one from the budget, which is how a stage sends exactly `requests`."""
         if self.closed.is_set() or (self.plan.users and self.is_over):
-            return None
-        number, self._next_number = self._next_number, next(self._numbers, None)
-        if self._next_number is None:
+            return False
+        self._budget -= 1
+        if not self._budget:
             self.closed.set()
-        return number
+        return True
 
     def stop(self, drain_s: float) -> None:
         self.closed.set()
@@ -119,7 +120,10 @@ class Stage:
             record.ttft_ms, record.ttfo_ms = _milliseconds(times[0]), _milliseconds(reply.first_answer_at)
             record.gaps_us = [int((at - before) * 1e6 + 0.5) if at > before else 0 for before, at in pairwise(times)]
             self.health.outputs += len(times)
-            self.health.merged_outputs += attempt.merged_outputs(reply)
+            if 0 in record.gaps_us:
+                # Events that share a time were sent together, unless we were away when they came.
+                together = (attempt.sent + at for before, at in pairwise(times) if at == before)
+                self.health.merged_outputs += sum(map(self._assignment.poller.was_away, together))
         self.health.resent += attempt.resent
         self._keep(call, record)
         return record
@@ -152,15 +156,17 @@ class Stage:
         )
 
 
-def _numbers(plan: StagePlan, worker: int, workers: int) -> Iterator[int]:
-    """A worker's share of the requests follows its share of the users, so that all workers end together."""
+def _conversations(plan: StagePlan, worker: int, workers: int) -> Iterator[int]:
+    """A worker's share of the numbers follows its share of the users, so that all workers end together."""
     users = plan.users or workers
-    mine = range(worker, users, workers)
-    for first in count(0, users) if mine else ():
-        for user in mine:
-            if plan.requests is not None and first + user >= plan.requests:
-                return
-            yield first + user
+    return (first + user for first in count(0, users) for user in range(worker, users, workers))
+
+
+def _budget(plan: StagePlan, worker: int, workers: int) -> float:
+    if plan.requests is None:
+        return math.inf
+    users = plan.users or workers
+    return sum(len(range(user, plan.requests, users)) for user in range(worker, users, workers))
 
 
 def _milliseconds(seconds: float | None) -> float | None:

@@ -40,8 +40,8 @@ class _StageUser(User):
 class ClosedLoopUser(_StageUser):
     def make_load(self) -> None:
         stage, follow_up, due_s = self.stage, None, None
-        while (number := stage.take_number()) is not None:
-            call = follow_up or stage.workload.call(stage.plan, number)
+        while stage.take_request():
+            call = follow_up or stage.workload.call(stage.plan, next(stage.conversations))
             record, reply = stage.send(call, due_s=due_s)
             follow_up = call.follow_up(reply) if call.follow_up else None
             refused = reply.status is None and reply.outcome in (Outcome.CONNECTION, Outcome.CLIENT)
@@ -74,7 +74,7 @@ class Dispatcher(_StageUser):
             elif -early_s > _HOPELESS_LAG_S:
                 stage.health.gave_up = True
                 break
-            elif stage.take_number() is not None:
+            elif stage.take_request():
                 self._start(*ahead.popleft())
         stage.closed.set()
 
@@ -91,7 +91,7 @@ class Dispatcher(_StageUser):
         _, reply = stage.send(call, scheduled_s)
         while call.follow_up and (follow_up := call.follow_up(reply)):
             stage.closed.wait(stage.plan.think_s)
-            if stage.is_over or stage.take_number() is None:
+            if stage.is_over or not stage.take_request():
                 return
             _, reply = stage.send(call := follow_up)
 

@@ -26,7 +26,6 @@ class Worker:
         try:
             if isinstance(order, Job):
                 self._assignment = Assignment(order, self._setup)
-                # A full collection of what is loaded by now would stall every stream.
                 gc.freeze()
                 self._report(Ready(worker))
             elif isinstance(order, Begin) and self._assignment:

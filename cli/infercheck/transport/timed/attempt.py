@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 from infercheck.protocols.base import Protocol
 from infercheck.protocols.exchange import Ending, Request
@@ -45,8 +44,6 @@ class Attempt:
         self.reply: Reply | None = None
         self.resent = False
         """The server closed a kept-alive connection just as the request was written to it."""
-        self.late_reads: set[float] = set()
-        """The times of reads made after the poller had been away, which may hold what arrived apart."""
         self._protocol = protocol
         self._leave_after_s = leave_after_s
         self._judge: Judge | None = None
@@ -97,9 +94,3 @@ class Attempt:
         judge = self._judge or Judge(self._protocol, self.request, None, {})
         self.reply = judge.finish(ending, self.elapsed_s, detail)
         return self.reply
-
-    def merged_outputs(self, reply: Reply) -> int:
-        """How many output events may owe their time to our lateness, and not to the server."""
-        if not self.late_reads:
-            return 0
-        return sum(1 for before, at in pairwise(reply.output_times) if before == at and at in self.late_reads)

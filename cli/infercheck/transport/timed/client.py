@@ -111,15 +111,15 @@ class TimedClient:
 
     def _exchange(self, connection: Connection, message: bytes, attempt: Attempt, reused: bool) -> Reply | None:
         """None if the connection turned out to be closing."""
-        response = connection.response = Response()
+        connection.serve(response := Response())
         reading = _Reading(attempt, response, self._poller)
         try:
             connection.write(message, attempt.patience_s)
-            reading.follow()
+            reading.follow(connection)
         finally:
             response.end(Ending.LEFT)
-            connection.response = None
-            if self._reuse and response.reusable and connection.alive:
+            if self._reuse and response.reusable and connection.is_sound and not response.reads:
+                connection.serve(None)
                 self._idle.append(connection)
             else:
                 connection.close()
@@ -137,15 +137,19 @@ class _Reading:
         self._latest = 0.0
         self._sent_ns, attempt.sent = time.time_ns(), time.monotonic()
 
-    def follow(self) -> None:
-        response = self._response
-        while response.ending is None:
-            if not response.needs_attention.wait(self._attempt.patience_s()):
+    def follow(self, connection: Connection) -> None:
+        response, patience_s = self._response, self._attempt.patience_s()
+        while True:
+            if response.ending or connection.has_unread:
+                gevent.sleep(0)
+            elif not response.needs_attention.wait(patience_s):
                 self._poller.catch_up()
             response.needs_attention.clear()
             self._judge_pending()
-        if response.pieces or not self._attempt.answered:
-            self._judge_pending()
+            connection.resume()
+            if response.ending:
+                return
+            patience_s = self._attempt.patience_s()
 
     def finish(self) -> Reply:
         response = self._response
@@ -155,6 +159,7 @@ class _Reading:
 
     def _judge_pending(self) -> None:
         attempt, response = self._attempt, self._response
+        response.parse()
         stamps, pieces = response.take()
         if response.status and not attempt.answered:
             attempt.begin_response(response.status, response.headers)
@@ -162,8 +167,6 @@ class _Reading:
                 self._inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
         if not pieces:
             return
-        attempt.late_reads.update(self._times(response.late_stamps))
-        response.late_stamps.clear()
         times = self._times(stamps)
         if times[0] < self._latest or times[-1] > attempt.now():
             times = self._after_clock_step(stamps)

@@ -16,12 +16,18 @@ from gevent.socket import wait_read, wait_write
 
 from infercheck.transport.timed.poller import Poller
 from infercheck.transport.timed.response import Response
+from infercheck.transport.timed.tls import TlsSession
 
 TIMESPEC = struct.Struct("@ll" if sys.platform == "linux" else "@qq")
 
 _SO_TIMESTAMPNS = 35
 _STAMP_ROOM = 32
+_TOKEN_BYTES = 448
+"""Holds a usual token, and fits Python's allocator for small objects, which makes a read a sixth cheaper."""
 _READ_BYTES = 64 << 10
+_FLOOD_BYTES = 16 << 10
+_LONGEST_BACKLOG = 2 * 128
+"""128 reads: a short slice of judging, and little memory for each stream."""
 _WRITE_BYTES = 64 << 10
 
 
@@ -42,20 +48,31 @@ def _stamp_now() -> bytes:
     return TIMESPEC.pack(*divmod(time.time_ns(), 1_000_000_000))
 
 
+def _receive_unstamped(source: _socket.socket, size: int, _room: int) -> tuple[bytes, list[Any], int, None]:
+    return source.recv(size), [], 0, None
+
+
 class Connection:
+    # With a thousand streams, each object that a read touches is a miss in the processor's cache. So a read finds all
+    # that it needs here, and leaves parsing for later, when a whole batch can be done at once.
+    __slots__ = (
+        "_closing", "_poller", "_quiet_endings", "_read_bytes", "_reads", "_receive", "_response", "_socket", "_tls",
+        "alive", "round_trip_s",
+    )  # fmt: skip
+
     def __init__(self, poller: Poller, family: int, kernel_stamps: bool) -> None:
-        self.response: Response | None = None
-        """None while the connection is idle."""
         self.alive = False
         self.round_trip_s = 0.0
         self._poller = poller
+        self._closing = False
+        self.serve(None)
         self._socket = _socket.socket(family, socket.SOCK_STREAM)
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if kernel_stamps:
             self._socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        self._receive = self._socket.recvmsg if kernel_stamps else self._receive_unstamped
-        self._tls: _Tls | None = None
+        self._receive = _socket.socket.recvmsg if kernel_stamps else _receive_unstamped
+        self._tls: TlsSession | None = None
 
     def open(self, address: Any, context: ssl.SSLContext | None, host: str) -> None:
         started = time.monotonic()
@@ -67,50 +84,98 @@ class Connection:
             raise OSError(code, os.strerror(code))
         self.round_trip_s = time.monotonic() - started
         if context:
-            self._tls = _Tls(context, host)
+            self._tls = TlsSession(context, host)
             self._shake_hands(self._tls)
         self._poller.add(self._socket.fileno(), self)
         self.alive = True
 
+    def serve(self, response: Response | None) -> None:
+        """None makes the connection idle."""
+        self._response, self._reads = response, response.reads if response else []
+        self._quiet_endings: tuple[bytes, ...] = ()
+        self._read_bytes = _TOKEN_BYTES
+
     def read(self) -> None:
         """The hot path: it runs once for each token."""
+        if not (size := self._read_bytes):
+            return
         try:
-            data, ancillary, _, _ = self._receive(_READ_BYTES, _STAMP_ROOM)
-            if data and self._tls:
+            data, ancillary, _, _ = self._receive(self._socket, size, _STAMP_ROOM)
+            received = len(data)
+            if self._tls and data:
                 data = self._tls.decrypt(data)
-        except (BlockingIOError, ssl.SSLWantReadError):
+        except BlockingIOError:
             return
         except OSError as error:
             self._hung_up(error.strerror or str(error))
             return
-        if data and self.response:
-            self.response.receive(ancillary[0][2] if ancillary else _stamp_now(), data)
-        else:
-            # Bytes on an idle connection are a farewell, such as a 408.
-            self._hung_up(None)
+        reads = self._reads
+        reads += ancillary[0][2] if ancillary else _stamp_now(), data
+        if not (0 < received < _TOKEN_BYTES and data.endswith(self._quiet_endings) and len(reads) <= _LONGEST_BACKLOG):
+            self._after_unusual_read(received, size)
 
-    def mark_late(self) -> None:
-        if self.response and self.response.stamp:
-            self.response.late_stamps.append(self.response.stamp)
+    def expect_close(self) -> None:
+        self._closing = True
+        if self._response:
+            self._response.needs_attention.set()
+        else:
+            self.close()
+
+    @property
+    def has_unread(self) -> bool:
+        """The poller has left something for `resume` to read."""
+        return self.alive and (self._closing or not self._read_bytes)
+
+    @property
+    def is_sound(self) -> bool:
+        return self.alive and not self._closing
+
+    def resume(self) -> None:
+        """Call after parsing."""
+        assert self._response is not None
+        self._quiet_endings = self._response.quiet_endings
+        if self.has_unread:
+            self._read_bytes = _READ_BYTES
+            self.read()
 
     def write(self, data: bytes, patience_s: Callable[[], float]) -> None:
         """Gives up quietly if the peer stops listening: its answer, or its leaving, is there to be read."""
-        assert self.response is not None
+        response = self._response
+        assert response is not None
         with suppress(OSError):
             for start in range(0, len(data), _WRITE_BYTES):
+                if start:
+                    self._poller.catch_up()
                 piece = data[start : start + _WRITE_BYTES]
                 unsent = self._tls.encrypt(piece) if self._tls else piece
-                while (unsent := self._send(unsent)) and not self.response.ending:
+                while unsent := self._send(unsent):
+                    response.parse()
+                    if response.ending:
+                        response.reusable = False
+                        return
                     with suppress(TimeoutError):
                         wait_write(self._socket.fileno(), min(patience_s(), 0.1))
-                self._poller.catch_up()
-                if self.response.ending:
-                    self.response.reusable &= not unsent and start + _WRITE_BYTES >= len(data)
-                    return
 
     def close(self) -> None:
         self._stop_reading()
         self._socket.close()
+
+    def _after_unusual_read(self, received: int, size: int) -> None:
+        reads, response = self._reads, self._response
+        if not reads[-1]:
+            del reads[-2:]  # The end of the file, or TLS's own business, such as a session ticket.
+        if not received or (reads and not response):
+            # Bytes on an idle connection are a farewell, such as a 408.
+            self._hung_up("")
+            return
+        if response and received >= _FLOOD_BYTES:
+            self._read_bytes = 0  # Nothing more is read until this much has been judged.
+            response.needs_attention.set()
+        elif response and reads and (len(reads) > _LONGEST_BACKLOG or not reads[-1].endswith(self._quiet_endings)):
+            response.needs_attention.set()
+        if received == size and self._read_bytes:
+            self._read_bytes = _READ_BYTES
+            self.read()
 
     def _send(self, data: bytes) -> bytes:
         try:
@@ -118,10 +183,7 @@ class Connection:
         except BlockingIOError:
             return data
 
-    def _receive_unstamped(self, size: int, _room: int) -> tuple[bytes, list[Any], int, None]:
-        return self._socket.recv(size), [], 0, None
-
-    def _shake_hands(self, tls: "_Tls") -> None:
+    def _shake_hands(self, tls: TlsSession) -> None:
         while True:
             done, unsent = tls.handshake()
             while unsent and (unsent := self._send(unsent)):
@@ -134,11 +196,12 @@ class Connection:
                 raise ConnectionError("the server closed the connection during the TLS handshake")
             tls.incoming.write(data)
 
-    def _hung_up(self, error: str | None) -> None:
-        if self.response:
+    def _hung_up(self, error: str) -> None:
+        if self._response:
             # The request's greenlet may be waiting to write, so closing is left to it.
             self._stop_reading()
-            self.response.closed(error)
+            self._response.hang_up = error
+            self._response.needs_attention.set()
         else:
             self.close()
 
@@ -146,33 +209,3 @@ class Connection:
         if self.alive:
             self.alive = False
             self._poller.remove(self._socket.fileno())
-
-
-class _Tls:
-    """TLS in memory, because an SSLSocket does its own reading and would hide the kernel's stamps."""
-
-    def __init__(self, context: ssl.SSLContext, host: str) -> None:
-        self.incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = context.wrap_bio(self.incoming, self._outgoing, server_hostname=host)
-
-    def handshake(self) -> tuple[bool, bytes]:
-        try:
-            self._session.do_handshake()
-        except ssl.SSLWantReadError:
-            return False, self._outgoing.read()
-        return True, self._outgoing.read()
-
-    def encrypt(self, data: bytes) -> bytes:
-        self._session.write(data)
-        return self._outgoing.read()
-
-    def decrypt(self, data: bytes) -> bytes:
-        """Empty at the peer's goodbye. Raises SSLWantReadError if no whole record of the response has come."""
-        self.incoming.write(data)
-        plain = self._session.read(_READ_BYTES)
-        try:
-            while self.incoming.pending and (more := self._session.read(_READ_BYTES)):
-                plain += more
-        except ssl.SSLWantReadError:
-            pass
-        return plain

@@ -1,26 +1,29 @@
 """Reads every ready socket in one loop, with no greenlet switch."""
 
+import select
 import time
 import typing
+from bisect import bisect
 from collections import Counter
 from typing import Any
 
 from gevent import get_hub, monkey
 
-TICK_S = 0.002
-LATE_S = 0.005
-"""A read that comes this long after the previous poll may hold events that arrived apart."""
+_TICK_S = 0.002
+_LATE_S = 0.005
+"""After an absence this long, one read may hold events that arrived apart."""
 
 _BUSY_REQUESTS = 256
 """From here on a wake-up for each arrival costs more than it gains, and the tick alone drives the polls."""
 
 _READ = 1
+_MOST_ABSENCE_MARKS = 100_000
 
 
 class Reader(typing.Protocol):
     def read(self) -> None: ...
 
-    def mark_late(self) -> None: ...
+    def expect_close(self) -> None: ...
 
 
 class Poller:
@@ -30,9 +33,10 @@ class Poller:
         self.delays: Counter[float] = Counter()
         """Milliseconds by which polls were overdue, weighted by the reads that waited for them."""
         self._loop = get_hub().loop
-        self._readers: dict[int, Reader] = {}
+        self._absences: list[float] = []
+        """The start and the end of each long one, in turn."""
         self._watchers: dict[int, Any] = {}
-        self._tick = self._loop.timer(TICK_S, TICK_S)
+        self._tick = self._loop.timer(_TICK_S, _TICK_S)
         self._polled = 0.0
         self._requests = 0
 
@@ -62,28 +66,39 @@ class Poller:
     def poll(self) -> None:
         self._note_absence(1)
 
-    def _note_absence(self, reads: int) -> float:
-        now = time.monotonic()
-        absence, self._polled = now - self._polled, now
+    def was_away(self, moment: float) -> bool:
+        return bisect(self._absences, moment) % 2 == 1
+
+    def _note_absence(self, reads: int) -> None:
+        before, self._polled = self._polled, time.monotonic()
         if reads and self._requests:
-            self.delays[round(max(absence - TICK_S, 0) * 1000, 1)] += reads
-        return absence
+            absence_s = self._polled - before
+            self.delays[round(max(absence_s - _TICK_S, 0) * 1000, 1)] += reads
+            if absence_s > _LATE_S:
+                self._absences += before, self._polled
+                if len(self._absences) > _MOST_ABSENCE_MARKS:
+                    del self._absences[: _MOST_ABSENCE_MARKS // 2]
 
 
 class EpollPoller(Poller):
+    """Edge-triggered, which spares the kernel a second look at each socket: a reader is told of an arrival once."""
+
     def __init__(self) -> None:
         super().__init__()
+        self._readers: list[Any] = []
+        """By descriptor."""
         self._epoll = monkey.get_original("select", "epoll")()
         self._arrivals = self._loop.io(self._epoll.fileno(), _READ, ref=False)
         self._arrivals.start(self.poll)
 
     def add(self, descriptor: int, reader: Reader) -> None:
-        self._epoll.register(descriptor, _READ)
+        self._epoll.register(descriptor, select.EPOLLIN | select.EPOLLRDHUP | select.EPOLLET)
+        self._readers += [None] * (descriptor + 1 - len(self._readers))
         self._readers[descriptor] = reader
 
     def remove(self, descriptor: int) -> None:
         self._epoll.unregister(descriptor)
-        del self._readers[descriptor]
+        self._readers[descriptor] = None
 
     def request_began(self) -> None:
         super().request_began()
@@ -96,20 +111,18 @@ class EpollPoller(Poller):
             self._arrivals.start(self.poll)
 
     def catch_up(self) -> None:
-        if time.monotonic() - self._polled > TICK_S:
+        if time.monotonic() - self._polled > _TICK_S:
             self.poll()
 
     def poll(self) -> None:
         readers = self._readers
         ready = self._epoll.poll(0, len(readers) + 1)
-        if self._note_absence(len(ready)) < LATE_S:
-            for descriptor, _ in ready:
+        self._note_absence(len(ready))
+        for descriptor, events in ready:
+            if events == _READ:
                 readers[descriptor].read()
-        else:
-            for descriptor, _ in ready:
-                reader = readers[descriptor]
-                reader.read()
-                reader.mark_late()
+            else:
+                readers[descriptor].expect_close()
 
 
 def best_poller() -> Poller:

@@ -1,84 +1,84 @@
-"""Parses one HTTP response as it is read, and holds its stamped pieces until they are judged."""
+"""One HTTP response: the reads that wait to be parsed, and what parsing has made of them."""
 
 import httptools
 from gevent.event import Event
 
 from infercheck.protocols.exchange import Ending
 
-_WAKE_BYTES = 32 << 10
-"""About a hundred tokens: a short slice of judging, and little memory for each stream."""
-
 _MAX_FRAMING_BYTES = 256 << 10
+
+# A chunk that ends an SSE event or a JSON line, which cannot be the last bytes of a chunked body.
+_CHUNK_ENDINGS = (b"\n\n\r\n", b"}\n\r\n", b"\r\n\r\n\r\n")
 
 
 class Response:
     def __init__(self) -> None:
+        self.reads: list[bytes] = []
+        """Each read's stamp, a packed timespec on the wall clock, and then its data."""
+        self.hang_up: str | None = None
+        """Set once the peer has left: the error, or empty if it closed in good order."""
+        self.needs_attention = Event()
         self.status: int | None = None
         self.headers: dict[str, str] = {}
-        self.pieces: list[bytes] = []
-        self.stamps: list[bytes] = []
-        """For each piece, a packed timespec on the wall clock."""
-        self.late_stamps: list[bytes] = []
+        self.quiet_endings: tuple[bytes, ...] = ()
+        """A read that ends with one of these cannot have completed the response."""
         self.stamp = b""
-        """Of the latest read; empty until a byte has come."""
+        """Of the latest read parsed; empty until a byte has come."""
         self.ending: Ending | None = None
         self.detail = ""
         self.reusable = False
-        self.needs_attention = Event()
-        self._unjudged_bytes = 0
+        self._pieces: list[bytes] = []
+        self._stamps: list[bytes] = []
         self._framing_bytes = 0
-        self._keep_alive = False
-        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._keep_alive = self._ends_by_closing = False
+        self._parser = httptools.HttpResponseParser(self)
 
-    def receive(self, stamp: bytes, data: bytes) -> None:
-        if self._parser is None:
-            self.reusable = False
+    def parse(self) -> None:
+        if self.ending:
             return
-        self.stamp = stamp
+        reads, feed = self.reads.copy(), self._parser.feed_data
+        self.reads.clear()
         try:
-            self._parser.feed_data(data)
+            for self.stamp, data in zip(reads[::2], reads[1::2], strict=True):
+                feed(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.reusable = False
             self.end(Ending.DROPPED, f"the server's answer is not valid HTTP: {error}")
-        self._unjudged_bytes += len(data)
-        if self._unjudged_bytes > _WAKE_BYTES:
-            self.needs_attention.set()
-
-    def take(self) -> tuple[list[bytes], list[bytes]]:
-        stamps, pieces = self.stamps, self.pieces
-        self.stamps, self.pieces = [], []
-        self._framing_bytes = 0 if pieces else self._framing_bytes + self._unjudged_bytes
-        self._unjudged_bytes = 0
+        self._framing_bytes = 0 if self._pieces else self._framing_bytes + sum(map(len, reads[1::2]))
         if self._framing_bytes > _MAX_FRAMING_BYTES:
             self.end(Ending.TOO_LARGE, f"the headers went on past {_MAX_FRAMING_BYTES >> 10} KiB")
-        return stamps, pieces
-
-    def closed(self, error: str | None) -> None:
-        self.reusable = False
-        delimited = "content-length" in self.headers or "chunked" in self.headers.get("transfer-encoding", "").lower()
-        if self.status and not delimited and not error:
+        if self.hang_up == "" and self._ends_by_closing:
             self.end(Ending.COMPLETE)
-        else:
-            self.end(Ending.DROPPED, error or "the server closed the connection without a response")
+        elif self.hang_up is not None:
+            self.end(Ending.DROPPED, self.hang_up or "the server closed the connection without a response")
+
+    def take(self) -> tuple[list[bytes], list[bytes]]:
+        """The pieces of the body parsed since the last call, and before them their stamps."""
+        taken, self._stamps, self._pieces = (self._stamps, self._pieces), [], []
+        return taken
 
     def end(self, ending: Ending, detail: str = "") -> None:
         if self.ending is None:
-            # The parser refers back to this object; letting it go spares the garbage collector a cycle.
-            self.ending, self.detail, self._parser = ending, detail, None
-            self.needs_attention.set()
+            self.ending, self.detail = ending, detail
+            del self._parser  # It refers back to this object, and the cycle would wait for the garbage collector.
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self.status is None:
             self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
-        if self._parser and (status := self._parser.get_status_code()) >= 200:
-            self.status, self._keep_alive = status, self._parser.should_keep_alive()
+        if self.ending or (status := self._parser.get_status_code()) < 200:
+            return
+        self.status, self._keep_alive = status, self._parser.should_keep_alive()
+        if "chunked" in self.headers.get("transfer-encoding", "").lower():
+            self.quiet_endings = _CHUNK_ENDINGS
+        elif "content-length" not in self.headers:
+            self.quiet_endings, self._ends_by_closing = (b"",), True
 
     def on_body(self, piece: bytes) -> None:
         if self.ending is None:
-            self.pieces.append(piece)
-            self.stamps.append(self.stamp)
+            self._pieces.append(piece)
+            self._stamps.append(self.stamp)
 
     def on_message_complete(self) -> None:
         if self.status is None:
