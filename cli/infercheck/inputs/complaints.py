@@ -13,6 +13,19 @@ from infercheck.inputs.yaml_tree import KeyPath
 Complaint = tuple[KeyPath, str]
 
 _LONGEST_NAME = 24
+# What other load tools call the same thing.
+_OTHER_NAMES = {
+    "input_tokens": "prompt_tokens",
+    "max_tokens": "output_tokens",
+    "ignore_eos": "force_length",
+    "dataset": "file",
+    "concurrency": "users",
+    "vus": "users",
+    "rps": "rate",
+    "qps": "rate",
+    "thresholds": "gates",
+    "base_url": "url",
+}
 _WORDING = {
     "missing": "this key is required",
     "model_type": "expected keys and values",
@@ -26,6 +39,7 @@ _WORDING = {
     "int_from_float": "expected a whole number",
     "float_type": "expected a number",
     "float_parsing": "expected a number, such as 20 or 0.5",
+    "finite_number": "expected a number, such as 20 or 0.5",
     "bool_type": "expected true or false",
     "bool_parsing": "expected true or false",
     "greater_than": "must be more than {gt:,.10g}",
@@ -61,7 +75,7 @@ def shown(path: KeyPath) -> str:
 
 def explain(errors: list[ErrorDetails], model: type[BaseModel]) -> Iterator[Complaint]:
     unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
-    meant = {(*path[:-1], _closest(_name(str(path[-1])), _keys_at(model, path[:-1]))) for path in unknown}
+    meant = {(*path[:-1], _closest(_name(str(path[-1])), list(_fields_at(model, path[:-1])))) for path in unknown}
     for error in errors:
         path, kind, context = error["loc"], error["type"], error.get("ctx", {})
         cause = context.get("error")
@@ -70,7 +84,7 @@ def explain(errors: list[ErrorDetails], model: type[BaseModel]) -> Iterator[Comp
         elif isinstance(cause, Exception):
             yield path, str(cause)
         elif kind == "extra_forbidden":
-            yield path, _unknown_key(str(path[-1]), _keys_at(model, path[:-1]))
+            yield path, _unknown_key(str(path[-1]), _fields_at(model, path[:-1]))
         elif kind == "literal_error":
             choices = re.findall(r"[\w.-]+", context["expected"].replace(" or ", " "))
             yield path, f"not a valid choice; {suggest(str(error['input']), choices)}"
@@ -78,7 +92,12 @@ def explain(errors: list[ErrorDetails], model: type[BaseModel]) -> Iterator[Comp
             yield path, _WORDING[kind].format(**context) if kind in _WORDING else error["msg"]
 
 
-def _unknown_key(key: str, known: list[str]) -> str:
+def _unknown_key(key: str, known: dict[str, Any]) -> str:
+    if re.fullmatch(r"[0-9]{3}", key):
+        return "write numbers without commas"
+    homes = [name for name, annotation in known.items() if key in _fields(annotation)]
+    if homes and not _closest(key, list(known)):
+        return f"unknown key here; it belongs under {homes[0]}"
     if re.match(r"[\w-]+(:|=| +\S)", key) and _name(key).removesuffix("...") in known:
         return "a colon and a space must follow the key"
     return f"unknown key; {suggest(_name(key), known, 'keys here')}"
@@ -94,19 +113,21 @@ def _name(key: str) -> str:
 
 def _closest(word: str, known: list[str]) -> str | None:
     word = word[:100].lower()
+    if _OTHER_NAMES.get(word) in known:
+        return _OTHER_NAMES[word]
     close = get_close_matches(word, known, n=1, cutoff=0.7) or [name for name in known if word in name.split("_")]
     return close[0] if close else None
 
 
-def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
+def _fields_at(model: type[BaseModel], path: KeyPath) -> dict[str, Any]:
     fields = _fields(model)
     for key in path:
-        if key in fields:
+        if isinstance(key, str) and key in fields:
             fields = _fields(fields[key])
-    return [str(key) for key in fields]
+    return fields
 
 
-def _fields(annotation: Any) -> dict[str | int, Any]:
+def _fields(annotation: Any) -> dict[str, Any]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
     return {name: inner for argument in get_args(annotation) for name, inner in _fields(argument).items()}

@@ -8,6 +8,8 @@ VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}\n
 
 def expand(text: str) -> str:
     """Raises ValueError for a variable that is unset and has no default."""
+    if re.search(r"\$\{[A-Za-z_]", VARIABLE.sub("", text)):
+        raise ValueError("write a variable as ${NAME} or ${NAME:-default}, and a literal ${ as $${")
     return VARIABLE.sub(_value, text)
 
 

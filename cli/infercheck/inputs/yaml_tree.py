@@ -79,6 +79,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     reason = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         reason += f" ({error.context} from line {error.context_mark.line + 1})"
+    if "flow" in str(error.context):
+        reason += "; close each bracket, and quote values that hold one"
     return Unreadable(line, reason)
 
 

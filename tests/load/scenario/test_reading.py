@@ -59,6 +59,12 @@ def test_an_editor_takes_short_forms_and_marks_mistakes(editor):
         ("target: {url: h, protocol: openai-chta}\n" + STAGES, "Did you mean openai-chat?"),
         (TARGET + "stages: [{user: 1, requests: 1}]", "stages[0].user: unknown key; did you mean users?"),
         (TARGET + "stages: [{users: 1, rate: 2, requests: 1}]", "this one has users and rate"),
+        (TARGET + "stages: [{concurrency: 1, requests: 1}]", "did you mean users?"),
+        (TARGET + "stages: [{users: 1, requests: 1,000}]", "write numbers without commas"),
+        (TARGET + STAGES + "workload: {input_tokens: 5}", "did you mean prompt_tokens?"),
+        (TARGET + STAGES + "model: m", "model: unknown key here; it belongs under target"),
+        ("target: ${URL:h}\n" + STAGES, "write a variable as"),
+        (TARGET + "stages: [{rate: 0.001, requests: 9999}]", "limit of 30 days"),
         (TARGET + "stages: [{users: 1}]", "give requests or duration"),
         (TARGET + "stages: [{users: 1, requests: 1, duration: 1s}]", "not both"),
         (TARGET + "stages: [{users: 1000000, requests: 1}]", "stages[0].users: is over the limit of 100,000"),
@@ -110,6 +116,12 @@ def test_flags_replace_values_and_leave_warm_ups_alone(read):
 def test_a_bad_flag_is_not_blamed_on_a_line_of_the_file(read):
     with pytest.raises(InputError, match=r"^command line: stages\[0\].users: must be at least 1"):
         read(TARGET + STAGES, users="0")
+
+
+def test_a_flag_that_no_entry_would_inherit_is_refused(read):
+    with pytest.raises(InputError, match="--url would have no effect"):
+        read(STAGES + "mix: [{target: a}, {target: {url: b}}]", url="c")
+    assert [part.target.url for part in read(STAGES + "mix: [{target: a}, {}]", url="c").value.parts] == ["a", "c"]
 
 
 def test_a_mix_inherits_but_keeps_the_key_from_other_servers(read):

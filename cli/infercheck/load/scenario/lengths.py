@@ -1,6 +1,7 @@
 """A count that is fixed or drawn from a distribution."""
 
 import math
+import re
 from functools import cached_property
 from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
@@ -78,9 +79,9 @@ def _long_form(value: Any) -> Any:
         return value
     if isinstance(value, list):
         return {"choices": value}
-    if isinstance(value, bool) or not str(value).isdecimal():
+    if not re.fullmatch(r"[0-9]{1,30}(\.0)?", str(value)):
         raise ValueError("expected a number such as 128, a list, {min: 64, max: 256} or {mean: 128, stddev: 32}")
-    if not 1 <= int(value) <= MAX_TOKENS:
+    if not 1 <= float(value) <= MAX_TOKENS:
         raise ValueError(f"must be between 1 and the limit of {MAX_TOKENS:,}")
     return {"choices": [value]}
 

@@ -25,8 +25,10 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
             raise InputError(f"give --{one} or --{other}, not both")
     for name, value in given.items():
         if name in _TARGET_FLAGS:
+            _refuse_if_shadowed(tree, "target", name)
             _put(tree, ("target", name), str(value))
         elif name in _WORKLOAD_FLAGS:
+            _refuse_if_shadowed(tree, "workload", name)
             _put(tree, ("workload", name), _parsed(name, value))
         elif name in _REPLACED_BY:
             _set_in_stages(tree, name, value)
@@ -34,6 +36,14 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
             tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
         else:
             _put(tree, tuple(int(key) if key.isdecimal() else key for key in name.split(".")), _parsed(name, value))
+
+
+def _refuse_if_shadowed(tree: Tree, section: str, key: str) -> None:
+    """A flag that no entry of the mix inherits would be ignored, and the load sent where it was not meant to go."""
+    own = [entry.get(section) if isinstance(entry, dict) else None for entry in _listed(tree.root.get("mix"))]
+    if own and all({key, "url"} & each.keys() if isinstance(each, dict) else each for each in own):
+        message = f"--{key.replace('_', '-')} would have no effect, since every entry of the mix has its own"
+        raise InputError(message, f"Set one entry's with --set mix.0.{section}.{key}=VALUE.")
 
 
 def _listed(value: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from infercheck.inputs.complaints import Complaint, refuse, suggest
-from infercheck.inputs.quantities import Duration, Share, not_boolean
+from infercheck.inputs.quantities import LONGEST_S, Duration, Share, not_boolean
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.results.gates import parse_gate
 
@@ -147,6 +147,8 @@ class Stage(Section):
             yield ("rate",), "must be at least 0.001"
         if self.rate and self.duration and max(*self.rate, self.end_rate or 0) * self.duration > MAX_REQUESTS:
             yield ("duration",), f"at this rate, the stage is over the limit of {MAX_REQUESTS:,} requests"
+        if self.rate and self.requests and max(min(self.rate), self.end_rate or 0) * LONGEST_S < self.requests:
+            yield ("requests",), "at this rate, the stage is over the limit of 30 days"
         if self.ramp and self.duration and self.ramp > self.duration:
             yield ("ramp",), "is longer than the stage"
         if self.burstiness and self.arrivals not in (None, "gamma"):
