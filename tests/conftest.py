@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
+from infercheck.commands import main
 from infercheck.results.redaction import forget_secrets
 
 
@@ -13,3 +16,19 @@ def clean_environment(monkeypatch):
         monkeypatch.delenv(name.lower(), raising=False)
     yield
     forget_secrets()
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the whole command in this process, and gives its exit code and output."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["infercheck", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            main.run()
+        output = capsys.readouterr()
+        return SimpleNamespace(code=end.value.code, out=output.out, err=output.err)
+
+    monkeypatch.setattr(main.signals, "install", lambda: None)
+    monkeypatch.setenv("INFERCHECK_DEBUG", "1")
+    return run

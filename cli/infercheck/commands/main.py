@@ -54,9 +54,9 @@ def run() -> None:
     try:
         app()
     except SystemExit as end:
-        sys.exit(signals.exit_code(int(end.code or 0)))
+        signals.leave(int(end.code or 0))
     except KeyboardInterrupt:
-        sys.exit(signals.exit_code(130))
+        signals.leave(130)
     except InfercheckError as error:
         _fail(error)
     except Exception as error:
@@ -71,4 +71,4 @@ def _fail(error: InfercheckError) -> None:
 
     text = redact("\n".join(filter(None, (f"error: {error.message}", error.hint))))
     print("".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text), file=sys.stderr)
-    sys.exit(signals.exit_code(error.exit_code))
+    signals.leave(error.exit_code)

@@ -1,0 +1,3 @@
+from infercheck.commands.main import run
+
+run()
