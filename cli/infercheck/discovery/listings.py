@@ -1,7 +1,7 @@
 """Reads each kind of model list."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,8 @@ def list_models(pages: Pages, kind: str, named: Sequence[str]) -> list[ListedMod
             listed.limit = server_limit or listed.limit
     if not models or kind in ("kserve", "triton", "inference-protocol"):
         _add_predictive_models(pages, models, named)
+    if kind == "kserve" and pages.get("/openai/v1/models").status == 404:
+        _mark_unlisted_openai_models(pages, models.values())
     return list(models.values())
 
 
@@ -102,6 +104,15 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
             models[name] = ListedModel(replace(described_model(name, document), extensions=extensions), listings)
         if name in models and name in paths:
             models[name].metadata = pages.get(paths[name])
+
+
+def _mark_unlisted_openai_models(pages: Pages, models: Iterable[ListedModel]) -> None:
+    """KServe before 0.13.0 serves OpenAI's routes without listing their models: those it fails to describe in V2."""
+    if pages.get("/openai/v1/completions").status == 405:
+        for listed in models:
+            listed.model = replace(listed.model, api_root="/openai/v1")
+            if listed.metadata and listed.metadata.status == 500:
+                listed.listings = {"openai"}
 
 
 def _has_v1_status(pages: Pages, name: str) -> bool:
