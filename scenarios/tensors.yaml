@@ -1,6 +1,6 @@
 # A predictive model over gRPC. Tensors are built from the model's metadata; without any, give target.input_file.
-target: grpc://localhost:8001
-workload: {batch_size: 32}
+target: {url: "grpc://localhost:8001", model: iris}
+workload: {batch_size: 4}  # rows in each request
 stages:
   - {rate: 200, duration: 30s}
 gates:
