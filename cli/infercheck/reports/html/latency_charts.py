@@ -112,7 +112,7 @@ def _steps(result: LoadResult, chart: Chart, places: dict[int, Point]) -> list[D
         hover = f"{stage.name}: {figure(x)} {chart.x_title}, {figure(y)} ms, {percent(stage.error_rate)} errors"
         dot = Dot((x, y), amount(stage.load), "best" if index in best else GATE_WORDS[stage.verdict], hover)
         for other in dots:
-            if other.label and max(abs(chart.x.share(other.at[0] - x)), abs(y_axis.share(other.at[1] - y))) < 9:
+            if other.label and abs(chart.x.share(other.at[0] - x)) < 5 and abs(y_axis.share(other.at[1] - y)) < 8:
                 if other.style == dot.style:
                     other.label = f"{other.label.partition('-')[0]}-{dot.label}"
                 dot.label = ""
