@@ -103,7 +103,7 @@ def headline(result: LoadResult) -> str:
     if undecided:
         parts.append(f"could not decide {listing(undecided, 2)}")
     codes = [problem.code.replace("-", " ") for problem in result.problems if problem.code != "no-capacity"]
-    if codes and (result.verdict == "invalid" or not parts):
+    if codes and (result.verdict == "invalid" or "server gone" in codes or not parts):
         parts.extend(dict.fromkeys(code for code in codes if code not in parts))
     return "; ".join(parts or _good_news(result, len(gates)))
 
