@@ -92,7 +92,7 @@ def portable(url):
 
 
 def relayed(url):
-    return RelayedClient(Endpoint.parse(url))
+    return RelayedClient(Endpoint.parse(url), Poller())
 
 
 def ask(client, prompt="hi", stream=True, leave_after_s=None, **deadlines):

@@ -10,7 +10,7 @@ import typer
 
 from infercheck.commands import options
 from infercheck.commands.worker import DEFAULT_PORT, parse_access, parse_address
-from infercheck.errors import InputError
+from infercheck.errors import CouldNotTell, InputError, NotReady
 
 if TYPE_CHECKING:
     from infercheck.load.engine.fleet import Fleet
@@ -105,7 +105,7 @@ def run_scenario(
 ) -> int:
     from infercheck.commands.output import prepare_out, progress, publish
     from infercheck.load.runner.interrupts import Interrupts
-    from infercheck.load.runner.run import Run, Voice
+    from infercheck.load.runner.run import Run, Voice, not_begun
     from infercheck.load.scenario import read_scenario
     from infercheck.reports.files import FILES
     from infercheck.results.base import EXIT_CODES
@@ -113,8 +113,12 @@ def run_scenario(
     loaded = read_scenario(path, overrides)
     earlier = _read_baseline(baseline) if baseline else None
     prepare_out(out or RESULTS)
-    with progress() as say:
-        run = Run(loaded, fleet, setup, Voice(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier)
+    try:
+        with progress() as say:
+            run = Run(loaded, fleet, setup, Voice(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier)
+    except (CouldNotTell, NotReady) as error:
+        publish(not_begun(loaded, error), out or _new_folder(), as_json, render=None if as_json else lambda _: "")
+        raise
     folder = out or _new_folder()
     # A killed run must not leave an earlier run's verdict beside its records.
     for name in FILES:

@@ -87,9 +87,10 @@ def test_a_restart_is_told_from_a_death():
         return watch
 
     restart = watched((1, "ok"), (2, "connection"), (5, "connection"), (6, "ok"))
-    assert (restart.current, restart.longest_past) == (None, outages.Outage(2, 5, "refused"))
-    assert watched((1, "ok"), (2, "connection"), (13, "timeout")).is_hopeless
-    assert not watched((2, "connection"), (8, "http_error"), (13, "connection")).is_hopeless
+    assert (restart.current, restart.longest_past) == (None, outages.Outage(2, 5, "refused", 2))
+    assert watched((1, "ok"), *[(2, "connection")] * 5, (13, "timeout")).is_hopeless
+    assert not watched((30, "timeout"), (60, "timeout")).is_hopeless
+    assert not watched(*[(2, "connection")] * 5, (8, "http_error"), (13, "connection")).is_hopeless
 
 
 def test_a_gate_marked_abort_ends_the_run(tmp_path):

@@ -4,10 +4,10 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from infercheck.errors import InputError
+from infercheck.errors import InputError, NotReady
 from infercheck.protocols.catalogue import PROTOCOL_NAMES
 from infercheck.results.load import LoadResult
-from tests.load.running.driving import SHORT, codes, load, records
+from tests.load.running.driving import SHORT, codes, load, records, saved
 from tests.mock import MockGrpcServer, MockServer
 
 SERVED_BY = {
@@ -66,6 +66,21 @@ def test_a_baseline_of_another_workload_is_refused_before_the_stages(tmp_path):
     with MockServer("vllm") as server, pytest.raises(InputError, match="different workload"):
         load(tmp_path, "--baseline", tmp_path / "old.json", target=server.url, stages={"users": 1, "requests": 50})
     assert len(server.posts("/chat/completions")) < 10
+
+
+def test_a_server_that_never_gets_ready_still_leaves_a_result(tmp_path):
+    with MockServer("vllm", ready=False) as server, pytest.raises(NotReady):
+        load(tmp_path, "--wait", "0.2s", target=server.url, stages={"users": 1, "requests": 1})
+    assert (saved(tmp_path)["verdict"], codes(saved(tmp_path)["problems"])) == ("fail", {"not-ready"})
+
+
+def test_deadlines_cancels_and_the_drain_hold_over_grpc(tmp_path):
+    with MockGrpcServer("tgis", itl=30) as server:
+        mix = [{"workload": {"cancel": {"share": 1, "after": "50ms"}}}, {}]
+        stages = [{"users": 4, "requests": 4, "drain": "0.3s"}, {"users": 4, "requests": 4}]
+        _, result = load(tmp_path, "--model", "m", target=server.url, mix=mix, stages=stages, timeouts={"idle": "1s"})
+    assert [stage["requests"]["cancelled"] for stage in result["stages"]] == [2, 2]
+    assert [stage["requests"]["failed"] for stage in result["stages"]] == [{"unfinished": 2}, {"timeout": 2}]
 
 
 def test_load_goes_through_the_proxy_of_the_environment(tmp_path, monkeypatch):

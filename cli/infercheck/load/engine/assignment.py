@@ -1,6 +1,7 @@
 """What a worker sets up once for a run: the workload, and a client for each target."""
 
 import pickle
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.timed.attempt import Deadlines
 from infercheck.transport.timed.client import TimedClient
 from infercheck.transport.timed.connection import keep_kernel_stamping
-from infercheck.transport.timed.poller import best_poller
+from infercheck.transport.timed.poller import Poller, best_poller
 from infercheck.transport.timed.relayed import RelayedClient, goes_through_proxy
 
 
@@ -25,25 +26,30 @@ class Assignment:
     def __init__(self, job: Job, setup: Setup) -> None:
         if job.version != __version__:
             raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
-        self._stamping = keep_kernel_stamping()
-        self.poller = best_poller()
         scenario = _scenario(job, setup)
-        self.workload = Workload(scenario, msgspec.msgpack.decode(job.preparation, type=Preparation))
+        endpoints = list(_endpoints(scenario, job, setup))
+        relayed = [endpoint.is_grpc or goes_through_proxy(endpoint) for endpoint in endpoints]
+        self._stamping = keep_kernel_stamping()
+        self.kernel_stamps = bool(self._stamping) and not any(relayed)
+        self.poller = Poller() if any(relayed) else best_poller()
+        self.clients: list[TimedClient | RelayedClient] = [
+            RelayedClient(endpoint, self.poller)
+            if is_relayed
+            else TimedClient(endpoint, self.poller, bool(self._stamping), scenario.reuse_connections)
+            for endpoint, is_relayed in zip(endpoints, relayed, strict=True)
+        ]
         limits = scenario.timeouts
         self.deadlines = Deadlines(limits.connect, limits.first_output, limits.idle, limits.request)
-        self.clients: list[TimedClient | RelayedClient] = []
-        for part, url, needs_credentials in zip(scenario.parts, job.urls, job.need_credentials, strict=True):
-            endpoint = replace(endpoint_of(part.target, setup.access), url=url)
-            if needs_credentials and not endpoint.has_credentials:
-                hint = "Keys are never sent to workers: give it --api-key, --header or INFERCHECK_API_KEY."
-                raise InputError(f"a worker has no credentials for {url}", hint)
-            self.clients.append(self._client(endpoint, scenario.reuse_connections))
-        self.kernel_stamps = bool(self._stamping) and all(isinstance(each, TimedClient) for each in self.clients)
+        self.workload = Workload(scenario, msgspec.msgpack.decode(job.preparation, type=Preparation))
 
-    def _client(self, endpoint: Endpoint, reuse: bool) -> TimedClient | RelayedClient:
-        if endpoint.is_grpc or goes_through_proxy(endpoint):
-            return RelayedClient(endpoint)
-        return TimedClient(endpoint, self.poller, bool(self._stamping), reuse)
+
+def _endpoints(scenario: Scenario, job: Job, setup: Setup) -> Iterator[Endpoint]:
+    for part, url, needs_credentials in zip(scenario.parts, job.urls, job.need_credentials, strict=True):
+        endpoint = replace(endpoint_of(part.target, setup.access), url=url)
+        if needs_credentials and not endpoint.has_credentials:
+            hint = "Keys are never sent to workers: give it --api-key, --header or INFERCHECK_API_KEY."
+            raise InputError(f"a worker has no credentials for {url}", hint)
+        yield endpoint
 
 
 def _scenario(job: Job, setup: Setup) -> Scenario:

@@ -138,5 +138,6 @@ def _serve_page(environment: Environment, port: int | None) -> int | None:
     try:
         server.start()
     except OSError as error:
-        raise InputError(f"cannot serve the live page on port {port}: {error.strerror}", "Set --web-port.") from None
+        message = f"cannot serve the live page on port {port}: {os.strerror(error.errno or 0)}"
+        raise InputError(message, "Name another with --web-port.") from None
     return int(server.server_port)

@@ -37,9 +37,7 @@ def warnings_of(driver: StageDriver) -> Iterator[Notice]:
         )
 
 
-def server_gone(stage: str, outage: Outage) -> Notice:
-    message = (
-        f"{stage}: the server stopped answering {outage.began_s:.1f} s into the stage ({outage.message}) and did not "
-        "come back, so the run ended there."
-    )
+def server_gone(stage: str, outage: Outage, came_back: bool) -> Notice:
+    sequel = "came back only after the stage was stopped" if came_back else "did not come back, so the run ended there"
+    message = f"{stage}: the server stopped answering after {outage.began_s:.1f} s ({outage.message}) and {sequel}."
     return Notice(code=SERVER_GONE, message=message, remedy=_READ_THE_LOG)

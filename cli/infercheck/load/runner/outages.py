@@ -9,6 +9,9 @@ from infercheck.protocols.reply import Outcome
 PATIENCE_S = 10.0
 """How long a stage goes on with no answer at all. A restart that is quicker shows as failures within the stage."""
 
+_FEWEST = 5
+"""Fewer unanswered requests in a row may be chance, however long they took."""
+
 _SHORTEST_WORTH_TELLING_S = 0.5
 
 
@@ -17,6 +20,7 @@ class Outage:
     began_s: float
     latest_s: float
     message: str
+    requests: int = 1
 
 
 class OutageWatch:
@@ -37,11 +41,12 @@ class OutageWatch:
 
     @property
     def is_hopeless(self) -> bool:
-        return _length_s(self.current) >= PATIENCE_S
+        return self.current is not None and self.current.requests >= _FEWEST and _length_s(self.current) >= PATIENCE_S
 
     def _unanswered(self, record: Record, ended_s: float) -> None:
         if self.current:
             self.current.latest_s, self.current.message = max(self.current.latest_s, ended_s), record.message
+            self.current.requests += 1
         elif ended_s >= self._answered_s:
             self.current = Outage(ended_s, ended_s, record.message)
 

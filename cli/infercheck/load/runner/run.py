@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from infercheck import __version__
+from infercheck.errors import InfercheckError, NotReady
 from infercheck.inputs.yaml_file import Loaded
 from infercheck.load.engine.access import tls_of
 from infercheck.load.engine.fleet import Fleet
@@ -111,8 +112,10 @@ class Run:
         # A server that still works on abandoned requests would spoil the next stage.
         if outages or driver.aborted:
             self._check_recovery(tally, interrupts)
-        if outages and self._recovered is False:
-            self._problems.append(notices.server_gone(plan.name, outages[0]))
+        if outages and (driver.unanswered or self._recovered is False):
+            # A sweep is meant to overload the server, which need only get over it.
+            told = self._warnings if self._recovered and plan.sweep is not None else self._problems
+            told.append(notices.server_gone(plan.name, outages[0], bool(self._recovered)))
         broken = driver.lost or driver.failure or self._recovered is False
         return None if broken or (driver.aborted and plan.sweep is None) else met
 
@@ -122,6 +125,13 @@ class Run:
                 self._say("Checking that the server has recovered")
                 self._recovered = self._targets.have_recovered()
         tally.add_overhead(self._targets.take_overhead())
+
+
+def not_begun(loaded: Loaded[Scenario], error: InfercheckError) -> LoadResult:
+    """A CI job's later steps look for the reports, whatever happened."""
+    at_fault = isinstance(error, NotReady)
+    problem = Notice(code="not-ready" if at_fault else "not-begun", message=error.message, remedy=error.hint)
+    return LoadResult(verdict="fail" if at_fault else "invalid", scenario=loaded.written, problems=[problem])
 
 
 def _header(loaded: Loaded[Scenario], targets: Targets, preparation: Preparation, workers: int) -> RunHeader:

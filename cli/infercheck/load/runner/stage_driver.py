@@ -27,7 +27,8 @@ class StageDriver:
         self.healths: list[Health] = []
         self.lost: list[str] = []
         self.failure: Failed | None = None
-        self.aborted = False
+        self.aborted = self.unanswered = False
+        """Why sending was stopped: a gate marked `abort`, or a server that answers nothing."""
 
         self.outages: defaultdict[int, OutageWatch] = defaultdict(OutageWatch)
         self._fleet, self._tally, self._interrupts = fleet, tally, interrupts
@@ -88,7 +89,8 @@ class StageDriver:
         if self._stopped_s is not None:
             return
         self.aborted = self._tally.should_abort(self._now()) is not None
-        if self.aborted or (self.outages and all(watch.is_hopeless for watch in self.outages.values())):
+        self.unanswered = bool(self.outages) and all(watch.is_hopeless for watch in self.outages.values())
+        if self.aborted or self.unanswered:
             self._stop(BRIEF_DRAIN_S)
 
     def _stop(self, drain_s: float) -> None:

@@ -64,7 +64,8 @@ class Poller:
         """Call between pieces of work: gevent may run dozens of greenlets before it looks at a socket again."""
 
     def poll(self) -> None:
-        self._note_absence(1)
+        # Reads are not counted here, so an absence weighs as much as the ticks that it spans.
+        self._note_absence(max(1, round((time.monotonic() - self._polled) / _TICK_S)))
 
     def was_away(self, moment: float) -> bool:
         return bisect(self._absences, moment) % 2 == 1

@@ -9,6 +9,7 @@ from infercheck.protocols.reply import Reply
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.timed.attempt import Attempt, Ended
+from infercheck.transport.timed.poller import Poller
 
 
 def goes_through_proxy(endpoint: Endpoint) -> bool:
@@ -19,14 +20,15 @@ def goes_through_proxy(endpoint: Endpoint) -> bool:
 
 
 class RelayedClient:
-    """Times are taken in user space, and include connecting."""
+    """Times are taken in user space, and include connecting. The poller only measures how late that can be."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, poller: Poller) -> None:
         if endpoint.is_grpc:
             from grpc.experimental.gevent import init_gevent
 
             init_gevent()
         self._endpoint = endpoint
+        self._poller = poller
         self._transport = open_transport(endpoint)
 
     def send(self, attempt: Attempt) -> Reply:
@@ -38,6 +40,7 @@ class RelayedClient:
                 exchange.chunks.clear()
             return False
 
+        self._poller.request_began()
         watchdog = _Watchdog(attempt)
         try:
             # The watchdog's deadline comes first, and says which one it was.
@@ -48,6 +51,7 @@ class RelayedClient:
             return attempt.finish(end.ending, end.detail)
         finally:
             watchdog.stop()
+            self._poller.request_ended()
 
     def close(self) -> None:
         self._transport.close()
