@@ -65,3 +65,9 @@ def test_a_cross_encoders_scores_are_not_probabilities():
     reply = judge(*recorded(VLLM, "rerank_model:rerank.valid"))
     assert reply.scores == [(0, 4.769143104553223), (1, -8.395255088806152)]
     assert (reply.prompt_tokens, reply.anomalies) == (12, [])
+
+
+@pytest.mark.parametrize("case", ["chat.include_usage.stream", "completions.valid.stream", "messages.valid.stream"])
+def test_vllm_streams_have_one_output_event_a_token_and_no_flaw(case):
+    reply = judge(*recorded(VLLM, case))
+    assert (reply.outcome, reply.finish, len(reply.output_times), reply.anomalies) == ("ok", "length", 4, [])
