@@ -29,7 +29,8 @@ def review_message(message: dict[str, Any]) -> Iterator[Anomaly]:
 
 
 def review_stream(reply: Reply) -> Iterator[Anomaly]:
-    yield from named_events(reply)
+    # Anthropic's client drops an event that has no name, so the answer is lost.
+    yield from named_events(reply, Flaw.EVENT_ORDER)
     # Pings and unknown events may come anywhere.
     events = [event for event in event_objects(reply) if event["type"].startswith(("message_", "content_block_"))]
     if events[0]["type"] == "message_start":

@@ -47,7 +47,7 @@ def _review_order(reply: Reply, choices: list[dict[str, Any]]) -> Iterator[Anoma
     finished = set()
     for choice in choices:
         if choice.get("index") in finished and (choice.get("text") or (choice.get("delta") or {}).get("content")):
-            yield Anomaly(Flaw.EVENT_ORDER, "text follows the chunk with `finish_reason`")
+            yield Anomaly(Flaw.INCONSISTENT_CHUNKS, "text follows the chunk with `finish_reason`")
         if choice.get("finish_reason"):
             finished.add(choice.get("index"))
 

@@ -26,13 +26,13 @@ def allow(document: Any, path: str, legal: Collection[str]) -> Iterator[Anomaly]
         yield Anomaly(Flaw.ILLEGAL_VALUE, f"`{path}` is {excerpt(repr(value), 40)}, not one of: {', '.join(legal)}")
 
 
-def named_events(reply: Reply) -> Iterator[Anomaly]:
+def named_events(reply: Reply, flaw: Flaw = Flaw.FRAMING) -> Iterator[Anomaly]:
     """For streams whose `event:` lines must repeat each event's `type`."""
     for event in reply.events:
         kind = get_field(parse_or_none(event.data), "type")
         if kind is not ABSENT and kind != event.name:
             problem = "differs from the event's `type`" if event.name else "is missing"
-            yield Anomaly(Flaw.FRAMING, f"an `event:` line {problem}, and clients choose events by it")
+            yield Anomaly(flaw, f"an `event:` line {problem}, and clients choose events by it")
 
 
 def ends_last(endings: Sequence[bool], ending: str) -> Iterator[Anomaly]:

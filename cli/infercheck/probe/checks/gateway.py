@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from statistics import median
 
 from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.boundary import SEARCHED, context_limit, has_a_context, nearly_full
 from infercheck.probe.check import Fault, Phase, check
-from infercheck.probe.samples import LONG_ANSWER_PROMPTS, answer_unless_declined, streamed_twin, streams_text, written
+from infercheck.probe.samples import (
+    LONG_ANSWER_PROMPTS,
+    answer_unless_declined,
+    greedy,
+    streamed_twin,
+    streams_text,
+    written,
+)
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Inconclusive, Purpose, Trial
 from infercheck.protocols.ask import Option
@@ -17,6 +25,7 @@ _TIMED_TOKENS = 32
 _FEWEST_TOKENS = 8
 _ROUNDS = 3
 _SAME_MOMENT_S = 0.001
+_PLAINLY_APART_S = 0.02
 _NOTICEABLE_S = 0.05
 _SHORTEST_TIMEOUT_S = 1.0
 _LONGEST_STREAM_TOKENS = 100_000
@@ -38,6 +47,10 @@ def _stream(surface: Surface, cap: int) -> Trial:
 )
 def buffering(surface: Surface) -> Iterator[Fault]:
     """A fast model bunches its events too, but its first token does not come later when the answer is longer."""
+    # On a slow model, a stream that other checks need anyway settles it.
+    gaps = [later - earlier for earlier, later in pairwise(greedy(surface, stream=True).reply.output_times)]
+    if len(gaps) >= _FEWEST_TOKENS and median(gaps) > _PLAINLY_APART_S:
+        return
     firsts: list[float] = []
     shorts: list[float] = []
     # A busy server's first token comes at varying times, so every long answer must start after every short one.

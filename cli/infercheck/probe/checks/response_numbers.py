@@ -137,9 +137,9 @@ def _unsound_answer(question: Question, answer: Answer) -> str | None:
 @check(
     "response.tensors",
     "error",
-    "An output tensor disagrees with its own shape or with the model's metadata",
-    why="Clients reshape the data by the stated shape, and crash or read another row's values.",
-    fix="Make the model's output match the shape and the datatype that its configuration declares.",
+    "An output tensor is not finite, or disagrees with the model's metadata",
+    why="Clients decode the data by the declared type, and pass NaN on as if it were a prediction.",
+    fix="Return the datatype that the model's configuration declares. NaN often means an overflow in half precision.",
     phase=Phase.REVIEW,
     level="gentle",
     applies=does(Task.INFER),
@@ -149,10 +149,7 @@ def tensors(surface: Surface) -> Iterator[Fault]:
     declared = {spec.name: spec for spec in surface.model.outputs}
     for tensor in surface.baseline.reply.tensors:
         spec = declared.get(tensor.name)
-        if len(tensor.values) != math.prod(tensor.shape):
-            expected = f"{math.prod(tensor.shape)} values for the shape {tensor.shape}"
-            yield Fault(surface.baseline, expected, f"{len(tensor.values)} values")
-        elif any(isinstance(value, float) and not math.isfinite(value) for value in tensor.values):
+        if any(isinstance(value, float) and not math.isfinite(value) for value in tensor.values):
             # Made-up input can be outside what the model was meant for.
             made_up = surface.model.sample is None
             yield Fault(surface.baseline, "finite values", "NaN or infinity", severity="warning" if made_up else None)

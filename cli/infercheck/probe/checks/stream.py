@@ -76,8 +76,8 @@ inconsistent_chunks = _flaw_check(
     "warning",
     "The chunks of one stream disagree",
     expected="chunks that agree with each other",
-    why="Clients that gather chunks by id, or trust the final text over the deltas, get a different answer.",
-    fix="Make the id once for each request, and build the final event from the deltas that were sent.",
+    why="Clients that gather chunks by id, stop at the finish reason or trust the final text get another answer.",
+    fix="Make one id for each request, send the finish reason last, and build the final event from the deltas.",
 )
 missing_field = _flaw_check(
     Flaw.MISSING_FIELD,

@@ -26,7 +26,10 @@ def _reports_usage(surface: Surface) -> bool:
 
 
 def _answers(surface: Surface) -> list[Trial]:
-    return [trial for trial in everyday_requests(surface) if trial.reply.ok]
+    """Those that owe counts. Some servers fill the other streams with zeros."""
+    on_request = Option.USAGE in surface.protocol.options
+    answers = (trial for trial in everyday_requests(surface) if trial.reply.ok)
+    return [each for each in answers if not (each.streamed and on_request) or Option.USAGE in options_of(each)]
 
 
 @check(
@@ -42,8 +45,6 @@ def _answers(surface: Surface) -> list[Trial]:
 def missing(surface: Surface) -> Iterator[Fault]:
     for trial in _answers(surface):
         reply = trial.reply
-        if trial.streamed and Option.USAGE in surface.protocol.options and Option.USAGE not in options_of(trial):
-            continue
         if reply.prompt_tokens is None and reply.output_tokens is None and reply.total_tokens is None:
             yield Fault(trial, "token counts", "none in the stream" if trial.streamed else "none")
         elif reply.output_tokens is None and surface.protocol.task is Task.GENERATE:

@@ -1,0 +1,62 @@
+"""No false alarms: a correct server gets no finding, however odd its model."""
+
+import pytest
+
+from tests.mock import MockGrpcServer, MockServer
+from tests.mock.flavours import FLAVOURS
+from tests.probe.planting import ANSWER_FAMILIES, GENERATING, PLACES, but, probe, serving
+from tests.probe.probing import run
+
+ODD_MODELS = {
+    "ignores the prompt": {"ignores_prompt": True},
+    "reasons first": {"reasoning": True},
+    "differs between greedy runs": {"unsteady": True},
+    "sends several tokens a chunk": {"tokens_per_chunk": 5},
+    "ends after one token": {"natural_length": 1},
+    "ends at once": {"natural_length": 0},
+}
+ODD_ON_EVERY_PROTOCOL = {
+    "wordy": {"reasoning": True, "unsteady": True, "tokens_per_chunk": 3},
+    "terse": {"ignores_prompt": True, "natural_length": 1},
+}
+
+
+def assert_silent(result):
+    assert [(each.check, each.protocol, each.observed) for each in result.findings if each.severity != "info"] == []
+    assert result.verdict == "pass"
+    assert any(surface.state == "working" for surface in result.surfaces)
+
+
+@pytest.mark.parametrize("flavour", FLAVOURS)
+def test_the_whole_catalogue_is_silent_and_cheap(flavour):
+    with MockServer(flavour) as server:
+        assert_silent(run(server.url))
+    assert server.engine.output_tokens <= 3000
+
+
+@pytest.mark.parametrize(("flavour", "models"), [("triton", ()), ("caikit", ()), ("tgis", ("m",))])
+def test_the_whole_catalogue_is_silent_over_grpc(flavour, models):
+    with MockGrpcServer(flavour) as server:
+        assert_silent(run(server.url, target={"models": models}))
+
+
+@pytest.mark.parametrize("model", ODD_MODELS)
+def test_the_whole_catalogue_is_silent_on_a_model_that(model):
+    with serving("openai-chat", **ODD_MODELS[model]) as server:
+        assert_silent(probe(server, "openai-chat"))
+
+
+@pytest.mark.parametrize("model", ODD_ON_EVERY_PROTOCOL)
+@pytest.mark.parametrize("place", but(GENERATING, "openai-chat"))
+def test_an_odd_model_is_no_fault_on_any_protocol(place, model):
+    with serving(place, **ODD_ON_EVERY_PROTOCOL[model]) as server:
+        assert_silent(probe(server, place, *ANSWER_FAMILIES))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_refusing_every_optional_parameter_passes(place):
+    with serving(place, refuses_optional=True) as server:
+        result = probe(server, place, *() if place == "openai-chat" else ("stream", "parameter", "usage"))
+    assert_silent(result)
+    runs = [each for surface in result.surfaces for each in surface.checks if each.check.startswith(ANSWER_FAMILIES)]
+    assert {each.status for each in runs if "refused" in (each.note or "")} <= {"passed"}
