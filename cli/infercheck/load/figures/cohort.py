@@ -107,8 +107,8 @@ class Cohort:
         if latency == "itl":
             return self._gaps.samples()
         if latency in self._unjudged:
-            return Samples.of(sorted(self._unjudged[latency]))
-        return Samples.of(sorted(defined(chain.from_iterable(rows.column(latency) for rows in self.rows))))
+            return Samples.of(self._unjudged[latency])
+        return Samples.of(defined(chain.from_iterable(rows.column(latency) for rows in self.rows)))
 
     def _add_success(self, record: Record, end_s: float) -> Row:
         sums, gaps_us, tokens = self.sums, record.gaps_us, output_tokens(record)

@@ -12,13 +12,15 @@ _SETTLING_BLOCKS = 2
 """Every server begins empty, and slows down until it is as full as the load makes it."""
 _LEAST_GROWTH_MS_PER_S = 20
 """With 2% more work arriving than leaving, each second adds 20 ms to the wait."""
+_STEEP_GROWTH_MS_PER_S = 80
+_STEEP_FACTOR = 2
 _LEAST_RISE_MS = 50
 _LEAST_RISE_SHARE = 0.25
 _LEAST_T_STATISTIC = 4.0
 
 
 def queue_growth_ms_per_s(rows: Rows) -> float | None:
-    """How fast latency rose with the time of arrival, if it did so steadily and to the end."""
+    """How fast latency rose with the time of arrival, if chance and settling do not explain it."""
     times = rows.column("scheduled_s")
     if len(times) < _FEWEST_REQUESTS:
         return None
@@ -41,4 +43,7 @@ def _steady_rise(moments_s: list[float], medians_ms: list[float]) -> float | Non
     rise = slope * (moments_s[-1] - moments_s[0])
     late_rise = fmean(medians_ms[-2:]) - fmean(medians_ms[-4:-2])
     matters = slope > _LEAST_GROWTH_MS_PER_S and rise > max(_LEAST_RISE_MS, _LEAST_RISE_SHARE * min(medians_ms))
-    return slope if matters and t_statistic > _LEAST_T_STATISTIC and late_rise > rise / 20 else None
+    steady = t_statistic > _LEAST_T_STATISTIC and late_rise > rise / 20
+    # Random arrivals make a short stage's queue rise by fits; one that grew steeply and ended high counts too.
+    steep = slope > _STEEP_GROWTH_MS_PER_S and fmean(medians_ms[-2:]) > _STEEP_FACTOR * medians_ms[0]
+    return slope if matters and (steady or (steep and t_statistic > _LEAST_T_STATISTIC / 2)) else None

@@ -1,15 +1,18 @@
 """Nearest-rank statistics, over raw values or over a histogram."""
 
+import heapq
 import math
+from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from infercheck.results.load import Distribution
 
 _MOST_DISTINCT_GAPS = 150_000
+_RUN_LENGTH = 250_000
 
 
 class Samples:
@@ -23,7 +26,12 @@ class Samples:
         self.count = ranks[-1] if ranks else len(ordered)
 
     @classmethod
-    def of(cls, ordered: Sequence[float]) -> "Samples":
+    def of(cls, values: Iterable[float]) -> "Samples":
+        # Sorted in runs, because a float in a list takes four times the memory of a packed one.
+        stream, runs = iter(values), []
+        while run := sorted(islice(stream, _RUN_LENGTH)):
+            runs.append(array("d", run))
+        ordered = array("d", heapq.merge(*runs))
         return cls(ordered, math.fsum(ordered), ordered[-1] if ordered else 0)
 
     def percentile(self, share: Fraction | float) -> float:

@@ -1,5 +1,6 @@
 """A cohort's totals as the figures of a result."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean
@@ -83,7 +84,7 @@ def _add_latency(figures: Figures, cohort: Cohort, latency: str) -> None:
 
 def _add_blocks(figures: Figures, cohort: Cohort) -> None:
     for latency in ("ttft", "tpot", "e2e"):
-        if blocks := blocks_of(list(defined(cohort.rows[0].column(latency)))):
+        if blocks := blocks_of(array("d", defined(cohort.rows[0].column(latency)))):
             for percent in (50, 95):
                 figures.blocks[f"{latency}.p{percent}"] = [nearest_rank(block, percent) or 0 for block in blocks]
             figures.blocks[f"{latency}.mean"] = [round(fmean(block), 3) for block in blocks]
