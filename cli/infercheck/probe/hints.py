@@ -106,6 +106,31 @@ _HINTS = (
         "kserve", "hidden.cut-short", "Check the request before returning the generator: once it runs, the 200 is sent."
     ),
     Hint("triton", "status.server-error", "Triton has no setting for it. Upgrade, or validate bodies in the gateway."),
+    Hint("ollama", "parameter.choices", "Ollama writes one choice whatever `n` is; send one request for each answer."),
+    Hint(
+        "ollama",
+        "parameter.json-object",
+        "Ollama's /v1/responses ignores `json_object`; send a JSON schema instead, or use /v1/chat/completions.",
+        protocols=("openai-responses",),
+    ),
+    Hint(
+        "llama.cpp",
+        "parameter.json-object",
+        "Send a JSON schema to /v1/chat/completions instead, which llama-server turns into a grammar.",
+    ),
+    Hint(
+        "llama.cpp",
+        "parameter.json-schema",
+        "Send the schema to /v1/chat/completions as `response_format`, or to /completion as `json_schema`.",
+        protocols=("openai-responses", "anthropic-messages"),
+    ),
+    Hint(
+        "llama.cpp",
+        "parameter.tool-choice",
+        "Start llama-server with --jinja and a template that has tools (--chat-template-file). Clients should offer "
+        'one tool with "tool_choice": "required" rather than name it.',
+    ),
+    Hint("llama.cpp", "usage.choices", "llama-server counts each choice apart; send one request for each answer."),
     Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats."),
 )
 
