@@ -14,6 +14,7 @@ def clean_environment(monkeypatch):
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
+    monkeypatch.setenv("INFERCHECK_DEBUG", "1")
     yield
     forget_secrets()
 
@@ -30,5 +31,4 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(code=end.value.code, out=output.out, err=output.err)
 
     monkeypatch.setattr(main.signals, "install", lambda: None)
-    monkeypatch.setenv("INFERCHECK_DEBUG", "1")
     return run

@@ -205,3 +205,18 @@ def test_the_catalogue_covers_every_family_and_its_page_is_current(cli):
 def test_one_check_is_explained(cli):
     assert "TGI opens the stream" in cli("checks", "hidden.stream-error").out
     assert cli("checks", "hidden.nothing").code == 2
+
+
+def test_a_bug_of_ours_keeps_what_was_found(cli, monkeypatch):
+    monkeypatch.delenv("INFERCHECK_DEBUG")
+    monkeypatch.setattr("infercheck.probe.target.TargetProbe._require_something_probed", lambda *_: 1 / 0)
+    with MockServer(faults=[ignores_the_model]) as server:
+        outcome = cli("probe", server.url, *QUICK, "--json")
+    assert (outcome.code, [each["check"] for each in findings(outcome)]) == (3, ["status.unknown-model"])
+    assert "ZeroDivisionError" in outcome.out
+
+
+def test_the_demo_probes_and_loads_its_own_server(cli, tmp_path):
+    outcome = cli("demo", "--out", tmp_path)
+    verdicts = [json.loads((tmp_path / name / "result.json").read_text())["verdict"] for name in ("probe", "load")]
+    assert (outcome.code, verdicts) == (0, ["fail", "pass"])

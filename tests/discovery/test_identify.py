@@ -159,3 +159,17 @@ def test_the_limit_is_read_from_an_error(message):
 )
 def test_other_limits_are_not_taken_for_the_context(message):
     assert limit_in_error(message.encode()) is None
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_page_that_was_turned_away_is_read_again(status):
+    asked = set()
+
+    def busy_the_first_time(request, answer):
+        if request.path in asked or request.path != "/info":
+            return answer(request)
+        asked.add(request.path)
+        return Response("busy", status, {"retry-after": "0"})
+
+    with MockServer("tgi", faults=[busy_the_first_time]) as mock:
+        assert using(identify, mock.url).kind == "tgi"

@@ -12,7 +12,7 @@ SLOW = ("silent", "drips its headers", "drips its body", "only keep-alive commen
 
 
 def timeout_for(name):
-    return 0.3 if name in SLOW else 20
+    return 0.7 if name in SLOW else 20
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_broken_inference_behind_a_sound_model_list_is_a_finding(name, check):
 
 def test_a_stream_that_never_ends_is_an_ignored_cap():
     with broken_server(BEHAVIOURS["endless stream"], only_inference=True) as url:
-        result = run(url, "parameter.max-tokens", timeout_s=0.3, **QUICK)
+        result = run(url, "parameter.max-tokens", timeout_s=0.7, **QUICK)
     assert found(result) == {"parameter.max-tokens"}
 
 

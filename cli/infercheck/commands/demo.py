@@ -14,7 +14,7 @@ _SCENARIO = """\
 target: {url}
 workload: {{prompt_tokens: 64, output_tokens: 32}}
 stages:
-  - {{users: 8, duration: 3s}}
+  - {{users: 16, requests: 320}}
 gates:
   - ttft.p50 < 2s
   - error_rate < 1%

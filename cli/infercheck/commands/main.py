@@ -1,6 +1,5 @@
 """The `infercheck` command. Each subcommand imports its heavy dependencies only when it runs."""
 
-import os
 import sys
 from typing import Annotated
 
@@ -18,7 +17,7 @@ from infercheck.commands.protos import protos
 from infercheck.commands.report import report
 from infercheck.commands.schemas import schemas
 from infercheck.commands.worker import worker
-from infercheck.errors import CouldNotTell, InfercheckError
+from infercheck.errors import InfercheckError, own_failure
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -60,10 +59,7 @@ def run() -> None:
     except InfercheckError as error:
         _fail(error)
     except Exception as error:
-        if os.environ.get("INFERCHECK_DEBUG"):
-            raise
-        hint = None if isinstance(error, OSError) else "This is a bug. INFERCHECK_DEBUG=1 shows where."
-        _fail(CouldNotTell(f"{type(error).__name__}: {error}", hint))
+        _fail(own_failure(error))
 
 
 def _fail(error: InfercheckError) -> None:

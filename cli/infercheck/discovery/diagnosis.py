@@ -63,6 +63,8 @@ def nothing_recognised(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
     if location := exchange.headers.get("location"):
         hint = "A redirect to another address is never followed, and a loop is given up. Give the final URL."
         return CouldNotTell(f"{endpoint.url} redirects {asked} to {excerpt(location.partition('?')[0])}", hint)
+    if exchange.status == 429:
+        return CouldNotTell(f"{endpoint.url} keeps refusing requests as too many ({answer_of(exchange)})", "Try later.")
     if exchange.status == 400 and b"https" in exchange.body.lower() and not endpoint.uses_tls:
         return CouldNotTell(f"{endpoint.url} is a TLS port", "Use https://.")
     answer = excerpt(exchange.detail) if exchange.detail else answer_of(exchange)

@@ -1,5 +1,7 @@
 """Reads a server's informational routes, each once, without trusting what they hold."""
 
+import threading
+import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -16,6 +18,9 @@ T = TypeVar("T")
 _FIRST_TIMEOUT_S = 20.0
 _LATER_TIMEOUT_S = 8.0
 
+_RATE_LIMIT_PAUSE_S = 0.5
+_RATE_LIMIT_PATIENCE_S = 15.0
+
 
 class Pages:
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
@@ -23,12 +28,14 @@ class Pages:
         self.exchanges: dict[str, Exchange] = {}
         self._transport = transport
         self._documents: dict[str, Any] = {}
+        self._turn = threading.RLock()
+        self._patience_s = _RATE_LIMIT_PATIENCE_S
 
     def get(self, path: str, body: Any = None) -> Exchange:
         if path not in self.exchanges:
             timeout_s = min(self.endpoint.timeout_s, _LATER_TIMEOUT_S if self.exchanges else _FIRST_TIMEOUT_S)
             request = Request("GET" if body is None else "POST", path, body)
-            exchange = self._transport.send(self.endpoint, request, timeout_s)
+            exchange = self._send(request, timeout_s)
             whole = exchange.succeeded and exchange.ending is Ending.COMPLETE
             self._documents[path] = parse_or_none(exchange.body) if whole else None
             self.exchanges[path] = exchange
@@ -36,7 +43,11 @@ class Pages:
 
     def get_all(self, paths: Iterable[str]) -> None:
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(self.get, paths))
+            fetched = list(pool.map(self.get, paths))
+        # A server that takes one request at a time turns the others away. They are asked for again when needed.
+        for exchange in fetched:
+            if exchange.status == 503:
+                del self.exchanges[exchange.request.path]
 
     def document(self, path: str) -> Any:
         self.get(path)
@@ -44,6 +55,19 @@ class Pages:
 
     def value(self, path: str, field: str, kind: type[T]) -> T | None:
         return typed_field(self.document(path), field, kind)
+
+    def _send(self, request: Request, timeout_s: float) -> Exchange:
+        exchange = self._transport.send(self.endpoint, request, timeout_s)
+        if exchange.status != 429:
+            return exchange
+        with self._turn:
+            asked = exchange.headers.get("retry-after", "")
+            pause_s = float(asked) if asked.isdecimal() else _RATE_LIMIT_PAUSE_S
+            if pause_s > self._patience_s:
+                return exchange
+            self._patience_s -= max(pause_s, _RATE_LIMIT_PAUSE_S)
+            time.sleep(pause_s)
+            return self._send(request, timeout_s)
 
 
 def typed_field(document: Any, field: str, kind: type[T]) -> T | None:
