@@ -47,12 +47,12 @@ def hidden_failures(bench):
 
 
 def over_tls(bench):
-    """nginx shares the server's core, and its delay is inside these errors."""
-    yield ["Through nginx", "CPU", *ERRORS]
+    """nginx shares the server's core, which allows only a quarter of the streams. Its delay is inside the errors."""
+    yield ["256 streams through nginx", "CPU", *ERRORS]
     for tls in (False, True):
         with bench.server() as server, servers.nginx(server.url, "proxy_buffering off;", tls=tls) as proxy:
             target = {"url": proxy.url, "ca_bundle": str(proxy.ca_file) if tls else None}
-            folder, cost = _load(bench, target=target, stages={"users": STREAMS, "requests": REQUESTS})
+            folder, cost = _load(bench, target=target, stages={"users": STREAMS // 4, "requests": REQUESTS // 4})
             truth = Timing.of_log(measured_rows(server.stop()))
         yield ["HTTPS" if tls else "HTTP", f"{cost.cpu_s:.1f} s", *_shown(_errors(OURS.timing(folder), truth))]
 
@@ -96,7 +96,7 @@ def large_prompts_and_replies(bench):
         mix = [
             {"weight": 1000},
             {"weight": 10, "target": other.url, "workload": {"prompt_tokens": 100_000}},
-            {"weight": 0.5, "target": other.url, "workload": {"output_tokens": 30_000}},
+            {"weight": 1, "target": other.url, "workload": {"output_tokens": 30_000}},
         ]
         stages = {"users": STREAMS, "duration": "36s", "drain": "3s"}
         folder, _ = _load(bench, target=server.url, mix=mix, stages=stages)

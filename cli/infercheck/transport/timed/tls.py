@@ -2,8 +2,6 @@
 
 import ssl
 
-_RECORD_BYTES = 16 << 10
-
 
 class TlsSession:
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
@@ -25,8 +23,11 @@ class TlsSession:
         self.incoming.write(data)
         plain = b""
         try:
-            while self.incoming.pending and (more := self._session.read(_RECORD_BYTES)):
+            while more := self._session.read(len(data)):
                 plain += more
+                # Asking until OpenSSL raises would cost an exception for each token.
+                if len(more) < len(data) and not self.incoming.pending:
+                    break
         except ssl.SSLWantReadError:
             pass
         return plain
