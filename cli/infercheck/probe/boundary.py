@@ -1,5 +1,7 @@
 """The experiments at a model's context limit, shared by the checks that judge them."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from infercheck.discovery.limits import limit_in_error
@@ -8,14 +10,15 @@ from infercheck.probe.long_prompts import Ruler, Sized, new_opening, ruler
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Inconclusive
 from infercheck.protocols.base import Task
-from infercheck.protocols.reply import Finish, Outcome
+from infercheck.protocols.reply import Finish
 
 SEARCHED = "a search"
 
 _ROOM = 24
 """Tokens left free by a nearly full prompt. Servers reserve a few of their own."""
 _CAP_PAST_THE_LIMIT = 2 * _ROOM
-_SEARCH_FROM = 256
+_SEARCH_FROM = 128
+"""Less than twice the longer of the prompts that calibrate the ruler."""
 _SEARCH_UP_TO = 1 << 19
 _HUGE_CAP = 10_000_000
 
@@ -28,13 +31,21 @@ def overflows(surface: Surface) -> list[Sized]:
     """A prompt just over the limit, unstreamed and streamed."""
 
     def send() -> list[Sized]:
-        limit = context_limit(surface)
-        # A searched limit is a lower bound, up to 2% short.
-        tokens = limit.for_prompt + 16 + limit.for_prompt // (30 if limit.source == SEARCHED else 100)
+        tokens = _just_over(surface)
         sent = [_ruler(surface).send("a prompt just over the limit", tokens, stream=mode) for mode in _modes(surface)]
         return _survived(surface, sent)
 
     return surface.once("overflows", send)
+
+
+def long_conversation(surface: Surface) -> list[Sized]:
+    def send() -> list[Sized]:
+        if "messages" not in surface.protocol.body(surface.model, surface.small()):
+            return []
+        sized = _ruler(surface).send_conversation("a conversation just over the limit", _just_over(surface))
+        return _survived(surface, [sized])
+
+    return surface.once("conversation", send)
 
 
 def nearly_full(surface: Surface) -> list[Sized]:
@@ -60,7 +71,7 @@ def large_cap(surface: Surface) -> list[Sized]:
     """A short prompt with a cap beyond the whole context."""
 
     def send() -> list[Sized]:
-        if surface.protocol.task is not Task.GENERATE or not surface.protocol.streams:
+        if surface.protocol.task is not Task.GENERATE or not surface.can_leave_early():
             return []
         cap = surface.probed.limit.tokens + _CAP_PAST_THE_LIMIT if surface.probed.limit else _HUGE_CAP
         return _survived(surface, _streamed_first(surface, _ruler(surface), "max_tokens over the limit", 1, cap))
@@ -73,27 +84,24 @@ def well_under(surface: Surface) -> Sized:
     return surface.once("well under", lambda: _ruler(surface).send("a prompt at 90% of the limit", tokens))
 
 
-def everything_sent(surface: Surface) -> list[Sized]:
-    """All of the above that could be run. If none could, the reason is raised."""
-    sent: list[Sized] = []
-    reasons = []
-    for experiment in (overflows, large_cap, nearly_full):
-        try:
-            sent += experiment(surface)
-        except Inconclusive as reason:
-            reasons.append(reason)
-    if reasons and not sent:
-        raise reasons[0]
-    return sent
+def everything_sent(surface: Surface) -> Iterator[Sized]:
+    """All of the above that could be run. Afterwards, raises the reason if no prompt went over the limit."""
+    for experiment in (overflows, large_cap, nearly_full, long_conversation):
+        with suppress(Inconclusive):
+            yield from experiment(surface)
+    overflows(surface)
 
 
 def context_limit(surface: Surface) -> ContextLimit:
+    """The limit belongs to the model, so an unpublished one is looked for on its first route only."""
+    first = next(filter(has_a_context, surface.probed.surfaces))
+
     def find() -> ContextLimit:
-        stated = (limit_in_error(each.trial.exchange.body) for each in large_cap(surface) if not each.trial.answered)
-        return next(filter(None, stated), None) or _search(surface)
+        stated = (limit_in_error(each.trial.exchange.body) for each in large_cap(first) if not each.trial.answered)
+        return next(filter(None, stated), None) or _search(first)
 
     if surface.probed.limit is None:
-        surface.probed.limit = surface.once("limit", find)
+        surface.probed.limit = first.once("limit", find)
     return surface.probed.limit
 
 
@@ -109,7 +117,7 @@ def handling(sized: Sized) -> str:
         (trial.crashed, f"failed with {trial.exchange.status_name}"),
         (trial.hung, "hung"),
         (trial.hid_an_error, "error hidden in a 200"),
-        (reply.outcome is Outcome.EMPTY, "empty answer"),
+        (trial.holds_nothing, "empty answer"),
     )
     return next((label for applies, label in labels if applies), reply.outcome.value)
 
@@ -128,18 +136,30 @@ def _search(surface: Surface) -> ContextLimit:
             continue
         if stated := limit_in_error(sized.trial.exchange.body):
             return stated
-        if sized.trial.hung or sized.trial.status == 413:
-            return ContextLimit(tokens, SEARCHED, prompt_tokens=tokens)
+        if sized.trial.hung:
+            # Closing in would cost a timeout a step.
+            surface.probed.hung_at = tokens
+            break
         rejected = tokens
     if accepted <= 2 * _ROOM:
         raise Inconclusive("no prompt long enough to search from was answered")
     return ContextLimit(accepted, SEARCHED)
 
 
+def _just_over(surface: Surface) -> int:
+    limit = context_limit(surface)
+    # A searched limit is a lower bound, up to 2% short.
+    return surface.probed.hung_at or limit.for_prompt + 16 + limit.for_prompt // (
+        30 if limit.source == SEARCHED else 100
+    )
+
+
 def _streamed_first(surface: Surface, scale: Ruler, case: str, tokens: int, cap: int, opening: str = "") -> list[Sized]:
     """A large cap may mean a long answer, so it goes unstreamed only once the stream has shown that it is refused."""
-    sent = [scale.send(case, tokens, cap, stream=True, opening=opening)] if surface.protocol.streams else []
-    if cap <= _CAP_PAST_THE_LIMIT + 16 or (sent and not sent[0].trial.answered):
+    is_small = cap <= _CAP_PAST_THE_LIMIT + 16
+    streams = surface.plain_stream() if is_small else surface.can_leave_early()
+    sent = [scale.send(case, tokens, cap, stream=True, opening=opening)] if streams else []
+    if is_small or any(each.trial.refused or each.trial.crashed or each.trial.hid_an_error for each in sent):
         sent.insert(0, scale.send(case, tokens, cap, opening=opening))
     return sent
 
@@ -155,4 +175,4 @@ def _ruler(surface: Surface) -> Ruler:
 
 
 def _modes(surface: Surface) -> tuple[bool, ...]:
-    return (False, True) if surface.protocol.streams else (False,)
+    return (False, True) if surface.plain_stream() else (False,)

@@ -7,9 +7,12 @@ from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Inconclusive, Purpose, Trial
 from infercheck.protocols.ask import Ask, Option
 from infercheck.protocols.base import Task
+from infercheck.protocols.reply import Outcome
 
 _WORD = " hello"
 _SHORT, _LONG = 8, 72
+_WHOLE_ANSWER_CAP = 64
+"""Above this cap, a stream is closed at its first token."""
 _PREFILL_SLOWDOWN = 4
 _LONGEST_PREFILL_S = 900.0
 
@@ -23,8 +26,9 @@ class Sized:
     @property
     def truncated(self) -> bool:
         """The server counted clearly fewer tokens than it was sent."""
-        counted = self.trial.reply.prompt_tokens
-        return self.trial.reply.ok and bool(counted) and (counted or 0) < self.tokens - 8 - self.tokens // 500
+        reply = self.trial.reply
+        finished = reply.outcome in (Outcome.OK, Outcome.EMPTY)
+        return finished and 0 < (reply.prompt_tokens or 0) < self.tokens - 8 - self.tokens // 500
 
     @property
     def fits(self) -> bool:
@@ -42,18 +46,46 @@ class Ruler:
 
     def send(self, case: str, tokens: int, cap: int = 1, stream: bool = False, opening: str = "") -> Sized:
         """Prompts with the same `opening` share the server's prefix cache; by default each has its own."""
-        surface, probed = self.surface, self.surface.probed
-        if probed.long_prompt_tokens + tokens > surface.session.settings.prompt_budget:
+        words = self._words(tokens)
+        options = self.surface.accepted(
+            *[Option.USAGE] * stream, *[Option.FORCE_LENGTH] * (1 < cap <= _WHOLE_ANSWER_CAP)
+        )
+        ask = replace(_filled(self.surface, words, opening), max_tokens=cap, stream=stream, options=options)
+        return self._call(case, ask, words)
+
+    def send_conversation(self, case: str, tokens: int) -> Sized:
+        """Each message fits by itself, so a server can make room by dropping the first."""
+        half = self._words(tokens) // 2 + 1
+        history = (("user", _filled(self.surface, half).prompt), ("assistant", "Hello."))
+        return self._call(case, replace(self.surface.small(1), prompt=_WORD * half, history=history), 2 * half)
+
+    def _words(self, tokens: int) -> int:
+        return max(1, round((tokens - self.overhead) / self.tokens_per_word))
+
+    def _call(self, case: str, ask: Ask, words: int) -> Sized:
+        surface, tokens = self.surface, round(self.overhead + words * self.tokens_per_word)
+        if not self._spend(tokens):
             raise Inconclusive(f"a prompt of {tokens:,} tokens does not fit in what is left of --prompt-budget")
-        probed.long_prompt_tokens += tokens
-        words = max(1, round((tokens - self.overhead) / self.tokens_per_word))
-        options = surface.accepted(*[Option.USAGE] * stream, *[Option.FORCE_LENGTH] * (1 < cap <= 64))
-        ask = replace(_filled(surface, words, opening), max_tokens=cap, stream=stream, options=options)
         prefill_s = min(_PREFILL_SLOWDOWN * self.seconds_per_token * tokens, _LONGEST_PREFILL_S)
         attempt = surface.attempt(case, ask, Purpose.BOUNDARY)
-        leave_after = 1 if cap > 64 else attempt.leave_after
-        attempt = replace(attempt, timeout_s=surface.deadline_s(min(cap, 64)) + prefill_s, leave_after=leave_after)
-        return Sized(surface.call(attempt), round(self.overhead + words * self.tokens_per_word))
+        attempt = replace(
+            attempt,
+            timeout_s=surface.deadline_s(min(ask.max_tokens, _WHOLE_ANSWER_CAP)) + prefill_s,
+            leave_after=1 if ask.max_tokens > _WHOLE_ANSWER_CAP else attempt.leave_after,
+            repeatable=False,
+        )
+        trial = surface.call(attempt)
+        # On a server that fails at random, one failure says nothing about the prompt's length.
+        for _ in range(surface.session.repeats_if_flaky):
+            if (trial.crashed or trial.dropped) and self._spend(tokens):
+                trial = surface.call(attempt)
+        return Sized(trial, tokens)
+
+    def _spend(self, tokens: int) -> bool:
+        probed = self.surface.probed
+        affordable = probed.long_prompt_tokens + tokens <= self.surface.session.settings.prompt_budget
+        probed.long_prompt_tokens += tokens * affordable
+        return affordable
 
 
 def new_opening() -> str:

@@ -25,7 +25,9 @@ def ordinary_mistakes(surface: Surface) -> list[Trial]:
         hangs: list[Trial] = []
         sent = in_parallel(lambda pair: _send_twins(surface, pair, hangs), twins)
         surface.session.confirm_alive(surface.model.name)
-        return _keep(surface, [trial for pair in sent for trial in pair])
+        trials = [trial for pair in sent for trial in pair]
+        surface.trials += trials
+        return trials
 
     return surface.once("mistakes", send_all)
 
@@ -39,9 +41,9 @@ def all_mistakes(surface: Surface) -> list[Trial]:
             if mistake.disruptive and not surface.needs_sample:
                 pair = tuple(_changed(surface, mistake, stream) for stream in _modes(surface))
                 # Twice, because some servers survive the first and fall over on the second.
-                sent = _send_twins(surface, pair * (2 // len(pair)), hangs=[])
+                trials += _send_twins(surface, pair * (2 // len(pair)), hangs=[])
                 surface.session.confirm_alive(surface.model.name)
-                trials += _keep(surface, sent)
+        surface.trials += trials
         return trials
 
     ordinary = ordinary_mistakes(surface)
@@ -50,26 +52,22 @@ def all_mistakes(surface: Surface) -> list[Trial]:
 
 
 def _modes(surface: Surface) -> tuple[bool, ...]:
-    return (True, False) if surface.protocol.streams and surface.works else (False,)
-
-
-def _keep(surface: Surface, trials: list[Trial]) -> list[Trial]:
-    """Only once the server is known to be alive: a dead engine's 500s are no verdict on the requests."""
-    surface.trials += trials
-    return trials
+    """Where even a valid stream fails, a mistaken one would show nothing new."""
+    return (True, False) if surface.plain_stream() else (False,)
 
 
 def _send_twins(surface: Surface, twins: tuple[Attempt | None, ...], hangs: list[Trial]) -> list[Trial]:
     """The streamed twin goes first: if the mistake disabled the token cap, only a stream can be cut short."""
     trials: list[Trial] = []
     for attempt in filter(None, twins):
-        uncapped = surface.ignores_cap or _has_lost_its_cap(surface, attempt.request)
-        if len(hangs) >= _MOST_HANGS or (trials and uncapped and trials[0].answered):
+        if len(hangs) >= _MOST_HANGS or _may_run_away(surface, attempt, trials):
             break
         try:
             trial = surface.session.call(surface.protocol, surface.model.name, attempt)
         except Inconclusive:
-            continue
+            break
+        if trial.hung and surface.ignores_cap:
+            break
         trials.append(trial)
         if trial.hung:
             hangs.append(trial)
@@ -77,9 +75,16 @@ def _send_twins(surface: Surface, twins: tuple[Attempt | None, ...], hangs: list
     return trials[::-1]
 
 
-def _has_lost_its_cap(surface: Surface, request: Request) -> bool:
-    field = surface.protocol.cap_field
-    return field is not None and isinstance(request.body, dict) and get_field(request.body, field) != _CAP
+def _may_run_away(surface: Surface, attempt: Attempt, earlier: list[Trial]) -> bool:
+    field, body = surface.protocol.cap_field, attempt.request.body
+    if field is None or not isinstance(body, dict):
+        return False
+    cap = get_field(body, field)
+    if type(cap) is int and cap > 0 and not surface.ignores_cap:
+        return False
+    if attempt.request.stream:
+        return not surface.can_leave_early()
+    return not any(twin.refused or twin.crashed or twin.hid_an_error for twin in earlier)
 
 
 def _attempts(surface: Surface, stream: bool) -> Iterator[Attempt | None]:

@@ -21,7 +21,9 @@ Place = tuple[Protocol, str]
 """A protocol and a model's name."""
 
 _READ_TIMEOUT_S = 5.0
-_CANARY_PAUSES_S = (0.25, 1.0)
+_CANARY_PAUSES_S = (0.1, 0.25, 1.0)
+_REPEATS_ON_A_FLAKY_SERVER = 6
+_MOST_BUSY_CANARIES = 3
 
 
 class Busy(Inconclusive):
@@ -55,29 +57,42 @@ class Session:
     death: Death | None = None
     known_good: dict[str, tuple[Protocol, Attempt]] = field(default_factory=dict)
     """By model."""
-    failed_only_in_company: list[tuple[Place, Trial]] = field(default_factory=list)
+    failed_now_and_then: list[tuple[Place, Trial]] = field(default_factory=list)
+    """Requests that failed with nothing else in flight, and not when they were repeated."""
 
     def __post_init__(self) -> None:
         self.traffic = Traffic(self.server, self.transport)
         self._recent: list[_Sent] = []
+        self._failed_in_company: list[tuple[Place, Trial]] = []
+        self._busy_canaries = 0
         self._last_proof_of_life = 0.0
         self._books = threading.Lock()
 
     def surfaces(self) -> list["Surface"]:
         return [surface for probed in self.models for surface in probed.surfaces]
 
+    @property
+    def failed_only_in_company(self) -> list[tuple[Place, Trial]]:
+        """Empty if requests also fail at random when alone, since the company then proves nothing."""
+        return [] if self.failed_now_and_then else self._failed_in_company
+
+    @property
+    def repeats_if_flaky(self) -> int:
+        return _REPEATS_ON_A_FLAKY_SERVER if self.failed_now_and_then or self._failed_in_company else 0
+
     def call(self, protocol: Protocol, model: str, attempt: Attempt) -> Trial:
-        trial = self._send(protocol, model, attempt)
-        if trial.lost_contact or trial.busy:
+        """A failure comes back only if it is this request's own: the server is alive, and it fails again alone."""
+        trial, repeats = self._send(protocol, model, attempt), 0
+        while trial.failed or trial.busy:
             canary = self.confirm_alive(model)
-            if trial.busy and (canary is None or canary.busy):
+            if trial.busy and self._is_overload(trial, canary):
                 raise Busy(trial)
-        if trial.busy or (trial.failed and trial.overlapped):
-            crowded, trial = trial, self._send(protocol, model, attempt, alone=True)
-            if trial.status == 429 or (trial.busy and "retry-after" in trial.exchange.headers):
-                raise Busy(trial)
-            if not trial.failed and not crowded.busy:
-                self.failed_only_in_company.append(((protocol, model), crowded))
+            if repeats >= self._repeats_due(model, trial):
+                break
+            failure, trial, repeats = trial, self._send(protocol, model, attempt, alone=True), repeats + 1
+            if not (trial.failed or trial.busy or failure.busy):
+                passing = self._failed_in_company if failure.overlapped else self.failed_now_and_then
+                passing.append(((protocol, model), failure))
         return trial
 
     def confirm_alive(self, model: str) -> Trial | None:
@@ -88,16 +103,38 @@ class Session:
                 if unreachable:
                     self._record_death(unreachable[0])
                 return None
-            canary = self.traffic.send_patiently(*self.known_good[model])
-            for pause_s in _CANARY_PAUSES_S:
-                if canary.failed and not canary.hung:
-                    self.traffic.pause(pause_s)
-                    canary = self.traffic.send(*self.known_good[model])
-            shedding_load = canary.busy and self.says_ready() is not False
+            canary = self._canary(model)
+            shedding_load = canary.status == 429 or (canary.busy and self.says_ready() is not False)
+            self._busy_canaries = self._busy_canaries + 1 if shedding_load else 0
+            if self._busy_canaries >= _MOST_BUSY_CANARIES:
+                self.traffic.give_up(canary)
             if canary.failed and not shedding_load:
                 self._record_death(_Sent(time.monotonic(), (self.known_good[model][0], model), canary))
-            self._recent.clear()
+            if not shedding_load:
+                self._recent.clear()
             return canary
+
+    def _canary(self, model: str) -> Trial:
+        canary = self.traffic.send_patiently(*self.known_good[model])
+        # One more timeout, because it may only have queued behind a request that we gave up on.
+        for pause_s in _CANARY_PAUSES_S[:1] if canary.hung else _CANARY_PAUSES_S:
+            if canary.failed and not canary.busy:
+                self.traffic.pause(pause_s)
+                canary = self.traffic.send_patiently(*self.known_good[model])
+        return canary
+
+    def _is_overload(self, trial: Trial, canary: Trial | None) -> bool:
+        """A bare 503 that only this request gets, from a server that never seemed busy, is an answer to it."""
+        says_so = trial.status != 503 or "retry-after" in trial.exchange.headers
+        return says_so or self.traffic.shed_load or canary is None or canary.busy
+
+    def _repeats_due(self, model: str, failure: Trial) -> int:
+        if failure.overlapped:
+            return 1
+        # An error under a 200 is a fault whatever caused it, and a model's first request may wait for it to load.
+        if not failure.attempt.repeatable or failure.hid_an_error or (failure.hung and model not in self.known_good):
+            return 0
+        return 1 if failure.hung else max(self.repeats_if_flaky, 1)
 
     def says_ready(self) -> bool | None:
         health = self.server.health

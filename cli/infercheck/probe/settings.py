@@ -11,8 +11,8 @@ from infercheck.transport.endpoint import Endpoint
 Level = Literal["gentle", "standard", "disruptive"]
 LEVELS: tuple[Level, ...] = ("gentle", "standard", "disruptive")
 
-# The boundary takes four full prompts a route, so this covers four routes of a 128k model with room to spare.
-DEFAULT_PROMPT_BUDGET = 2_500_000
+# A route takes four or five full prompts, and a 128k model may have six routes.
+DEFAULT_PROMPT_BUDGET = 4_000_000
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,19 @@ T = TypeVar("T")
 
 # Overlapping requests share the model, so each may be this many times slower than the first was alone.
 _SLOWDOWN = 6
+_OPTION_CASES = {
+    Option.TEMPERATURE: "with temperature 0",
+    Option.USAGE: "with include_usage",
+    Option.FORCE_LENGTH: "with ignore_eos or a minimum length",
+}
 
 
 @dataclass(eq=False)
 class ProbedModel:
     listed: ListedModel
     limit: ContextLimit | None = None
+    hung_at: int = 0
+    """The size of prompt at which a search for the limit got no answer."""
     long_prompt_tokens: int = 0
     surfaces: list["Surface"] = field(default_factory=list)
 
@@ -106,10 +113,23 @@ class Surface:
         for option in wanted:
             if option in self.protocol.options:
                 ask = self.small(2, stream=option is Option.USAGE, options={option: values[option]})
-                trial = self.ask(f"a valid request with {option.replace('_', ' ')}", ask)
+                trial = self.ask(f"a valid request {_OPTION_CASES[option]}", ask)
                 if not (trial.refused or trial.crashed):
                     chosen[option] = values[option]
         return chosen
+
+    def plain_stream(self) -> Trial | None:
+        """A small valid stream, if the route gives one."""
+        if not (self.works and self.protocol.streams):
+            return None
+        trial = self.ask("a valid request", self.small(stream=True, options=self.accepted(Option.USAGE)))
+        return trial if trial.reply.has_output or trial.reply.ok else None
+
+    def can_leave_early(self) -> bool:
+        """Whether output comes as it is made, so that closing a stream can stand in for a token cap."""
+        trial = self.plain_stream()
+        times = trial.reply.output_times if trial else []
+        return trial is not None and not (len(times) > 1 and times[0] == times[-1])
 
     def deadline_s(self, max_tokens: int) -> float:
         """A slow model is not a hang, so the timeout grows with the tokens asked for."""

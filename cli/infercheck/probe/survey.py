@@ -15,6 +15,7 @@ from infercheck.protocols.reply import Outcome
 _MOST_HANGS = 2
 _TIMEOUT_AFTER_A_HANG_S = 10.0
 _ROOMY_CAP = 64
+_LISTINGS_OF_ANY_TASK = ("openai", "ollama", "tei")
 _NEEDS_SAMPLE = "the server does not describe the model's inputs; give a valid request with --input FILE"
 
 
@@ -43,7 +44,7 @@ def _try(surface: Surface) -> None:
     session, probed = surface.session, surface.probed
     hangs = sum(1 for each in probed.surfaces if each.baseline and each.baseline.hung)
     named = (*session.settings.required, *(each.protocol for each in session.target.expectations))
-    if not (session.settings.reaches("standard") or _is_listed(surface) or surface.protocol.name in named):
+    if not (session.settings.reaches("standard") or _is_meant_for_it(surface) or surface.protocol.name in named):
         surface.note = "not advertised for this model, so not tried at the gentle level"
     elif not (session.settings.reaches("standard") or surface.protocol.knows_valid_request(surface.model)):
         surface.needs_sample, surface.note = True, _NEEDS_SAMPLE
@@ -54,7 +55,7 @@ def _try(surface: Surface) -> None:
             _classify(surface, _baseline(surface, hurry=hangs > 0))
         except Busy as reason:
             surface.note, surface.busy = str(reason), reason.status
-        if surface.wrong_protocol:
+        if surface.baseline and not surface.works and surface.baseline.status not in (404, 405):
             session.confirm_alive(surface.model.name)
 
 
@@ -74,6 +75,9 @@ def _baseline(surface: Surface, hurry: bool) -> Trial:
         if streamed.exchange.ending is Ending.LEFT:
             surface.ignores_cap = True
             return streamed
+        if streamed.answered:
+            # The first request may have waited for the model to load.
+            return surface.call(attempt)
     return trial
 
 
@@ -100,6 +104,8 @@ def _classify(surface: Surface, trial: Trial) -> None:
 def _tell_broken_from_mismatched(probed: ProbedModel) -> None:
     """A failure is a mismatch if the model is meant for something else, and otherwise a broken route."""
     served_tasks = {each.protocol.task for each in probed.surfaces if each.works}
+    if served_tasks - {Task.INFER}:
+        _drop_guesses(probed)
     failures = [each for each in probed.surfaces if each.wrong_protocol]
     for surface in failures:
         if _is_listed(surface) and (not served_tasks or surface.protocol.task in served_tasks):
@@ -114,6 +120,21 @@ def _tell_broken_from_mismatched(probed: ProbedModel) -> None:
                 surface.baseline, attempt=replace(surface.baseline.attempt, purpose=Purpose.VALID)
             )
             surface.trials.insert(0, surface.baseline)
+
+
+def _drop_guesses(probed: ProbedModel) -> None:
+    """KServe lists every model under V1 and V2. One that has answered in words needs no sample tensor."""
+    for surface in probed.surfaces:
+        if surface.needs_sample and surface.baseline and surface.protocol.task is Task.INFER:
+            surface.needs_sample, surface.note = False, surface.baseline.summary
+            surface.state, surface.wrong_protocol = "not-offered", not surface.baseline.refused
+
+
+def _is_meant_for_it(surface: Surface) -> bool:
+    """Some model lists do not say what a model is for, but its first answer does."""
+    served_tasks = {each.protocol.task for each in surface.probed.surfaces if each.works}
+    is_vague = surface.protocol.listing in _LISTINGS_OF_ANY_TASK
+    return _is_listed(surface) and not (is_vague and served_tasks and surface.protocol.task not in served_tasks)
 
 
 def _is_listed(surface: Surface) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from infercheck.discovery.identify import identify
 from infercheck.discovery.resolve import resolve
 from infercheck.discovery.server import KeyRefused, Unready
-from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady
+from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady, own_failure
 from infercheck.probe.check import Check, Fault, Phase
 from infercheck.probe.expectations import surfaces_for
 from infercheck.probe.findings import findings_of, unready_finding
@@ -46,6 +46,8 @@ class TargetProbe:
                 self._probe(transport)
             except InfercheckError as error:
                 self.error = error
+            except Exception as error:
+                self.error = own_failure(error)
             finally:
                 if self._session:
                     self._session.traffic.stopped.set()
@@ -116,6 +118,9 @@ class TargetProbe:
 
     def _require_something_probed(self, session: Session) -> None:
         surfaces = session.surfaces()
+        if refusal := session.traffic.too_busy:
+            message = f"{session.server.endpoint.url} is too busy to be probed to the end ({refusal.summary})"
+            raise CouldNotTell(message, "Try again later, raise the key's rate limit, or use --level gentle.")
         if session.death or any(each.state in ("working", "broken") or each.needs_sample for each in surfaces):
             return
         url = session.server.endpoint.url

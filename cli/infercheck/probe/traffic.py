@@ -1,10 +1,12 @@
 """Sends a probe's requests: few at a time, backing off when told to, and counting what they cost."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from email.utils import mktime_tz, parsedate_tz
+from typing import NoReturn, TypeVar
 
 from infercheck.discovery.diagnosis import no_response
 from infercheck.discovery.server import Server
@@ -24,7 +26,8 @@ WIDTH = 4
 
 _RETRIES_WHEN_BUSY = 2
 _FIRST_BACKOFF_S = 0.25
-_LONGEST_BACKOFF_S = 15.0
+_MOST_WAITING_S = 120.0
+"""In all, for one target."""
 
 
 class Stopped(Exception):
@@ -35,6 +38,11 @@ class Traffic:
     def __init__(self, server: Server, transport: Transport) -> None:
         self.spent = Spent()
         self.stopped = threading.Event()
+        self.shed_load = False
+        """A request was turned away as overload, and taken when it was sent again."""
+        self.too_busy: Trial | None = None
+        """The refusal at which the probe gave up."""
+        self._resume_at = self._waited_s = 0.0
         self._server = server
         self._transport = transport
         self._slots = threading.Semaphore(WIDTH)
@@ -54,17 +62,31 @@ class Traffic:
             self._slots.release(wanted)
 
     def send_patiently(self, protocol: Protocol, attempt: Attempt) -> Trial:
-        trial = self.send(protocol, attempt)
-        for retry in range(_RETRIES_WHEN_BUSY):
-            if not trial.busy:
-                break
-            asked = trial.exchange.headers.get("retry-after", "")
-            pause_s = float(asked) if asked.isdecimal() else _FIRST_BACKOFF_S * 2**retry
-            if pause_s > _LONGEST_BACKOFF_S:
-                break
-            self.stopped.wait(pause_s)
+        for retry in range(_RETRIES_WHEN_BUSY + 1):
+            while (wait_s := self._resume_at - time.monotonic()) > 0:
+                self.pause(wait_s)
             trial = self.send(protocol, attempt)
+            if not trial.busy:
+                self.shed_load |= retry > 0
+                break
+            if (asked_s := _retry_after_s(trial.exchange)) is not None:
+                self._hold_all(asked_s, trial)
+            elif retry < _RETRIES_WHEN_BUSY:
+                self.pause(_FIRST_BACKOFF_S * 2**retry)
         return trial
+
+    def give_up(self, refusal: Trial) -> NoReturn:
+        self.too_busy = self.too_busy or refusal
+        self.stopped.set()
+        raise Stopped
+
+    def _hold_all(self, seconds: float, refusal: Trial) -> None:
+        with self._books:
+            now = time.monotonic()
+            self._waited_s += max(now + seconds - max(now, self._resume_at), 0)
+            self._resume_at = max(self._resume_at, now + seconds)
+        if self._waited_s > _MOST_WAITING_S:
+            self.give_up(refusal)
 
     def send(self, protocol: Protocol, attempt: Attempt) -> Trial:
         if self.stopped.is_set():
@@ -100,6 +122,14 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], width: int = WIDTH) 
     finally:
         # After an interrupt, requests in flight are not waited for.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _retry_after_s(exchange: Exchange) -> float | None:
+    asked = exchange.headers.get("retry-after", "").strip()
+    if asked.replace(".", "", 1).isdecimal():
+        return float(asked)
+    date = parsedate_tz(asked)
+    return mktime_tz(date) - time.time() if date and 1970 < date[0] < 9999 else None
 
 
 def _leave_after(protocol: Protocol, events: int) -> Watcher:

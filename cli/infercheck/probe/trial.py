@@ -6,7 +6,7 @@ from enum import Enum, auto
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.protocols.ask import Ask
 from infercheck.protocols.base import Mistake
-from infercheck.protocols.exchange import Ending, Exchange, Request
+from infercheck.protocols.exchange import Exchange, Request
 from infercheck.protocols.reply import Outcome, Reply
 from infercheck.results.redaction import excerpt
 from infercheck.transport.curl import KEY_VARIABLE
@@ -39,6 +39,8 @@ class Attempt:
     timeout_s: float | None = None
     leave_after: int | None = None
     """Close a stream once it has brought this many output events."""
+    repeatable: bool = True
+    """False where a failure must be taken as it is, because sending the request again costs too much."""
     endpoint: Endpoint | None = None
     """The target with another credential."""
     key_variable: str | None = KEY_VARIABLE
@@ -96,13 +98,14 @@ class Trial:
         return self.reply.outcome in (Outcome.STREAM_ERROR, Outcome.TRUNCATED)
 
     @property
+    def holds_nothing(self) -> bool:
+        """A success status over a body with neither output nor an error in it."""
+        return self.reply.outcome in (Outcome.EMPTY, Outcome.MALFORMED) and not self.reply.has_output
+
+    @property
     def failed(self) -> bool:
         """In a way that is wrong whether or not the request was valid."""
         return self.crashed or self.hung or self.dropped or self.hid_an_error
-
-    @property
-    def lost_contact(self) -> bool:
-        return self.exchange.ending in (Ending.TIMEOUT, Ending.DROPPED, Ending.UNREACHABLE) or self.status in (502, 504)
 
     @property
     def summary(self) -> str:

@@ -1,6 +1,7 @@
 """What happens at the context limit."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from infercheck.probe.boundary import (
     SEARCHED,
@@ -8,15 +9,16 @@ from infercheck.probe.boundary import (
     everything_sent,
     handling,
     has_a_context,
+    long_conversation,
     nearly_full,
     overflows,
     well_under,
 )
 from infercheck.probe.check import Fault, Phase, Remark, check
+from infercheck.probe.checks.hidden import reporter_of
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Inconclusive
 from infercheck.protocols.base import Task
-from infercheck.protocols.reply import Outcome
 
 _REFUSAL = "a 4xx that states the limit"
 
@@ -32,6 +34,8 @@ _REFUSAL = "a 4xx that states the limit"
 )
 def silent_truncation(surface: Surface) -> Iterator[Fault | Remark]:
     sent, limit = overflows(surface), context_limit(surface)
+    with suppress(Inconclusive):
+        sent = sent + long_conversation(surface)
     for sized in sent:
         counted = sized.trial.reply.prompt_tokens
         if sized.truncated:
@@ -45,7 +49,7 @@ def silent_truncation(surface: Surface) -> Iterator[Fault | Remark]:
 @check(
     "context.server-error",
     "error",
-    "A request over the context limit gets a server error",
+    "A request at or over the context limit gets a server error",
     why="Any user can send a long prompt. A 5xx is retried in full and hides that shortening it is the cure.",
     fix="Count the tokens before scheduling the request, and answer 400 with the limit.",
     phase=Phase.BOUNDARY,
@@ -60,7 +64,7 @@ def server_error(surface: Surface) -> Iterator[Fault]:
 @check(
     "context.no-answer",
     "error",
-    "A request over the context limit hangs or loses the connection",
+    "A request at or over the context limit hangs or loses the connection",
     why="Any user can send a long prompt, and each one then holds a connection until its client gives up.",
     fix="Refuse a request that can never be scheduled. If the model is only slow on long prompts, raise --timeout.",
     phase=Phase.BOUNDARY,
@@ -84,8 +88,8 @@ def no_answer(surface: Surface) -> Iterator[Fault]:
 def empty_answer(surface: Surface) -> Iterator[Fault]:
     over = overflows(surface)
     for sized in everything_sent(surface):
-        reply = sized.trial.reply
-        if reply.outcome is Outcome.EMPTY and (sized in over or reply.finish is None) and not over[0].truncated:
+        # A model may end at once, so a prompt that fits may get no text and a finish reason.
+        if sized.trial.holds_nothing and not sized.truncated and (sized in over or sized.trial.reply.finish is None):
             yield Fault(sized.trial, _REFUSAL, cause="")
 
 
@@ -101,7 +105,7 @@ def empty_answer(surface: Surface) -> Iterator[Fault]:
 def hidden_error(surface: Surface) -> Iterator[Fault]:
     for sized in everything_sent(surface):
         if sized.trial.hid_an_error:
-            if any(selected.startswith("hidden.") for selected in surface.session.settings.check_ids):
+            if reporter_of(sized.trial).id in surface.session.settings.check_ids:
                 raise Inconclusive("the refusal came inside a 200, which is reported under `hidden`")
             yield Fault(sized.trial, _REFUSAL, cause="")
 
@@ -123,6 +127,8 @@ def lower_than_advertised(surface: Surface) -> Iterator[Fault | Remark]:
         sized = well_under(surface)
         if sized.fits:
             yield Remark("a prompt just under the limit was not answered, but one at 90% of it was")
+        elif sized.trial.holds_nothing and not sized.truncated:
+            raise Inconclusive("prompts under the limit got no text, which may be the model's choice")
         elif sized.trial.status != 413 and not sized.trial.hung:
             expected = f"an answer to {sized.tokens:,} tokens, since {limit.source} says {limit.for_prompt:,}"
             cut = f"only {sized.trial.reply.prompt_tokens} tokens were read" if sized.truncated else None
@@ -142,5 +148,5 @@ def window_shift(surface: Surface) -> Iterator[Fault]:
     limit = context_limit(surface)
     for sized in nearly_full(surface):
         total = (sized.trial.reply.prompt_tokens or 0) + (sized.trial.reply.output_tokens or 0)
-        if sized.fits and total > limit.tokens + 8 and limit.source != SEARCHED and overflows(surface)[0].truncated:
+        if sized.fits and total > limit.tokens + 8 and limit.source != SEARCHED and not overflows(surface)[0].fits:
             yield Fault(sized.trial, f"at most {limit.tokens:,} tokens in all", f"{total:,} tokens in all", cause="")

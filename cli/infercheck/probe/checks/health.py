@@ -9,7 +9,7 @@ from infercheck.probe.check import Fault, Phase, check, was_called
 from infercheck.probe.samples import LONG_ANSWER_PROMPTS, streamed_twin
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Attempt, Inconclusive, Purpose, Trial, answer_or_inconclusive
-from infercheck.protocols.ask import Option
+from infercheck.protocols.ask import Ask, Option
 from infercheck.protocols.base import Task
 from infercheck.protocols.exchange import Ending, Request
 from infercheck.protocols.judge import judge
@@ -23,12 +23,13 @@ _RUNNING_GAUGES = (
 _GRACE_S = 2.5
 _POLL_S = 0.1
 _MOST_ABANDONED_TOKENS = 600
+_CONTROL_TOKENS = 48
 _MOST_SUSPECTS = 40
 
 
 def _speaks_for_model(surface: Surface) -> bool:
-    called = (each for each in surface.probed.surfaces if was_called(each))
-    return next(called, surface.probed.surfaces[0]) is surface
+    ranked = sorted(surface.probed.surfaces, key=lambda each: (not was_called(each), each.state == "not-offered"))
+    return ranked[0] is surface
 
 
 @check(
@@ -95,6 +96,26 @@ def died(surface: Surface) -> Iterator[Fault]:
 
 
 @check(
+    "health.intermittent",
+    "error",
+    "A request fails now and then",
+    why="Some share of all traffic is lost, while the health route and any single test pass.",
+    fix="Look for one bad replica or worker behind the address. The command may have to be run several times.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=lambda surface: was_called(surface) or bool(_passing_failures(surface)),
+)
+def intermittent(surface: Surface) -> Iterator[Fault]:
+    for trial in _passing_failures(surface):
+        yield Fault(trial, "what the same request got when it was repeated", cause="")
+
+
+def _passing_failures(surface: Surface) -> list[Trial]:
+    here = (surface.protocol, surface.model.name)
+    return [trial for place, trial in surface.session.failed_now_and_then if place == here]
+
+
+@check(
     "health.abandoned-work",
     "warning",
     "Generation goes on after the client has left",
@@ -121,8 +142,15 @@ def abandoned_work(surface: Surface) -> Iterator[Fault]:
             raise Inconclusive("the answer ended before the client could leave")
         # Work that ends with the answer was ours. Work that goes on may be another client's.
         if not _becomes_idle(surface, _GRACE_S) and _becomes_idle(surface, 2 * cap * token_s):
+            _require_a_prompt_gauge(surface, replace(ask, max_tokens=min(cap, _CONTROL_TOKENS)))
             observed = f"/metrics still showed it running {_GRACE_S:g} s after the connection closed"
             yield Fault(trial, "that generation stops", observed, curl_flags=f"--max-time {stay_s:.1f}")
+
+
+def _require_a_prompt_gauge(surface: Surface, control: Ask) -> None:
+    surface.call(surface.attempt("an answer that the client waits for", control, Purpose.OWN))
+    if not _becomes_idle(surface, _GRACE_S):
+        raise Inconclusive("/metrics goes on showing a request as running after it has finished")
 
 
 def _long_enough_to_see(surface: Surface) -> tuple[int, float]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from infercheck.probe.boundary import everything_sent, has_a_context
-from infercheck.probe.check import Fault, Phase, check, was_called
+from infercheck.probe.check import Check, Fault, Phase, check, was_called
 from infercheck.probe.mistakes import all_mistakes
 from infercheck.probe.samples import everyday_requests
 from infercheck.probe.surface import Surface
@@ -24,7 +24,7 @@ def _trials(surface: Surface) -> list[Trial]:
         if surface.session.settings.reaches("standard") and surface.state != "broken":
             all_mistakes(surface)
             if has_a_context(surface):
-                everything_sent(surface)
+                list(everything_sent(surface))
     return surface.sent(Purpose.VALID, Purpose.MISTAKE, Purpose.BOUNDARY)
 
 
@@ -99,11 +99,23 @@ def cut_short(surface: Surface) -> Iterator[Fault]:
 )
 def empty_answer(surface: Surface) -> Iterator[Fault]:
     for trial in _trials(surface):
-        reply, mistake = trial.reply, trial.attempt.mistake
-        if reply.outcome is not Outcome.EMPTY or trial.attempt.purpose is Purpose.BOUNDARY:
-            continue
-        # A model may end at once, and an empty batch has an empty answer.
-        explained = reply.finish in (Finish.STOP, Finish.LENGTH) or (mistake and reply.document is not None)
-        never_answers = trial is surface.baseline
-        if not explained or never_answers or (mistake and mistake.unanswerable) or _refused_twin(surface, trial):
+        if trial.holds_nothing and _was_owed_more(surface, trial):
             yield Fault(trial, _expected(surface, trial), cause="")
+
+
+def _was_owed_more(surface: Surface, trial: Trial) -> bool:
+    """Valid requests with unreadable answers belong to `response` and `stream`, and long prompts to `context`."""
+    reply, mistake = trial.reply, trial.attempt.mistake
+    if mistake:
+        # Where the mistake has a reading, such as an empty batch, so has a well-formed answer with nothing in it.
+        is_blank = reply.outcome is Outcome.EMPTY and reply.finish is None and reply.document is None
+        return mistake.unanswerable or is_blank or _refused_twin(surface, trial) is not None
+    model_ended_at_once = reply.finish in (Finish.STOP, Finish.LENGTH) and trial is not surface.baseline
+    return trial.attempt.purpose is Purpose.VALID and reply.outcome is Outcome.EMPTY and not model_ended_at_once
+
+
+def reporter_of(trial: Trial) -> Check:
+    """The check of this family for a trial that hid an error."""
+    if not trial.reply.error_form:
+        return cut_short
+    return stream_error if trial.streamed else error_body

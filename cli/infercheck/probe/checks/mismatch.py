@@ -8,16 +8,17 @@ from infercheck.probe.trial import Attempt, Purpose, Trial
 from infercheck.protocols.judge import judge
 
 _REFUSAL = "400, 404 or 501: the model does not speak this protocol"
+_V2 = ("kserve-v2", "kserve-v2-grpc")
 
 
 def _was_tried(surface: Surface) -> bool:
-    return surface.state == "not-offered" or (surface.protocol.listing == "kserve-v2" and surface.baseline is not None)
+    return surface.state == "not-offered" or surface.protocol.name in _V2
 
 
 def _failed_metadata(surface: Surface) -> Iterator[Fault]:
     """The metadata route belongs to V2, so it is judged on the model's first V2 surface."""
     metadata = surface.probed.listed.metadata
-    first = next((each for each in surface.probed.surfaces if each.protocol.listing == "kserve-v2"), None)
+    first = next((each for each in surface.probed.surfaces if each.protocol.name in _V2), None)
     if metadata and surface is first and metadata.status == 500:
         attempt = Attempt("the model's metadata", metadata.request, Purpose.OWN)
         route = f"GRPC {metadata.request.path}" if surface.protocol.is_grpc else "GET /v2/models/{model}"

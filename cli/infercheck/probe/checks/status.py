@@ -104,7 +104,7 @@ def traceback(surface: Surface) -> Iterator[Fault]:
     for trial in surface.trials:
         if trial.refused or trial.crashed or trial.reply.error_form:
             body = trial.exchange.body[:20_000]
-            text = f"{message_of(body)} {body.decode(errors='replace')}"
-            if leak := _STACK_TRACE.search(text):
-                observed = f"{trial.exchange.status_name}, whose body holds {quoted(text[leak.start() :], 120)}"
+            if leak := _STACK_TRACE.search(message_of(body)) or _STACK_TRACE.search(body.decode(errors="replace")):
+                shown = leak.string[leak.start() if leak.start() > 60 else 0 :]
+                observed = f"{trial.exchange.status_name}, whose body holds {quoted(shown, 120)}"
                 yield Fault(trial, "a message about the request", observed, cause="")
