@@ -99,7 +99,7 @@ def test_many_models_are_sampled_and_the_rest_named(cli):
         ("check: status.server-error", 0, []),
         ("check: status.server-error, protocol: openai-chat, model: m, route: /v1/chat/completions", 0, []),
         ("check: status.server-error, expires: 2999/1/31", 0, []),
-        ("check: status.server-error, expires: 2020-06-30", 1, ["waiver-expired"]),
+        ("check: status.server-error, expires: 30 June 2020", 1, ["waiver-expired"]),
         ("check: status.server-error, protocol: tgi", 1, ["waiver-unused"]),
     ],
 )
@@ -218,5 +218,5 @@ def test_a_bug_of_ours_keeps_what_was_found(cli, monkeypatch):
 
 def test_the_demo_probes_and_loads_its_own_server(cli, tmp_path):
     outcome = cli("demo", "--out", tmp_path)
-    verdicts = [json.loads((tmp_path / name / "result.json").read_text())["verdict"] for name in ("probe", "load")]
-    assert (outcome.code, verdicts) == (0, ["fail", "pass"])
+    probed, loaded = (json.loads((tmp_path / name / "result.json").read_text()) for name in ("probe", "load"))
+    assert (outcome.code, probed["verdict"], loaded["stages"][0]["output_tokens"]) == (0, "fail", 320 * 32)

@@ -10,11 +10,12 @@ import typer
 from infercheck.commands import options
 from infercheck.errors import CouldNotTell, InputError
 
+_REQUESTS = 320
 _SCENARIO = """\
 target: {url}
 workload: {{prompt_tokens: 64, output_tokens: 32}}
 stages:
-  - {{users: 16, requests: 320}}
+  - {{users: 16, requests: {requests}}}
 gates:
   - ttft.p50 < 2s
   - error_rate < 1%
@@ -57,6 +58,8 @@ def _show_off(url: str, out: Path | None, scratch: Path) -> None:
     from infercheck.probe.catalogue import select_checks
     from infercheck.probe.runner import probe
     from infercheck.probe.settings import Settings, Target
+    from infercheck.results.load import LoadResult
+    from infercheck.results.store import load_result
     from infercheck.transport.endpoint import Endpoint
 
     folder = out or RESULTS / "demo"
@@ -69,10 +72,12 @@ def _show_off(url: str, out: Path | None, scratch: Path) -> None:
         raise CouldNotTell("the demo's own server could not be probed")
 
     scenario = scratch / "demo.yaml"
-    scenario.write_text(_SCENARIO.format(url=url))
+    scenario.write_text(_SCENARIO.format(url=url, requests=_REQUESTS))
     show(f"\n$ cat demo.yaml\n{scenario.read_text()}$ infercheck load demo.yaml\n\n")
     with Fleet(1) as fleet:
         code = run_scenario(scenario, {}, fleet, Setup(role="alone"), out=folder / "load")
-    if code == 0:
-        show("\nThe probe's findings were planted. Now try your own server: infercheck probe URL\n")
-    raise typer.Exit(code)
+    # A busy machine may spoil the timings, which the report says. The demo has worked if the requests were answered.
+    measured = load_result(folder / "load")
+    if not isinstance(measured, LoadResult) or [stage.requests.ok for stage in measured.stages] != [_REQUESTS]:
+        raise typer.Exit(code)
+    show("\nThe probe's findings were planted. Now try your own server: infercheck probe URL\n")

@@ -4,9 +4,9 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import date, datetime
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ Row = tuple[int, dict[str, Any]]
 
 _TITLE_LINES = 20
 _NO_DELIMITER = "\x1f"
+_TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum|average|mean):?\s[\d\s.,']*", re.IGNORECASE)
 _COUNT = re.compile(r"([0-9]{1,12}|[1-9][0-9]{0,2}(?:[,.'\u2019_\s][0-9]{3}){1,3})(?:[.,]0{1,2})?")
 _NUMBER = re.compile(r"[0-9]{1,20}(?:[.,][0-9]{1,20})?(?:[eE][-+]?[0-9]{1,2})?")
 _DATE_AND_TIME = re.compile(
@@ -61,20 +62,29 @@ def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def csv_rows(path: Path, names: Sequence[str]) -> Iterator[Row]:
-    """The header is the first row with a column of one of these names; it also decides the delimiter."""
+    """The header is the first row with a column of one of these names; it also decides the delimiter.
+
+    A spreadsheet's totals below the last row are left out.
+    """
     csv.field_size_limit(MAX_LINE_MIB << 20)
     lines = (line for _, line in numbered_lines(path))
     head = list(islice(lines, _TITLE_LINES))
     start, delimiter, header = _find_header(head, names, path)
     reader = csv.reader(chain(head[start:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
+    totals: list[Row] = []
     try:
         for cells in reader:
             if len(cells) > len(header) and any(cell.strip() for cell in cells[len(header) :]):
                 message = f"{path}:{line}: the row has {len(cells)} cells, and the header has {len(header)}"
                 raise InputError(message, f"Put values that hold {delimiter!r} in double quotes.")
-            if "".join(cells).strip():
-                yield line, dict(zip(header, cells, strict=False))
+            if (text := " ".join(cells)).strip():
+                row = line, dict(zip(header, cells, strict=False))
+                if len(header) > 1 and _TOTAL.fullmatch(text):
+                    totals.append(row)
+                else:
+                    yield from (*totals, row)
+                    totals.clear()
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}:{line}: not valid CSV: {error}", "Check this row's quotes.") from None
@@ -82,16 +92,30 @@ def csv_rows(path: Path, names: Sequence[str]) -> Iterator[Row]:
 
 def _find_header(head: list[str], names: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
     wanted = set(map(plain_name, names))
-    for number, line in enumerate(head, 1):
-        for delimiter in ",;\t|":
-            header = [plain_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            if found := [name for name in header if name in wanted]:
-                if len(found) > len(set(found)):
-                    raise InputError(f"{path}:{number}: two columns have the name {max(found, key=found.count)}")
-                return number, delimiter if len(header) > 1 else _NO_DELIMITER, header
+    readings = [(number, _as_header(line, wanted)) for number, line in enumerate(head, 1) if re.search(r"\w", line)]
+    for (number, reading), (_, below) in pairwise([*readings, (0, None)]):
+        if reading is None:
+            continue
+        delimiter, header = reading
+        # A title such as "Prompt" looks like a header of one column, but has the real one below it.
+        if below and sum(map(bool, header)) == 1:
+            continue
+        found = [name for name in header if name in wanted]
+        if len(found) > len(set(found)):
+            raise InputError(f"{path}:{number}: two columns have the name {max(found, key=found.count)}")
+        return number, delimiter if len(header) > 1 else _NO_DELIMITER, header
     if not "".join(head).strip():
         raise InputError(f"{path} is empty")
     raise InputError(f"{path} has no header row with any of these columns: {', '.join(names)}")
+
+
+def _as_header(line: str, wanted: set[str]) -> tuple[str, list[str]] | None:
+    readings = [
+        (delimiter, [plain_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])])
+        for delimiter in ",;\t|"
+    ]
+    headers = [(delimiter, header) for delimiter, header in readings if wanted.intersection(header)]
+    return max(headers, key=lambda reading: len(reading[1]), default=None)
 
 
 def parse_count(value: Any) -> int:
@@ -132,17 +156,17 @@ def _spelled_out(text: str) -> float:
     if match["half"]:
         hour = hour % 12 + (12 if match["half"].upper() == "PM" else 0)
     second = float((match["second"] or "0").replace(",", "."))
-    return _midnight(match["day"]) + hour * 3600 + int(match["minute"]) * 60 + second
+    return (parse_day(match["day"]) - _EPOCH.date()).total_seconds() + hour * 3600 + int(match["minute"]) * 60 + second
 
 
 @lru_cache(maxsize=64)
-def _midnight(day: str) -> float:
+def parse_day(day: str) -> date:
     fields = " ".join(re.findall(r"\w+", day))
     readings = set()
     # Dates written with points put the day first.
     for layout in _DAY_FORMATS[:-1] if "." in day else _DAY_FORMATS:
         with suppress(ValueError):
-            readings.add(datetime.strptime(fields, layout).replace(tzinfo=UTC).timestamp())
+            readings.add(datetime.strptime(fields, layout).date())
     if len(readings) != 1:
         problem = "may be day-first or month-first" if readings else "is not a date with a four-digit year"
         raise ValueError(f"{day!r} {problem}; write dates like 2024-05-31")

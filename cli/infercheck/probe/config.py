@@ -7,10 +7,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from infercheck.errors import InputError
+from infercheck.inputs.tables import parse_day
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.protocols.catalogue import protocols_named
-
-_DATE_SEPARATORS = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})")
 
 
 def _protocol_name(name: str, variant: str | None = None) -> str:
@@ -36,12 +35,6 @@ def _pattern(text: str) -> str:
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}") from None
     return text
-
-
-def _year_first(value: object) -> date:
-    if not (match := _DATE_SEPARATORS.fullmatch(str(value).strip())):
-        raise ValueError("write the date with the year first, as in 2027-06-30; other orders are ambiguous")
-    return date(*map(int, match.groups()))
 
 
 ProtocolName = Annotated[str, AfterValidator(_protocol_name)]
@@ -95,7 +88,9 @@ class Waiver(Section):
     model: str | None = None
     route: str | None = Field(default=None, description="As the report shows it, with or without the method.")
     reason: str = Field(min_length=1)
-    expires: Annotated[date, BeforeValidator(_year_first)] | None = Field(default=None, description="Its last day.")
+    expires: Annotated[date, BeforeValidator(lambda typed: parse_day(str(typed)))] | None = Field(
+        default=None, description="Its last day."
+    )
 
 
 class ProbeConfig(Section):
