@@ -22,6 +22,10 @@ def read(tmp_path):
         ("p.csv", 'id,Prompt\n1,"One, two; three"\n,\n2,Café'),
         ("p.CSV", 'My prompts;\n\nID;PROMPT\n1;"One, two; three"\n2;Café'),
         ("p.csv", "prompt\nOne, two; three\nCafé"),
+        ("p.csv", 'Prompt\n\nid,prompt\n1,"One, two; three"\n2,Café'),
+        ("p.csv", 'TEXT;\n;\nText;Words\n"One, two; three";3\nCafé;1\nTotal;4\nAverage;2,0\n;\n'),
+        ("p.csv", 'id,prompt,words\n1,"One, two; three",3\n2,Café,1\nGrand total:,,4'),
+        ("p.csv", 'prompt;\n"One, two; three";\nCafé;'),
         ("p.tsv", "text\tnote\nOne, two; three\t\nCafé\tx"),
         ("p.jsonl", '{"prompt": "One, two; three"}\n\n{"Text": "Caf\\u00e9"}'),
         ("p.json", '["One, two; three", {"prompt": "Café"}]'),
@@ -34,6 +38,11 @@ def test_every_form_gives_the_same_prompts(read, name, text):
 def test_a_named_column_and_output_lengths(read):
     entries = read("p.csv", 'Body,Output Tokens\n"two\nlines",7\nother,', column="body")
     assert [entry.turns for entry in entries] == [(Turn("two\nlines", 7),), (Turn("other"),)]
+
+
+def test_a_prompt_is_not_taken_for_a_total(read):
+    entries = read("p.csv", "prompt,output_tokens\nSum,5\nTotal recall,6")
+    assert [entry.turns for entry in entries] == [(Turn("Sum", 5),), (Turn("Total recall", 6),)]
 
 
 def test_sharegpt_keeps_the_human_turns_whatever_the_order(read):
