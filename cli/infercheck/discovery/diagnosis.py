@@ -67,6 +67,6 @@ def nothing_recognised(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
         return CouldNotTell(f"{endpoint.url} keeps refusing requests as too many ({answer_of(exchange)})", "Try later.")
     if exchange.status == 400 and b"https" in exchange.body.lower() and not endpoint.uses_tls:
         return CouldNotTell(f"{endpoint.url} is a TLS port", "Use https://.")
-    answer = excerpt(exchange.detail) if exchange.detail else answer_of(exchange)
+    answer = f": {excerpt(exchange.detail)}" if exchange.detail else f" gave {answer_of(exchange)}"
     hint = "Check the port and any path prefix. If the server lists no models, name one with --model."
-    return CouldNotTell(f"no model server recognised at {endpoint.url} ({asked} gave {answer})", hint)
+    return CouldNotTell(f"no model server recognised at {endpoint.url} ({asked}{answer})", hint)

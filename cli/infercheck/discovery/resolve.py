@@ -7,7 +7,7 @@ from infercheck.discovery.asks import protocols_to_try, small_ask
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response
 from infercheck.discovery.identify import identify
 from infercheck.discovery.limits import published_limit
-from infercheck.discovery.server import ContextLimit, ListedModel, Server, Unready
+from infercheck.discovery.server import ContextLimit, ListedModel, NoSuchModel, Server, Unready
 from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
 from infercheck.protocols.ask import Model
@@ -33,6 +33,10 @@ class Resolved:
     """All the inference that resolving caused."""
     waited_s: float | None = None
 
+    @property
+    def is_listed(self) -> bool:
+        return any(listed.model.name == self.model.name for listed in self.server.models)
+
 
 def resolve(
     endpoint: Endpoint,
@@ -55,7 +59,13 @@ def resolve(
         hurried = replace(endpoint, timeout_s=min(endpoint.timeout_s, timeout_s))
         server = identify(hurried, transport, [model] if model else [])
         server.endpoint = replace(server.endpoint, timeout_s=endpoint.timeout_s)
-        return preflight.choose(server, [server.find(model)] if model else server.candidates(), timeout_s)
+        try:
+            models = [server.find(model)] if model else server.candidates()
+        except NoSuchModel:
+            if model and protocol and (unlisted := preflight.try_unlisted(server, model, timeout_s)):
+                return unlisted
+            raise
+        return preflight.choose(server, models, timeout_s)
 
     if not wait_s:
         return attempt(endpoint.timeout_s)
@@ -88,6 +98,15 @@ class _Preflight:
                     raise no_response(server.endpoint, exchange)
                 failures.append((listed, protocol, exchange))
         return self._least_bad(server, failures)
+
+    def try_unlisted(self, server: Server, name: str, timeout_s: float) -> Resolved | None:
+        """A gateway may serve aliases that it does not list."""
+        api_root = server.models[0].model.api_root
+        listed = ListedModel(Model(name, api_root=api_root, sample=self.sample), set())
+        for protocol in protocols_to_try(server, listed, self.protocols):
+            if self._call(server, protocol, listed.model, timeout_s)[1].ok:
+                return self._resolved(server, listed, protocol)
+        return None
 
     def _call(self, server: Server, protocol: Protocol, model: Model, timeout_s: float) -> tuple[Exchange, Reply]:
         request = protocol.build(model, small_ask(protocol, max_tokens=1))
@@ -126,7 +145,7 @@ def _nothing_answers(server: Server, failures: list[tuple[ListedModel, Protocol,
     if not failures:
         return CouldNotTell(f"{url} advertises no protocol for the model", "Name one with `protocol`.")
     listed, protocol, exchange = min(failures, key=lambda failure: failure[2].status in (404, 405, 501))
-    answer = f"{protocol.route(listed.model)} gave {exchange.detail or answer_of(exchange)}"
+    answer = f"{protocol.route(listed.model)}: {exchange.detail or answer_of(exchange)}"
     if exchange.status in (401, 403):
         return key_refused(server.endpoint, exchange)
     if exchange.status in (502, 503, 504):

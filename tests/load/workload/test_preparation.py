@@ -98,3 +98,16 @@ def test_the_fingerprint_holds_the_workload_and_nothing_else(prepared):
     assert of(same + "stages: [{users: 1, requests: 1, warmup: yes}, {name: a, rate: 2, requests: 5}]") == plain
     longer = of("workload: {prompt_tokens: 129}\nstages: [{rate: 2, requests: 5}]")
     assert longer == plain | {"parts": [plain["parts"][0] | {"prompt_tokens": 129}]}
+
+
+def test_a_model_that_is_not_listed_is_used_only_if_it_answers(prepared):
+    @on("/chat/completions")
+    def has_an_alias(request, answer):
+        request.json["model"] = request.json["model"].replace("alias", "m")
+        return answer(request)
+
+    run = prepared("target: {protocol: openai-chat, model: alias}", faults=[has_an_alias])
+    assert list(run.notes) == ["model-not-listed"]
+    assert run.send(run.calls(1)[0]).ok
+    with pytest.raises(InputError, match="has no model named 'other'"):
+        prepared("target: {protocol: openai-chat, model: other}", faults=[has_an_alias])

@@ -77,6 +77,9 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
     for index, (part, found, name) in enumerate(zip(scenario.parts, resolved, _names(scenario, resolved), strict=True)):
         fit = _calibrate(part, found, partial(call, index), f"{run_id} calibration {index}", limits[index])
         remarks = [*_review_calibration(part, found.protocol, fit), *_review_file(part, limits[index])]
+        if not found.is_listed:
+            message = f"The server does not list the model {found.model.name!r}, but answers to that name."
+            remarks.append(Note("model-not-listed", message, "Some servers ignore the name: check which one answered."))
         if unused := unused_keys(scenario, index, found.protocol.task):
             remarks.append(Note("unused-keys", f"{', '.join(unused)} has no effect on {found.protocol.name}."))
         notes += [Note(n.code, f"{name}: {n.message}", n.remedy) if scenario.mix else n for n in remarks]
@@ -157,7 +160,7 @@ def _review_calibration(part: Part, protocol: Protocol, fit: Calibration) -> Ite
     if workload.file or protocol.task not in (Task.GENERATE, Task.EMBED):
         return
     if not fit.measured and (fit.failure or protocol.reports_usage):
-        reason = f"calibration failed ({fit.failure.message})" if fit.failure else "the server's counts were unusable"
+        reason = f"calibration failed ({fit.failure.message})" if fit.failure else "the server gave no usable counts"
         yield Note("not-calibrated", f"Prompt lengths assume one token a word, since {reason}.")
     shortest, least = workload.prompt_length.at(0.01), round(fit.template_tokens + fit.tokens_per_word)
     if least > shortest + 2:
