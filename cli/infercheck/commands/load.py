@@ -104,18 +104,23 @@ def run_scenario(
     as_json: bool = False,
 ) -> int:
     from infercheck.commands.output import prepare_out, progress, publish
+    from infercheck.load.runner.briefing import Voice
     from infercheck.load.runner.interrupts import Interrupts
-    from infercheck.load.runner.run import Run, Voice, not_begun
+    from infercheck.load.runner.preflight import not_begun, preflight
+    from infercheck.load.runner.run import Run
     from infercheck.load.scenario import read_scenario
     from infercheck.reports.files import FILES
     from infercheck.results.base import EXIT_CODES
+    from infercheck.results.compare import against_baseline
 
     loaded = read_scenario(path, overrides)
     earlier = _read_baseline(baseline) if baseline else None
     prepare_out(out or RESULTS)
     try:
         with progress() as say:
-            run = Run(loaded, fleet, setup, Voice(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier)
+            ready = preflight(
+                loaded, fleet, setup, Voice(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier
+            )
     except (CouldNotTell, NotReady) as error:
         publish(not_begun(loaded, error), out or _new_folder(), as_json, render=None if as_json else lambda _: "")
         raise
@@ -125,8 +130,10 @@ def run_scenario(
         (folder / name).unlink(missing_ok=True)
     with (interrupts := Interrupts()).held():
         with progress() as say:
-            result = run.measure(folder / "requests.jsonl", interrupts, say)
+            result = Run(ready, fleet, interrupts, say).measure(folder / "requests.jsonl")
         fleet.dismiss()
+        if earlier and not result.interrupted:
+            result = against_baseline(earlier, result)
         publish(result, folder, as_json)
     return EXIT_CODES[result.verdict]
 

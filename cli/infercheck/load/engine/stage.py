@@ -95,11 +95,11 @@ class Stage:
         except gevent.GreenletExit:
             reply = attempt.finish(Ending.LEFT)
             reply.outcome, reply.message = Outcome.UNFINISHED, "still running when the drain ran out"
+            self._record(call, attempt, reply, scheduled_s)
             raise
         finally:
             self.in_flight -= 1
-            if attempt.reply:
-                record = self._record(call, attempt, attempt.reply, scheduled_s)
+        record = self._record(call, attempt, reply, scheduled_s)
         if due_s is not None:
             record.turnaround_ms = _milliseconds(max(record.sent_s - (attempt.connect_s or 0) - due_s, 0))
         return record, reply

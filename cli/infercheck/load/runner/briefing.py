@@ -2,26 +2,34 @@
 
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from infercheck.errors import CouldNotTell
 from infercheck.load.engine.fleet import EVERY_ADDRESS, Fleet
 from infercheck.load.engine.messages import Failed, Job, Joined, Listening, Lost, Ready, Report, Setup
 
 
-def gather(fleet: Fleet, setup: Setup, announce: Callable[[str], None], say: Callable[[str], None]) -> None:
+@dataclass(frozen=True)
+class Voice:
+    say: Callable[[str], None]
+    """For a status that the next one replaces."""
+    announce: Callable[[str], None]
+
+
+def gather(fleet: Fleet, setup: Setup, voice: Voice) -> None:
     joined, port = 0, None
     while joined < fleet.size:
         match _next_report(fleet):
             case Listening(port=port, web_port=web_port):
                 if fleet.remote:
                     host = socket.gethostname() if setup.host in EVERY_ADDRESS else setup.host
-                    announce(f"Workers join with: infercheck worker {host}:{port}")
+                    voice.announce(f"Workers join with: infercheck worker {host}:{port}")
                 if web_port:
-                    announce(f"Live page: http://127.0.0.1:{web_port}")
+                    voice.announce(f"Live page: http://127.0.0.1:{web_port}")
             case Joined(count=count):
                 joined = count
         if fleet.remote and port and joined < fleet.size:
-            say(f"Waiting for workers: {joined} of {fleet.size}")
+            voice.say(f"Waiting for workers: {joined} of {fleet.size}")
 
 
 def brief(fleet: Fleet, job: Job) -> None:

@@ -41,7 +41,6 @@ class Attempt:
         self.sent = time.monotonic()
         self.connect_s: float | None = None
         self.elapsed_s = 0.0
-        self.reply: Reply | None = None
         self.resent = False
         """The server closed a kept-alive connection just as the request was written to it."""
         self._protocol = protocol
@@ -92,5 +91,4 @@ class Attempt:
     def finish(self, ending: Ending, detail: str = "", at: float | None = None) -> Reply:
         self.elapsed_s = self.now() if at is None else at
         judge = self._judge or Judge(self._protocol, self.request, None, {})
-        self.reply = judge.finish(ending, self.elapsed_s, detail)
-        return self.reply
+        return judge.finish(ending, self.elapsed_s, detail)

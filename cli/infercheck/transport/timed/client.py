@@ -89,14 +89,19 @@ class TimedClient:
             attempt.connect_s = attempt.sent - started
 
     def _open_any_address(self) -> Connection:
+        """A name's addresses take turns, as they would among many clients."""
         host, port = self._endpoint.address
         addresses = self._addresses or [(a[0], a[4]) for a in getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-        for family, address in addresses[:-1]:
+        for tried, (family, address) in enumerate(addresses, 1):
             try:
-                return self._open(family, address)
-            except OSError:
-                continue
-        return self._open(*addresses[-1])
+                connection = self._open(family, address)
+            except OSError as error:
+                failure = error
+            else:
+                self._addresses = [each for each in addresses[tried:] + addresses[:tried] if each[0] == family]
+                return connection
+        self._addresses = []  # The server may come back at another address.
+        raise failure
 
     def _open(self, family: int, address: Any) -> Connection:
         connection = Connection(self._poller, family, self._kernel_stamps)
@@ -104,9 +109,7 @@ class TimedClient:
             connection.open(address, self._context, self._endpoint.address[0])
         except BaseException:
             connection.close()
-            self._addresses = []  # The server may come back at another address.
             raise
-        self._addresses = [(family, address)]
         return connection
 
     def _exchange(self, connection: Connection, message: bytes, attempt: Attempt, reused: bool) -> Reply | None:

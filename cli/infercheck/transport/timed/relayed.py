@@ -1,5 +1,6 @@
 """Load through the probe's transports, for what the timed reader does not speak: gRPC, and HTTP through a proxy."""
 
+from dataclasses import replace
 from urllib.request import getproxies, proxy_bypass
 
 import gevent
@@ -27,6 +28,8 @@ class RelayedClient:
             from grpc.experimental.gevent import init_gevent
 
             init_gevent()
+        else:
+            endpoint = replace(endpoint, headers={"accept-encoding": "identity", **endpoint.headers})
         self._endpoint = endpoint
         self._poller = poller
         self._transport = open_transport(endpoint)
