@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.mock import Response, drop, error
+from tests.mock import Response, drop, error, hang
 from tests.mock.tampering import changing, is_streamed, tampering
 from tests.probe.planting import GENERATING, PLACES, but, planted, probe, run_of, serving, worst
 
@@ -96,13 +96,25 @@ def test_a_request_fails_only_in_company(place):
     assert worst(planted(place, "concurrency", fault)) == {"concurrency.overlap-failure": "error"}
 
 
-def burst(place, shed):
-    """The server takes 24 requests, and sheds the 20 after them."""
+def test_overlapping_requests_block_each_other():
+    with serving("tei-embed", batching(lambda request, answer, _: hang(request))) as server:
+        result = probe(server, "tei-embed", "concurrency", timeout_s=2)
+    assert worst(result) == {"concurrency.overlap-failure": "error"}
+
+
+def test_timing_out_in_the_queue_of_a_slow_server_is_not_a_fault():
+    with serving("tei-embed", slots=1, ttft=0.4) as server:
+        result = probe(server, "tei-embed", "concurrency.overlap-failure", timeout_s=1.4)
+    assert worst(result) == {}
+
+
+def burst(place, shed, count=20):
+    """The server takes 24 requests, and sheds `count` after them."""
     served = []
 
     def fault(request, answer):
         served.append(request)
-        return shed(request) if 24 < len(served) <= 44 else answer(request)
+        return shed(request) if 24 < len(served) <= 24 + count else answer(request)
 
     with serving(place, fault) as server:
         return probe(server, place, "concurrency.overload", level="disruptive")
@@ -131,3 +143,8 @@ def test_shedding_load_honestly_passes(place, status):
     result = burst(place, lambda request: error(request, status))
     assert worst(result) == {}
     assert "20 got" in run_of(result, "concurrency.overload").note
+
+
+def test_the_server_does_not_recover_from_overload():
+    result = burst("tei-embed", lambda request: error(request, 503) if request.method == "POST" else Response(), 1000)
+    assert worst(result) == {"concurrency.overload": "warning"}

@@ -28,12 +28,12 @@ def held_back(response):
     ],
 )
 def test_a_stream_is_held_back(place, proxy):
-    result = planted(place, "gateway.buffering", through(proxy), itl=0.008)
+    result = planted(place, "gateway.buffering", through(proxy), itl=0.015)
     assert worst(result) == {"gateway.buffering": "error"}
 
 
 def test_the_whole_answer_comes_in_one_event():
-    result = planted("openai-chat", "gateway.buffering", itl=0.008, tokens_per_chunk=100)
+    result = planted("openai-chat", "gateway.buffering", itl=0.015, tokens_per_chunk=100)
     assert worst(result) == {"gateway.buffering": "error"}
 
 

@@ -89,6 +89,16 @@ def test_the_finish_reason_names_a_tool_call_that_is_not_there():
     assert worst(planted("openai-chat", "response", finishing("tool", "length"))) == {"response.finish-reason": "error"}
 
 
+@pytest.mark.parametrize("place", ["openai-chat", "anthropic-messages"])
+def test_a_call_that_the_model_chose_ends_like_plain_text(place):
+    def refuses_to_force(request, answer):
+        return error(request, 400) if "tool_choice" in request.json else answer(request)
+
+    with serving(place, refuses_to_force, finishing("end", "tool")) as server:
+        result = probe(server, place, "response.finish-reason", "stream.tool-call")
+    assert worst(result) == {"response.finish-reason": "warning"}
+
+
 def vectors_changed(change):
     """`change` maps the list of an answer's vectors to another."""
 

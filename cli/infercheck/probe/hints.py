@@ -41,6 +41,19 @@ _HINTS = (
     Hint("ollama", "parameter.max-completion-tokens", "Ollama reads only `max_tokens`; send the cap under that name."),
     Hint(
         "ollama",
+        "status.server-error",
+        "Ollama answers 500 for a bad `format` or entry of `options`, and for an empty text to embed. It has no "
+        "setting for it: validate those in the client or the gateway.",
+    ),
+    Hint(
+        "ollama",
+        "hidden.empty-answer",
+        "Ollama reads a request without input as an order to load the model, on its /v1 routes too. Refuse such "
+        "requests in the gateway.",
+        protocols=("openai-completions", "openai-responses"),
+    ),
+    Hint(
+        "ollama",
         "hidden.empty-answer",
         "On Ollama's own routes a request without input means: load the model. Clients should check `done_reason`.",
         by_design=True,
@@ -55,8 +68,16 @@ _HINTS = (
         by_design=True,
     ),
     Hint("llama.cpp", "context.window-shift", "Start llama-server with --no-context-shift.", by_design=True),
-    Hint("llama.cpp", "context.lower-than-advertised", "Raise --ubatch-size and --batch-size to the context size."),
-    Hint("llama.cpp", "context.server-error", "For embeddings and reranking, raise --ubatch-size to the context size."),
+    *(
+        Hint(
+            "llama.cpp",
+            check,
+            "An input to embed or rank must fit in one physical batch. Raise --ubatch-size and --batch-size to the "
+            "context of one slot.",
+            protocols=("openai-embeddings", "rerank"),
+        )
+        for check in ("context.lower-than-advertised", "context.server-error")
+    ),
     Hint(
         "llama.cpp", "hidden.stream-error", "Upgrade llama.cpp: current builds hold the status until the first result."
     ),
@@ -72,6 +93,12 @@ _HINTS = (
         "With one model, llama-server ignores the name. Check it in the gateway.",
         True,
     ),
+    Hint(
+        "llama.cpp",
+        "mismatch.false-success",
+        "This build answers Ollama's /api/chat in OpenAI's shape. Upgrade, or block /api at the gateway.",
+        protocols=("ollama-chat",),
+    ),
     Hint("llama.cpp", "auth.no-key", "Start llama-server with --api-key or --api-key-file."),
     Hint("vllm", "auth.no-key", "Start vLLM with --api-key. It guards /v1 and /v2 only; block the rest at a gateway."),
     Hint(
@@ -82,12 +109,19 @@ _HINTS = (
         by_design=True,
     ),
     Hint("vllm", "auth.open-tokenizer", "vLLM's --api-key does not cover /tokenize; block it at a gateway.", True),
-    Hint("vllm", "health.ready-but-failing", "Restart vLLM. Where it has /health_generate, use that for readiness."),
+    Hint("vllm", "health.ready-but-failing", "Restart vLLM. Its /health runs no inference, so add a probe that does."),
+    Hint("sglang", "health.ready-but-failing", "Restart SGLang, and use /health_generate for readiness."),
     Hint(
         "vllm", "health.abandoned-work", "Remove any --middleware built on BaseHTTPMiddleware, which hides disconnects."
     ),
     Hint(
         "vllm", "parameter.tool-choice", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."
+    ),
+    Hint(
+        "vllm",
+        "hidden.stream-error",
+        "vLLM compiles a response_format schema after the stream has begun, and has no setting for it. Make clients "
+        "look for `error` in each event, or try each new schema unstreamed first.",
     ),
     Hint("sglang", "context.silent-truncation", "Start SGLang without --allow-auto-truncate."),
     Hint(
@@ -95,6 +129,13 @@ _HINTS = (
         "mismatch.server-error",
         "KServe lets the exception through when an OpenAI-type model is called on V1 or V2; 0.13.0 answered :predict "
         "with 400, and 0.21.0 does not. Send this model's clients to /openai/v1, and block its other routes.",
+    ),
+    Hint(
+        "kserve",
+        "status.server-error",
+        "Upgrade KServe: 0.21 answers NOT_FOUND for an unknown model. Validate tensors in the model's preprocess(), "
+        "since any exception that KServe does not know becomes UNKNOWN or INTERNAL.",
+        protocols=("kserve-v2-grpc",),
     ),
     Hint(
         "kserve",
@@ -129,6 +170,11 @@ _HINTS = (
         "parameter.tool-choice",
         "Start llama-server with --jinja and a template that has tools (--chat-template-file). Clients should offer "
         'one tool with "tool_choice": "required" rather than name it.',
+    ),
+    Hint(
+        "llama.cpp",
+        "response.server-error",
+        "Read the message: tools need llama-server's --jinja, and old builds fail on `n` above 1. Or upgrade.",
     ),
     Hint("llama.cpp", "usage.choices", "llama-server counts each choice apart; send one request for each answer."),
     Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats."),

@@ -24,7 +24,6 @@ from infercheck.protocols.exchange import media_type
 _TIMED_TOKENS = 32
 _FEWEST_TOKENS = 8
 _ROUNDS = 3
-_SAME_MOMENT_S = 0.001
 _PLAINLY_APART_S = 0.02
 _NOTICEABLE_S = 0.05
 _SHORTEST_TIMEOUT_S = 1.0
@@ -59,7 +58,8 @@ def buffering(surface: Surface) -> Iterator[Fault]:
         times = answer_unless_declined(long).output_times
         if not times or max(len(times), len(written(long).split())) < _FEWEST_TOKENS:
             raise Inconclusive("the answer was too short to time")
-        bursts = 1 + sum(later - earlier > _SAME_MOMENT_S for earlier, later in pairwise(times))
+        half_a_token_s = times[-1] / _TIMED_TOKENS / 2
+        bursts = 1 + sum(later - earlier > half_a_token_s for earlier, later in pairwise(times))
         if bursts > max(1, len(times) // 4):
             return
         firsts.append(times[0])
