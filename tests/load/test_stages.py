@@ -82,3 +82,8 @@ def test_a_counted_stage_spans_what_its_rate_implies(requests):
 
 def test_the_seed_decides_arrivals():
     assert offsets(1, rate=5, requests=9) == offsets(1, rate=5, requests=9) != offsets(2, rate=5, requests=9)
+
+
+def test_stages_of_one_shape_get_names_of_their_own():
+    ran = run([{"rate": 5, "requests": 3}, {"rate": 5, "requests": 3, "arrivals": "constant"}])
+    assert [plan.name for plan in ran] == ["5 req/s", "5 req/s #2"]

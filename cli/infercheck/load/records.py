@@ -90,6 +90,8 @@ class StageBegin(Mark, tag="stage-begin"):
 class StageEnd(Mark, tag="stage-end"):
     stopped_s: float | None = None
     """Seconds into the stage at which sending was stopped early; None if it ran as planned."""
+    server_gone: bool = False
+    """Sending was stopped because the server answered nothing."""
     lost_workers: int = 0
     cpu_share: float | None = None
     """Of one core, in the busiest worker."""

@@ -1,6 +1,7 @@
 """Unrolls a scenario's stages, sweeps and capacity searches into periods of load."""
 
 import math
+from collections import Counter
 from collections.abc import Generator
 from itertools import count
 
@@ -19,6 +20,7 @@ _LOWEST_SHARE_OF_START = 1 / 8
 def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
     """Send back, after each plan has run, whether it met its gates."""
     indexes, sweeps = count(), count()
+    names: Counter[str] = Counter()
     for source, stage in enumerate(scenario.stages):
         sweep = next(sweeps) if stage.is_sweep else None
         if stage.search:
@@ -28,7 +30,9 @@ def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
                 search.record(step, (yield _with_enough_samples(plan, scenario)))
         else:
             for load in stage.users or stage.rate or [0]:
-                yield _plan(scenario, source, next(indexes), sweep, load)
+                plan = _plan(scenario, source, next(indexes), sweep, load)
+                names[plan.name] += 1
+                yield replace(plan, name=f"{plan.name} #{names[plan.name]}") if names[plan.name] > 1 else plan
 
 
 class Search:

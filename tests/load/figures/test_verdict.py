@@ -205,3 +205,25 @@ def test_early_failures_within_the_allowance_do_not_abort():
     stage = plan(rate=100, duration_s=10)
     assert aborts_after("error_rate <= 1% abort", stage, [failure()] * 10 + streams(990)) is None
     assert aborts_after("error_rate <= 1% abort", stage, [failure()] * 100) == 16
+
+
+def test_a_hiccup_in_a_tiny_run_is_no_alarm():
+    records = [unstreamed(n * 0.03, 15.0, turnaround_ms=15.0) for n in range(6)]
+    result = run(records)
+    assert (result.verdict, result.warnings) == ("pass", [])
+    assert run(records, "requests_per_s > 50").verdict == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("duration_s", "verdict", "warnings"),
+    [(1, "invalid", ["short-window"]), (4, "fail", ["short-window"]), (20, "fail", [])],
+)
+def test_a_stage_that_is_short_beside_its_replies(duration_s, verdict, warnings):
+    result = run([unstreamed(e2e=2000.0)], "requests_per_s > 1", stage=plan(duration_s=duration_s))
+    assert (result.verdict, codes(result.warnings)) == (verdict, warnings)
+
+
+def test_stopping_for_a_dead_server_excuses_nothing():
+    end = StageEnd(stopped_s=12, server_gone=True)
+    (gate,) = run([stream(), failure("connection")], stage=plan(duration_s=60), end=end).gates
+    assert (gate.observed, gate.passed, gate.note) == (0.5, False, None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from infercheck.load.figures.cohort import Sums
-from infercheck.load.figures.own_error import MORE_WORKERS, NOTICEABLE_MS, NOTICEABLE_SHARE
+from infercheck.load.figures.own_error import MORE_WORKERS, NOTICEABLE_MS, NOTICEABLE_SHARE, kept_users_waiting
 from infercheck.load.records import Part
 from infercheck.results.base import Notice
 from infercheck.results.load import Figures, Stage
@@ -15,6 +15,7 @@ _TEMPLATE_TOKENS = 64
 """A chat template's opening is the same in every prompt, and is cached whatever we send."""
 _ACCIDENTAL_HIT_SHARE = 0.1
 _FEWEST_BUFFERED_MS = 50
+_IDLE_WINDOW_SHARE = 0.2
 
 
 def about_part(label: str, part: Part, figures: Figures, sums: Sums, stage: Stage) -> Iterator[Notice]:
@@ -62,12 +63,21 @@ def about_stage(stage: Stage) -> Iterator[Notice]:
             f"{stage.queue_growth_ms_per_s:,.0f} ms to the wait, so the latencies depend on the length of the stage.",
             remedy="This rate is above the server's capacity. A capacity search finds the rate that it sustains.",
         )
+    # Nothing can end until the fastest reply has had its time. The mean would also count a queue, which costs no rate.
+    fastest_s = min(stage.quantiles_ms.get("e2e", [0])) / 1000
+    if stage.rate_basis == "window" and fastest_s > _IDLE_WINDOW_SHARE * (stage.duration_s or 0):
+        yield Notice(
+            code="short-window",
+            message=f"{stage.name}: a reply takes {fastest_s:,.2f} s or more and the stage lasted "
+            f"{stage.duration_s:g} s, so its rates read low: they count only what arrived within it.",
+            remedy="Make the stage at least 20 times as long as a reply, or give it `requests` instead.",
+        )
     health = stage.generator
     if not health.kept_up:
         return
     delay_ms, first_ms = health.loop_delay_p99_ms or 0, stage.ttft_ms.p50 or stage.e2e_ms.p50 or 0
     stamps_suffer = health.timestamps == "user-space" or (health.merged_read_share or 0) > NOTICEABLE_SHARE
-    if (health.turnaround_share or 0) > NOTICEABLE_SHARE:
+    if kept_users_waiting(stage):
         reason = f"users spent {health.turnaround_share:.0%} of their time in the generator, which lowers the rates"
     elif stamps_suffer and first_ms and delay_ms > max(NOTICEABLE_MS, NOTICEABLE_SHARE * first_ms):
         reason = f"replies were read up to {delay_ms:,.0f} ms late (p99), which blurs the slowest timings"

@@ -11,6 +11,7 @@ from infercheck.results.gates import Gate
 from infercheck.results.load import Figures, GateResult, Stage
 
 _MORE_REQUESTS = "Give the stage more requests or a longer duration, or gate on a lower percentile."
+_LONGER = "Make the stage several times as long as a reply, or give it `requests` instead."
 _DOUBT = 0.05
 
 
@@ -23,6 +24,7 @@ class Evidence:
     cohort: Cohort
     lost_workers: int
     aborted_by: str | None
+    server_gone: bool
 
 
 @dataclass
@@ -92,6 +94,8 @@ def _doubt(gate: Gate, observed: float | None, evidence: Evidence, samples: Samp
     if samples is not None and gate.percentile and samples.count < gate.fewest_samples:
         reason = f"{gate.statistic} needs {gate.fewest_samples:,} samples, and there are {samples.count:,}"
         return Notice(code="too-few-samples", message=reason, remedy=None if stage.stopped_early else _MORE_REQUESTS)
+    if gate.unit == "per_s" and not observed and evidence.figures.requests.ok and not stage.requests_per_s:
+        return Notice(code="too-few-samples", message="no reply ended within the stage", remedy=_LONGER)
     if not gate.holds(observed) and (excuse := _excuse(gate, evidence)):
         return Notice(code="excused", message=excuse)
     low, high = true_range(gate, observed, stage, evidence.figures, samples)
@@ -105,7 +109,7 @@ def _excuse(gate: Gate, evidence: Evidence) -> str | None:
     """Why a miss may not be the server's doing."""
     stage, figures = evidence.stage, evidence.figures
     needs_full_load = not gate.is_ceiling and gate.metric != "attainment"
-    if stage.stopped_early:
+    if stage.stopped_early and not evidence.server_gone:
         return "the stage was stopped early"
     if evidence.lost_workers and needs_full_load:
         return "a worker was lost"

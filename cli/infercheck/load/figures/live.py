@@ -29,7 +29,7 @@ class LiveFigures:
         if plan.requests:
             progress = f"{self.finished:,}/{plan.requests:,}"
         else:
-            progress = f"{self.elapsed_s:.0f}/{plan.duration_s:.0f} s" if plan.duration_s else f"{self.elapsed_s:.0f} s"
+            progress = f"{self.elapsed_s:.0f}" + (f"/{plan.duration_s:.10g} s" if plan.duration_s else " s")
         words = [f"{plan.name}: {progress}", f"{self.ok:,} ok", f"{self.failed:,} failed"]
         if self.output_tokens and self.elapsed_s > 0:
             words.append(f"{self.output_tokens / self.elapsed_s:,.0f} tok/s")

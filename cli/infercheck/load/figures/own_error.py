@@ -10,6 +10,7 @@ MORE_WORKERS = "Add workers with --workers, run infercheck on a machine with idl
 NOTICEABLE_MS = 10.0
 NOTICEABLE_SHARE = 0.1
 _SATURATED_CPU = 0.9
+_HICCUP_S = 0.25
 _GAP_METRICS = ("itl", "max_stall")
 _FROM_READS = ("ttft", "ttfo", "tpot", "e2e", "e2e_from_schedule", *_GAP_METRICS)
 
@@ -23,7 +24,7 @@ def fell_behind(stage: Stage, turnaround_ms: float) -> Notice | None:
         return None
     if stage.users is None and _noticeable(lag_ms, e2e_ms):
         reason = f"requests left up to {lag_ms:,.0f} ms late (p99), against a median latency of {e2e_ms:,.0f} ms"
-    elif turnaround_ms > NOTICEABLE_MS and (health.turnaround_share or 0) > NOTICEABLE_SHARE:
+    elif turnaround_ms > NOTICEABLE_MS and kept_users_waiting(stage):
         reason = f"users spent {health.turnaround_share:.0%} of their time waiting for it instead of the server"
     elif (health.cpu_share or 0) >= _SATURATED_CPU and _noticeable(delay_ms, stage.ttft_ms.p50 or e2e_ms):
         reason = f"it used {health.cpu_share:.0%} of a core and read replies up to {delay_ms:,.0f} ms late (p99)"
@@ -31,6 +32,12 @@ def fell_behind(stage: Stage, turnaround_ms: float) -> Notice | None:
         return None
     message = f"{stage.name}: the load generator fell behind: {reason}."
     return Notice(code="generator-behind", message=message, remedy=MORE_WORKERS)
+
+
+def kept_users_waiting(stage: Stage) -> bool:
+    """In a very short stage one pause of the machine is a large share, which more workers would not mend."""
+    share = stage.generator.turnaround_share or 0
+    return bool(stage.requests.ok) and share > NOTICEABLE_SHARE and share * (stage.duration_s or 0) > _HICCUP_S
 
 
 def true_range(

@@ -83,7 +83,8 @@ class StageTally:
         for gate in self._gates:
             part = self._part_of(gate) if stage.parts else None
             figures, cohort = (stage, whole) if part is None else (stage.parts[part], self.cohorts[part])
-            judgement = judge_gate(gate, position, Evidence(stage, figures, cohort, end.lost_workers, self.aborted_by))
+            evidence = Evidence(stage, figures, cohort, end.lost_workers, self.aborted_by, end.server_gone)
+            judgement = judge_gate(gate, position, evidence)
             judged.gates.append(judgement.result)
             if judgement.problem:
                 judged.problems.append(judgement.problem)
