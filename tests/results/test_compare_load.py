@@ -86,6 +86,16 @@ def test_an_unusable_baseline_is_no_pass(baseline):
     assert (result.verdict, codes(result.problems)) == ("invalid", ["not-compared"])
 
 
+def test_a_run_that_could_not_begin_is_not_another_workload():
+    whole = run(streams(50), workload={"model": "a"})
+    for baseline, current, culprit in [(whole, run_stages([]), "this run"), (run_stages([]), whole, "the baseline")]:
+        result = against_baseline(baseline, current)
+        assert (result.verdict, result.problems[-1].message) == (
+            "invalid",
+            f"Not compared: {culprit} measured no stage.",
+        )
+
+
 def test_other_workloads_are_refused_by_name():
     baseline = run([], workload={"model": "a", "stages": [{"users": 8}], "range": [1, 2]})
     current = run([], workload={"model": "a", "stages": [{"users": 16}], "range": (1, 2)})

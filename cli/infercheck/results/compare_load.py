@@ -38,11 +38,16 @@ def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -
     elif not any(change.judgement != "unknown" and change.metric != "error_rate" for change in changes) or left_out:
         current.verdict = worst([alone, "invalid"])
         reason = "; ".join(left_out) or "no stage has enough successful requests in both runs"
+        if not (baseline.stages and current.stages):
+            reason = f"{'the baseline' if current.stages else 'this run'} measured no stage"
         remedy = "Both runs must be whole and valid, with at least 4 successful requests in a stage."
         current.problems.append(Notice(code="not-compared", message=f"Not compared: {reason}.", remedy=remedy))
 
 
 def require_same_workload(baseline: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    # A run that could not begin has no workload. What it lacks is stages, and the comparison says so.
+    if not (baseline and current):
+        return
     # Through JSON, as the baseline came: there a tuple is a list.
     differences = list(_differences("", *json.loads(json.dumps([baseline, current], default=str))))
     if differences:

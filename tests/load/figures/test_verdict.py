@@ -59,6 +59,11 @@ def test_too_few_samples(count, verdict, warnings):
     assert (result.verdict, codes(result.warnings)) == (verdict, warnings)
 
 
+def test_writing_out_the_default_gate_adds_no_warning():
+    assert run(streams(20), "error_rate <= 1%").warnings == []
+    assert codes(run(streams(20), "error_rate < 0.1%").warnings) == ["wide-bounds"]
+
+
 def test_any_percentile():
     records = [unstreamed(e2e=float(ms)) for ms in range(1, 1001)]
     assert run(records, "e2e.p99.9 <= 999ms").gates[0].observed == 999

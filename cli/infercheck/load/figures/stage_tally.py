@@ -88,8 +88,8 @@ class StageTally:
             judged.gates.append(judgement.result)
             if judgement.problem:
                 judged.problems.append(judgement.problem)
-            # Nobody asked for the default gate, and short smoke runs would all carry this warning.
-            if judgement.warning and gate is not _DEFAULT_GATE:
+            # Every run has the default gate, so short smoke runs would all carry this warning.
+            if judgement.warning and gate.rule != DEFAULT_RULE:
                 judged.warnings.append(judgement.warning)
         if judged.missed or (stage.sweep is not None and stage.queue_growth_ms_per_s):
             stage.verdict = "fail"

@@ -8,6 +8,7 @@ import yaml
 
 from infercheck.discovery.resolve import Resolved
 from infercheck.protocols.base import Task
+from infercheck.results.gates import DEFAULT_RULE
 from infercheck.transport.endpoint import Endpoint, is_credential
 
 _MOST_MODELS_SHOWN = 8
@@ -37,7 +38,7 @@ def starter_scenario(found: Resolved, input_file: Path | None, folder: Path) -> 
         "\n  ".join(["target:", *_target(found, input_file, folder)]),
         "\n  ".join(["workload:", *_workload(found)]),
         _STAGES,
-        f"gates:  # a missed gate is exit code 1\n  - error_rate < 1%\n  # - {latency}",
+        f"gates:  # a missed gate is exit code 1\n  - {DEFAULT_RULE}\n  # - {latency}",
     ]
     return "\n\n".join(sections) + "\n"
 
