@@ -47,7 +47,7 @@ def test_a_clean_refusal_and_clamping_are_noted_and_pass():
         (refusing(lambda request: Response({"choices": []}), is_long), "context.empty-answer", "empty answer"),
         (refusing(lambda request: Response({"error": "no"}), is_long), "context.hidden-error", "error hidden in a 200"),
         (refusing(crash, is_long), "context.server-error", "failed with 500"),
-        (refusing(hang, lambda r: is_long(r) and not r.json["stream"]), "context.no-answer", "hung"),
+        (refusing(hang, lambda r: is_long(r) and not r.json.get("stream")), "context.no-answer", "hung"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -59,7 +59,9 @@ def test_the_bad_ways_of_handling_overflow_are_told_apart(fault, check, handling
 
 
 def test_an_overflow_hidden_in_the_stream_is_reported_once():
-    fault = refusing(lambda request: Response(events=[{"error": "long"}]), lambda r: is_long(r) and r.json["stream"])
+    fault = refusing(
+        lambda request: Response(events=[{"error": "long"}]), lambda r: is_long(r) and r.json.get("stream")
+    )
     with serving("sglang", fault) as server:
         result = probe(server, "sglang", "context", "hidden.stream-error")
     assert worst(result) == {"hidden.stream-error": "error"}

@@ -50,7 +50,7 @@ def test_a_long_prompt_that_freezes_the_server_while_health_says_ready():
     with serving(EMBEDDINGS, breaks_after(lambda request: words_in(request) > 256, hang)) as server:
         result = probe(server, EMBEDDINGS, "health", "context", "hidden", timeout_s=1)
     assert found(result) == {"health.died", "health.ready-but-failing"}
-    assert cases(result, "health.died") == {"a prompt just over the limit"}
+    assert {each.cases[0] for each in result.findings} == {"a prompt just over the limit", "a known-good request"}
 
 
 @pytest.mark.parametrize("failure", [kill, crash])

@@ -98,7 +98,11 @@ def test_a_stream_with_nothing_in_it():
 
 
 def test_tritons_grpc_stream_has_no_status_to_refuse_with():
-    assert worst(planted("kserve-v2-grpc", "hidden")) == {"hidden.stream-error": "info"}
+    def without_status_codes(call, answer):
+        call.headers.pop("triton_grpc_error", None)
+        return answer(call)
+
+    assert worst(planted("kserve-v2-grpc", "hidden", without_status_codes)) == {"hidden.stream-error": "info"}
 
 
 def test_an_honest_500_hides_nothing():

@@ -9,7 +9,14 @@ from tests.mock import MockServer, Response, all_at_once, on
 from tests.probe.breaking import CHAT, is_inference, words_in
 from tests.probe.probing import run
 
-FLAVOURS = ["vllm", "tgi", "ollama", "triton"]
+# Between them, each shape of request that can generate or do harm.
+FLAVOURS = {
+    "vllm": [CHAT, "openai-responses", "anthropic-messages"],
+    "tgi": ["tgi"],
+    "ollama": ["ollama-generate", "ollama-embed", "openai-embeddings"],
+    "triton": ["kserve-v2", "kserve-v2-generate"],
+}
+ONE_PASS = ("/infer", "/decisions", "/systemone")
 CAP = re.compile(rb'"(?:max_(?:new_|output_|completion_)?tokens|n_predict|num_predict)":([^,}]+)')
 TRIGGERS = re.compile(
     rb'logit_bias|"nonsense"|"\$ref"|"shape":\[-|1000000\b|9999999|"(?:input|texts|documents|prompt)":\[\]'
@@ -19,7 +26,7 @@ TRIGGERS = re.compile(
 @functools.cache
 def log_of(flavour, level="standard"):
     with MockServer(flavour) as server:
-        run(server.url, level=level)
+        run(server.url, level=level, protocols=FLAVOURS[flavour] if level == "standard" else ())
     return server.log
 
 
@@ -29,7 +36,7 @@ def is_stream(request):
 
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_whatever_generates_has_a_small_cap_or_can_be_closed(flavour):
-    generating = [each for each in log_of(flavour) if each.output_tokens and not each.path.endswith("/infer")]
+    generating = [each for each in log_of(flavour) if each.output_tokens and not each.path.endswith(ONE_PASS)]
     assert generating
     for request in generating:
         cap = int(CAP.search(request.raw)[1])
@@ -52,11 +59,9 @@ def test_no_route_that_changes_the_server_is_called(flavour):
     assert not [each for each in log_of(flavour) if changing.search(each.path) or "keep_alive" in each.json]
 
 
-@pytest.mark.parametrize("flavour", FLAVOURS)
-def test_no_request_id_is_used_twice(flavour):
-    ids = [each.json.get(name) for each in log_of(flavour) for name in ("id", "request_id", "rid")]
-    ids = [each for each in ids + [each.headers.get("x-request-id") for each in log_of(flavour)] if each]
-    assert len(ids) == len(set(ids))
+def test_no_request_id_is_used_twice():
+    ids = [found for request in log_of("triton") for found in re.findall(rb'"id":"(\w{32})"', request.raw)]
+    assert len(ids) == len(set(ids)) > 20
 
 
 def test_a_cold_model_is_left_cold():

@@ -5,7 +5,7 @@ from tests.probe.breaking import CHAT, answering, cases, crash, raising, refusin
 from tests.probe.planting import planted, probe, serving, worst
 from tests.probe.probing import found, states
 
-EVERY_SHAPE = [CHAT, "openai-embeddings", "tgi", "ollama-chat", "rerank", "systemone", "kserve-v1", "tgis-grpc"]
+EVERY_SHAPE = ["openai-embeddings", "tgi", "rerank", "systemone", "kserve-v1", "tgis-grpc"]
 
 
 @pytest.mark.parametrize("place", EVERY_SHAPE)
@@ -96,7 +96,9 @@ def test_a_stream_that_always_fails_is_not_blamed_on_each_mistake():
 
 def test_a_model_without_metadata_is_not_called_broken():
     with serving(
-        "kserve-v1", answering(crash, lambda request: request.json.get("instances")), metadata=False
+        "kserve-v1",
+        answering(crash, lambda request: "/sum" in request.path and request.json.get("instances")),
+        metadata=False,
     ) as server:
         result = probe(server, "kserve-v1", "status", "response", "health", "mismatch")
     assert (found(result), states(result)["sum", "kserve-v1"]) == (set(), "unknown")

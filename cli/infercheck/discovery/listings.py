@@ -94,6 +94,7 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
     paths = {name: Protocol.fill("/v2/models/{model}", Model(name)) for name in described}
     pages.get_all(paths.values())
     extensions = extensions_of(pages.document("/v2"))
+    api_root = next((listed.model.api_root for listed in models.values()), "/v1")
     for name in names:
         document = pages.document(paths[name]) if name in paths else None
         listings = {"kserve-v2"} if name in v2 or typed_field(document, "name", str) else set()
@@ -101,7 +102,8 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
             listings.add("kserve-v1")
         # KServe puts every model in its V1 and V2 lists, also those that speak only OpenAI's routes.
         if name not in models and listings:
-            models[name] = ListedModel(replace(described_model(name, document), extensions=extensions), listings)
+            model = replace(described_model(name, document), extensions=extensions, api_root=api_root)
+            models[name] = ListedModel(model, listings)
         if name in models and name in paths:
             models[name].metadata = pages.get(paths[name])
 

@@ -22,6 +22,7 @@ Place = tuple[Protocol, str]
 
 _READ_TIMEOUT_S = 5.0
 _CANARY_PAUSES_S = (0.1, 0.25, 1.0)
+_REPEATS = 2
 _REPEATS_ON_A_FLAKY_SERVER = 6
 _MOST_BUSY_CANARIES = 3
 
@@ -84,7 +85,8 @@ class Session:
         """A failure comes back only if it is this request's own: the server is alive, and it fails again alone."""
         trial, repeats = self._send(protocol, model, attempt), 0
         while trial.failed or trial.busy:
-            canary = self.confirm_alive(model)
+            # A repeated 5xx needs no second proof of life, which on a CPU takes longer than the request.
+            canary = None if repeats and trial.crashed and not trial.busy else self.confirm_alive(model)
             if trial.busy and self._is_overload(trial, canary):
                 raise Busy(trial)
             if repeats >= self._repeats_due(model, trial):
@@ -134,7 +136,7 @@ class Session:
         # An error under a 200 is a fault whatever caused it, and a model's first request may wait for it to load.
         if not failure.attempt.repeatable or failure.hid_an_error or (failure.hung and model not in self.known_good):
             return 0
-        return 1 if failure.hung else max(self.repeats_if_flaky, 1)
+        return 1 if failure.hung else max(self.repeats_if_flaky, _REPEATS)
 
     def says_ready(self) -> bool | None:
         health = self.server.health

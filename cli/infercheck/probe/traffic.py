@@ -1,10 +1,13 @@
 """Sends a probe's requests: few at a time, backing off when told to, and counting what they cost."""
 
+import re
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import NoReturn, TypeVar
 
@@ -13,6 +16,7 @@ from infercheck.discovery.server import Server
 from infercheck.probe.trial import Attempt, Trial
 from infercheck.protocols.base import Protocol
 from infercheck.protocols.exchange import Ending, Exchange
+from infercheck.protocols.fields import get_field
 from infercheck.protocols.judge import Judge, judge
 from infercheck.results.probe import Spent
 from infercheck.transport.client import Transport
@@ -24,6 +28,8 @@ R = TypeVar("R")
 WIDTH = 4
 """Requests in flight at once."""
 
+_OUR_ID = re.compile("[0-9a-f]{32}")
+_REQUEST_ID = re.compile(rb'"id":"([0-9a-f]{32})"')
 _RETRIES_WHEN_BUSY = 2
 _FIRST_BACKOFF_S = 0.25
 _MOST_WAITING_S = 120.0
@@ -43,6 +49,7 @@ class Traffic:
         self.too_busy: Trial | None = None
         """The refusal at which the probe gave up."""
         self._resume_at = self._waited_s = 0.0
+        self._ids: set[str] = set()
         self._server = server
         self._transport = transport
         self._slots = threading.Semaphore(WIDTH)
@@ -93,6 +100,7 @@ class Traffic:
             raise Stopped
         endpoint = attempt.endpoint or self._server.endpoint
         with self._books:
+            attempt = self._with_unused_id(attempt)
             self.spent.requests += 1
             self._in_flight += 1
             number, crowded = self.spent.requests, self._in_flight > 1
@@ -109,6 +117,20 @@ class Traffic:
             raise no_response(endpoint, exchange)
         # TGI reports a failed backend with 424. TEI does too, but also for the wrong kind of model.
         return Trial(attempt, exchange, reply, overlapped, 424 if self._server.kind == "tgi" else None)
+
+    def _with_unused_id(self, attempt: Attempt) -> Attempt:
+        """Repeats, and mistakes made from one body, would share an id, by which some servers match their answers."""
+        request = attempt.request
+        found = _REQUEST_ID.search(request.content()) if isinstance(request.body, bytes) else None
+        used = found[1].decode() if found else get_field(request.body, "id")
+        if not (isinstance(used, str) and _OUR_ID.fullmatch(used)):
+            return attempt
+        if used not in self._ids:
+            self._ids.add(used)
+            return attempt
+        fresh = uuid.uuid4().hex
+        body = request.body.replace(used.encode(), fresh.encode()) if found else request.body | {"id": fresh}
+        return replace(attempt, request=replace(request, body=body))
 
     def pause(self, seconds: float) -> None:
         if self.stopped.wait(seconds):

@@ -2,11 +2,12 @@
 
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 from pytriton.decorators import batch
 from pytriton.model_config import ModelConfig, Tensor
-from pytriton.triton import Triton, TritonConfig
+from pytriton.triton import Triton, TritonConfig, TritonSecurityConfig
 
 http_port, grpc_port, metrics_port = map(int, sys.argv[1:])
 # PyTriton frees its shared memory only on Ctrl-C.
@@ -18,8 +19,12 @@ def infer(**inputs):
     return {"output-0": inputs["input-0"].sum(axis=1, keepdims=True)}
 
 
+repository = Path("models").resolve()
+repository.mkdir()
+
 lo = "127.0.0.1"
 config = TritonConfig(
+    model_repository=repository,
     http_address=lo,
     http_port=http_port,
     grpc_address=lo,
@@ -28,7 +33,8 @@ config = TritonConfig(
     metrics_port=metrics_port,
     allow_gpu_metrics=False,
 )
-with Triton(config=config) as triton:
+# PyTriton puts the repository index behind a token; Triton itself leaves it open.
+with Triton(config=config, security_config=TritonSecurityConfig(restricted_endpoints=[])) as triton:
     triton.bind(
         model_name="sum",
         infer_func=infer,
@@ -36,4 +42,6 @@ with Triton(config=config) as triton:
         outputs=[Tensor(name="output-0", dtype=np.float32, shape=(1,))],
         config=ModelConfig(max_batch_size=8),
     )
+    # PyTriton loads its models from memory, and the index lists only those that have a folder in the repository.
+    (repository / "sum").mkdir()
     triton.serve()
