@@ -1,6 +1,12 @@
-"""Failures that end a command with a message instead of a traceback."""
+"""Failures that end a command with a message instead of a traceback.
+
+A message follows "error: ", so it starts in lower case and has no full stop. A hint is whole sentences; only a command
+or an example at its end goes without a stop, so that it can be copied.
+"""
 
 import os
+from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 class InfercheckError(Exception):
@@ -10,6 +16,10 @@ class InfercheckError(Exception):
         super().__init__(message)
         self.message = message
         self.hint = hint
+
+    @property
+    def with_hint(self) -> str:
+        return f"{self.message}. {self.hint}" if self.hint else self.message
 
 
 class InputError(InfercheckError):
@@ -26,6 +36,11 @@ class NotReady(InfercheckError):
     """The server answers, but says that it cannot serve, or did not become ready in time."""
 
     exit_code = 1
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str | None:
+    close = get_close_matches(typed, list(known), n=1)
+    return f"Did you mean {close[0]}?" if close else None
 
 
 def own_failure(error: Exception) -> CouldNotTell:

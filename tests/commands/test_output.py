@@ -94,7 +94,7 @@ def test_colour_needs_a_terminal_and_no_objection(stream, no_color, coloured, mo
 @pytest.mark.parametrize("folder", ["file", "file/below"])
 def test_an_unusable_folder_is_an_input_error(folder, tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(InputError, match="Cannot write"):
+    with pytest.raises(InputError, match="cannot write"):
         output.prepare_out(tmp_path / folder)
 
 

@@ -63,8 +63,10 @@ def run() -> None:
 
 
 def _fail(error: InfercheckError) -> None:
+    from infercheck.reports.text import without_runner_commands
     from infercheck.results.redaction import redact
 
     text = redact("\n".join(filter(None, (f"error: {error.message}", error.hint))))
-    print("".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text), file=sys.stderr)
+    escaped = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    print(without_runner_commands(escaped), file=sys.stderr)
     signals.leave(error.exit_code)

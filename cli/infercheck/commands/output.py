@@ -16,7 +16,7 @@ from infercheck.errors import CouldNotTell, InfercheckError, InputError
 from infercheck.reports.files import FILES, render_json
 from infercheck.reports.markdown import render_markdown
 from infercheck.reports.terminal import render_terminal
-from infercheck.reports.text import one_line
+from infercheck.reports.text import one_line, without_runner_commands
 from infercheck.results.redaction import redact
 from infercheck.results.store import AnyResult, write_atomically
 
@@ -39,7 +39,7 @@ def prepare_out(folder: Path) -> None:
             trial.write(b"\n")
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Cannot write to the folder {folder}: {reason}.", "Name another with --out.") from None
+        raise InputError(f"cannot write to the folder {folder}: {reason}", "Name another with --out.") from None
 
 
 def publish(
@@ -65,7 +65,7 @@ def show(text: str) -> None:
     """Writes to standard output. A reader that left early, as `head` does, is no failure."""
     error = _write(sys.stdout, text)
     if error is not None and not isinstance(error, BrokenPipeError):
-        raise CouldNotTell(f"Cannot write to standard output: {error.strerror}.")
+        raise CouldNotTell(f"cannot write to standard output: {error.strerror}")
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def progress() -> Iterator[Callable[[str], None]]:
             _write(sys.stderr, f"\r{line}\x1b[K")
         elif time.monotonic() >= next_line_at:
             next_line_at = time.monotonic() + _LOG_INTERVAL_S
-            _write(sys.stderr, f"{one_line(redact(text), 200)}\n")
+            _write(sys.stderr, without_runner_commands(f"{one_line(redact(text), 200)}\n"))
 
     try:
         yield say
@@ -110,7 +110,7 @@ def _save(result: AnyResult, folder: Path) -> str | None:
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / name, render(result))
         except OSError as error:
-            return f"Could not save {folder / name}: {error.strerror}."
+            return f"cannot save {folder / name}: {error.strerror}"
     return None
 
 

@@ -34,7 +34,7 @@ def fingerprint(pages: Pages) -> Fingerprint:
         return Fingerprint("tgi", pages.value("/info", "version", str))
     if pages.value("/info", "model_type", dict) and pages.value("/info", "max_batch_tokens", int):
         return Fingerprint("tei", pages.value("/info", "version", str))
-    if "sglang" in owners or pages.value("/model_info", "model_path", str):
+    if "sglang" in owners or pages.value("/model_info", "model_path", str) is not None:
         return Fingerprint("sglang", pages.value("/server_info", "version", str))
     if "vllm" in owners:
         return Fingerprint("vllm", pages.value("/version", "version", str))

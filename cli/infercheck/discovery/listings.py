@@ -97,7 +97,7 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
     api_root = next((listed.model.api_root for listed in models.values()), "/v1")
     for name in names:
         document = pages.document(paths[name]) if name in paths else None
-        listings = {"kserve-v2"} if name in v2 or typed_field(document, "name", str) else set()
+        listings = {"kserve-v2"} if name in v2 or typed_field(document, "name", str) is not None else set()
         if name in v1 or (not v1 and name in named and _has_v1_status(pages, name)):
             listings.add("kserve-v1")
         # KServe puts every model in its V1 and V2 lists, also those that speak only OpenAI's routes.

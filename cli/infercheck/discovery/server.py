@@ -1,14 +1,15 @@
 """What harmless reads reveal about a server."""
 
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
-from infercheck.errors import CouldNotTell, InputError, NotReady
+from infercheck.errors import CouldNotTell, InputError, NotReady, did_you_mean
 from infercheck.protocols.ask import Model
 from infercheck.protocols.base import Protocol
 from infercheck.protocols.exchange import Exchange, Request
 from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
+
+WAIT_HINT = "If it is still starting, add --wait 5m. Otherwise read the server's log."
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,7 @@ class Server:
                 if listed.model.name == spelling:
                     return listed
         names = [excerpt(listed.model.name, 80) for listed in self.models]
-        close = get_close_matches(name, names, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"It lists: {', '.join(names[:10]) or 'none'}."
+        hint = did_you_mean(name, names) or f"It lists: {', '.join(names[:10]) or 'none'}."
         raise NoSuchModel(f"{self.endpoint.url} has no model named {name!r}", hint)
 
     def candidates(self) -> list[ListedModel]:
@@ -81,6 +81,6 @@ class KeyRefused(CouldNotTell):
 
 class Unready(NotReady):
     def __init__(self, message: str, endpoint: Endpoint, exchange: Exchange) -> None:
-        super().__init__(message, "If it is still starting, add --wait 5m. Otherwise read the server's log.")
+        super().__init__(message, WAIT_HINT)
         self.endpoint = endpoint
         self.exchange = exchange

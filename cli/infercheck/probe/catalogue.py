@@ -1,9 +1,8 @@
 """Every check, and the choice of some by id or family."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
 
-from infercheck.errors import InputError
+from infercheck.errors import InputError, did_you_mean
 from infercheck.probe.check import Check
 from infercheck.probe.checks import (
     auth,
@@ -72,5 +71,5 @@ def select_checks(level: Level, only: Sequence[str] = (), skip: Sequence[str] = 
 
 
 def _unknown(name: str) -> InputError:
-    close = get_close_matches(name.lower(), [*(check.id for check in CHECKS), *FAMILIES], n=1)
-    return InputError(f"unknown check {name!r}", f"Did you mean {close[0]}?" if close else "See `infercheck checks`.")
+    hint = did_you_mean(name.lower(), [*(check.id for check in CHECKS), *FAMILIES])
+    return InputError(f"unknown check {name!r}", hint or "See `infercheck checks`.")

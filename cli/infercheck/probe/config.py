@@ -16,7 +16,7 @@ def _protocol_name(name: str, variant: str | None = None) -> str:
     try:
         return protocols_named(name, variant)[0].name
     except InputError as error:
-        raise ValueError(f"{error.message}. {error.hint}") from None
+        raise ValueError(error.with_hint) from None
 
 
 def _check_id(check: str) -> str:
@@ -26,7 +26,7 @@ def _check_id(check: str) -> str:
     try:
         return find_check(check).id
     except InputError as error:
-        raise ValueError(f"{error.message}. {error.hint}") from None
+        raise ValueError(error.with_hint) from None
 
 
 def _pattern(text: str) -> str:

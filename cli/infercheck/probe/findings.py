@@ -10,17 +10,15 @@ from infercheck.probe.checks.health import not_ready
 from infercheck.probe.hints import hint_for
 from infercheck.probe.surface import Surface
 from infercheck.protocols.exchange import GRPC, Exchange, Request
-from infercheck.results.probe import Evidence, Finding, finding_id
+from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
 from infercheck.results.redaction import excerpt
 from infercheck.transport.curl import KEY_VARIABLE, curl_line
 from infercheck.transport.endpoint import Endpoint
 
-_SEVERITIES = ("error", "warning", "info")
-
 
 def findings_of(check: Check, faults: list[tuple[Surface, Fault]]) -> list[Finding]:
     groups: dict[tuple[str, str, str], list[tuple[Surface, Fault]]] = {}
-    for surface, fault in sorted(faults, key=lambda pair: _SEVERITIES.index(pair[1].severity or check.severity)):
+    for surface, fault in sorted(faults, key=lambda pair: SEVERITIES.index(pair[1].severity or check.severity)):
         route = fault.route or surface.protocol.route(surface.model, fault.trial.streamed)
         groups.setdefault((surface.protocol.name, surface.model.name, route), []).append((surface, fault))
     return [_finding(check, route, group) for (_, _, route), group in groups.items()]

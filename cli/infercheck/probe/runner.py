@@ -1,7 +1,7 @@
 """Probes each target in turn, and settles the verdict."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Literal
@@ -12,7 +12,7 @@ from infercheck.probe.config import Waiver
 from infercheck.probe.settings import Settings, Target
 from infercheck.probe.target import Say, TargetProbe
 from infercheck.probe.waivers import apply_waivers
-from infercheck.results.base import Notice, Verdict, worst
+from infercheck.results.base import Notice, worst
 from infercheck.results.probe import ProbeResult, TargetResult
 
 
@@ -44,41 +44,33 @@ def probe(
         raise probes[0].error
     result.warnings += apply_waivers(waivers, result.targets, date.today())
     for each in result.targets:
-        each.verdict = _verdict(each, fail_on)
-    unmet = [] if any(each.error for each in probes) or result.interrupted else _unmet(probes, result, settings)
+        if any(finding.fails(fail_on) for finding in each.findings):
+            each.verdict = "fail"
+    # What the user asked for, and no check could look at, must not pass for lack of a finding.
+    is_whole = not result.interrupted and not any(each.error for each in probes)
+    unmet = [*_unmet_expectations(probes, settings), *_unmet_protocols(result.targets, settings)] if is_whole else []
     result.problems += unmet
     result.verdict = "fail" if unmet else worst(each.verdict for each in result.targets)
     result.duration_s = round(time.monotonic() - started, 3)
     return result
 
 
-def _verdict(target: TargetResult, fail_on: str) -> Verdict:
-    failing = any(each.severity in ("error", fail_on) and not each.waived for each in target.findings)
-    return "fail" if failing else target.verdict
+def _unmet_expectations(probes: Sequence[TargetProbe], settings: Settings) -> Iterator[Notice]:
+    if not any(check.startswith("expect.") for check in settings.check_ids):
+        return
+    met = [expectation for each in probes for expectation in each.target.expectations if each.can_try(expectation)]
+    unmet = (expectation for each in probes for expectation in each.target.expectations if expectation not in met)
+    for model, protocol in dict.fromkeys((expectation.model, expectation.protocol) for expectation in unmet):
+        wanted = f"the model {model!r}" if model else "a model"
+        message = f"An expectation names {wanted} over {protocol}, which no target has."
+        yield Notice(code="expectation-unmet", message=message, remedy="Check `model`, `url` and --model.")
 
 
-def _unmet(probes: Sequence[TargetProbe], result: ProbeResult, settings: Settings) -> list[Notice]:
-    """What the user asked for and no check could look at. It must not pass for lack of a finding."""
-    notices = []
-    met = [each.target.expectations[i] for each in probes for i in range(len(each.target.expectations)) if each.met(i)]
-    for expectation in (expectation for each in probes for expectation in each.target.expectations):
-        if expectation not in met and any(check.startswith("expect.") for check in settings.check_ids):
-            wanted = f"the model {expectation.model!r}" if expectation.model else "a model"
-            message = f"An expectation names {wanted} over {expectation.protocol}, which no target has."
-            notices.append(
-                Notice(code="expectation-unmet", message=message, remedy="Check `model`, `url` and --model.")
-            )
-    surfaces = [surface for target in result.targets for surface in target.surfaces]
-    reported = {
-        each.protocol
-        for target in result.targets
-        for each in target.findings
-        if each.check == "health.missing-protocol"
-    }
-    for name in settings.required:
-        if name not in reported and not any(each.protocol == name and each.state == "working" for each in surfaces):
+def _unmet_protocols(targets: Sequence[TargetResult], settings: Settings) -> Iterator[Notice]:
+    working = {each.protocol for target in targets for each in target.surfaces if each.state == "working"}
+    findings = (finding for target in targets for finding in target.findings)
+    reported = {finding.protocol for finding in findings if finding.check == "health.missing-protocol"}
+    for name in dict.fromkeys(settings.required):
+        if name not in working and name not in reported:
             message = f"{name} is required, and was not seen to work."
-            notices.append(
-                Notice(code="protocol-unmet", message=message, remedy="A tensor model may need --input FILE.")
-            )
-    return list({notice.message: notice for notice in notices}.values())
+            yield Notice(code="protocol-unmet", message=message, remedy="A tensor model may need --input FILE.")

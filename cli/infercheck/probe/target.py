@@ -7,20 +7,22 @@ from dataclasses import dataclass, field
 
 from infercheck.discovery.identify import identify
 from infercheck.discovery.resolve import resolve
-from infercheck.discovery.server import KeyRefused, Unready
+from infercheck.discovery.server import WAIT_HINT, KeyRefused, Unready
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady, own_failure
 from infercheck.probe.check import Check, Fault, Phase
+from infercheck.probe.config import Expectation
 from infercheck.probe.expectations import surfaces_for
 from infercheck.probe.findings import findings_of, unready_finding
 from infercheck.probe.selection import choose_models
 from infercheck.probe.session import Session
 from infercheck.probe.settings import Settings, Target
 from infercheck.probe.surface import ProbedModel, Surface
+from infercheck.probe.surface_results import surface_result, worth_listing
 from infercheck.probe.survey import survey
 from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
 from infercheck.probe.trial import Declined, Inconclusive
-from infercheck.results.base import Notice
-from infercheck.results.probe import CheckRun, SurfaceResult, TargetResult
+from infercheck.results.base import Notice, notice_of
+from infercheck.results.probe import CheckRun, TargetResult
 from infercheck.transport.client import Transport, open_transport
 
 Say = Callable[[str], None]
@@ -56,9 +58,9 @@ class TargetProbe:
         """Judge what was sent before an interrupt."""
         self._run_phase(Phase.REVIEW)
 
-    def met(self, index: int) -> bool:
+    def can_try(self, expectation: Expectation) -> bool:
         """Whether the target has a model and protocol for this expectation."""
-        return bool(self._session and surfaces_for(self.target.expectations[index], self._session.surfaces()))
+        return bool(self._session and surfaces_for(expectation, self._session.surfaces()))
 
     def _probe(self, transport: Transport) -> None:
         target, url = self.target, self.target.endpoint.url
@@ -130,7 +132,7 @@ class TargetProbe:
         answer = told.note or (told.baseline.summary if told.baseline else "nothing")
         message = f"{url} answers no protocol for {told.model.name!r} ({told.protocol.route(told.model)}: {answer})"
         if any(each.busy == 503 for each in surfaces):
-            raise NotReady(message, "If it is still starting, add --wait 5m. Otherwise read the server's log.")
+            raise NotReady(message, WAIT_HINT)
         raise CouldNotTell(message, "Check the model's name, the path prefix and --protocol.")
 
     def result(self) -> TargetResult:
@@ -143,7 +145,7 @@ class TargetProbe:
             duration_s=round(time.monotonic() - self._started, 3),
         )
         if error:
-            result.problem = Notice(code=_problem_code(error), message=error.message, remedy=error.hint)
+            result.problem = notice_of(_problem_code(error), error)
         if isinstance(error, Unready):
             result.findings.append(unready_finding(error))
         if session:
@@ -158,44 +160,18 @@ class TargetProbe:
             return
         probed = {each.listed.model.name for each in session.models}
         result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
-        for surface in _worth_listing(session.surfaces()):
+        for surface in worth_listing(session.surfaces()):
             checks = [runs[surface, check.id][0] for check in self.checks if (surface, check.id) in runs]
-            result.surfaces.append(_surface_result(surface, checks))
+            result.surfaces.append(surface_result(surface, checks))
         for check in self.checks:
             ran = (surface for surface in session.surfaces() if (surface, check.id) in runs)
             result.findings += findings_of(check, [(each, fault) for each in ran for fault in runs[each, check.id][1]])
         if session.death and not any(finding.check == "health.died" for finding in result.findings):
-            result.verdict, message = "fail", f"{result.url} stopped answering after: {session.death.suspects[0].case}"
+            result.verdict = "fail"
+            message = f"{result.url} stopped answering after: {session.death.suspects[0].case}."
             result.problem = Notice(code="died", message=message, remedy="Restart it and read its log.")
 
 
 def _problem_code(error: InfercheckError | None) -> str:
     kinds = {KeyRefused: "key-refused", InputError: "input", NotReady: "not-ready"}
     return next((code for kind, code in kinds.items() if isinstance(error, kind)), "could-not-tell")
-
-
-def _worth_listing(surfaces: list[Surface]) -> list[Surface]:
-    """Of a protocol's variants, one that is not offered says nothing once another has been listed."""
-    telling = {(each.model.name, each.protocol.name) for each in surfaces if each.state != "not-offered"}
-    listed = []
-    for surface in surfaces:
-        key = (surface.model.name, surface.protocol.name)
-        if surface.state != "not-offered" or surface.wrong_protocol or key not in telling:
-            telling.add(key)
-            listed.append(surface)
-    return listed
-
-
-def _surface_result(surface: Surface, checks: list[CheckRun]) -> SurfaceResult:
-    limit = surface.probed.limit if surface.works else None
-    return SurfaceResult(
-        protocol=surface.protocol.name,
-        model=surface.model.name,
-        state=surface.state,
-        variant=surface.protocol.variant,
-        route=surface.protocol.route(surface.model),
-        note=surface.note,
-        context_limit=limit.tokens if limit else None,
-        context_limit_source=limit.source if limit else None,
-        checks=checks,
-    )

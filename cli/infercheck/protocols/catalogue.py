@@ -1,8 +1,6 @@
 """Every protocol, in the order in which they are tried and reported."""
 
-from difflib import get_close_matches
-
-from infercheck.errors import InputError
+from infercheck.errors import InputError, did_you_mean
 from infercheck.protocols import (
     anthropic,
     caikit,
@@ -51,8 +49,7 @@ def protocols_named(name: str, variant: str | None = None) -> list[Protocol]:
     """The variants of a protocol, or only the one asked for."""
     named = [protocol for protocol in PROTOCOLS if protocol.name == name.lower()]
     if not named:
-        close = get_close_matches(name.lower(), PROTOCOL_NAMES, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The protocols are: {', '.join(PROTOCOL_NAMES)}."
+        hint = did_you_mean(name.lower(), PROTOCOL_NAMES) or f"The protocols are: {', '.join(PROTOCOL_NAMES)}."
         raise InputError(f"unknown protocol {name!r}", hint)
     chosen = [protocol for protocol in named if variant in (None, protocol.variant)]
     if not chosen:

@@ -4,9 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from infercheck.reports.text import count, duration, listing
-from infercheck.results.probe import Finding, ProbeResult, TargetResult
-
-SEVERITIES = ("error", "warning", "info")
+from infercheck.results.probe import SEVERITIES, Finding, ProbeResult, TargetResult
 
 
 @dataclass(frozen=True)
@@ -69,11 +67,6 @@ def group(findings: list[Finding]) -> list[Group]:
 
 def _urgency(finding: Finding) -> tuple[bool, int, bool]:
     return finding.waived is not None, SEVERITIES.index(finding.severity), finding.baseline == "unchanged"
-
-
-def fails_the_run(finding: Finding, result: ProbeResult) -> bool:
-    severe = SEVERITIES.index(finding.severity) <= SEVERITIES.index(result.fail_on)
-    return severe and finding.waived is None and finding.baseline != "unchanged"
 
 
 def tally(*targets: TargetResult) -> str:

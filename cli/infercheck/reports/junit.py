@@ -93,7 +93,7 @@ def _finding_case(finding: Finding, result: ProbeResult) -> _Case:
     details = "\n".join(f"{label}: {text}" for label, text in fields.items() if text)
     group = " ".join(filter(None, (finding.protocol, finding.model))) or "server"
     name = f"{finding.check} {finding.route}".strip()
-    if findings.fails_the_run(finding, result):
+    if finding.fails(result.fail_on):
         return _Case(group, name, "failure", finding.title, details)
     if finding.waived:
         return _Case(group, name, "skipped", f"waived ({finding.waived.reason}): {finding.title}", details)

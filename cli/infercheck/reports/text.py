@@ -16,6 +16,8 @@ VERDICT_WORDS: dict[Verdict, str] = {"pass": "PASS", "fail": "FAIL", "invalid": 
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
+# CI runners obey log lines that start with "::" or contain "##[" or "##vso[".
+_RUNNER_COMMAND = re.compile(r"(?m)(^\s*:)(?=:)|(#)(?=#(?:vso)?\[)")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Table:
 def printable(text: str) -> str:
     """Spells out, as in `\\x1b`, every character that would act instead of show. Tabs and line feeds stay."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def without_runner_commands(text: str) -> str:
+    return _RUNNER_COMMAND.sub(r"\g<0> ", text)
 
 
 def one_line(text: str, limit: int | None = None) -> str:

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from infercheck import __version__
+from infercheck.errors import InfercheckError
 
 FORMAT = 1
 
@@ -21,11 +22,18 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 class Notice(BaseModel):
-    """Something the reader should know about the run itself, and what to do about it."""
+    """Something the reader should know about the run itself, and what to do about it, in whole sentences."""
 
     code: str
     message: str
     remedy: str | None = None
+
+
+def notice_of(code: str, error: InfercheckError) -> Notice:
+    """The error's message as a sentence. A URL or a file name at its start keeps its letter case."""
+    first, space, rest = error.message.partition(" ")
+    message = (first.capitalize() if first.isalpha() and first.islower() else first) + space + rest
+    return Notice(code=code, message=message if message.endswith((".", "?", "!")) else f"{message}.", remedy=error.hint)
 
 
 class Result(BaseModel):

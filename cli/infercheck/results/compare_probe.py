@@ -1,9 +1,8 @@
 """Sorts a probe's findings into new, unchanged and fixed."""
 
 from infercheck.results.base import Verdict, worst
-from infercheck.results.probe import Finding, ProbeResult, TargetResult
+from infercheck.results.probe import Finding, ProbeResult, Severity, TargetResult
 
-_SEVERITIES = ("info", "warning", "error")
 _LEVELS = ("gentle", "standard", "disruptive")
 
 
@@ -32,8 +31,7 @@ def _mark_findings(before: TargetResult | None, target: TargetResult, as_thoroug
     known = {finding.id: finding for finding in before.findings} if before else {}
     for finding in target.findings:
         old = known.pop(finding.id, None)
-        is_no_worse = old and _SEVERITIES.index(finding.severity) <= _SEVERITIES.index(old.severity)
-        finding.baseline = "unchanged" if is_no_worse else "new"
+        finding.baseline = "unchanged" if old and old.is_at_least(finding.severity) else "new"
     gone = [finding for finding in known.values() if before and _was_checked(finding, before, target, as_thorough)]
     target.fixed = [finding.model_copy(update={"baseline": None}) for finding in gone]
     target.notes = [note for note in target.notes if not note.startswith("Not checked again")]
@@ -60,8 +58,7 @@ def _statuses(finding: Finding, target: TargetResult) -> set[str]:
     }
 
 
-def _verdict(target: TargetResult, fail_on: str) -> Verdict:
-    failing = _SEVERITIES[_SEVERITIES.index(fail_on) :]
-    if any(f.baseline == "new" and not f.waived and f.severity in failing for f in target.findings):
+def _verdict(target: TargetResult, fail_on: Severity) -> Verdict:
+    if any(finding.fails(fail_on) for finding in target.findings):
         return "fail"
     return target.verdict if target.problem or target.verdict == "invalid" else "pass"

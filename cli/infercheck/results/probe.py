@@ -1,7 +1,7 @@
 """The result of `infercheck probe`."""
 
 import hashlib
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
@@ -10,21 +10,25 @@ from infercheck.results.base import Notice, Result, Verdict
 Severity = Literal["error", "warning", "info"]
 SurfaceState = Literal["working", "broken", "not-offered", "unknown"]
 
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The gravest first."""
+
 FAMILIES = {
-    "health": "is not ready, says ready while inference fails, or stopped answering during the probe",
-    "response": "answers a valid request with something wrong or malformed",
-    "status": "answers a client's mistake with a 5xx, a hang or a dropped connection, or leaks a traceback",
-    "mismatch": "fails ungracefully when the model is called through a protocol it does not speak",
-    "hidden": "reports an error inside a 200, or answers 200 with nothing",
-    "context": "mishandles the context limit, or has a lower one than it advertises",
-    "stream": "frames a stream wrongly, or streams something other than it would have answered",
-    "parameter": "accepts a parameter and ignores it",
-    "usage": "counts tokens wrongly",
-    "auth": "lets in a missing or wrong key, or refuses it badly",
-    "gateway": "sits behind something that buffers, cuts or limits traffic",
-    "concurrency": "lets requests disturb each other, or answers overload badly",
-    "expect": "does not give the answer that the config file expects",
+    "health": "cannot serve, claims to be ready when it is not, or dies under the probe",
+    "response": "gets a correct request and returns a failure, a wrong answer or a badly formed one",
+    "status": "crashes, hangs, disconnects or shows a traceback when the client is at fault",
+    "mismatch": "breaks, where it should refuse, on a protocol that is not the model's",
+    "hidden": "puts a success status on an error or on an empty answer",
+    "context": "misbehaves on prompts near or past the limit, or holds less than it claims",
+    "stream": "breaks the rules of its streaming format, or streams a different answer",
+    "parameter": "takes a setting without complaint and does not apply it",
+    "usage": "reports token counts that are missing or untrue",
+    "auth": "serves callers who lack the right key, or turns them away in the wrong way",
+    "gateway": "has a proxy in front that holds back, shortens or caps what passes",
+    "concurrency": "mixes up or fails overlapping requests, or sheds load poorly",
+    "expect": "answers otherwise than the config file says it should",
 }
+"""Each completes "The endpoint ..."."""
 
 
 def finding_id(check: str, protocol: str | None, model: str | None, route: str) -> str:
@@ -71,6 +75,12 @@ class Finding(BaseModel):
     @property
     def family(self) -> str:
         return self.check.partition(".")[0]
+
+    def is_at_least(self, severity: Severity) -> bool:
+        return SEVERITIES.index(self.severity) <= SEVERITIES.index(severity)
+
+    def fails(self, fail_on: Severity) -> bool:
+        return self.is_at_least(fail_on) and self.waived is None and self.baseline != "unchanged"
 
 
 class CheckRun(BaseModel):

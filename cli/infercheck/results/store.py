@@ -24,23 +24,23 @@ def load_result(path: Path) -> AnyResult:
     file = path / RESULT_FILE if path.is_dir() else path
     document = _read_json(file)
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
-        raise InputError(f"{file} is not an infercheck result: it has no format number.", _WHERE_TO_GET_ONE)
+        raise InputError(f"{file} is not an infercheck result: it has no format number", _WHERE_TO_GET_ONE)
     if document["format"] > FORMAT:
         raise InputError(
-            f"{file} is in result format {document['format']}, and this infercheck reads formats up to {FORMAT}.",
+            f"{file} is in result format {document['format']}, and this infercheck reads formats up to {FORMAT}",
             "Upgrade infercheck to read it.",
         )
     kind = _KINDS.get(str(document.get("kind")))
     if kind is None:
-        raise InputError(f"{file} is neither a probe result nor a load result.", _WHERE_TO_GET_ONE)
+        raise InputError(f"{file} is neither a probe result nor a load result", _WHERE_TO_GET_ONE)
     try:
         result = kind.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"])
-        raise InputError(f"{file} is not a valid {document['kind']} result: {place}: {first['msg']}.") from None
+        raise InputError(f"{file} is not a valid {document['kind']} result: {place}: {first['msg']}") from None
     if isinstance(result, LoadResult) and not _stages_exist(result):
-        raise InputError(f"{file} is not a valid load result: it refers to a stage that it does not hold.")
+        raise InputError(f"{file} is not a valid load result: it refers to a stage that it does not hold")
     return result
 
 
@@ -57,13 +57,13 @@ def _read_json(file: Path) -> object:
         with file.open("rb") as stream:
             content = stream.read(LARGEST_RESULT_MB * 2**20 + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.", _WHERE_TO_GET_ONE) from None
+        raise InputError(f"cannot read {file}: {error.strerror}", _WHERE_TO_GET_ONE) from None
     if len(content) > LARGEST_RESULT_MB * 2**20:
-        raise InputError(f"{file} is over {LARGEST_RESULT_MB} MB, too large to be a result.", _WHERE_TO_GET_ONE)
+        raise InputError(f"{file} is over {LARGEST_RESULT_MB} MB, too large to be a result", _WHERE_TO_GET_ONE)
     try:
         return json.loads(content, parse_constant=lambda _: None)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not an infercheck result: not JSON ({error}).", _WHERE_TO_GET_ONE) from None
+        raise InputError(f"{file} is not an infercheck result: not JSON ({error})", _WHERE_TO_GET_ONE) from None
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -17,7 +17,8 @@ class Voice:
 
 
 def gather(fleet: Fleet, setup: Setup, voice: Voice) -> None:
-    joined, port = 0, None
+    joined = 0
+    port: int | None = None
     while joined < fleet.size:
         match _next_report(fleet):
             case Listening(port=port, web_port=web_port):

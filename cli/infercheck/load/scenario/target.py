@@ -12,10 +12,6 @@ from infercheck.protocols.catalogue import PROTOCOL_NAMES, protocols_named
 from infercheck.transport.endpoint import Endpoint, Tls
 
 
-def _as_complaint(error: InputError) -> ValueError:
-    return ValueError(f"{error.message}. {error.hint}" if error.hint else error.message)
-
-
 def _usable_url(url: str) -> str:
     try:
         Endpoint.parse(url)
@@ -51,7 +47,7 @@ class Target(Section):
             if info.data.get("protocol"):
                 protocols_named(info.data["protocol"], name)
         except InputError as error:
-            raise _as_complaint(error) from None
+            raise ValueError(error.with_hint) from None
         return name
 
     @property

@@ -74,6 +74,6 @@ def _overflow(part: Part, task: Task, limit: ContextLimit) -> Iterator[str]:
     needs = " and ".join(sizes + ([f"{output:,} output tokens"] if output else []))
     yield (
         f"the workload needs up to {needs}{f' in each of {turns} turns' if turns > 1 else ''}, but the model's context "
-        f"holds {holds} (from {limit.source}). Lower them, give a distribution a max, or set target.context_tokens "
-        "if that limit is wrong."
+        f"holds {holds} (from {limit.source}); lower them, give a distribution a max, or set target.context_tokens "
+        "if that limit is wrong"
     )

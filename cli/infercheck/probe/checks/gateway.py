@@ -46,9 +46,8 @@ def _stream(surface: Surface, cap: int) -> Trial:
 )
 def buffering(surface: Surface) -> Iterator[Fault]:
     """A fast model bunches its events too, but its first token does not come later when the answer is longer."""
-    # On a slow model, a stream that other checks need anyway settles it.
-    gaps = [later - earlier for earlier, later in pairwise(greedy(surface, stream=True).reply.output_times)]
-    if len(gaps) >= _FEWEST_TOKENS and median(gaps) > _PLAINLY_APART_S:
+    # Unless the model is very fast, a stream that other checks need anyway settles it.
+    if _flows_evenly(greedy(surface, stream=True).reply.output_times):
         return
     firsts: list[float] = []
     shorts: list[float] = []
@@ -71,6 +70,11 @@ def buffering(surface: Surface) -> Iterator[Fault]:
     expected = f"the first text after about {min(shorts):.2f} s, the time of a one-token answer"
     observed = f"the first text after {times[0]:.2f} s, and the last {times[-1] - times[0]:.2f} s later"
     yield Fault(long, expected, observed, cause="", curl_flags="--compressed")
+
+
+def _flows_evenly(times: list[float]) -> bool:
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    return len(gaps) >= _FEWEST_TOKENS and median(gaps) > min(_PLAINLY_APART_S, times[-1] / len(times) / 2)
 
 
 def _one_token_s(surface: Surface) -> float:

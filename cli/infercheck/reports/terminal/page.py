@@ -1,17 +1,13 @@
 """Lays text out for a terminal. Everything that enters is made printable, and none of it is read as markup."""
 
-import re
 import textwrap
 
-from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable
+from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice, Verdict
 
 _STYLES = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "33", "cyan": "36"}
 VERDICT_STYLES: dict[Verdict, str] = {"pass": "green", "fail": "red", "invalid": "yellow"}
 _JUDGEMENT_STYLES = {"met": "green", "improvement": "green", "missed": "red", "regression": "red", "unsure": "yellow"}
-
-# CI runners obey log lines that start with "::" or contain "##[" or "##vso[".
-_RUNNER_COMMAND = re.compile(r"(?m)(^\s*:)(?=:)|(#)(?=#(?:vso)?\[)")
 
 
 class Page:
@@ -21,7 +17,7 @@ class Page:
         self._lines: list[str] = []
 
     def __str__(self) -> str:
-        return _RUNNER_COMMAND.sub(r"\g<0> ", "\n".join(self._lines).strip("\n")) + "\n"
+        return without_runner_commands("\n".join(self._lines).strip("\n")) + "\n"
 
     def _paint(self, text: str, style: str | None) -> str:
         ink = text.rstrip()
