@@ -13,7 +13,8 @@ from infercheck.load.engine.stage import Stage
 from infercheck.load.engine.users import start_users
 from infercheck.results.redaction import redact
 
-_BATCH_INTERVAL_S = 0.25
+_BATCH_INTERVAL_S = 0.05
+"""The parent may share our core, and keeps it for as long as a batch takes to count."""
 
 
 class Worker:

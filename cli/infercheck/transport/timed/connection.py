@@ -26,8 +26,8 @@ _TOKEN_BYTES = 448
 """Holds a usual token, and fits Python's allocator for small objects, which makes a read a sixth cheaper."""
 _READ_BYTES = 64 << 10
 _FLOOD_BYTES = 16 << 10
-_LONGEST_BACKLOG = 2 * 128
-"""128 reads: a short slice of judging, and little memory for each stream."""
+_LONGEST_BACKLOG = 2 * 32
+"""32 reads. Judging a stream as it goes leaves little for its end, when its user waits to send the next request."""
 _WRITE_BYTES = 64 << 10
 
 
