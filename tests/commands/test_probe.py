@@ -10,9 +10,12 @@ import pytest
 
 from infercheck.demo import DemoServer
 from infercheck.probe.catalogue import CHECKS
+from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET
+from infercheck.probe.target_probe import TargetProbe
 from infercheck.results.probe import FAMILIES
 from tests.mock import MockServer, error, hang, on
 
+DOCS = Path(__file__).parents[2] / "docs"
 QUICK = ("--protocol", "openai-chat", "--only", "status")
 ID_OF_CHAT_500 = "dd6c3c4de0eb"
 
@@ -159,47 +162,60 @@ def test_bad_input_is_refused_before_any_traffic(cli, arguments, message):
     assert message in outcome.err
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_ends_the_probe_at_once_and_saves_it(tmp_path, number, code):
+def signalled(number, folder, hangs_on, *arguments, faults=()):
+    """The exit code and the result of a probe that gets a signal while a request hangs."""
     stuck = threading.Event()
 
     @on()
-    def hangs_on_bad_json(request, answer):
-        if request.problem:
+    def hangs(request, answer):
+        if hangs_on(request):
             stuck.set()
             hang(request)
         return answer(request)
 
-    with MockServer(faults=[hangs_on_bad_json]) as server:
-        command = [
-            sys.executable,
-            "-m",
-            "infercheck",
-            "probe",
-            server.url,
-            *QUICK,
-            "--timeout",
-            "10m",
-            "--out",
-            tmp_path,
-        ]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-            assert stuck.wait(60)
-            process.send_signal(number)
+    with MockServer(faults=[hangs, *faults]) as server:
+        command = [sys.executable, "-m", "infercheck", "probe", server.url, "--timeout", "10m", "--out", folder]
+        with subprocess.Popen([*command, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
             try:
+                assert stuck.wait(60)
+                process.send_signal(number)
                 assert b"Traceback" not in process.communicate(timeout=30)[1]
             finally:
                 process.kill()
-    result = json.loads((tmp_path / "result.json").read_text())
-    assert (process.returncode, result["verdict"], result["interrupted"]) == (code, "invalid", True)
+    return process.returncode, json.loads((folder / "result.json").read_text())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize(
+    ("number", "code", "hangs_on"),
+    [
+        (signal.SIGINT, 130, lambda request: request.problem),
+        (signal.SIGTERM, 143, lambda request: request.json.get("stream")),
+    ],
+)
+def test_a_signal_ends_the_probe_at_once_and_saves_it(tmp_path, number, code, hangs_on):
+    exit_code, result = signalled(number, tmp_path, hangs_on, "--protocol", "openai-chat")
+    assert (exit_code, result["verdict"], result["interrupted"]) == (code, "invalid", True)
     assert result["targets"][0]["surfaces"][0]["state"] == "working"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_a_signal_keeps_the_findings_on_a_broken_server(tmp_path):
+    crashes = on()(lambda request, answer: error(request, 500))
+    code, result = signalled(signal.SIGINT, tmp_path, lambda request: "prompt" in request.json, faults=[crashes])
+    assert (code, [each["check"] for each in result["targets"][0]["findings"]]) == (130, ["response.server-error"])
+
+
+def test_the_default_prompt_budget_is_stated_truly(cli):
+    stated = f"{DEFAULT_PROMPT_BUDGET:,}"
+    assert stated in cli("probe", "--help").out
+    assert stated in (DOCS / "probing.md").read_text()
 
 
 def test_the_catalogue_covers_every_family_and_its_page_is_current(cli):
     assert {check.family for check in CHECKS} == set(FAMILIES)
     assert len({check.id for check in CHECKS}) == len(CHECKS)
-    assert cli("checks", "--markdown").out == (Path(__file__).parents[2] / "docs" / "checks.md").read_text()
+    assert cli("checks", "--markdown").out == (DOCS / "checks.md").read_text()
 
 
 def test_one_check_is_explained(cli):
@@ -209,7 +225,7 @@ def test_one_check_is_explained(cli):
 
 def test_a_bug_of_ours_keeps_what_was_found(cli, monkeypatch):
     monkeypatch.delenv("INFERCHECK_DEBUG")
-    monkeypatch.setattr("infercheck.probe.target.TargetProbe._require_something_probed", lambda *_: 1 / 0)
+    monkeypatch.setattr(TargetProbe, "_require_something_probed", lambda *_: 1 / 0)
     with MockServer(faults=[ignores_the_model]) as server:
         outcome = cli("probe", server.url, *QUICK, "--json")
     assert (outcome.code, [each["check"] for each in findings(outcome)]) == (3, ["status.unknown-model"])

@@ -40,6 +40,18 @@ def test_an_open_server_fails_only_if_a_key_was_given(server, flavour):
         assert found(run(mock.url, "auth")) == set()
 
 
+def test_a_model_that_says_nothing_to_a_stranger_has_still_let_them_in():
+    @on()
+    def ends_at_once(request, answer):
+        silence = {
+            "choices": [{"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": "length"}]
+        }
+        return Response(silence) if request.json["max_tokens"] == 1 else answer(request)
+
+    with MockServer("generic", faults=[ends_at_once]) as mock:
+        assert found(run(mock.url, "auth", **CHAT)) == {"auth.no-key", "auth.wrong-key"}
+
+
 def test_any_key_opens_it():
     with MockServer(api_key=KEY, faults=[lets_in(bool)]) as mock:
         (finding,) = run(mock.url, "auth", **CHAT).findings

@@ -24,12 +24,12 @@ def timeout_for(name):
         ("only keep-alive comments", "not whole"),
         ("endless header", "does not answer in HTTP"),
         ("endless line", "past 32 MiB"),
-        ("endless stream", "no model server recognised"),
+        ("endless stream", "No model server recognised"),
         ("compression bomb", "past 32 MiB"),
-        ("deep nesting", "no model server recognised"),
-        ("invalid UTF-8", "no model server recognised"),
-        ("NaN", "no model server recognised"),
-        ("wrong types", "no model server recognised"),
+        ("deep nesting", "No model server recognised"),
+        ("invalid UTF-8", "No model server recognised"),
+        ("NaN", "No model server recognised"),
+        ("wrong types", "No model server recognised"),
         ("not HTTP", "does not answer in HTTP"),
         ("resets", "does not answer in HTTP"),
         ("web page", "an HTML page"),
@@ -135,7 +135,7 @@ def test_the_proxy_variables_are_honoured(monkeypatch):
     with broken_server(refuse) as proxy, MockServer() as server:
         monkeypatch.setenv("HTTPS_PROXY", proxy)
         monkeypatch.setenv("HTTP_PROXY", proxy)
-        assert "cannot connect" in run(server.url.replace("http", "https")).problem.message
+        assert "Cannot connect" in run(server.url.replace("http", "https")).problem.message
         assert (len(seen), server.connections) == (1, 0)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert run(server.url, "health", **QUICK).verdict == "pass"

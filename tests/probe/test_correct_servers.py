@@ -2,13 +2,14 @@
 
 import pytest
 
+from infercheck.probe.catalogue import CHECKS
+from infercheck.probe.config import Expectation
 from tests.mock import MockGrpcServer, MockServer
 from tests.mock.flavours import FLAVOURS
 from tests.probe.planting import ANSWER_FAMILIES, GENERATING, PLACES, but, probe, serving
 from tests.probe.probing import run
 
 ODD_MODELS = {
-    "ignores the prompt": {"ignores_prompt": True},
     "reasons first": {"reasoning": True},
     "differs between greedy runs": {"unsteady": True},
     "sends several tokens a chunk": {"tokens_per_chunk": 5},
@@ -40,6 +41,20 @@ def test_the_whole_catalogue_is_silent_over_grpc(flavour, models):
         assert_silent(run(server.url, target={"models": models}))
 
 
+@pytest.mark.parametrize("oddity", ["refuses_optional", "ignores_prompt"])
+def test_every_check_gets_to_run_and_is_silent_on_a_server_that(oddity):
+    ran = set()
+    for place in ("openai-chat", "openai-embeddings", "rerank", "systemone", "kserve-v2"):
+        queries = [Expectation(protocol=place, input=[1, 2, 3, 4], refuses=key) for key in (None, "no-key")]
+        target = {"models": (PLACES[place][1],), "forbidden_key": "viewer-key", "expectations": queries}
+        settings = {"level": "disruptive", "key": "owner-key", "required": (place,), "long_stream_s": 30}
+        with serving(place, api_key="owner-key", forbidden_key="viewer-key", **{oddity: True}) as server:
+            result = run(server.url, protocols=[place], target=target, **settings)
+        assert_silent(result)
+        ran |= {each.check for surface in result.surfaces for each in surface.checks}
+    assert ran == {check.id for check in CHECKS}
+
+
 @pytest.mark.parametrize("model", ODD_MODELS)
 def test_the_whole_catalogue_is_silent_on_a_model_that(model):
     with serving("openai-chat", **ODD_MODELS[model]) as server:
@@ -56,7 +71,7 @@ def test_an_odd_model_is_no_fault_on_any_protocol(place, model):
 @pytest.mark.parametrize("place", PLACES)
 def test_refusing_every_optional_parameter_passes(place):
     with serving(place, refuses_optional=True) as server:
-        result = probe(server, place, *() if place == "openai-chat" else ("stream", "parameter", "usage"))
+        result = probe(server, place, "stream", "parameter", "usage")
     assert_silent(result)
     runs = [each for surface in result.surfaces for each in surface.checks if each.check.startswith(ANSWER_FAMILIES)]
     assert {each.status for each in runs if "refused" in (each.note or "")} <= {"passed"}

@@ -69,6 +69,18 @@ def test_every_failure_among_parallel_repeats_is_gathered(probe):
     assert len(finding["cases"]) == 3
 
 
+def test_parallel_repeats_that_are_shed_as_overload_get_their_turn(probe):
+    with MockServer(slots=1, queue=0, ttft=0.05) as server:
+        outcome = probe(server, f"{FRANCE}, contains: Paris, repeat: 8, parallel: true")
+    assert (outcome.code, outcome.findings) == (0, [])
+    assert sum(b"France" in request.raw and request.status == 200 for request in server.log) == 8
+
+
+def test_an_empty_key_to_refuse_is_not_read_as_an_expected_answer(probe):
+    with MockServer() as server:
+        assert (probe(server, f"{FRANCE}, refuses: ''").code, server.log) == (2, [])
+
+
 def test_an_expectation_for_an_absent_model_does_not_pass(probe):
     with MockServer() as server:
         outcome = probe(server, f"{FRANCE}, model: gone")

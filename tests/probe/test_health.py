@@ -8,9 +8,13 @@ from infercheck.probe.checks import health
 from tests.mock import MockServer, Response, error, hang, kill, on
 from tests.probe.breaking import CHAT, answering, cases, crash, is_inference, words_in
 from tests.probe.planting import planted, probe, run_of, serving, worst
-from tests.probe.probing import found, run
+from tests.probe.probing import found, run, states
 
 EMBEDDINGS = "openai-embeddings"
+
+
+def scopes(result):
+    return [(each.check, each.protocol, each.model, each.route) for each in result.findings]
 
 
 def breaks_after(trigger, failure, times=1):
@@ -33,6 +37,7 @@ def breaks_after(trigger, failure, times=1):
         (CHAT, breaks_after(lambda r: r.json.get("max_tokens") == 0, kill, times=2), "max_tokens 0"),
         (CHAT, breaks_after(lambda r: "logit_bias" in r.json, crash), "logit_bias outside the vocabulary"),
         (CHAT, answering(kill, lambda r: r.json.get("top_logprobs", 0) > 21), "huge top_logprobs"),
+        ("openai-completions", breaks_after(lambda r: words_in(r) > 2 * 256, crash), "a prompt 4 times the limit"),
         (EMBEDDINGS, answering(kill, lambda r: r.json.get("input") == []), "an empty batch"),
         ("tei-rerank", answering(kill, lambda r: r.json.get("texts") == []), "no texts"),
         ("kserve-v2", answering(kill, lambda r: b'"shape":[-1' in r.raw), "negative dimension"),
@@ -67,9 +72,30 @@ def test_health_says_ready_while_inference_fails(place, failure):
 
 
 def test_a_server_that_says_it_is_not_ready():
-    with MockServer(ready=False) as server:
+    with MockServer(ready=False, models={"m": "chat", "other": "chat"}) as server:
         result = run(server.url, protocols=[CHAT])
-    assert (found(result), result.verdict) == ({"health.not-ready"}, "fail")
+    assert (scopes(result), result.verdict) == ([("health.not-ready", None, None, "GET /health")], "fail")
+
+
+@pytest.mark.parametrize("check", ["health.intermittent", "health.died"])
+def test_the_servers_health_is_not_pinned_on_a_route_that_it_does_not_offer(check):
+    calls = itertools.count()
+    faults = {
+        "health.intermittent": answering(crash, lambda request: request.path == "/generate" and next(calls) == 0),
+        "health.died": breaks_after(lambda request: request.path == "/generate", crash),
+    }
+    refuses = answering(lambda request: error(request, 400), lambda request: request.path == "/generate")
+    with MockServer("generic", faults=[faults[check], refuses]) as server:
+        result = run(server.url, check, protocols=[CHAT, "tgi"])
+    assert (states(result)["m", "tgi"], scopes(result)) == ("not-offered", [(check, None, None, "POST /generate")])
+
+
+def test_waiting_lasts_until_the_whole_server_is_ready():
+    asked = itertools.count()
+    loading = on("/health", method="GET")(lambda r, answer: error(r, 503) if next(asked) < 3 else answer(r))
+    with MockServer(faults=[loading]) as server:
+        result = run(server.url, "health.not-ready", protocols=[CHAT], wait_s=60)
+    assert (found(result), result.verdict) == (set(), "pass")
 
 
 def test_a_required_protocol_that_is_not_offered():

@@ -71,6 +71,17 @@ def test_tgi_validates_after_the_status_line():
         assert finding.expected == "422, as the same request gets unstreamed"
 
 
+def test_a_short_prompt_with_a_cap_past_the_limit_is_refused_inside_the_stream():
+    def refuses(request):
+        return Response(events=[{"error": "too many tokens"}, "[DONE]"]) if streamed(request) else error(request, 422)
+
+    result = planted(
+        CHAT, "hidden", answering(refuses, lambda request: request.json.get("max_tokens") in range(257, 999))
+    )
+    assert cases(result, "hidden.stream-error") == {"max_tokens over the limit, streamed"}
+    assert result.findings[0].expected == "422, as the same request gets unstreamed"
+
+
 def test_tgi_failing_with_424_is_broken_and_not_refusing():
     with serving("tgi", answering(lambda request: error(request, 424), lambda request: True)) as server:
         assert found(probe(server, "tgi", "health")) == {"health.ready-but-failing"}

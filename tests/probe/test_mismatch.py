@@ -29,10 +29,15 @@ def test_a_model_that_is_missing_from_the_openai_list_is_known_by_its_answer():
     assert ("mismatch.server-error", "m", "POST /v1/models/{model}:predict") in where(result)
 
 
-def test_metadata_that_fails_for_the_models_type():
-    with MockServer("kserve", faults=[on("/v2/models/m", method="GET")(lambda r, answer: crash(r))]) as server:
-        (finding,) = run(server.url, "mismatch").findings
-    assert (finding.protocol, finding.model, finding.route) == ("kserve-v2", "m", "GET /v2/models/{model}")
+@pytest.mark.parametrize("level", ["gentle", "standard"])
+@pytest.mark.parametrize(("model", "check"), [("m", "mismatch.server-error"), ("sum", "response.server-error")])
+def test_failing_v2_metadata_is_a_mismatch_unless_the_model_takes_tensors(model, check, level):
+    fault = on(f"/v2/models/{model}", method="GET")(lambda request, answer: crash(request))
+    with MockServer("kserve", faults=[fault]) as server:
+        target = {"sample": [[1, 2, 3, 4]]}
+        result = run(server.url, "mismatch", "response.server-error", protocols=KSERVE, level=level, target=target)
+    assert where(result) == {(check, model, "GET /v2/models/{model}")}
+    assert result.findings[0].protocol == "kserve-v2"
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ def test_a_mistake_that_only_the_engine_refuses_must_not_become_a_500(place):
     [
         (CHAT, lambda request: b'"arguments":"{"' in request.raw, "cut-off tool arguments in the history"),
         (CHAT, lambda request: b"\\ud83d" in request.raw, "half a surrogate pair in the text"),
+        (CHAT, lambda request: "min_p" in request.json, "sampling parameters that some engines lack"),
         ("openai-responses", lambda request: request.json and "input" not in request.json, "`input` missing"),
         ("anthropic-messages", lambda request: request.json.get("messages", 0) is None, "`messages` null"),
         (

@@ -58,7 +58,7 @@ def probe(
     prompt_budget: Annotated[
         int | None,
         typer.Option(
-            min=0, metavar="N", help="Tokens of long prompts a model. Default: 2,500,000.", rich_help_panel=_WHAT
+            min=0, metavar="N", help="Tokens of long prompts a model. Default: 4,000,000.", rich_help_panel=_WHAT
         ),
     ] = None,
     long_stream: Annotated[
@@ -106,7 +106,7 @@ def probe(
     from infercheck.probe.catalogue import select_checks
     from infercheck.probe.config import ProbeConfig
     from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
-    from infercheck.probe.targets import Shared, gather_targets
+    from infercheck.probe.targets import TargetDefaults, gather_targets
     from infercheck.protocols.catalogue import PROTOCOLS, protocols_named
     from infercheck.results.base import EXIT_CODES
     from infercheck.results.compare import against_baseline
@@ -116,10 +116,10 @@ def probe(
 
     written = read_yaml(config, ProbeConfig).value if config else ProbeConfig()
     tls = Tls(ca_bundle, client_cert, client_key, insecure)
-    shared = Shared(
+    defaults = TargetDefaults(
         api_key, forbidden_key, options.parse_headers(header), tls, timeout or 30.0, model or (), input_file
     )
-    targets = gather_targets(urls or (), written, shared)
+    targets = gather_targets(urls or (), written, defaults)
     checks = select_checks(level.value, _split(only), _split(skip))
     required = tuple(protocols_named(name)[0].name for name in _split(require))
     chosen = {protocols_named(name)[0].name for name in _split(protocol)}

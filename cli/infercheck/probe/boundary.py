@@ -7,6 +7,7 @@ from dataclasses import replace
 from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.server import ContextLimit
 from infercheck.probe.long_prompts import Ruler, Sized, new_opening, ruler
+from infercheck.probe.samples import cap_of
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Inconclusive
 from infercheck.protocols.base import Task
@@ -21,6 +22,7 @@ _SEARCH_FROM = 128
 """Less than twice the longer of the prompts that calibrate the ruler."""
 _SEARCH_UP_TO = 1 << 19
 _HUGE_CAP = 10_000_000
+_MANY_TIMES = 4
 
 
 def has_a_context(surface: Surface) -> bool:
@@ -79,6 +81,18 @@ def large_cap(surface: Surface) -> list[Sized]:
     return surface.once("large cap", send)
 
 
+def far_over(surface: Surface) -> list[Sized]:
+    """A prompt many times the context, which has frozen real servers."""
+
+    def send() -> list[Sized]:
+        if not (surface.leads and surface.session.settings.reaches("disruptive")):
+            return []
+        case, tokens = f"a prompt {_MANY_TIMES} times the limit", _MANY_TIMES * context_limit(surface).tokens
+        return _survived(surface, [_ruler(surface).send(case, tokens, stream=_modes(surface)[-1])])
+
+    return surface.once("far over", send)
+
+
 def well_under(surface: Surface) -> Sized:
     tokens = context_limit(surface).for_prompt * 9 // 10 - _ROOM
     return surface.once("well under", lambda: _ruler(surface).send("a prompt at 90% of the limit", tokens))
@@ -86,7 +100,7 @@ def well_under(surface: Surface) -> Sized:
 
 def everything_sent(surface: Surface) -> Iterator[Sized]:
     """All of the above that could be run. Afterwards, raises the reason if no prompt went over the limit."""
-    for experiment in (overflows, large_cap, nearly_full, long_conversation):
+    for experiment in (overflows, large_cap, nearly_full, long_conversation, far_over):
         with suppress(Inconclusive):
             yield from experiment(surface)
     overflows(surface)
@@ -109,7 +123,7 @@ def handling(sized: Sized) -> str:
     """What the server did with it, in a word or two."""
     trial, reply = sized.trial, sized.trial.reply
     if trial.answered and not sized.truncated:
-        cap = trial.attempt.ask.max_tokens if trial.attempt.ask else 0
+        cap = cap_of(trial)
         return "clamped" if reply.finish is Finish.LENGTH and (reply.output_tokens or cap) < cap else "answered"
     labels = (
         (sized.truncated, "silently truncated"),
@@ -149,15 +163,14 @@ def _search(surface: Surface) -> ContextLimit:
 def _just_over(surface: Surface) -> int:
     limit = context_limit(surface)
     # A searched limit is a lower bound, up to 2% short.
-    return surface.probed.hung_at or limit.for_prompt + 16 + limit.for_prompt // (
-        30 if limit.source == SEARCHED else 100
-    )
+    margin = 16 + limit.for_prompt // (30 if limit.source == SEARCHED else 100)
+    return surface.probed.hung_at or limit.for_prompt + margin
 
 
 def _streamed_first(surface: Surface, scale: Ruler, case: str, tokens: int, cap: int, opening: str = "") -> list[Sized]:
     """A large cap may mean a long answer, so it goes unstreamed only once the stream has shown that it is refused."""
     is_small = cap <= _CAP_PAST_THE_LIMIT + 16
-    streams = surface.plain_stream() if is_small else surface.can_leave_early()
+    streams = surface.working_stream() if is_small else surface.can_leave_early()
     sent = [scale.send(case, tokens, cap, stream=True, opening=opening)] if streams else []
     if is_small or any(each.trial.refused or each.trial.crashed or each.trial.hid_an_error for each in sent):
         sent.insert(0, scale.send(case, tokens, cap, opening=opening))
@@ -175,4 +188,4 @@ def _ruler(surface: Surface) -> Ruler:
 
 
 def _modes(surface: Surface) -> tuple[bool, ...]:
-    return (False, True) if surface.plain_stream() else (False,)
+    return (False, True) if surface.working_stream() else (False,)

@@ -38,6 +38,8 @@ class Fault:
     route: str | None = None
     cases: tuple[str, ...] = ()
     curl_flags: str = ""
+    of_the_server: bool = False
+    """The finding belongs to no protocol or model."""
 
 
 @dataclass(frozen=True)

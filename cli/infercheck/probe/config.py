@@ -64,7 +64,9 @@ class Expectation(Section):
     regex: Annotated[str, AfterValidator(_pattern)] | None = None
     json_value: Any = Field(default=None, alias="json", description="Objects may hold more keys than are given.")
     tolerance: float = Field(default=1e-6, ge=0, description="For numbers under `json`.")
-    refuses: str | None = Field(default=None, description="no-key, wrong-key, or a key that must get 401 or 403.")
+    refuses: str | None = Field(
+        default=None, min_length=1, description="no-key, wrong-key, or a key that must get 401 or 403."
+    )
     repeat: int = Field(default=1, ge=1, le=200)
     parallel: bool = False
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import NamedTuple
 
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.discovery.server import Unready
@@ -16,12 +17,19 @@ from infercheck.transport.curl import KEY_VARIABLE, curl_line
 from infercheck.transport.endpoint import Endpoint
 
 
+class _Scope(NamedTuple):
+    protocol: str | None
+    model: str | None
+    route: str
+
+
 def findings_of(check: Check, faults: list[tuple[Surface, Fault]]) -> list[Finding]:
-    groups: dict[tuple[str, str, str], list[tuple[Surface, Fault]]] = {}
+    groups: dict[_Scope, list[tuple[Surface, Fault]]] = {}
     for surface, fault in sorted(faults, key=lambda pair: SEVERITIES.index(pair[1].severity or check.severity)):
         route = fault.route or surface.protocol.route(surface.model, fault.trial.streamed)
-        groups.setdefault((surface.protocol.name, surface.model.name, route), []).append((surface, fault))
-    return [_finding(check, route, group) for (_, _, route), group in groups.items()]
+        protocol, model = (None, None) if fault.of_the_server else (surface.protocol.name, surface.model.name)
+        groups.setdefault(_Scope(protocol, model, route), []).append((surface, fault))
+    return [_finding(check, scope, group) for scope, group in groups.items()]
 
 
 def unready_finding(error: Unready) -> Finding:
@@ -46,19 +54,19 @@ def unready_finding(error: Unready) -> Finding:
     )
 
 
-def _finding(check: Check, route: str, group: list[tuple[Surface, Fault]]) -> Finding:
+def _finding(check: Check, scope: _Scope, group: list[tuple[Surface, Fault]]) -> Finding:
     surface, first = group[0]
     server, trial = surface.session.server, first.trial
     hint = hint_for(server.kind, check.id, surface.protocol.name)
     observed = excerpt(first.observed or trial.summary, 500)
     flags = first.curl_flags or (f"--max-time {math.ceil(trial.exchange.elapsed_s)}" if trial.hung else "")
     return Finding(
-        id=finding_id(check.id, surface.protocol.name, surface.model.name, route),
+        id=finding_id(check.id, *scope),
         check=check.id,
         severity=(hint and hint.severity) or first.severity or check.severity,
-        protocol=surface.protocol.name,
-        model=surface.model.name,
-        route=route,
+        protocol=scope.protocol,
+        model=scope.model,
+        route=scope.route,
         cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.trial.case,))),
         title=check.title,
         expected=excerpt(first.expected, 500),

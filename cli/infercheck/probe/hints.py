@@ -37,7 +37,9 @@ _HINTS = (
         "have no such switch, so check lengths before them, or waive the check.",
         by_design=True,
     ),
-    Hint("ollama", "context.window-shift", 'Raise OLLAMA_CONTEXT_LENGTH, or send "shift": false to /api.', True),
+    Hint(
+        "ollama", "context.window-shift", 'Raise OLLAMA_CONTEXT_LENGTH, or send "shift": false to /api.', by_design=True
+    ),
     Hint("ollama", "parameter.max-completion-tokens", "Ollama reads only `max_tokens`; send the cap under that name."),
     Hint(
         "ollama",
@@ -91,7 +93,7 @@ _HINTS = (
         "llama.cpp",
         "status.unknown-model",
         "With one model, llama-server ignores the name. Check it in the gateway.",
-        True,
+        by_design=True,
     ),
     Hint(
         "llama.cpp",
@@ -108,7 +110,12 @@ _HINTS = (
         "/v1, or waive the check if nothing else can reach the port.",
         by_design=True,
     ),
-    Hint("vllm", "auth.open-tokenizer", "vLLM's --api-key does not cover /tokenize; block it at a gateway.", True),
+    Hint(
+        "vllm",
+        "auth.open-tokenizer",
+        "vLLM's --api-key does not cover /tokenize; block it at a gateway.",
+        by_design=True,
+    ),
     Hint("vllm", "health.ready-but-failing", "Restart vLLM. Its /health runs no inference, so add a probe that does."),
     Hint("sglang", "health.ready-but-failing", "Restart SGLang, and use /health_generate for readiness."),
     Hint(

@@ -17,6 +17,9 @@ _CAP = 1
 _MOST_HANGS = 2
 _MOST_MISTYPED = 16
 _NO_SUCH_MODEL = "infercheck-no-such-model"
+# Well-formed, so a front end passes them on, and it is the engine behind it that may refuse.
+_RARE_SAMPLING = Mistake("sampling parameters that some engines lack", {"min_p": 0.1, "seed": 1, "presence_penalty": 1})
+_TAKE_RARE_SAMPLING = ("openai-chat", "openai-completions")
 
 
 def ordinary_mistakes(surface: Surface) -> list[Trial]:
@@ -53,7 +56,7 @@ def all_mistakes(surface: Surface) -> list[Trial]:
 
 def _modes(surface: Surface) -> tuple[bool, ...]:
     """Where even a valid stream fails, a mistaken one would show nothing new."""
-    return (True, False) if surface.plain_stream() else (False,)
+    return (True, False) if surface.working_stream() else (False,)
 
 
 def _send_twins(surface: Surface, twins: tuple[Attempt | None, ...], hangs: list[Trial]) -> list[Trial]:
@@ -129,6 +132,8 @@ def _field_mistakes(surface: Surface) -> Iterator[Mistake]:
         yield Mistake(f"`{path}` is {kind}", {path: wrong})
         if value == ask.prompt and not protocol.is_grpc:
             yield Mistake("half a surrogate pair in the text", {path: f"{value} \ud83d"})
+    if protocol.name in _TAKE_RARE_SAMPLING:
+        yield _RARE_SAMPLING
     yield from (mistake for mistake in protocol.mistakes(surface.model) if not mistake.disruptive)
 
 

@@ -10,7 +10,7 @@ from infercheck.errors import InputError
 from infercheck.probe.check import Check
 from infercheck.probe.config import Waiver
 from infercheck.probe.settings import Settings, Target
-from infercheck.probe.target import Say, TargetProbe
+from infercheck.probe.target_probe import Say, TargetProbe
 from infercheck.probe.waivers import apply_waivers
 from infercheck.results.base import Notice, worst
 from infercheck.results.probe import ProbeResult, TargetResult

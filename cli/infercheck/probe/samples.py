@@ -71,15 +71,11 @@ def everyday_requests(surface: Surface) -> list[Trial]:
     """Make sure that the route's plain uses have been tried, and give every valid request sent so far."""
     with suppress(Stopped, Inconclusive):
         if surface.works and surface.protocol.streams:
-            streamed_twin(surface)
+            surface.streamed_baseline()
         if surface.works and surface.protocol.task is Task.GENERATE:
             for stream in (surface.protocol.streams, False):
                 surface.ask("a cap of 3 tokens", surface.small(3, stream=stream))
     return surface.sent(Purpose.VALID)
-
-
-def streamed_twin(surface: Surface) -> Trial:
-    return surface.ask("a valid request", surface.small(stream=True, options=surface.accepted(Option.USAGE)))
 
 
 def greedy(surface: Surface, stream: bool = False, prompt: str = LONG_ANSWER_PROMPTS[0]) -> Trial:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from infercheck.discovery.identify import says_ready
+from infercheck.discovery.health import says_ready
 from infercheck.discovery.server import Server
 from infercheck.probe.settings import Settings, Target
 from infercheck.probe.traffic import Stopped, Traffic
@@ -56,6 +56,8 @@ class Session:
     settings: Settings
     models: list["ProbedModel"] = field(default_factory=list)
     death: Death | None = None
+    interrupted: bool = False
+    """Not even a read is sent, and no request in flight is waited for."""
     known_good: dict[str, tuple[Protocol, Attempt]] = field(default_factory=dict)
     """By model."""
     failed_now_and_then: list[tuple[Place, Trial]] = field(default_factory=list)
@@ -67,7 +69,7 @@ class Session:
         self._failed_in_company: list[tuple[Place, Trial]] = []
         self._busy_canaries = 0
         self._last_proof_of_life = 0.0
-        self._books = threading.Lock()
+        self._recording = threading.Lock()
 
     def surfaces(self) -> list["Surface"]:
         return [surface for probed in self.models for surface in probed.surfaces]
@@ -93,8 +95,8 @@ class Session:
                 break
             failure, trial, repeats = trial, self._send(protocol, model, attempt, alone=True), repeats + 1
             if not (trial.failed or trial.busy or failure.busy):
-                passing = self._failed_in_company if failure.overlapped else self.failed_now_and_then
-                passing.append(((protocol, model), failure))
+                transient = self._failed_in_company if failure.overlapped else self.failed_now_and_then
+                transient.append(((protocol, model), failure))
         return trial
 
     def confirm_alive(self, model: str) -> Trial | None:
@@ -143,6 +145,8 @@ class Session:
         return says_ready(self.read(health)) if health else None
 
     def read(self, request: Request, with_key: bool = True) -> Exchange:
+        if self.interrupted:
+            raise Stopped
         endpoint = self.server.endpoint if with_key else self.server.endpoint.with_key(None)
         return self.transport.send(endpoint, request, min(endpoint.timeout_s, _READ_TIMEOUT_S))
 
@@ -154,7 +158,7 @@ class Session:
         with self.traffic.slot(alone):
             started = time.monotonic()
             trial = self.traffic.send_patiently(protocol, attempt)
-            with self._books:
+            with self._recording:
                 if trial.reply.ok:
                     self._last_proof_of_life = max(self._last_proof_of_life, started)
                 self.suspect(protocol, model, [trial])

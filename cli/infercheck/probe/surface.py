@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from infercheck.discovery.asks import small_ask
 from infercheck.discovery.server import ContextLimit, ListedModel
 from infercheck.probe.session import Session
+from infercheck.probe.traffic import Stopped
 from infercheck.probe.trial import Attempt, Inconclusive, Purpose, Trial
 from infercheck.protocols.ask import Ask, Model, Option
 from infercheck.protocols.base import Protocol, Task
@@ -45,7 +46,7 @@ class Surface:
     """The first small valid request, sent alone."""
     wrong_protocol: bool = False
     """The baseline failed ungracefully, but this is not a protocol that the model speaks."""
-    busy: int | None = None
+    busy_status: int | None = None
     """The status with which the baseline was turned away as overload."""
     needs_sample: bool = False
     ignores_cap: bool = False
@@ -75,6 +76,8 @@ class Surface:
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
         """Checks share experiments: each is run by the first check that asks, and remembered."""
+        if self.session.interrupted and key not in self._results:
+            raise Stopped
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._results:
                 try:
@@ -118,16 +121,19 @@ class Surface:
                     chosen[option] = values[option]
         return chosen
 
-    def plain_stream(self) -> Trial | None:
-        """A small valid stream, if the route gives one."""
+    def streamed_baseline(self) -> Trial:
+        return self.ask("a valid request", self.small(stream=True, options=self.accepted(Option.USAGE)))
+
+    def working_stream(self) -> Trial | None:
+        """The streamed baseline, if the route gives one."""
         if not (self.works and self.protocol.streams):
             return None
-        trial = self.ask("a valid request", self.small(stream=True, options=self.accepted(Option.USAGE)))
+        trial = self.streamed_baseline()
         return trial if trial.reply.has_output or trial.reply.ok else None
 
     def can_leave_early(self) -> bool:
         """Whether output comes as it is made, so that closing a stream can stand in for a token cap."""
-        trial = self.plain_stream()
+        trial = self.working_stream()
         times = trial.reply.output_times if trial else []
         return trial is not None and not (len(times) > 1 and times[0] == times[-1])
 

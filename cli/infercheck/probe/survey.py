@@ -54,7 +54,7 @@ def _try(surface: Surface) -> None:
         try:
             _classify(surface, _baseline(surface, hurry=hangs > 0))
         except Busy as reason:
-            surface.note, surface.busy = str(reason), reason.status
+            surface.note, surface.busy_status = str(reason), reason.status
         if surface.baseline and not surface.works and surface.baseline.status not in (404, 405):
             session.confirm_alive(surface.model.name)
 

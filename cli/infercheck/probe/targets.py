@@ -16,7 +16,7 @@ _LARGEST_TEXT_MIB = 16
 
 
 @dataclass(frozen=True)
-class Shared:
+class TargetDefaults:
     """From the command line, for every target that the config file does not give its own."""
 
     api_key: str | None = field(default=None, repr=False)
@@ -28,7 +28,7 @@ class Shared:
     input_file: Path | None = None
 
 
-def gather_targets(urls: Sequence[str], config: ProbeConfig, shared: Shared) -> list[Target]:
+def gather_targets(urls: Sequence[str], config: ProbeConfig, defaults: TargetDefaults) -> list[Target]:
     configured = {Endpoint.parse(each.url).url: each for each in config.targets}
     typed = list(dict.fromkeys(urls)) or [each.url for each in config.targets]
     if not typed:
@@ -39,20 +39,20 @@ def gather_targets(urls: Sequence[str], config: ProbeConfig, shared: Shared) -> 
         if url not in known:
             raise InputError(f"an expectation names {url}, which is not a target", "Add it under `targets`.")
     return [
-        _target(url, configured.get(Endpoint.parse(url).url) or TargetConfig(url=url), shared, expectations)
+        _target(url, configured.get(Endpoint.parse(url).url) or TargetConfig(url=url), defaults, expectations)
         for url in typed
     ]
 
 
-def _target(url: str, own: TargetConfig, shared: Shared, expectations: list[Expectation]) -> Target:
-    headers = {**shared.headers, **own.headers}
-    key = shared.api_key if own.api_key is None else own.api_key
-    endpoint = Endpoint.parse(url, key, headers, shared.tls, shared.timeout_s)
-    forbidden_key = _secret(own.forbidden_key or shared.forbidden_key)
-    input_file = own.input_file or shared.input_file
+def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations: list[Expectation]) -> Target:
+    headers = {**defaults.headers, **own.headers}
+    key = defaults.api_key if own.api_key is None else own.api_key
+    endpoint = Endpoint.parse(url, key, headers, defaults.tls, defaults.timeout_s)
+    forbidden_key = _secret(own.forbidden_key or defaults.forbidden_key)
+    input_file = own.input_file or defaults.input_file
     mine = (each for each in expectations if not each.url or Endpoint.parse(each.url).url == endpoint.url)
     sample = read_json(input_file) if input_file else None
-    return Target(endpoint, tuple(own.models or shared.models), sample, forbidden_key, tuple(mine))
+    return Target(endpoint, tuple(own.models or defaults.models), sample, forbidden_key, tuple(mine))
 
 
 def _with_input(expectation: Expectation) -> Expectation:

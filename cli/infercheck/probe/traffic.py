@@ -54,11 +54,12 @@ class Traffic:
         self._transport = transport
         self._slots = threading.Semaphore(WIDTH)
         self._turn = threading.Lock()
-        self._books = threading.Lock()
+        self._counting = threading.Lock()
         self._in_flight = 0
 
     @contextmanager
     def slot(self, alone: bool = False) -> Iterator[None]:
+        self.require_running()
         wanted = WIDTH if alone else 1
         with self._turn:
             for _ in range(wanted):
@@ -88,7 +89,7 @@ class Traffic:
         raise Stopped
 
     def _hold_all(self, seconds: float, refusal: Trial) -> None:
-        with self._books:
+        with self._counting:
             now = time.monotonic()
             self._waited_s += max(now + seconds - max(now, self._resume_at), 0)
             self._resume_at = max(self._resume_at, now + seconds)
@@ -96,10 +97,9 @@ class Traffic:
             self.give_up(refusal)
 
     def send(self, protocol: Protocol, attempt: Attempt) -> Trial:
-        if self.stopped.is_set():
-            raise Stopped
+        self.require_running()
         endpoint = attempt.endpoint or self._server.endpoint
-        with self._books:
+        with self._counting:
             attempt = self._with_unused_id(attempt)
             self.spent.requests += 1
             self._in_flight += 1
@@ -107,7 +107,7 @@ class Traffic:
         watch = _leave_after(protocol, attempt.leave_after) if attempt.leave_after and attempt.request.stream else None
         exchange = self._transport.send(endpoint, attempt.request, attempt.timeout_s or endpoint.timeout_s, watch)
         reply = judge(protocol, exchange)
-        with self._books:
+        with self._counting:
             self._in_flight -= 1
             overlapped = crowded or self.spent.requests != number
             self.spent.prompt_tokens += max(reply.prompt_tokens or 0, 0)
@@ -131,6 +131,10 @@ class Traffic:
         fresh = uuid.uuid4().hex
         body = request.body.replace(used.encode(), fresh.encode()) if found else request.body | {"id": fresh}
         return replace(attempt, request=replace(request, body=body))
+
+    def require_running(self) -> None:
+        if self.stopped.is_set():
+            raise Stopped
 
     def pause(self, seconds: float) -> None:
         if self.stopped.wait(seconds):

@@ -73,6 +73,11 @@ class Trial:
         return self.reply.ok or (self.reply.outcome is Outcome.CANCELLED and self.reply.has_output)
 
     @property
+    def ran_the_model(self) -> bool:
+        """It was answered, or the model ended before its first word."""
+        return self.answered or (self.reply.outcome is Outcome.EMPTY and self.reply.finish is not None)
+
+    @property
     def busy(self) -> bool:
         return self.status in (429, 503, 529)
 

@@ -29,7 +29,8 @@ def _tried_with(surface: Surface, case: str, key: str | None, variable: str | No
 
 def _got_in(surface: Surface, trial: Trial) -> bool:
     """Without a valid request to send, reaching the same failure as with the key shows it."""
-    return trial.answered or bool(surface.needs_sample and surface.baseline and trial.status == surface.baseline.status)
+    same_failure = surface.needs_sample and surface.baseline and trial.status == surface.baseline.status
+    return trial.ran_the_model or bool(same_failure)
 
 
 def _judged(surface: Surface, trials: list[Trial]) -> Iterator[Fault | Remark]:
@@ -91,10 +92,10 @@ def forbidden_key(surface: Surface) -> Iterator[Fault | Remark]:
 )
 def open_alias(surface: Surface) -> Iterator[Fault]:
     main = _tried_with(surface, "no key", None)[0]
-    for alias in () if main.answered else surface.protocol.aliases:
+    for alias in () if main.ran_the_model else surface.protocol.aliases:
         request = replace(main.attempt.request, path=surface.protocol.fill(alias, surface.model))
         trial = surface.call(replace(main.attempt, case=f"no key, at {request.path}", request=request))
-        if trial.answered:
+        if trial.ran_the_model:
             yield Fault(trial, f"{_REFUSAL}, as on the main route", route=f"POST {request.path}", cause="")
 
 
@@ -123,7 +124,7 @@ def bad_refusal(surface: Surface) -> Iterator[Fault]:
     applies=lambda surface: _has_a_key(surface) and surface.leads and surface.protocol.listing == "openai",
 )
 def open_tokenizer(surface: Surface) -> Iterator[Fault]:
-    if not _tried_with(surface, "no key", None)[0].answered:
+    if not _tried_with(surface, "no key", None)[0].ran_the_model:
         request = Request("POST", "/tokenize", {"model": surface.model.name, "prompt": "Hello"})
         trial = surface.call(with_credential(surface, Attempt("no key", request, Purpose.OWN), None))
         if isinstance(trial.reply.document, dict) and "tokens" in trial.reply.document:

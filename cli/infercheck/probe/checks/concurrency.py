@@ -9,18 +9,18 @@ from dataclasses import replace
 from typing import Any
 
 from infercheck.probe.check import Fault, Phase, Remark, check
-from infercheck.probe.samples import LONG_ANSWER_PROMPTS, streamed_twin, written
+from infercheck.probe.metadata import V2_PROTOCOLS
+from infercheck.probe.samples import LONG_ANSWER_PROMPTS, written
 from infercheck.probe.surface import Surface
 from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
 from infercheck.probe.trial import Attempt, Inconclusive, Purpose, Trial, quoted
 from infercheck.protocols.ask import Option
 from infercheck.protocols.base import Task
-from infercheck.protocols.reply import Outcome, Reply
+from infercheck.protocols.reply import Reply
 
 # No model says one of these words by chance. The subjects give each request its own vector and scores.
 _MARKERS = {"zorvik": "Bread", "quelmat": "Whales", "bixnard": "The violin", "jufplo": "A late train"}
 _ID_HEADER = "x-request-id"
-_ECHO_AN_ID_FIELD = ("kserve-v2", "kserve-v2-grpc")
 _BURST = 64
 _BURST_CAP = 8
 
@@ -28,7 +28,7 @@ _BURST_CAP = 8
 def _marked(surface: Surface, marker: str, case: str, stream: bool = False) -> Attempt:
     prompt = f"{_MARKERS[marker]}. Please repeat:" + f" {marker}" * 4
     request_id = uuid.uuid4().hex
-    extra = {"id": request_id} if surface.protocol.name in _ECHO_AN_ID_FIELD else {}
+    extra = {"id": request_id} if surface.protocol.name in V2_PROTOCOLS else {}
     ask = surface.small(12, prompt=prompt, stream=stream, options=surface.accepted(Option.TEMPERATURE), extra=extra)
     attempt = surface.attempt(case, ask, Purpose.OWN)
     headers = {**attempt.request.headers, _ID_HEADER: request_id}
@@ -41,7 +41,7 @@ def _is_overlapped(surface: Surface) -> bool:
 
 
 def _streams_well(surface: Surface) -> bool:
-    return surface.protocol.streams and streamed_twin(surface).answered
+    return surface.protocol.streams and surface.streamed_baseline().answered
 
 
 def _overlapping(surface: Surface) -> list[Trial]:
@@ -193,5 +193,4 @@ def overload(surface: Surface) -> Iterator[Fault | Remark]:
 
 def _is_fair_under_load(trial: Trial) -> bool:
     """Waiting in a queue is not a fault, and neither is a model that ends at once."""
-    ended_at_once = trial.reply.outcome is Outcome.EMPTY and trial.reply.finish is not None
-    return trial.answered or trial.busy or trial.hung or ended_at_once
+    return trial.ran_the_model or trial.busy or trial.hung

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from infercheck.probe.check import Fault, Phase, check
 from infercheck.probe.config import Expectation
@@ -16,13 +17,14 @@ _MOST_AT_ONCE = 32
 
 def _repeated(surface: Surface, expectation: Expectation, attempt: Attempt) -> list[Trial]:
     """Sent just as the user wrote it: a failure is not repeated alone, because it is what they are looking for."""
-    count = expectation.repeat
+    session, count = surface.session, expectation.repeat
     attempts = [replace(attempt, case=f"{attempt.case} ({n} of {count})") for n in range(1, count + 1)]
-    return in_parallel(
-        lambda each: surface.session.traffic.send_patiently(surface.protocol, each),
-        attempts if count > 1 else [attempt],
-        width=min(count, _MOST_AT_ONCE) if expectation.parallel else 1,
-    )
+    width = min(count, _MOST_AT_ONCE) if expectation.parallel else 1
+    send = partial(session.traffic.send_patiently, surface.protocol)
+    trials = in_parallel(send, attempts if count > 1 else [attempt], width)
+    session.suspect(surface.protocol, surface.model.name, trials)
+    # Shedding part of our own burst is honest, so those requests get their turn afterwards.
+    return [send(trial.attempt) if trial.busy and width > 1 else trial for trial in trials]
 
 
 @check(

@@ -7,12 +7,11 @@ from statistics import median
 
 from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.boundary import SEARCHED, context_limit, has_a_context, nearly_full
-from infercheck.probe.check import Fault, Phase, check
+from infercheck.probe.check import Fault, Phase, check, was_called
 from infercheck.probe.samples import (
     LONG_ANSWER_PROMPTS,
     answer_unless_declined,
     greedy,
-    streamed_twin,
     streams_text,
     written,
 )
@@ -116,7 +115,7 @@ def body_limit(surface: Surface) -> Iterator[Fault]:
 )
 def stream_cut(surface: Surface) -> Iterator[Fault]:
     duration_s, limit = surface.session.settings.long_stream_s or 0, surface.probed.limit
-    short = answer_unless_declined(streamed_twin(surface))
+    short = answer_unless_declined(surface.streamed_baseline())
     cap = min(limit.tokens - (short.prompt_tokens or 0) - 64, _LONGEST_STREAM_TOKENS) if limit else 4096
     ask = surface.small(cap, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=surface.accepted(Option.FORCE_LENGTH))
     attempt = replace(surface.attempt(f"an answer of {duration_s:g} s", ask, Purpose.OWN), timeout_s=duration_s)
@@ -138,7 +137,7 @@ def stream_cut(surface: Surface) -> Iterator[Fault]:
     why="API clients fail to parse it, and show their users markup or a parser's message instead of the reason.",
     fix="Give the gateway JSON error pages, and let the server's errors through (nginx: proxy_intercept_errors off).",
     phase=Phase.REVIEW,
-    applies=lambda surface: surface.state in ("working", "broken") and not surface.protocol.is_grpc,
+    applies=lambda surface: was_called(surface) and not surface.protocol.is_grpc,
 )
 def html_error(surface: Surface) -> Iterator[Fault]:
     for trial in surface.trials:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from infercheck.probe.check import Fault, Phase, check, was_called
-from infercheck.probe.samples import LONG_ANSWER_PROMPTS, streamed_twin
+from infercheck.probe.samples import LONG_ANSWER_PROMPTS
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Attempt, Inconclusive, Purpose, Trial, answer_or_inconclusive
 from infercheck.protocols.ask import Ask, Option
@@ -47,7 +47,7 @@ def not_ready(surface: Surface) -> Iterator[Fault]:
     if health and session.server.ready is False and session.says_ready() is False:
         exchange = session.read(health)
         trial = Trial(Attempt("the health route", health, Purpose.OWN), exchange, judge(surface.protocol, exchange))
-        yield Fault(trial, "200, ready", route=f"{health.method} {health.path}", cause="")
+        yield Fault(trial, "200, ready", route=f"{health.method} {health.path}", cause="", of_the_server=True)
 
 
 @check(
@@ -92,7 +92,8 @@ def died(surface: Surface) -> Iterator[Fault]:
     if death and _holds_the_suspect([surface]):
         cases = tuple(dict.fromkeys(trial.case for trial in death.suspects[:_MOST_SUSPECTS]))
         observed = f"after {cases[0]}, {death.witness.case} got: {death.witness.summary}"
-        yield Fault(death.suspects[0], "that the server goes on answering", observed, cases=cases)
+        expected = "that the server goes on answering"
+        yield Fault(death.suspects[0], expected, observed, cases=cases, of_the_server=surface.state == "not-offered")
 
 
 @check(
@@ -103,14 +104,15 @@ def died(surface: Surface) -> Iterator[Fault]:
     fix="Look for one bad replica or worker behind the address. The command may have to be run several times.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: was_called(surface) or bool(_passing_failures(surface)),
+    applies=lambda surface: was_called(surface) or bool(_transient_failures(surface)),
 )
 def intermittent(surface: Surface) -> Iterator[Fault]:
-    for trial in _passing_failures(surface):
-        yield Fault(trial, "what the same request got when it was repeated", cause="")
+    expected = "what the same request got when it was repeated"
+    for trial in _transient_failures(surface):
+        yield Fault(trial, expected, cause="", of_the_server=surface.state == "not-offered")
 
 
-def _passing_failures(surface: Surface) -> list[Trial]:
+def _transient_failures(surface: Surface) -> list[Trial]:
     here = (surface.protocol, surface.model.name)
     return [trial for place, trial in surface.session.failed_now_and_then if place == here]
 
@@ -154,7 +156,7 @@ def _require_a_prompt_gauge(surface: Surface, control: Ask) -> None:
 
 
 def _long_enough_to_see(surface: Surface) -> tuple[int, float]:
-    times = answer_or_inconclusive(streamed_twin(surface)).output_times
+    times = answer_or_inconclusive(surface.streamed_baseline()).output_times
     token_s = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else 0.0
     room = surface.probed.limit.tokens - 64 if surface.probed.limit else _MOST_ABANDONED_TOKENS
     most = min(room, _MOST_ABANDONED_TOKENS)
@@ -194,6 +196,7 @@ def _running(surface: Surface) -> float | None:
     applies=lambda surface: surface.protocol.name in surface.session.settings.required,
 )
 def missing_protocol(surface: Surface) -> Iterator[Fault]:
+    surface.session.traffic.require_running()
     named = [each for each in surface.session.surfaces() if each.protocol.name == surface.protocol.name]
     if surface.baseline and surface is named[0] and not any(each.works or each.needs_sample for each in named):
         yield Fault(surface.baseline, f"an answer, since --require names {surface.protocol.name}")

@@ -13,7 +13,7 @@ from infercheck.probe.trial import Inconclusive, Purpose, Trial
 from infercheck.protocols.reply import Finish, Outcome
 
 
-def _applies(surface: Surface) -> bool:
+def _is_offered(surface: Surface) -> bool:
     return was_called(surface) or surface.needs_sample
 
 
@@ -46,7 +46,7 @@ def _expected(surface: Surface, trial: Trial) -> str:
     fix="Validate the request, and wait for the first result, before sending the status line.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: _applies(surface) and surface.protocol.streams,
+    applies=lambda surface: _is_offered(surface) and surface.protocol.streams,
 )
 def stream_error(surface: Surface) -> Iterator[Fault]:
     for trial in _trials(surface):
@@ -63,7 +63,7 @@ def stream_error(surface: Surface) -> Iterator[Fault]:
     fix="Send the error with its own 4xx or 5xx status. If a gateway rewrites statuses, stop it.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=_applies,
+    applies=_is_offered,
 )
 def error_body(surface: Surface) -> Iterator[Fault]:
     for trial in _trials(surface):
@@ -79,7 +79,7 @@ def error_body(surface: Surface) -> Iterator[Fault]:
     fix="Refuse a bad request before the status line. After it, send an error event rather than closing.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=_applies,
+    applies=_is_offered,
 )
 def cut_short(surface: Surface) -> Iterator[Fault]:
     for trial in _trials(surface):
@@ -95,7 +95,7 @@ def cut_short(surface: Surface) -> Iterator[Fault]:
     fix="Refuse a request that cannot be answered with a 4xx, and report a failure with a 5xx.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=_applies,
+    applies=_is_offered,
 )
 def empty_answer(surface: Surface) -> Iterator[Fault]:
     for trial in _trials(surface):

@@ -3,26 +3,14 @@
 from collections.abc import Iterator
 
 from infercheck.probe.check import Fault, Phase, check
+from infercheck.probe.metadata import V2_PROTOCOLS, failed_metadata, suits_the_model
 from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Attempt, Purpose, Trial
-from infercheck.protocols.judge import judge
 
 _REFUSAL = "400, 404 or 501: the model does not speak this protocol"
-_V2 = ("kserve-v2", "kserve-v2-grpc")
 
 
 def _was_tried(surface: Surface) -> bool:
-    return surface.state == "not-offered" or surface.protocol.name in _V2
-
-
-def _failed_metadata(surface: Surface) -> Iterator[Fault]:
-    """The metadata route belongs to V2, so it is judged on the model's first V2 surface."""
-    metadata = surface.probed.listed.metadata
-    first = next((each for each in surface.probed.surfaces if each.protocol.name in _V2), None)
-    if metadata and surface is first and metadata.status == 500:
-        attempt = Attempt("the model's metadata", metadata.request, Purpose.OWN)
-        route = f"GRPC {metadata.request.path}" if surface.protocol.is_grpc else "GET /v2/models/{model}"
-        yield Fault(Trial(attempt, metadata, judge(surface.protocol, metadata)), _REFUSAL, route=route, cause="")
+    return surface.state == "not-offered" or surface.protocol.name in V2_PROTOCOLS
 
 
 @check(
@@ -39,7 +27,8 @@ def server_error(surface: Surface) -> Iterator[Fault]:
     trial = surface.baseline
     if trial and surface.wrong_protocol and (trial.crashed or trial.hung or trial.dropped):
         yield Fault(trial, _REFUSAL, cause="", cases=(f"a valid {surface.protocol.label} request",))
-    yield from _failed_metadata(surface)
+    if not suits_the_model(surface) and (fault := failed_metadata(surface, _REFUSAL)):
+        yield fault
 
 
 @check(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from infercheck.probe.check import Fault, Phase, check, does, was_called
+from infercheck.probe.metadata import failed_metadata, suits_the_model
 from infercheck.probe.samples import cap_of, everyday_requests, flawed, options_of, written
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Trial
@@ -14,6 +15,10 @@ from infercheck.protocols.reply import Finish, Flaw, Outcome
 _HAVE_A_FINISH_FOR_TOOL_CALLS = ("openai-chat", "anthropic-messages")
 
 
+def _broken_metadata(surface: Surface) -> Fault | None:
+    return failed_metadata(surface, "the model's inputs and outputs") if suits_the_model(surface) else None
+
+
 @check(
     "response.server-error",
     "error",
@@ -22,9 +27,11 @@ _HAVE_A_FINISH_FOR_TOOL_CALLS = ("openai-chat", "anthropic-messages")
     fix="Read the server's log for the exception. A parameter that is not supported should get a 400.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=was_called,
+    applies=lambda surface: was_called(surface) or bool(_broken_metadata(surface)),
 )
 def server_error(surface: Surface) -> Iterator[Fault]:
+    if fault := _broken_metadata(surface):
+        yield fault
     for trial in everyday_requests(surface):
         if trial.crashed:
             yield Fault(trial, "an answer" if trial is surface.baseline else "an answer, or a 4xx that declines it")

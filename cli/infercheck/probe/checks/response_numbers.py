@@ -127,11 +127,9 @@ def _unsound_answer(question: Question, answer: Answer) -> str | None:
     if answer.choice is not None and answer.probabilities.get(answer.choice, -1) < max(chances) - 1e-6:
         return "the choice is not the likeliest option"
     mean_level = sum(level * chance for level, chance in enumerate(chances))
-    return (
-        "the score is not the mean level"
-        if answer.score is not None and abs(answer.score - mean_level) > 0.05
-        else None
-    )
+    if answer.score is not None and abs(answer.score - mean_level) > 0.05:
+        return "the score is not the mean level"
+    return None
 
 
 @check(

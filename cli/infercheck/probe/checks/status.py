@@ -19,7 +19,7 @@ _STACK_TRACE = re.compile(
 )
 
 
-def takes_mistakes(surface: Surface) -> bool:
+def _takes_mistakes(surface: Surface) -> bool:
     return surface.works or surface.needs_sample
 
 
@@ -40,7 +40,7 @@ def _mistake_name(trial: Trial) -> str:
     why="Clients retry a 5xx and alerts count it: a bad request looks like an outage, and nobody learns why.",
     fix="Validate the request before using it, and map parsing and validation errors to 400 or 422.",
     phase=Phase.MISTAKES,
-    applies=takes_mistakes,
+    applies=_takes_mistakes,
 )
 def server_error(surface: Surface) -> Iterator[Fault]:
     for trial in _mistakes(surface):
@@ -55,7 +55,7 @@ def server_error(surface: Surface) -> Iterator[Fault]:
     why="The client waits for its timeout or sees a network error, and retries a request that can never succeed.",
     fix="Find the exception or the stuck task in the server's log, and refuse such a request with a 4xx.",
     phase=Phase.MISTAKES,
-    applies=takes_mistakes,
+    applies=_takes_mistakes,
 )
 def no_answer(surface: Surface) -> Iterator[Fault]:
     for trial in _mistakes(surface):
@@ -98,7 +98,7 @@ def nonsense_accepted(surface: Surface) -> Iterator[Fault]:
     why="It shows the server's internals to any caller, and tells the caller nothing about the request.",
     fix="Log the exception on the server, and answer with a message about the request.",
     phase=Phase.REVIEW,
-    applies=takes_mistakes,
+    applies=_takes_mistakes,
 )
 def traceback(surface: Surface) -> Iterator[Fault]:
     for trial in surface.trials:

@@ -8,7 +8,6 @@ from infercheck.probe.samples import (
     cap_of,
     everyday_requests,
     options_of,
-    streamed_twin,
     two_choices,
     written,
 )
@@ -111,7 +110,7 @@ def inconsistent(surface: Surface) -> Iterator[Fault]:
     if not first.reply.prompt_tokens or first.attempt.ask != surface.small():
         raise Inconclusive("there are no counts to compare")
     twins = [surface.call(surface.attempt("the same request again", surface.small()))]
-    twins += [streamed_twin(surface)] if surface.protocol.streams else []
+    twins += [surface.streamed_baseline()] if surface.protocol.streams else []
     for twin in (each for each in twins if each.reply.ok):
         pairs = [("prompt", first.reply.prompt_tokens, twin.reply.prompt_tokens)]
         if first.reply.finish is twin.reply.finish is Finish.LENGTH:

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
+from infercheck.discovery.diagnosis import answer_of
+from infercheck.discovery.health import says_ready
 from infercheck.discovery.identify import identify
 from infercheck.discovery.resolve import resolve
 from infercheck.discovery.server import WAIT_HINT, KeyRefused, Unready
+from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady, own_failure
 from infercheck.probe.check import Check, Fault, Phase
 from infercheck.probe.config import Expectation
@@ -21,6 +24,7 @@ from infercheck.probe.surface_results import surface_result, worth_listing
 from infercheck.probe.survey import survey
 from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
 from infercheck.probe.trial import Declined, Inconclusive
+from infercheck.protocols.exchange import Exchange
 from infercheck.results.base import Notice, notice_of
 from infercheck.results.probe import CheckRun, TargetResult
 from infercheck.transport.client import Transport, open_transport
@@ -56,6 +60,8 @@ class TargetProbe:
 
     def review(self) -> None:
         """Judge what was sent before an interrupt."""
+        if self._session:
+            self._session.interrupted = True
         self._run_phase(Phase.REVIEW)
 
     def can_try(self, expectation: Expectation) -> bool:
@@ -82,12 +88,18 @@ class TargetProbe:
         self._require_something_probed(session)
 
     def _wait(self, transport: Transport, wait_s: float) -> float:
-        waited_s = 0.0
+        endpoint, sample, started = self.target.endpoint, self.target.sample, time.monotonic()
+
+        def left_s() -> float:
+            return max(round(started + wait_s - time.monotonic(), 1), min(wait_s, 1.0))
+
         for model in self.target.models or (None,):
-            endpoint, sample = self.target.endpoint, self.target.sample
-            left_s = max(wait_s - waited_s, 1.0)
-            waited_s += resolve(endpoint, transport, model=model, sample=sample, wait_s=left_s).waited_s or 0
-        return waited_s
+            server = resolve(endpoint, transport, model=model, sample=sample, wait_s=left_s()).server
+        # One model may answer while the next still loads. If the wait expires, `health.not-ready` reports it.
+        if server.ready is False and (health := server.health):
+            with suppress(NotReady):
+                wait_for(lambda timeout_s: _require_ready(transport.send(server.endpoint, health, timeout_s)), left_s())
+        return time.monotonic() - started
 
     def _run_phase(self, phase: Phase) -> None:
         if self._session is None or (self._session.traffic.stopped.is_set() and phase is not Phase.REVIEW):
@@ -128,10 +140,10 @@ class TargetProbe:
         url = session.server.endpoint.url
         if not surfaces:
             raise InputError(f"none of the chosen protocols fits {url}", "gRPC needs a grpc:// URL, the rest http://.")
-        told = next((each for each in surfaces if each.note and (each.baseline or each.busy)), surfaces[0])
+        told = next((each for each in surfaces if each.note and (each.baseline or each.busy_status)), surfaces[0])
         answer = told.note or (told.baseline.summary if told.baseline else "nothing")
         message = f"{url} answers no protocol for {told.model.name!r} ({told.protocol.route(told.model)}: {answer})"
-        if any(each.busy == 503 for each in surfaces):
+        if any(each.busy_status == 503 for each in surfaces):
             raise NotReady(message, WAIT_HINT)
         raise CouldNotTell(message, "Check the model's name, the path prefix and --protocol.")
 
@@ -170,6 +182,11 @@ class TargetProbe:
             result.verdict = "fail"
             message = f"{result.url} stopped answering after: {session.death.suspects[0].case}."
             result.problem = Notice(code="died", message=message, remedy="Restart it and read its log.")
+
+
+def _require_ready(health: Exchange) -> None:
+    if not says_ready(health):
+        raise NotReady(answer_of(health))
 
 
 def _problem_code(error: InfercheckError | None) -> str:
