@@ -1,1 +1,1 @@
-"""From a URL to the server, its models, their protocols and their context limits."""
+"""Works out what is behind a URL: the kind of server, its models, what they speak and how much they hold."""

@@ -25,6 +25,11 @@ class Fingerprint(NamedTuple):
         return _HEALTH_PATHS.get(self.kind, "/health")
 
 
+def v2_server_kind(name: str) -> str:
+    """From the name in the Open Inference Protocol's server metadata."""
+    return name.lower() if name.lower() in ("kserve", "triton") else "inference-protocol"
+
+
 def fingerprint(pages: Pages) -> Fingerprint:
     headers = pages.get("/v1/models").headers
     owners = {typed_field(entry, "owned_by", str) for entry in pages.value("/v1/models", "data", list) or ()}
@@ -43,8 +48,7 @@ def fingerprint(pages: Pages) -> Fingerprint:
     if version := pages.value("/api/version", "version", str):
         return Fingerprint("ollama", version)
     if name := pages.value("/v2", "name", str):
-        kind = name.lower() if name.lower() in ("kserve", "triton") else "inference-protocol"
-        return Fingerprint(kind, pages.value("/v2", "version", str))
+        return Fingerprint(v2_server_kind(name), pages.value("/v2", "version", str))
     if owners:
         is_litellm = pages.document("/health/liveliness") == "I'm alive!"
         return Fingerprint("litellm" if is_litellm else "openai-compatible")

@@ -8,7 +8,9 @@ import msgspec
 
 from infercheck.discovery.caikit_models import EVERY_TASK, caikit_models
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response
-from infercheck.discovery.listings import described_model, extensions_of
+from infercheck.discovery.fingerprints import v2_server_kind
+from infercheck.discovery.health import says_ready
+from infercheck.discovery.listings import MOST_DESCRIBED, MOST_MODELS, described_model, extensions_of
 from infercheck.discovery.pages import typed_field
 from infercheck.discovery.server import ContextLimit, ListedModel, NoSuchModel, Server, Unready
 from infercheck.errors import CouldNotTell, InfercheckError
@@ -23,8 +25,6 @@ from infercheck.transport.endpoint import Endpoint
 
 _V2 = kserve_v2_grpc.SERVICE
 _CAIKIT_INFO = "/caikit.runtime.info.InfoService"
-_MOST_MODELS = 2000
-_MOST_DESCRIBED = 16
 _TGIS_DEFAULT_NAME = "tgis"
 """TGIS serves one model, does not tell its name, and ignores the name it is given."""
 
@@ -88,8 +88,7 @@ def _inference_protocol(reader: _Reader) -> Server | None:
     if not (speaks_v2 or models):
         return None
     name, version = (typed_field(about, key, str) or "" for key in ("name", "version"))
-    kind = name.lower() if name.lower() in ("triton", "kserve") else "inference-protocol"
-    ready = says_ready(health)
+    kind, ready = v2_server_kind(name), says_ready(health)
     return Server(
         reader.endpoint, kind, excerpt(version, 40) or None, models, ready, None if ready is None else health.request
     )
@@ -97,10 +96,10 @@ def _inference_protocol(reader: _Reader) -> Server | None:
 
 def _v2_models(reader: _Reader, speaks_v2: bool, extensions: tuple[str, ...]) -> Iterator[ListedModel]:
     index = _document(reader.call(f"{_V2}/RepositoryIndex", {"ready": True})) if speaks_v2 else None
-    entries = (typed_field(index, "models", list) or [])[:_MOST_MODELS]
+    entries = (typed_field(index, "models", list) or [])[:MOST_MODELS]
     listed = [entry["name"] for entry in entries if entry.get("name") and entry.get("state") in ("READY", None)]
     for position, name in enumerate(dict.fromkeys((*reader.named, *listed))):
-        described = position < max(_MOST_DESCRIBED, len(reader.named))
+        described = position < max(MOST_DESCRIBED, len(reader.named))
         metadata = reader.call(f"{_V2}/ModelMetadata", {"name": name}, name) if described else None
         document = _document(metadata) if metadata else None
         # With no list to say otherwise, a named model is taken on trust: its metadata may merely be broken.
@@ -108,13 +107,6 @@ def _v2_models(reader: _Reader, speaks_v2: bool, extensions: tuple[str, ...]) ->
         if name in listed or document is not None or on_trust:
             model = replace(described_model(name, _with_integer_shapes(document)), extensions=extensions)
             yield ListedModel(model, {"kserve-v2"}, metadata=metadata)
-
-
-def says_ready(health: Exchange) -> bool | None:
-    """ServerReady says "not ready" under status OK."""
-    if health.succeeded:
-        return typed_field(_document(health), "ready", bool) is True
-    return False if health.status == 503 else None
 
 
 def _with_integer_shapes(metadata: Any) -> Any:
@@ -129,7 +121,7 @@ def _caikit(reader: _Reader) -> Server | None:
     listing = reader.call(f"{_CAIKIT_INFO}/GetModelsInfo")
     if listing.status in (401, 403, 501, 503):
         return None
-    models = list(caikit_models((typed_field(_document(listing), "models", list) or [])[:_MOST_MODELS]))
+    models = list(caikit_models((typed_field(_document(listing), "models", list) or [])[:MOST_MODELS]))
     if not listing.succeeded and reader.log[0].status == listing.status:
         return None  # It fails every call in the same way, which says nothing of what it is.
     models = models or [ListedModel(Model(name), set(EVERY_TASK)) for name in reader.named]

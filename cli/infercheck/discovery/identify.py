@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response, nothing_recognised
 from infercheck.discovery.fingerprints import FINGERPRINT_PAGES, fingerprint
+from infercheck.discovery.grpc_servers import identify_grpc
+from infercheck.discovery.health import says_ready
 from infercheck.discovery.listings import list_models
 from infercheck.discovery.pages import Pages
 from infercheck.discovery.roots import Root, possible_roots
 from infercheck.discovery.server import ListedModel, Server, Unready
 from infercheck.errors import CouldNotTell, InfercheckError
 from infercheck.protocols.ask import Model
-from infercheck.protocols.exchange import GRPC, Ending, Exchange, media_type
+from infercheck.protocols.exchange import Ending, Exchange
 from infercheck.results.redaction import excerpt
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
@@ -21,8 +23,6 @@ _UNLISTED_KINDS = {"caikit": "caikit", "kserve": "kserve-v1", "triton": "kserve-
 
 def identify(endpoint: Endpoint, transport: Transport, model_names: Sequence[str] = ()) -> Server:
     if endpoint.is_grpc:
-        from infercheck.discovery.grpc_servers import identify_grpc
-
         return identify_grpc(endpoint, transport, model_names)
     unlisted = []
     for root in possible_roots(endpoint):
@@ -51,18 +51,6 @@ def _read(root: Root, pages: Pages, model_names: Sequence[str]) -> Server:
     return Server(
         root.endpoint, found.kind, version, models, ready, None if ready is None else health.request, root.model
     )
-
-
-def says_ready(health: Exchange) -> bool | None:
-    """None if there is no such route. The inference protocol says "not ready" with a 400."""
-    if health.request.method == GRPC:
-        from infercheck.discovery import grpc_servers
-
-        return grpc_servers.says_ready(health)
-    if health.succeeded:
-        return None if media_type(health.headers) == "text/html" else True
-    unready = (health.status or 0) >= 500 or (health.status == 400 and health.request.path.startswith("/v2/"))
-    return False if unready and health.status != 501 else None
 
 
 def _without_a_list(root: Root, pages: Pages, server: Server, model_names: Sequence[str]) -> Server:

@@ -12,8 +12,10 @@ from infercheck.protocols.ask import Model, TensorSpec
 from infercheck.protocols.base import Protocol
 from infercheck.protocols.kserve_v2 import BINARY_EXTENSION
 
-_MOST_MODELS = 2000
-_MOST_DESCRIBED = 16
+MOST_MODELS = 2000
+MOST_DESCRIBED = 16
+"""Reading a model's tensor metadata takes a request of its own."""
+
 _LIMIT_FIELDS = ("max_model_len", "meta.n_ctx", "max_input_tokens", "context_length", "context_window")
 _NATIVE_LISTINGS = {"llama.cpp": "llamacpp", "sglang": "sglang", "tgi": "tgi", "ollama": "ollama"}
 
@@ -44,7 +46,7 @@ def ollama_limit(pages: Pages, name: str) -> ContextLimit | None:
 
 
 def _entries(pages: Pages, path: str, field: str) -> list[Any]:
-    return (pages.value(path, field, list) or [])[:_MOST_MODELS]
+    return (pages.value(path, field, list) or [])[:MOST_MODELS]
 
 
 def _limit(document: Any, field: str, path: str) -> ContextLimit | None:
@@ -90,7 +92,7 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
     v1 = [name for name in _entries(pages, "/v1/models", "models") if isinstance(name, str)]
     v2 = [name for name in _entries(pages, "/v2/models", "models") if isinstance(name, str)] or _repository(pages)
     names = list(dict.fromkeys((*v1, *v2, *named)))
-    described = sorted(names, key=lambda name: name not in named)[: max(_MOST_DESCRIBED, len(named))]
+    described = sorted(names, key=lambda name: name not in named)[: max(MOST_DESCRIBED, len(named))]
     paths = {name: Protocol.fill("/v2/models/{model}", Model(name)) for name in described}
     pages.get_all(paths.values())
     extensions = extensions_of(pages.document("/v2"))
@@ -128,7 +130,7 @@ def _repository(pages: Pages) -> list[str]:
     # A POST, but a read, and only to a server known to speak V2.
     pages.get("/v2/repository/index", body={"ready": True})
     index = pages.document("/v2/repository/index")
-    entries = index[:_MOST_MODELS] if isinstance(index, list) else []
+    entries = index[:MOST_MODELS] if isinstance(index, list) else []
     ready = (entry for entry in entries if typed_field(entry, "state", str) in ("READY", None))
     return [name for entry in ready if (name := typed_field(entry, "name", str))]
 

@@ -65,10 +65,8 @@ class Protocol(ABC):
     reports_usage = True
     reports_finish = True
     """False where a stream's only ending is the end of the body."""
-
     keeps_stop_string = False
     """True where the text is meant to end with the stop string that matched."""
-
     takes_batches = True
     """False where a request embeds only `ask.prompt`, and not `ask.texts` too."""
     refuses_in_messages = False

@@ -12,7 +12,7 @@ from infercheck.protocols.base import Mistake, Protocol, Task
 from infercheck.protocols.exchange import GRPC, Request
 from infercheck.protocols.framing import Splitter, SseSplitter
 from infercheck.protocols.grpc_requests import grpc_request
-from infercheck.protocols.reply import Anomaly, Reply
+from infercheck.protocols.reply import Anomaly, Count, Reply
 from infercheck.protocols.review import require
 from infercheck.protocols.stop_reasons import take_stop_reason
 
@@ -22,8 +22,8 @@ _TASKS = "/api/v1/task"
 
 class _Progress(Struct, gc=False):
     finish_reason: str | int | None = None
-    generated_tokens: int | None = None
-    input_token_count: int | None = None
+    generated_tokens: Count | None = None
+    input_token_count: Count | None = None
 
 
 class _Generated(_Progress, gc=False):
@@ -39,7 +39,7 @@ class _Values(Struct, gc=False):
 class _Embedded(Struct, gc=False):
     result: dict[str, _Values | None]
     """Its one key is `data` over REST, and names the number type over gRPC."""
-    input_token_count: int | None = None
+    input_token_count: Count | None = None
 
 
 class _Score(Struct, gc=False):
@@ -53,7 +53,7 @@ class _Scores(Struct, gc=False):
 
 class _Scored(Struct, gc=False):
     result: _Scores
-    input_token_count: int | None = None
+    input_token_count: Count | None = None
 
 
 class _Task(Protocol):

@@ -6,22 +6,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from infercheck.protocols.openai_usage import ResponsesUsage
 from infercheck.protocols.reply import Anomaly, Answer, Count, Flaw, Reply
 
 _KINDS = {"noul": "predicate", "yes_no": "predicate"}
 
 
-class _InputDetails(Struct, gc=False):
-    cached_tokens: Count | None = None
+class _Usage(ResponsesUsage, gc=False):
+    """SGLang spells the counts as completions do."""
 
-
-class _Usage(Struct, gc=False):
-    input_tokens: Count | None = None
-    output_tokens: Count | None = None
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
-    total_tokens: Count | None = None
-    input_tokens_details: _InputDetails | None = None
 
 
 class _Share(Struct, gc=False):
@@ -54,10 +49,9 @@ def read_decision(document: Any, keyed: bool, reply: Reply) -> None:
     reply.answers = [_common_form(name, answer) for name, answer in named]
     # Without answers, counted output tokens would pass for a result.
     if usage and answers:
-        reply.prompt_tokens = usage.prompt_tokens if usage.input_tokens is None else usage.input_tokens
-        reply.output_tokens = usage.completion_tokens if usage.output_tokens is None else usage.output_tokens
-        reply.total_tokens = usage.total_tokens
-        reply.cached_tokens = usage.input_tokens_details.cached_tokens if usage.input_tokens_details else None
+        usage.record(reply)
+        if usage.input_tokens is None:
+            reply.prompt_tokens, reply.output_tokens = usage.prompt_tokens, usage.completion_tokens
 
 
 def review_answers(reply: Reply) -> Iterator[Anomaly]:

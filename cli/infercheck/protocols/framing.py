@@ -7,6 +7,9 @@ from codecs import BOM_UTF8
 
 from infercheck.protocols.reply import Event
 
+ERROR_FIELD = "an `error:` field, which SSE clients skip"
+
+_BARE_LINE = "a bare line outside any event"
 _CR = ord("\r")
 
 
@@ -119,8 +122,4 @@ class SseSplitter(_LineSplitter):
             self.dropped.insert(0, (ERROR_FIELD, value))
             del self.dropped[self._MOST_DROPPED :]
         elif name not in (b"", b"id", b"retry") and len(self.dropped) < self._MOST_DROPPED:
-            self.dropped.append((BARE_LINE, line))
-
-
-ERROR_FIELD = "an `error:` field, which SSE clients skip"
-BARE_LINE = "a bare line outside any event"
+            self.dropped.append((_BARE_LINE, line))

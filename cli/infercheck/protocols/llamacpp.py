@@ -11,7 +11,7 @@ from infercheck.protocols.base import Mistake, Protocol, Task
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT
 from infercheck.protocols.framing import SseSplitter
-from infercheck.protocols.reply import Anomaly, Count, Finish, Reply
+from infercheck.protocols.reply import Anomaly, Count, Finish, Reply, TokenLogprobs
 from infercheck.protocols.review import allow, ends_last, event_objects, require
 
 _FINISHES = {"eos": Finish.STOP, "word": Finish.STOP, "limit": Finish.LENGTH, "none": Finish.OTHER}
@@ -28,10 +28,6 @@ class _Timings(Struct, gc=False):
     cache_n: Count | None = None
 
 
-class _Probabilities(Struct, gc=False):
-    top_logprobs: list[Any] | None = None
-
-
 class _Completion(Struct, gc=False):
     content: str
     stop: bool
@@ -39,7 +35,7 @@ class _Completion(Struct, gc=False):
     tokens_evaluated: Count | None = None
     tokens_predicted: Count | None = None
     timings: _Timings | None = None
-    completion_probabilities: list[_Probabilities] | None = None
+    completion_probabilities: list[TokenLogprobs] | None = None
 
 
 class LlamaCpp(Protocol):
@@ -72,8 +68,7 @@ class LlamaCpp(Protocol):
     def read(self, document: Any, at: float, reply: Reply) -> None:
         completion = msgspec.convert(document, _Completion)
         reply.add_output(at, completion.content)
-        if completion.completion_probabilities:
-            reply.logprob_counts += [len(token.top_logprobs or ()) for token in completion.completion_probabilities]
+        reply.add_logprobs(completion.completion_probabilities)
         if completion.stop:
             reply.ended = True
             reply.prompt_tokens, reply.output_tokens = completion.tokens_evaluated, completion.tokens_predicted

@@ -11,7 +11,7 @@ from infercheck.protocols.base import Mistake, Protocol, Task
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT
 from infercheck.protocols.framing import NdjsonSplitter
-from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply, ToolCall
+from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply, TokenLogprobs, ToolCall
 from infercheck.protocols.review import allow, ends_last, event_objects, require
 
 _FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
@@ -32,16 +32,12 @@ class _Message(Struct, gc=False):
     tool_calls: list[_ToolCall] | None = None
 
 
-class _Logprob(Struct, gc=False):
-    top_logprobs: list[Any] | None = None
-
-
 class _Line(Struct, gc=False):
     done: bool
     message: _Message | None = None
     response: str | None = None
     thinking: str | None = None
-    logprobs: list[_Logprob] | None = None
+    logprobs: list[TokenLogprobs] | None = None
     done_reason: str | None = None
     prompt_eval_count: Count | None = None
     eval_count: Count | None = None
@@ -93,8 +89,7 @@ class _Generation(Protocol):
             reply.add_output(at, message.content, message.thinking, bool(message.tool_calls))
         else:
             reply.add_output(at, line.response, line.thinking)
-        if line.logprobs:
-            reply.logprob_counts += [len(token.top_logprobs or ()) for token in line.logprobs]
+        reply.add_logprobs(line.logprobs)
         if line.done:
             reply.ended = True
             reply.prompt_tokens, reply.output_tokens = line.prompt_eval_count, line.eval_count

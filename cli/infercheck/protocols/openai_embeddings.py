@@ -12,7 +12,7 @@ from infercheck.protocols.ask import Ask, Model, Option
 from infercheck.protocols.base import Mistake, Protocol, Task
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT, get_field
-from infercheck.protocols.openai_text import Usage
+from infercheck.protocols.openai_usage import Usage
 from infercheck.protocols.reply import Anomaly, Reply
 from infercheck.protocols.review import allow, distinct_indexes, require
 

@@ -12,7 +12,8 @@ from infercheck.protocols.error_bodies import message_of
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT
 from infercheck.protocols.framing import SseSplitter
-from infercheck.protocols.reply import Anomaly, Count, Finish, Reply, ToolCall
+from infercheck.protocols.openai_usage import ResponsesUsage
+from infercheck.protocols.reply import Anomaly, Finish, Reply, TokenLogprobs, ToolCall
 from infercheck.protocols.responses_review import ENDINGS, review_response, review_stream
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -23,14 +24,10 @@ _REASONING_DELTAS = (
 )
 
 
-class _Logprob(Struct, gc=False):
-    top_logprobs: list[Any] | None = None
-
-
 class _Part(Struct, gc=False):
     text: str | None = None
     refusal: str | None = None
-    logprobs: list[_Logprob] | None = None
+    logprobs: list[TokenLogprobs] | None = None
 
 
 class _Item(Struct, gc=False):
@@ -43,17 +40,6 @@ class _Item(Struct, gc=False):
     arguments: str | None = None
 
 
-class _InputDetails(Struct, gc=False):
-    cached_tokens: Count | None = None
-
-
-class _Usage(Struct, gc=False):
-    input_tokens: Count | None = None
-    output_tokens: Count | None = None
-    total_tokens: Count | None = None
-    input_tokens_details: _InputDetails | None = None
-
-
 class _Incomplete(Struct, gc=False):
     reason: str | None = None
 
@@ -63,7 +49,7 @@ class _Response(Struct, gc=False):
     status: str | None = None
     error: Any = None
     incomplete_details: _Incomplete | None = None
-    usage: _Usage | None = None
+    usage: ResponsesUsage | None = None
 
 
 class _Event(Struct, gc=False):
@@ -74,7 +60,7 @@ class _Delta(Struct, gc=False):
     delta: str
     item_id: str | None = None
     output_index: int | None = None
-    logprobs: list[_Logprob] | None = None
+    logprobs: list[TokenLogprobs] | None = None
 
 
 class _ItemEvent(Struct, gc=False):
@@ -161,7 +147,7 @@ class Responses(Protocol):
         if kind in _TEXT_DELTAS:
             delta = msgspec.convert(document, _Delta)
             reply.add_output(at, delta.delta)
-            _take_logprobs(delta.logprobs, reply)
+            reply.add_logprobs(delta.logprobs)
         elif kind in _REASONING_DELTAS:
             reply.add_output(at, reasoning=msgspec.convert(document, _Delta).delta)
         elif kind == "response.function_call_arguments.delta":
@@ -187,18 +173,13 @@ def _take_output(response: _Response, at: float, reply: Reply) -> None:
         if item.type == "message":
             for part in item.content or ():
                 reply.add_output(at, part.text or part.refusal)
-                _take_logprobs(part.logprobs, reply)
+                reply.add_logprobs(part.logprobs)
         elif item.type == "reasoning":
             for part in item.content or item.summary or ():
                 reply.add_output(at, reasoning=part.text)
         elif item.type == "function_call":
             reply.tool_calls[len(reply.tool_calls)] = ToolCall(item.name or "", item.arguments or "")
             reply.add_output(at, other=True)
-
-
-def _take_logprobs(logprobs: list[_Logprob] | None, reply: Reply) -> None:
-    if logprobs:
-        reply.logprob_counts += [len(token.top_logprobs or ()) for token in logprobs]
 
 
 def _streamed_call(output_index: int | None, item_id: str | None, reply: Reply) -> ToolCall:
@@ -228,10 +209,8 @@ def _take_ending(response: _Response, reply: Reply) -> None:
     elif response.status == "completed":
         reply.finishes[0] = Finish.TOOL_CALL if reply.tool_calls else Finish.STOP
     reply.ended = True
-    if usage := response.usage:
-        reply.prompt_tokens, reply.output_tokens = usage.input_tokens, usage.output_tokens
-        reply.total_tokens = usage.total_tokens
-        reply.cached_tokens = usage.input_tokens_details.cached_tokens if usage.input_tokens_details else None
+    if response.usage:
+        response.usage.record(reply)
 
 
 PROTOCOLS = (Responses(),)

@@ -13,7 +13,8 @@ from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT
 from infercheck.protocols.framing import SseSplitter
 from infercheck.protocols.openai_review import review_body, review_stream
-from infercheck.protocols.reply import Anomaly, Count, Event, Finish, Reply, ToolCall
+from infercheck.protocols.openai_usage import Usage
+from infercheck.protocols.reply import Anomaly, Event, Finish, Reply, TokenLogprobs, ToolCall
 
 _FINISHES = {
     "stop": Finish.STOP,
@@ -44,12 +45,8 @@ class _Message(Struct, gc=False):
     tool_calls: list[_ToolCall] | None = None
 
 
-class _TokenLogprob(Struct, gc=False):
-    top_logprobs: list[Any] | None = None
-
-
 class _Logprobs(Struct, gc=False):
-    content: list[_TokenLogprob] | None = None
+    content: list[TokenLogprobs] | None = None
     token_logprobs: list[float | None] | None = None
     top_logprobs: list[dict[str, float | None] | None] | None = None
 
@@ -61,22 +58,6 @@ class _Choice(Struct, gc=False):
     message: _Message | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
-
-
-class _PromptDetails(Struct, gc=False):
-    cached_tokens: Count | None = None
-
-
-class Usage(Struct, gc=False):
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-    total_tokens: Count | None = None
-    prompt_tokens_details: _PromptDetails | None = None
-
-    def record(self, reply: Reply) -> None:
-        reply.prompt_tokens, reply.output_tokens = self.prompt_tokens, self.completion_tokens
-        reply.total_tokens = self.total_tokens
-        reply.cached_tokens = self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else None
 
 
 class _Completion(Struct, gc=False):
@@ -190,7 +171,7 @@ class _Completions(Protocol):
             else:
                 reply.add_output(at, text)
             if choice.logprobs:
-                reply.logprob_counts += _alternatives(choice.logprobs)
+                _take_logprobs(choice.logprobs, reply)
             if choice.finish_reason in _FAILED_FINISHES:
                 reply.add_error(f"generation ended with finish_reason {choice.finish_reason}", "a finish reason")
             elif choice.finish_reason:
@@ -212,10 +193,12 @@ def _take_tool_calls(message: _Message, streamed: bool, reply: Reply) -> bool:
     return has_output
 
 
-def _alternatives(logprobs: _Logprobs) -> list[int]:
+def _take_logprobs(logprobs: _Logprobs, reply: Reply) -> None:
     if logprobs.content is not None:
-        return [len(token.top_logprobs or ()) for token in logprobs.content]
-    return [len(top or ()) for top in logprobs.top_logprobs or [None] * len(logprobs.token_logprobs or ())]
+        reply.add_logprobs(logprobs.content)
+    else:
+        alternatives = logprobs.top_logprobs or [None] * len(logprobs.token_logprobs or ())
+        reply.logprob_counts += [len(top or ()) for top in alternatives]
 
 
 def _schema_format(schema: Any) -> dict[str, Any]:

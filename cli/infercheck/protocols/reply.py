@@ -4,10 +4,16 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(gt=-(2**31), lt=2**31)]
 """A server's token count. JSON has integers of any size, which would overflow the records and sums."""
+
+
+class TokenLogprobs(Struct, gc=False):
+    """One token's entry in OpenAI's log probabilities, which llama.cpp and Ollama write in the same way."""
+
+    top_logprobs: list[Any] | None = None
 
 
 class Outcome(StrEnum):
@@ -163,6 +169,10 @@ class Reply:
             self.output_times.append(at)
             if self.first_answer_at is None and (text or other):
                 self.first_answer_at = at
+
+    def add_logprobs(self, tokens: list[TokenLogprobs] | None) -> None:
+        if tokens:
+            self.logprob_counts += [len(token.top_logprobs or ()) for token in tokens]
 
     def add_vectors(self, vectors: list[list[float]]) -> None:
         """Vectors without a number in them are no output."""

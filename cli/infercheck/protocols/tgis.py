@@ -11,7 +11,7 @@ from infercheck.protocols.base import Mistake, Protocol, Task
 from infercheck.protocols.exchange import GRPC, Request
 from infercheck.protocols.framing import Splitter
 from infercheck.protocols.grpc_requests import grpc_request
-from infercheck.protocols.reply import Anomaly, Reply
+from infercheck.protocols.reply import Anomaly, Count, Reply
 from infercheck.protocols.review import require
 from infercheck.protocols.stop_reasons import take_stop_reason
 
@@ -20,8 +20,8 @@ SERVICE = "/fmaas.GenerationService"
 
 class _Generation(Struct, gc=False):
     text: str = ""
-    input_token_count: int = 0
-    generated_token_count: int = 0
+    input_token_count: Count = 0
+    generated_token_count: Count = 0
     stop_reason: str | int = 0
 
 

@@ -97,10 +97,15 @@ def _load(stage: Stage) -> str:
     return ", ".join(parts)
 
 
-def _throughput(stage: Stage) -> str:
+def _rates(stage: Stage) -> list[tuple[float | None, str]]:
     rates = [(stage.requests_per_s, "requests/s"), (stage.output_tokens_per_s or None, "output tokens/s")]
     if stage.items_per_s != stage.requests_per_s:
         rates.append((stage.items_per_s, f"{stage.item_name or 'items'}/s"))
+    return rates
+
+
+def _throughput(stage: Stage) -> str:
+    rates = _rates(stage)
     if not stage.output_tokens_per_s:
         rates.append((stage.prompt_tokens_per_s or None, "prompt tokens/s"))
     rates.append((stage.tokens_per_joule, "tokens/J"))
@@ -147,14 +152,11 @@ def server_summary(stage: Stage) -> str:
 
 def key_figures(stage: Stage) -> list[tuple[str, str]]:
     """The handful of values, each with its label, that a reader looks for first."""
-    rates = [(stage.requests_per_s, "requests/s"), (stage.output_tokens_per_s or None, "output tokens/s")]
-    if stage.items_per_s != stage.requests_per_s:
-        rates.append((stage.items_per_s, f"{stage.item_name or 'items'}/s"))
     times = [(stage.ttft_ms.p95, "first token, p95"), (stage.tpot_ms.p50, "per token, p50")]
     times = times if stage.ttft_ms.count else [(stage.e2e_ms.p50, "end to end, p50")]
     times.append((stage.e2e_ms.p95, "end to end, p95"))
     return [
-        *((figure(value), label) for value, label in rates if value is not None),
+        *((figure(value), label) for value, label in _rates(stage) if value is not None),
         *((f"{figure(value)} ms", label) for value, label in times if value is not None),
         (percent(stage.error_rate), "failed"),
     ]

@@ -35,12 +35,7 @@ class _Candidate(NamedTuple):
 def changes_of(pairs: Sequence[Pair]) -> list[Change]:
     candidates = [candidate for pair in pairs for candidate in _candidates(pair)]
     chance = FALSE_ALARM_CHANCE / max(1, len(candidates))
-    return [
-        (_error_rate if c.metric == "error_rate" else _latency if c.metric in _LEAST_CHANGE_MS else _throughput)(
-            c, chance
-        )
-        for c in candidates
-    ]
+    return [_judge(candidate, chance) for candidate in candidates]
 
 
 def capacity_change(baseline: LoadResult, before: Capacity, current: LoadResult, after: Capacity) -> Change:
@@ -87,6 +82,12 @@ def _candidates(pair: Pair) -> Iterator[_Candidate]:
         yield _Candidate(pair, pair.before, pair.after, "requests_per_s")
         if pair.before.output_tokens_per_s is not None:
             yield _Candidate(pair, pair.before, pair.after, "output_tokens_per_s")
+
+
+def _judge(candidate: _Candidate, chance: float) -> Change:
+    if candidate.metric == "error_rate":
+        return _error_rate(candidate, chance)
+    return _latency(candidate, chance) if candidate.metric in _LEAST_CHANGE_MS else _throughput(candidate, chance)
 
 
 def _latency(candidate: _Candidate, chance: float) -> Change:
