@@ -9,6 +9,7 @@ from infercheck.load.server_metrics import Scraper
 from infercheck.load.server_metrics.history import History
 from infercheck.load.server_metrics.page import read_page
 from infercheck.results.metrics import SERVER_SUMMARY
+from infercheck.transport.endpoint import Tls
 
 
 def history_of(*rounds):
@@ -136,7 +137,7 @@ def exporter(status):
 
 def test_scraping_sends_no_key(monkeypatch):
     monkeypatch.setenv("INFERCHECK_API_KEY", "secret")
-    with exporter(200) as (url, seen), Scraper([url], interval_s=60) as scraper:
+    with exporter(200) as (url, seen), Scraper({url: Tls()}, interval_s=60) as scraper:
         scraper.sample()
         start, end = time.monotonic(), time.monotonic()
         scraper.sample()
@@ -146,7 +147,7 @@ def test_scraping_sends_no_key(monkeypatch):
 
 @pytest.mark.parametrize(("optional", "warnings", "scrapes"), [(False, 1, 2), (True, 0, 1)])
 def test_a_failing_scrape_at_most_warns(optional, warnings, scrapes):
-    with exporter(501) as (url, seen), Scraper([] if optional else [url], optional=[url], interval_s=60) as scraper:
+    with exporter(501) as (url, seen), Scraper({} if optional else {url: Tls()}, {url: Tls()}, 60) as scraper:
         scraper.sample()
         scraper.sample()
         assert scraper.window(0, time.monotonic()) is None

@@ -21,7 +21,7 @@ def run(stages, meets=lambda plan: True):
 
 def test_stages_unroll_in_order():
     stages = [{"users": 1, "warmup": True}, {"users": [2, 4], "name": "a"}, {"rate": 1, "end_rate": 2.5}]
-    ran = run([stage | {"requests": 3} for stage in stages])
+    ran = run([stage | {"requests": 4} for stage in stages])
     assert [(plan.index, plan.name, plan.sweep) for plan in ran] == [
         (0, "warm-up, 1 user", None),
         (1, "a, 2 users", 0),
@@ -87,3 +87,7 @@ def test_the_seed_decides_arrivals():
 def test_stages_of_one_shape_get_names_of_their_own():
     ran = run([{"rate": 5, "requests": 3}, {"rate": 5, "requests": 3, "arrivals": "constant"}])
     assert [plan.name for plan in ran] == ["5 req/s", "5 req/s #2"]
+
+
+def test_a_search_adds_no_users_that_would_have_nothing_to_send():
+    assert [plan.users for plan in run([{"search": "users", "start": 2, "requests": 6}])] == [2, 4, 6]

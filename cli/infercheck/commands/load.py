@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 RESULTS = Path("infercheck-results")
 MAX_WORKERS = 256
 
+_RECORDS = "requests.jsonl"
+
 
 def _override(metavar: str, help_text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help_text, rich_help_panel="In place of the scenario's values")
@@ -89,7 +91,7 @@ def load(
         raise InputError("--workers 0 leaves nobody to make the load", "Add --expect-workers.")
     # The children start first, so that they import Locust while this process reads the scenario.
     with Fleet(int(not expect_workers) if workers is None else workers, expect_workers) as fleet:
-        code = run_scenario(scenario, {**overrides, "gates": gate}, fleet, setup, wait, baseline, out, json)
+        code = run_scenario(scenario, {**overrides, "gate": gate}, fleet, setup, wait, baseline, out, json)
     raise typer.Exit(code)
 
 
@@ -109,7 +111,6 @@ def run_scenario(
     from infercheck.load.runner.preflight import not_begun, preflight
     from infercheck.load.runner.run import Run
     from infercheck.load.scenario import read_scenario
-    from infercheck.reports.files import FILES
     from infercheck.results.base import EXIT_CODES
     from infercheck.results.compare import against_baseline
 
@@ -121,16 +122,13 @@ def run_scenario(
             ready = preflight(
                 loaded, fleet, setup, Voice(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier
             )
-    except (CouldNotTell, NotReady) as error:
-        publish(not_begun(loaded, error), out or _new_folder(), as_json, render=None if as_json else lambda _: "")
+    except (CouldNotTell, NotReady, KeyboardInterrupt) as error:
+        publish(not_begun(loaded, error), _fresh_folder(out), as_json, render=None if as_json else lambda _: "")
         raise
-    folder = out or _new_folder()
-    # A killed run must not leave an earlier run's verdict beside its records.
-    for name in FILES:
-        (folder / name).unlink(missing_ok=True)
+    folder = _fresh_folder(out)
     with (interrupts := Interrupts()).held():
         with progress() as say:
-            result = Run(ready, fleet, interrupts, say).measure(folder / "requests.jsonl")
+            result = Run(ready, fleet, interrupts, say).measure(folder / _RECORDS)
         fleet.dismiss()
         if earlier and not result.interrupted:
             result = against_baseline(earlier, result)
@@ -153,6 +151,19 @@ def _read_baseline(path: Path) -> "LoadResult":
     if not isinstance(result, LoadResult):
         raise InputError(f"{path} is a probe's result, which a load run cannot be compared with")
     return result
+
+
+def _fresh_folder(out: Path | None) -> Path:
+    """However this run ends, none of an earlier one's files must pass for its own."""
+    from infercheck.reports.files import FILES
+
+    if out is None:
+        return _new_folder()
+    for name in FILES:
+        (out / name).unlink(missing_ok=True)
+    if (out / _RECORDS).is_file():
+        (out / _RECORDS).unlink()
+    return out
 
 
 def _new_folder() -> Path:

@@ -42,6 +42,9 @@ class Search:
         self._stage = stage
         self._whole = stage.search == "users"
         self._ceiling = stage.max or (MAX_USERS if self._whole else MAX_RATE)
+        if self._whole and stage.requests:
+            # Further users would have nothing to send, so every higher step would be this one again.
+            self._ceiling = min(self._ceiling, stage.requests)
         self._floor = 1 if self._whole else stage.start * _LOWEST_SHARE_OF_START
         self._met: float | None = None
         self._missed: float | None = None

@@ -10,7 +10,7 @@ SATURATED = StageEnd(cpu_share=1, loop_delay_p99_ms=500)
 def sweep(*users, saturated=(), gates=(GATE,)):
     """Each user adds 50 ms."""
     steps = [
-        (plan(index, users=count, sweep=0), streams(10, ttft=50.0 * count), SATURATED if count in saturated else None)
+        (plan(index, users=count, sweep=0), streams(64, ttft=50.0 * count), SATURATED if count in saturated else None)
         for index, count in enumerate(users)
     ]
     return run_stages(steps, *gates)
@@ -21,7 +21,7 @@ def test_gates_define_capacity():
     (capacity,) = result.capacity
     assert (result.verdict, capacity.value, capacity.stage, capacity.unit) == ("pass", 4, 2, "users")
     assert capacity.sentence == (
-        "Capacity is 4 users (42 output tokens/s): at 6 users, 'ttft.p50 < 300ms' was missed with 300 ms."
+        "Capacity is 4 users (49 output tokens/s): at 6 users, 'ttft.p50 < 300ms' was missed with 300 ms."
     )
 
 
@@ -58,3 +58,20 @@ def test_a_rate_above_capacity_is_not_capacity_even_if_the_gates_hold():
 def test_a_gate_on_capacity(users, least, verdict):
     result = sweep(*users, gates=(GATE, f"capacity >= {least}"))
     assert (result.verdict, result.gates[-1].stage) == (verdict, None)
+
+
+def test_a_stages_own_gate_on_capacity_judges_its_sweep_alone():
+    own = ("capacity >= 8",)
+    steps = [
+        (plan(index, users=users, sweep=index // 2, gates=own if index < 2 else ()), streams(10, ttft=50.0 * users))
+        for index, users in enumerate((4, 8, 1, 2))
+    ]
+    result = run_stages(steps, GATE)
+    assert result.verdict == "fail"
+    assert [(gate.observed, gate.passed) for gate in result.gates if gate.stage is None] == [(4, False)]
+
+
+def test_a_burst_shorter_than_one_reply_is_not_a_rate_that_the_server_sustains():
+    steps = [(plan(n, rate=rate, sweep=0, requests=10), streams(10)) for n, rate in enumerate((10, 1000))]
+    result = run_stages(steps, GATE)
+    assert (result.verdict, result.capacity[0].value, codes(result.problems)) == ("invalid", 10, ["step-too-short"])

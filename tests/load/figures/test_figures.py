@@ -140,4 +140,4 @@ def test_progress_line():
     tally = Tally(header())
     tally.begin_stage(plan(requests=10), 0)
     tally.add([stream(), stream(), failure()])
-    assert str(tally.live(2)) == "stage 0: 3/10, 2 ok, 1 failed, 5 tok/s, ttft 100 ms"
+    assert tally.progress_line(2) == "stage 0: 3/10, 2 ok, 1 failed, 5 tok/s, ttft 100 ms"

@@ -232,3 +232,26 @@ def test_stopping_for_a_dead_server_excuses_nothing():
     end = StageEnd(stopped_s=12, server_gone=True)
     (gate,) = run([stream(), failure("connection")], stage=plan(duration_s=60), end=end).gates
     assert (gate.observed, gate.passed, gate.note) == (0.5, False, None)
+
+
+def test_a_ramp_from_zero_does_not_abort_on_its_first_few_failures():
+    stage = plan(rate=0, end_rate=200, duration_s=10)
+    records = [failure(at=1.0)] * 10 + [stream(at=9.0)] * 990
+    assert aborts_after("error_rate <= 1% abort", stage, records) is None
+
+
+def test_users_that_had_nothing_to_send_are_reported():
+    assert codes(run(streams(4), stage=plan(users=64, requests=4)).warnings) == ["idle-users"]
+
+
+def test_pauses_after_refused_connections_do_not_make_the_generator_look_slow():
+    refused = [failure("connection", at=n / 4, e2e=0.0, turnaround_ms=20.0) for n in range(200)]
+    result = run(streams(5, turnaround_ms=0.1) + refused)
+    assert (result.verdict, result.problems, result.warnings) == ("fail", [], [])
+
+
+@pytest.mark.parametrize(("cpu_share", "remedy"), [(0.03, "only 3% of a core"), (0.8, "Add workers")])
+def test_the_remedy_for_late_sends_depends_on_whose_work_took_the_time(cpu_share, remedy):
+    records = [unstreamed(n + 0.1, scheduled_s=n) for n in range(30)]
+    (problem,) = run(records, stage=plan(rate=1, requests=30), end=StageEnd(cpu_share=cpu_share)).problems
+    assert remedy in problem.remedy

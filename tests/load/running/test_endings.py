@@ -12,6 +12,7 @@ from infercheck.load.records import Record
 from infercheck.load.runner import outages, targets
 from tests.load.running.driving import arguments, codes, has_ended, load, records, saved, started, wait_until
 from tests.metronome import available, metronome
+from tests.mock import MockServer, error, on
 
 pytestmark = pytest.mark.skipif(not available(), reason="the metronome needs Linux and a C compiler")
 
@@ -77,6 +78,7 @@ def test_a_server_that_dies_ends_the_run(tmp_path, server, monkeypatch):
     (stage,) = result["stages"]
     assert (code, result["recovered"]) == (1, False)
     assert "server-gone" in codes(result["problems"])
+    assert [(gate["passed"], gate["note"]) for gate in result["gates"]] == [(False, None)]
     assert 0 < stage["requests"]["failed"]["connection"] <= 4 * (2 + stage["duration_s"] / 0.25)
 
 
@@ -105,3 +107,29 @@ def test_a_full_disk_is_our_fault(tmp_path, server):
     code, result = load(tmp_path, target=server.url, stages={"users": 1, "requests": 2})
     assert (code, result["stages"][0]["requests"]["ok"]) == (3, 2)
     assert any("No space left" in problem["message"] for problem in result["problems"])
+
+
+def test_stages_that_never_ran_are_a_problem(tmp_path, monkeypatch):
+    @on("/chat/completions")
+    def breaks_down(request, answer):
+        return error(request, 500, "stuck") if len(server.posts("/chat/completions")) > 3 else answer(request)
+
+    monkeypatch.setattr(targets, "_RECOVERY_S", 0)
+    stages = [LONG | {"users": [1, 2], "think": "0.1s", "gates": ["failed < 1 abort"]}]
+    with MockServer("vllm", faults=[breaks_down]) as server:
+        _, result = load(tmp_path, target=server.url, stages=stages)
+    assert (len(result["stages"]), codes(result["problems"])) == (1, {"stages-not-run", "no-capacity"})
+
+
+def test_an_interrupt_before_the_stages_leaves_no_earlier_runs_files(tmp_path):
+    for name in ("result.json", "requests.jsonl"):
+        (tmp_path / name).write_text("from an earlier run")
+    with (
+        MockServer("vllm", ready=False) as server,
+        started(*arguments(tmp_path, "--wait", "2m", target=server.url, stages=LONG)) as command,
+    ):
+        wait_until(lambda: server.log)
+        command.terminate()
+        assert command.wait() == 143
+    assert (saved(tmp_path)["verdict"], codes(saved(tmp_path)["problems"])) == ("invalid", {"interrupted"})
+    assert not (tmp_path / "requests.jsonl").exists()

@@ -70,3 +70,15 @@ def test_addresses():
     for bad in ("http://host", "host:99999", "5557"):
         with pytest.raises(InputError):
             parse_address(bad)
+
+
+def test_a_worker_ends_cleanly_when_the_command_is_killed(tmp_path):
+    flags = ["--expect-workers", 1, "--bind", ":0"]
+    with (
+        MockServer("vllm", ttft=0.02) as server,
+        started(*arguments(tmp_path, *flags, target=server.url, stages={"users": 2, "duration": "2m"})) as master,
+        started("worker", master.stderr.readline().split()[-1]) as worker,
+    ):
+        wait_until(lambda: records(tmp_path))
+        master.kill()
+        assert "Traceback" not in worker.communicate()[1]

@@ -1,8 +1,10 @@
 import socket
+import ssl
 import threading
 from contextlib import ExitStack, suppress
 
 import pytest
+import trustme
 
 from infercheck.errors import InputError, NotReady
 from infercheck.protocols.catalogue import PROTOCOL_NAMES
@@ -114,3 +116,22 @@ def test_load_goes_through_the_proxy_of_the_environment(tmp_path, monkeypatch):
     assert result["stages"][0]["requests"]["ok"] == result["stages"][0]["ttft_ms"]["count"] == 6
     assert sum(line.startswith(b"POST") for line in seen) == 6 + result["overhead"]["requests"]
     assert "user-space-timestamps" in codes(result["warnings"])
+
+
+def test_a_targets_own_certificates_also_serve_its_metrics(tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with MockServer("vllm", tls=context) as server:
+        target = {"url": server.url, "ca_bundle": "ca.pem"}
+        _, result = load(tmp_path, target=target, stages={"users": 1, "requests": 2})
+    assert result["stages"][0]["server"]["summary"]["output_tokens"] == 16
+
+
+def test_gates_from_set_and_gate_flags_count_and_a_short_trace_ends_its_stage(tmp_path):
+    (tmp_path / "t.csv").write_text("timestamp,prompt_tokens,output_tokens\n0,9,2\n0.1,9,2\n")
+    flags = ["--set", "gates=[requests.ok > 2]", "--gate", "failed == 0"]
+    with MockServer("vllm") as server:
+        code, result = load(tmp_path, *flags, target=server.url, stages={"trace": "t.csv", "duration": "2m"})
+    assert (code, [gate["rule"] for gate in result["gates"]][:2]) == (1, ["requests.ok > 2", "failed == 0"])
+    assert result["stages"][0]["rate_basis"] == "whole-run"

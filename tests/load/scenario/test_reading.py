@@ -103,7 +103,7 @@ def test_the_mapping_form_of_a_gate(read):
 def test_flags_replace_values_and_leave_warm_ups_alone(read):
     text = "target: ${UNSET_HERE}\nstages:\n- {users: 1, requests: 2, warmup: true}\n- {rate: 5, arrivals: constant}"
     flags = {"url": "h:2", "model": "1.10", "users": "1,4", "duration": "1m", "seed": "7", "rate": None}
-    loaded = read(text, **flags, gates=["e2e.p50 < 1s"], **{"workload.stream": "false", "stages.1.think": "2s"})
+    loaded = read(text, **flags, gate=["e2e.p50 < 1s"], **{"workload.stream": "false", "stages.1.think": "2s"})
     assert loaded.written == {
         "target": {"url": "h:2", "model": "1.10"},
         "stages": [{"users": 1, "requests": 2, "warmup": True}, {"users": [1, 4], "duration": "1m", "think": "2s"}],
@@ -167,12 +167,15 @@ def test_variables_are_saved_unexpanded_and_mean_the_same_to_a_worker(read, monk
     assert (copy.target.api_key, copy.workload.extra) == ("sk-81f0c2d9e4", {"temperature": 0.5, "eos_token": "x"})
 
 
-@pytest.mark.parametrize(
-    ("setting", "urls"),
-    [("", ["http://a/metrics"]), ("metrics: off", []), ("metrics: g:9400/m", ["http://a/metrics", "http://g:9400/m"])],
-)
+@pytest.mark.parametrize(("setting", "urls"), [("", None), ("metrics: off", []), ("metrics: g:9400/m", ["g:9400/m"])])
 def test_metrics_urls(read, setting, urls):
-    assert read(TARGET + STAGES + setting).value.metrics_urls(["http://a", "grpc://b", "http://a"]) == urls
+    assert read(TARGET + STAGES + setting).value.metrics == urls
+
+
+@pytest.mark.parametrize("load", ["users: [4, 64]", "search: users, start: 64"])
+def test_a_step_with_more_users_than_requests_is_refused(read, load):
+    with pytest.raises(InputError, match="requests: must be at least 64"):
+        read(TARGET + f"stages: [{{{load}, requests: 8}}]\ngates: [e2e.p50 < 1s]")
 
 
 @pytest.mark.parametrize(

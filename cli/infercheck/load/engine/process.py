@@ -20,6 +20,7 @@ from infercheck.errors import CouldNotTell, InputError
 from infercheck.load.engine import messages
 from infercheck.load.engine.master import ORDER, REPORT, Master
 from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, Report, Setup
+from infercheck.load.engine.users import ClosedLoopUser, Dispatcher
 from infercheck.load.engine.worker import Worker, failure
 
 
@@ -62,8 +63,13 @@ def main() -> NoReturn:
     parent.leave()
 
 
+def _environment() -> Environment:
+    # We start the users ourselves, but Locust counts and stops only those of the classes that it was told of.
+    return Environment(user_classes=[ClosedLoopUser, Dispatcher])
+
+
 def _run_alone(setup: Setup, parent: _Parent) -> None:
-    environment = Environment()
+    environment = _environment()
     worker = Worker(environment.create_local_runner(), setup, parent.report)
     parent.report(Listening(None, _serve_page(environment, setup.web_port)))
     parent.report(Joined(1))
@@ -72,7 +78,7 @@ def _run_alone(setup: Setup, parent: _Parent) -> None:
 
 
 def _run_master(setup: Setup, parent: _Parent) -> None:
-    environment = Environment()
+    environment = _environment()
     try:
         runner = environment.create_master_runner(setup.host, setup.port)
     except (SystemExit, RPCError):
@@ -86,7 +92,7 @@ def _run_master(setup: Setup, parent: _Parent) -> None:
 
 
 def _run_worker(setup: Setup, parent: _Parent) -> None:
-    environment = Environment()
+    environment = _environment()
     orphaned = gevent.spawn(list, parent.orders)
     serving = gevent.spawn(_serve_master, environment, setup, parent)
     gevent.wait([orphaned, serving], count=1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from infercheck.load.figures.stage_tally import JudgedStage
+from infercheck.load.figures.stage_tally import TOO_SHORT, JudgedStage
 from infercheck.results.base import Notice, Verdict
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.load import Capacity, GateResult, Stage
@@ -13,6 +13,8 @@ from infercheck.results.load import Capacity, GateResult, Stage
 class JudgedSweep:
     capacity: Capacity
     verdict: Verdict
+    gates: list[Gate]
+    """Those on its capacity."""
     problems: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     is_floor: bool = False
@@ -33,7 +35,8 @@ def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
         stage=position,
         sentence=_sentence(best, above),
     )
-    judged = JudgedSweep(capacity, "pass", is_floor=above is None or above.stage.verdict == "invalid")
+    gates = steps[ordered[0]].capacity_gates
+    judged = JudgedSweep(capacity, "pass", gates, is_floor=above is None or above.stage.verdict == "invalid")
     if above and above.stage.verdict == "invalid":
         judged.verdict, judged.problems = "invalid", list(above.problems)
     elif best is None:
@@ -98,4 +101,6 @@ def _fault(step: JudgedStage) -> str:
         return "the load generator fell behind"
     if step.stage.stopped_early:
         return "the run was stopped"
+    if any(problem.code == TOO_SHORT for problem in step.problems):
+        return "the step was too short to tell"
     return next((f"'{gate.rule}' was undecided" for gate in step.gates if gate.note), "part of the load was not sent")

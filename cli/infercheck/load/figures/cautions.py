@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from infercheck.load.figures.cohort import Sums
-from infercheck.load.figures.own_error import MORE_WORKERS, NOTICEABLE_MS, NOTICEABLE_SHARE, kept_users_waiting
+from infercheck.load.figures.own_error import NOTICEABLE_MS, NOTICEABLE_SHARE, kept_users_waiting, relief
 from infercheck.load.records import Part
 from infercheck.results.base import Notice
 from infercheck.results.load import Figures, Stage
@@ -63,8 +63,13 @@ def about_stage(stage: Stage) -> Iterator[Notice]:
             f"{stage.queue_growth_ms_per_s:,.0f} ms to the wait, so the latencies depend on the length of the stage.",
             remedy="This rate is above the server's capacity. A capacity search finds the rate that it sustains.",
         )
-    # Nothing can end until the fastest reply has had its time. The mean would also count a queue, which costs no rate.
-    fastest_s = min(stage.quantiles_ms.get("e2e", [0])) / 1000
+    if stage.users and 0 < stage.requests.total < stage.users and not stage.stopped_early:
+        yield Notice(
+            code="idle-users",
+            message=f"{stage.name}: only {stage.requests.total:,} of the {stage.users:,} users sent a request.",
+            remedy="Give the stage several requests for each user.",
+        )
+    fastest_s = fastest_reply_s(stage)
     if stage.rate_basis == "window" and fastest_s > _IDLE_WINDOW_SHARE * (stage.duration_s or 0):
         yield Notice(
             code="short-window",
@@ -83,7 +88,12 @@ def about_stage(stage: Stage) -> Iterator[Notice]:
         reason = f"replies were read up to {delay_ms:,.0f} ms late (p99), which blurs the slowest timings"
     else:
         return
-    yield Notice(code="generator-busy", message=f"{stage.name}: {reason}.", remedy=MORE_WORKERS)
+    yield Notice(code="generator-busy", message=f"{stage.name}: {reason}.", remedy=relief(stage))
+
+
+def fastest_reply_s(stage: Stage) -> float:
+    """Nothing can end until this has passed. The mean would also count a queue, which costs no rate."""
+    return min(stage.quantiles_ms.get("e2e", [0])) / 1000
 
 
 def _accidental_hits(figures: Figures, sums: Sums, stage: Stage) -> float | None:

@@ -59,7 +59,7 @@ class Budget:
         plan = self._plan
         if not plan.duration_s or self._misses < _FEWEST_MISSES:
             return None
-        if plan.rate:
+        if plan.rate is not None:
             planned = plan.duration_s * (plan.rate + (plan.end_rate or plan.rate)) / 2
             return _MARGIN * max(planned, begun)
         if elapsed_s <= (plan.ramp_s or 0):

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from infercheck.load.figures.cohort import Cohort
-from infercheck.load.figures.own_error import MORE_WORKERS, true_range
+from infercheck.load.figures.own_error import relief, true_range
 from infercheck.load.figures.samples import Samples
 from infercheck.results.base import Notice
 from infercheck.results.gates import Gate
@@ -101,7 +101,7 @@ def _doubt(gate: Gate, observed: float | None, evidence: Evidence, samples: Samp
     low, high = true_range(gate, observed, stage, evidence.figures, samples)
     if gate.holds(low) != gate.holds(high):
         reason = f"the generator's own error puts it anywhere from {gate.show(max(low, 0))} to {gate.show(high)}"
-        return Notice(code="generator-behind", message=reason, remedy=MORE_WORKERS)
+        return Notice(code="generator-behind", message=reason, remedy=relief(stage))
     return None
 
 

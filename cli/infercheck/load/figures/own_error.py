@@ -10,6 +10,7 @@ MORE_WORKERS = "Add workers with --workers, run infercheck on a machine with idl
 NOTICEABLE_MS = 10.0
 NOTICEABLE_SHARE = 0.1
 _SATURATED_CPU = 0.9
+_IDLE_CPU = 0.25
 _HICCUP_S = 0.25
 _GAP_METRICS = ("itl", "max_stall")
 _FROM_READS = ("ttft", "ttfo", "tpot", "e2e", "e2e_from_schedule", *_GAP_METRICS)
@@ -31,7 +32,18 @@ def fell_behind(stage: Stage, turnaround_ms: float) -> Notice | None:
     else:
         return None
     message = f"{stage.name}: the load generator fell behind: {reason}."
-    return Notice(code="generator-behind", message=message, remedy=MORE_WORKERS)
+    return Notice(code="generator-behind", message=message, remedy=relief(stage))
+
+
+def relief(stage: Stage) -> str:
+    """What would let the generator keep up."""
+    share = stage.generator.cpu_share
+    if share is None or share >= _IDLE_CPU:
+        return MORE_WORKERS
+    return (
+        f"It averaged only {share:.0%} of a core, so other work on this machine or a burst of requests held it up. "
+        "Use a machine with idle cores; for bursts, add --workers."
+    )
 
 
 def kept_users_waiting(stage: Stage) -> bool:

@@ -18,6 +18,9 @@ from infercheck.results.gates import DEFAULT_RULE, Gate, parse_gate
 from infercheck.results.load import GateResult, GeneratorHealth, ServerMetrics, Stage
 from infercheck.results.metrics import CAPACITY
 
+TOO_SHORT = "step-too-short"
+
+_UNSENT = ("connection", "client")
 _DEFAULT_GATE = parse_gate(DEFAULT_RULE)
 
 
@@ -28,6 +31,8 @@ class JudgedStage:
     problems: list[Notice] = field(default_factory=list)
     """What keeps the stage from showing whether the server is good enough."""
     warnings: list[Notice] = field(default_factory=list)
+    capacity_gates: list[Gate] = field(default_factory=list)
+    """Those for the whole sweep that the stage is a step of."""
 
     @property
     def missed(self) -> list[GateResult]:
@@ -44,7 +49,9 @@ class StageTally:
         self._window_s = plan.duration_s if plan.duration_s and plan.requests is None else math.inf
         self._timeline = Timeline(self._window_s)
         self.cohorts = [Cohort(header.slo_ms, self._window_s, self._timeline) for _ in header.parts]
-        self._gates = _gates_for(header, plan)
+        gates = _gates_for(header, plan)
+        self._gates = [gate for gate in gates if gate.metric != CAPACITY]
+        self._capacity_gates = [gate for gate in gates if gate.metric == CAPACITY]
         self._budgets = [Budget(gate, plan, self._part_of(gate)) for gate in self._gates if gate.abort]
         self._begun = 0
         self._first_send_s, self._last_send_s = math.inf, 0.0
@@ -62,7 +69,8 @@ class StageTally:
         self.last_end_s = max(self.last_end_s, end_s)
         if record.outcome != "dropped":
             self._add_send(record.sent_s, end_s)
-        if record.turnaround_ms is not None:
+        # A user pauses after a request that found no server, and that is neither our time nor the server's.
+        if record.turnaround_ms is not None and not (record.status is None and record.outcome in _UNSENT):
             self._turnaround_ms += record.turnaround_ms
             self._turnarounds += 1
         for budget in self._budgets:
@@ -74,7 +82,7 @@ class StageTally:
 
     def close(self, end: StageEnd, position: int) -> JudgedStage:
         whole = Cohort.together(self.cohorts)
-        judged = JudgedStage(self._figures(whole, end))
+        judged = JudgedStage(self._figures(whole, end), capacity_gates=self._capacity_gates)
         stage = judged.stage
         if behind := fell_behind(stage, self._turnaround_ms / max(1, self._turnarounds)):
             stage.generator.kept_up = False
@@ -93,6 +101,9 @@ class StageTally:
                 judged.warnings.append(judgement.warning)
         if judged.missed or (stage.sweep is not None and stage.queue_growth_ms_per_s):
             stage.verdict = "fail"
+        elif self._was_one_burst(stage):
+            stage.verdict = "invalid"
+            judged.problems.append(_one_burst(stage))
         elif judged.problems or stage.stopped_early or not all(gate.passed for gate in judged.gates):
             stage.verdict = "invalid"
         for part_of_mix, cohort, figures in zip(self._header.parts, self.cohorts, stage.parts or [stage], strict=True):
@@ -100,6 +111,13 @@ class StageTally:
             judged.warnings += cautions.about_part(label, part_of_mix, figures, cohort.sums, stage)
         judged.warnings += cautions.about_stage(stage)
         return judged
+
+    def _was_one_burst(self, stage: Stage) -> bool:
+        """A rate step that is over before any reply ends never fills the server, so it would pass at any rate."""
+        if stage.sweep is None or not self.plan.rate or stage.stopped_early:
+            return False
+        sending_s = self.plan.duration_s or stage.requests.total / self.plan.rate
+        return sending_s < cautions.fastest_reply_s(stage)
 
     def _add_send(self, sent_s: float, end_s: float) -> None:
         self._first_send_s = min(self._first_send_s, sent_s)
@@ -159,9 +177,14 @@ class StageTally:
 
 
 def _gates_for(header: RunHeader, plan: StagePlan) -> list[Gate]:
-    gates = [gate for gate in map(parse_gate, dict.fromkeys((*header.gates, *plan.gates))) if gate.metric != CAPACITY]
+    gates = [parse_gate(rule) for rule in dict.fromkeys((*header.gates, *plan.gates))]
     has_own = any(gate.metric == "error_rate" and gate.part is None for gate in gates)
     return gates if has_own else [*gates, _DEFAULT_GATE]
+
+
+def _one_burst(stage: Stage) -> Notice:
+    message = f"{stage.name}: sending was over before a reply could end, so the step cannot show that this rate lasts."
+    return Notice(code=TOO_SHORT, message=message, remedy="Give each step a `duration` of 20 times a reply's.")
 
 
 def _own_failures(stage: Stage, end: StageEnd) -> list[Notice]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from infercheck.load.figures.journal import Journal
-from infercheck.load.figures.live import LiveFigures, Progress
+from infercheck.load.figures.live import Progress
 from infercheck.load.figures.rows import output_tokens
 from infercheck.load.figures.stage_tally import JudgedStage, StageTally
 from infercheck.load.figures.verdict import conclude
@@ -54,9 +54,9 @@ class Tally:
             spent.output_tokens += reply.output_tokens or (len(reply.output_times) if streamed else 0)
         self.take(spent)
 
-    def live(self, elapsed_s: float) -> LiveFigures:
+    def progress_line(self, elapsed_s: float) -> str:
         assert self._progress is not None, "no stage has begun"
-        return self._progress.at(elapsed_s)
+        return self._progress.line(elapsed_s)
 
     def should_abort(self, elapsed_s: float) -> str | None:
         """The gate marked `abort` that the stage can no longer meet."""

@@ -79,9 +79,10 @@ def _sweeps(judged: Sequence[JudgedStage]) -> list[JudgedSweep]:
 
 
 def _add_capacity_gates(result: LoadResult, header: RunHeader, sweeps: list[JudgedSweep]) -> list[Verdict]:
-    gates = [gate for gate in map(parse_gate, header.gates) if gate.metric == CAPACITY]
-    subjects: Sequence[JudgedSweep | None] = sweeps or [None]
-    outcomes = [judge_capacity_gate(gate, sweep) for gate in gates for sweep in subjects]
+    outcomes = [judge_capacity_gate(gate, sweep) for sweep in sweeps for gate in sweep.gates]
+    if not sweeps:
+        gates = map(parse_gate, header.gates)
+        outcomes = [judge_capacity_gate(gate, None) for gate in gates if gate.metric == CAPACITY]
     for outcome in outcomes:
         if result.interrupted and not outcome.passed:
             outcome.note = "the run was interrupted"
@@ -105,7 +106,7 @@ def _warnings(judged: Sequence[JudgedStage], sweeps: list[JudgedSweep], end: Run
     warnings += _first_of_each_kind(warning for sweep in sweeps for warning in sweep.warnings)
     if any(each.stage.generator.timestamps == "user-space" for each in judged):
         warnings.append(_USER_SPACE_TIMES)
-    if end.recovered is False:
+    if end.recovered is False and all(problem["code"] != SERVER_GONE for problem in end.problems):
         warnings.append(_NOT_RECOVERED)
     return warnings + [Notice(**warning) for warning in end.warnings]
 

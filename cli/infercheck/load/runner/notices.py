@@ -41,3 +41,8 @@ def server_gone(stage: str, outage: Outage, came_back: bool) -> Notice:
     sequel = "came back only after the stage was stopped" if came_back else "did not come back, so the run ended there"
     message = f"{stage}: the server stopped answering after {outage.began_s:.1f} s ({outage.message}) and {sequel}."
     return Notice(code=SERVER_GONE, message=message, remedy=_READ_THE_LOG)
+
+
+def not_run(stage: str, after: str) -> Notice:
+    message = f"The server did not recover from {after}, so the run ended before {stage}."
+    return Notice(code="stages-not-run", message=message, remedy=_READ_THE_LOG)

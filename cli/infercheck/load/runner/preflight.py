@@ -57,8 +57,11 @@ def preflight(
     return Preflight(scenario, targets, header, preparation.warnings, tls_of(setup.access), began)
 
 
-def not_begun(loaded: Loaded[Scenario], error: InfercheckError) -> LoadResult:
+def not_begun(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterrupt) -> LoadResult:
     """A CI job's later steps look for the reports, whatever happened."""
+    if isinstance(error, KeyboardInterrupt):
+        problem = Notice(code="interrupted", message="The run was interrupted before its first stage.")
+        return LoadResult(verdict="invalid", interrupted=True, scenario=loaded.written, problems=[problem])
     at_fault = isinstance(error, NotReady)
     problem = Notice(code="not-ready" if at_fault else "not-begun", message=error.message, remedy=error.hint)
     return LoadResult(verdict="fail" if at_fault else "invalid", scenario=loaded.written, problems=[problem])

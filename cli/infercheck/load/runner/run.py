@@ -29,15 +29,15 @@ class Run:
         self._recovered: bool | None = None
 
     def measure(self, journal_path: Path) -> LoadResult:
-        named = self._scenario.metrics_urls([])
-        guessed = [url for url in self._scenario.metrics_urls([p.url for p in self._header.parts]) if url not in named]
-        with Journal(journal_path) as journal, Scraper(named, self._tls, optional=guessed) as scraper:
+        with Journal(journal_path) as journal, self._scraper() as scraper:
             tally = Tally(self._header, journal)
             tally.add_overhead(self._targets.take_overhead())
             with suppress(StopIteration):
                 plan = next(unrolled := plans(self._scenario))
                 while (met := self._run_stage(plan, tally, scraper)) is not None:
                     plan = unrolled.send(met)
+                if self._recovered is False and not self._problems:
+                    self._problems.append(notices.not_run(unrolled.send(False).name, after=plan.name))
             if self._recovered is None:
                 self._check_recovery(tally)
             return tally.result(
@@ -47,6 +47,13 @@ class Run:
                 problems=self._problems,
                 warnings=[*self._warnings, *scraper.warnings()],
             )
+
+    def _scraper(self) -> Scraper:
+        if self._scenario.metrics == []:
+            return Scraper({})
+        endpoints = [found.server.endpoint for found in self._targets.resolved]
+        guessed = {f"{endpoint.url}/metrics": endpoint.tls for endpoint in endpoints if not endpoint.is_grpc}
+        return Scraper({url: guessed.get(url, self._tls) for url in self._scenario.metrics or ()}, guessed)
 
     def _run_stage(self, plan: StagePlan, tally: Tally, scraper: Scraper) -> bool | None:
         """Whether the stage met its gates; None if the run cannot go on."""

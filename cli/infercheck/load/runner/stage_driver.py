@@ -53,7 +53,7 @@ class StageDriver:
         self.lost += [f"worker {worker}" for worker in self._in_flight]
 
     def end(self) -> StageEnd:
-        end = StageEnd(stopped_s=self._stopped_s, lost_workers=len(self.lost))
+        end = StageEnd(stopped_s=self._stopped_s, server_gone=self.unanswered, lost_workers=len(self.lost))
         if self.healths:
             outputs = sum(health.outputs for health in self.healths)
             end.cpu_share = round(max(health.cpu_share for health in self.healths), 3)
@@ -103,7 +103,7 @@ class StageDriver:
         in_flight = sum(self._in_flight.values())
         if self._interrupts.count:
             return f"Stopping: {in_flight:,} requests get {BRIEF_DRAIN_S:g} s to end. Press Ctrl-C again to quit now."
-        return f"{self._tally.live(self._now())}, {in_flight:,} in flight"
+        return f"{self._tally.progress_line(self._now())}, {in_flight:,} in flight"
 
 
 def _p99(counts: dict[float, int]) -> float:

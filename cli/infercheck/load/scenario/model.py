@@ -111,13 +111,6 @@ class Scenario(Section):
             for entry in entries
         ]
 
-    def metrics_urls(self, base_urls: list[str]) -> list[str]:
-        """What to scrape, given the targets' base URLs as discovered."""
-        if self.metrics == []:
-            return []
-        own = [f"{url}/metrics" for url in base_urls if url.startswith("http")]
-        return list(dict.fromkeys(own + [url if "://" in url else f"http://{url}" for url in self.metrics or ()]))
-
     def all_gates(self) -> Iterator[tuple[KeyPath, Gate]]:
         for index, rule in enumerate(self.gates):
             yield ("gates", index), parse_gate(rule)

@@ -18,7 +18,7 @@ _REPLACED_BY = {
 
 
 def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
-    """A name is a flag's (`url`, `users`, `gates`, ...) or a dotted path (`stages.0.think`). None changes nothing."""
+    """A name is a flag's (`url`, `users`, `gate`, ...) or a dotted path (`stages.0.think`). None changes nothing."""
     given = {name: value for name, value in overrides.items() if value not in (None, [], ())}
     for one, other in (("users", "rate"), ("requests", "duration")):
         if one in given and other in given:
@@ -32,7 +32,7 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
             _put(tree, ("workload", name), _parsed(name, value))
         elif name in _REPLACED_BY:
             _set_in_stages(tree, name, value)
-        elif name == "gates":
+        elif name == "gate":
             tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
         else:
             _put(tree, tuple(int(key) if key.isdecimal() else key for key in name.split(".")), _parsed(name, value))

@@ -159,5 +159,8 @@ class Stage(Section):
             yield ("warmup",), "a warm-up is not measured, so it cannot sweep, search or have gates"
         if self.max and self.start > self.max:
             yield ("start",), "is more than max"
+        most_users = self.start if self.search == "users" else max(self.users or [0])
+        if self.is_sweep and self.requests and most_users > self.requests:
+            yield ("requests",), f"must be at least {most_users:.0f}, or the step with that many users leaves some idle"
         if self.search == "users" and (self.start % 1 or (self.max or 0) % 1):
             yield (), "start and max must be whole numbers of users"

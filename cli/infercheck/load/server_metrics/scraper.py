@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
@@ -45,10 +45,10 @@ class Scraper:
     """Sends no key. An `optional` URL is a guess: if its first scrape fails, it is dropped without a word."""
 
     def __init__(
-        self, urls: Sequence[str], tls: Tls | None = None, optional: Sequence[str] = (), interval_s: float = 1.0
+        self, urls: Mapping[str, Tls], optional: Mapping[str, Tls] | None = None, interval_s: float = 1.0
     ) -> None:
         self._targets: dict[str, _Target] = {}
-        for url in (*urls, *optional):
+        for url, tls in (*urls.items(), *(optional or {}).items()):
             endpoint = Endpoint.parse(url, tls=tls)
             if not urlsplit(endpoint.url).path:
                 endpoint = replace(endpoint, url=f"{endpoint.url}/metrics")

@@ -194,6 +194,9 @@ def _review_traces(scenario: Scenario, limits: list[ContextLimit | None]) -> Ite
         remedy = "Set too_long: clamp to shorten them instead." if counts["skip"] else None
         if not sent:
             raise InputError(f"{stage.trace.file} leaves nothing to send: {told}", remedy)
+        if not counts["late"]:
+            # The last row ends the stage. Its rates must not be divided by the idle time after that.
+            stage.duration = None
         if told:
             yield Note("trace-rows-changed", f"{stage.trace.file.name}: {told}.", remedy)
         if stage.requests and sent < stage.requests:

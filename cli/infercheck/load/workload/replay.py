@@ -25,6 +25,7 @@ def _fitted(stage: Stage, limit_of: Callable[[int], ContextLimit | None], counts
     for offset_s, prompt, output, hash_ids in _spread(rows) if trace.spread else rows:
         offset_s /= trace.speed
         if stage.duration and offset_s >= stage.duration:
+            counts["late"] += 1
             return
         # BurstGPT records a failed request with no tokens.
         if not (prompt and output):
