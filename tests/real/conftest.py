@@ -12,6 +12,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.real)
+            item.add_marker(pytest.mark.timeout(900))  # A busy CPU takes minutes over long prompts.
 
 
 def _serving(name):
