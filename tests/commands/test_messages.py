@@ -5,7 +5,7 @@ import pytest
 
 import infercheck
 from infercheck.commands import main, signals
-from infercheck.commands.output import progress
+from infercheck.commands.console import progress
 from infercheck.errors import CouldNotTell
 from infercheck.results.base import notice_of
 

@@ -2,12 +2,16 @@ import errno
 import io
 import json
 import os
+import re
 import sys
 
 import pytest
 
-from infercheck.commands import output
+from infercheck.commands import console, output
 from infercheck.errors import InputError
+from infercheck.reports.files import render_json
+from infercheck.reports.markdown import render_markdown
+from infercheck.results.probe import ProbeResult
 from infercheck.results.redaction import keep_secret
 from infercheck.results.store import load_result
 from tests.reports import examples
@@ -38,6 +42,13 @@ def test_a_key_reaches_no_output(make, tmp_path, capsys, monkeypatch):
     texts = [capsys.readouterr().out, *(file.read_text(encoding="utf-8") for file in tmp_path.iterdir())]
     assert len(texts) == 6
     assert all("[redacted]" in text and "very-secret" not in text for text in texts)
+
+
+@pytest.mark.parametrize("render", [render_json, render_markdown])
+def test_printed_formats_hold_no_command_to_a_ci_runner(render):
+    result = examples.probe(examples.finding(observed="###[error]x ##vso[task.complete]"))
+    assert not re.search(r"##(vso)?\[", render(result))
+    assert ProbeResult.model_validate_json(render_json(result)) == result
 
 
 def test_lone_surrogates_and_an_ascii_stdout_lose_nothing(tmp_path, monkeypatch):
@@ -99,15 +110,15 @@ def test_an_unusable_folder_is_an_input_error(folder, tmp_path):
 
 
 def test_progress_in_a_log_is_an_occasional_plain_line(capsys, monkeypatch):
-    with output.progress() as say:
+    with console.progress() as say:
         for second in range(25):
-            monkeypatch.setattr(output.time, "monotonic", lambda now=second: now)
+            monkeypatch.setattr(console.time, "monotonic", lambda now=second: now)
             say(f"at {second}\x1b")
     assert capsys.readouterr() == ("", "at 0\\x1b\nat 10\\x1b\nat 20\\x1b\n")
 
 
 def test_progress_on_a_terminal_is_one_line_that_is_cleared(monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
-    with output.progress() as say:
+    with console.progress() as say:
         say("one\ntwo")
     assert sys.stderr.getvalue() == "\rone two\x1b[K\r\x1b[K"

@@ -169,7 +169,9 @@ def sweep():
 
 
 def regressed():
-    part = Figures(name="embed", requests_per_s=40, error_rate=0, e2e_ms=distribution(12))
+    part = Figures(
+        name="embed", requests=RequestCounts(total=9, ok=9), requests_per_s=40, error_rate=0, e2e_ms=distribution(12)
+    )
     change = Change(
         stage=0,
         metric="ttft.p50",

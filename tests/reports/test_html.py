@@ -7,7 +7,7 @@ from infercheck.reports.html import render_html
 from infercheck.reports.html.chart import Axis
 from infercheck.reports.html.latency_charts import curves, distributions
 from infercheck.reports.html.timeline import timeline
-from infercheck.results.load import LoadResult, Stage
+from infercheck.results.load import LoadResult, Second, Stage
 from tests.reports import examples
 
 
@@ -61,6 +61,19 @@ def test_an_hour_fits_the_timeline_and_keeps_its_two_failures():
     [kv_cache] = panels["Server use, %"].lines
     assert len(kv_cache.runs[0]) == 150
     assert kv_cache.runs[0][0] == pytest.approx((12, 40))
+
+
+def test_a_stages_unfinished_last_second_is_no_drop_in_its_rates():
+    seconds = [Second(t_s=0, ok=10), Second(t_s=1, ok=10), Second(t_s=2, ok=1, failed=1)]
+    requests, failures = timeline([Stage(name="s", timeline=seconds)])
+    assert requests.lines[0].runs == [[(0.5, 10), (1.5, 10)]]
+    assert [bar.start for bar in failures.bars] == [2]
+
+
+def test_the_target_at_fault_comes_first():
+    targets = [examples.target(verdict="pass", url="http://sound"), examples.target(url="http://faulty")]
+    page = render_html(examples.probe(targets=targets))
+    assert re.findall(r"http://(sound|faulty)", page) == ["faulty", "sound", "faulty", "sound"]
 
 
 @pytest.mark.parametrize(

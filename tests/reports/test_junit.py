@@ -52,6 +52,11 @@ def test_a_failure_says_how_to_reproduce_and_fix():
     assert "Validate the body" in text
 
 
+def test_a_problem_beside_a_missed_gate_is_named_by_its_own_message():
+    error = parsed(load("fail", gates=[gate(600)], problems=[LOST])).find(".//error")
+    assert error.get("message") == error.text == LOST.message
+
+
 def test_cases_have_distinct_names_since_gitlab_keeps_one_of_each():
     names = [(case.get("classname"), case.get("name")) for case in parsed(examples.full_probe()).iter("testcase")]
     assert len(names) == len(set(names))

@@ -73,11 +73,13 @@ def test_many_protocols_still_fit():
 def test_says_what_was_seen_and_what_could_not_be_checked():
     checks = [
         CheckRun(check="context.cut", status="passed", note="long: refused; long, streamed: refused; full: clamped"),
-        CheckRun(check="stream.tool-call", status="inconclusive", note="a tool call: 400: no tools here"),
+        CheckRun(check="stream.tool-call", status="passed", note="a tool call: refused with 400"),
+        CheckRun(check="parameter.json-object", status="passed", note="JSON mode: refused with 400"),
     ]
     surfaces = [examples.surface("tgi", checks=checks), examples.surface("kserve-v1", "unknown", note="give --input")]
     report = unwrapped(ProbeResult(verdict="pass", targets=[examples.target(surfaces=surfaces)]))
-    assert "Notes - context.cut on tgi: long: refused; full: clamped Could" in report
+    assert "Notes - context.cut passed on tgi: long: refused; full: clamped -" in report
+    assert "- tgi refused with 400: a tool call; JSON mode Could" in report
     assert "Could not be checked - kserve-v1 for m: give --input Spent" in report
 
 

@@ -20,7 +20,16 @@ def test_a_share_is_never_rounded_to_none_or_all(share, text):
 
 
 @pytest.mark.parametrize(
-    ("value", "text"), [(None, "-"), (0, "0"), (0.0421, "0.042"), (100.14, "100.1"), (47700.2, "47,700")]
+    ("value", "text"),
+    [
+        (None, "-"),
+        (0, "0"),
+        (0.0421, "0.042"),
+        (9.998, "10.0"),
+        (100.14, "100.1"),
+        (999.99, "1,000"),
+        (47700.2, "47,700"),
+    ],
 )
 def test_figures(value, text):
     assert figure(value) == text

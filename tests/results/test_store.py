@@ -21,6 +21,12 @@ def test_reads_json_as_powershell_saves_it(encoding, tmp_path):
     assert load_result(tmp_path / "r.json").kind == "load"
 
 
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+def test_a_number_that_is_not_finite_is_unknown(number, tmp_path):
+    (tmp_path / "r.json").write_text(f'{{"format": 1, "kind": "load", "verdict": "pass", "duration_s": {number}}}')
+    assert load_result(tmp_path / "r.json").duration_s is None
+
+
 def test_keys_added_by_a_later_release_are_ignored(tmp_path):
     (tmp_path / "r.json").write_text(json.dumps({"format": 1, "kind": "load", "verdict": "pass", "later": 1}))
     assert load_result(tmp_path / "r.json").verdict == "pass"
@@ -37,6 +43,7 @@ def test_keys_added_by_a_later_release_are_ignored(tmp_path):
         (b'{"format": 1, "kind": []}', "neither a probe result nor a load result"),
         (b'{"format": 1, "kind": "probe", "verdict": "pass"}', "targets: Field required"),
         (examples.load(stages=[]).model_dump_json().encode(), "a stage that it does not hold"),
+        (examples.load(stages=[examples.stage(requests={})]).model_dump_json().encode(), "does not fit its requests"),
     ],
 )
 def test_refuses_what_it_cannot_read(content, message, tmp_path):

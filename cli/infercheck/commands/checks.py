@@ -16,7 +16,7 @@ def checks(
       infercheck checks
       infercheck checks hidden.stream-error
     """
-    from infercheck.commands.output import show
+    from infercheck.commands.console import show
     from infercheck.probe import manual
     from infercheck.probe.catalogue import checks_named
 

@@ -1,3 +1,5 @@
+"""`infercheck compare`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -22,21 +24,21 @@ def _parse_share(text: str) -> float:
 
 MinEffect = Annotated[
     float | None,
-    typer.Option(
-        parser=_parse_share, metavar="SHARE", show_default="10%", help="For load, the smallest change that counts."
-    ),
+    typer.Option(parser=_parse_share, metavar="SHARE", help="For load, the least change that counts. Default: 10%."),
 ]
 
 
 def compare(
-    baseline: Annotated[Path, typer.Argument(help="The earlier result.json, or its folder.")],
-    result: Annotated[Path, typer.Argument(help="The result to judge against it.")],
+    baseline: Annotated[Path, typer.Argument(metavar="BASELINE", help="The earlier result.json, or its folder.")],
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="The result to judge against it.")],
     min_effect: MinEffect = None,
     as_json: Json = False,
     print_format: PrintFormat = None,
     out: Out = None,
 ) -> None:
-    """Judge a result against an earlier one: new findings and regressions fail.
+    """Judge a result against an earlier one.
+
+    A probe fails on new findings only; a load run on its gates or a regression.
 
     \b
     Examples:

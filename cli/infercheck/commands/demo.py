@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,9 @@ gates:
 
 def demo(
     serve: Annotated[bool, typer.Option("--serve", help="Only keep the server up, until Ctrl-C.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. Default: a free one.")] = 0,
+    port: Annotated[
+        int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="On 127.0.0.1; 0 picks a free one.")
+    ] = 0,
     out: options.Out = None,
 ) -> None:
     """Probe and load a built-in server that has a few planted faults.
@@ -34,9 +37,7 @@ def demo(
       infercheck demo
       infercheck demo --serve --port 8000
     """
-    from contextlib import ExitStack
-
-    from infercheck.commands.output import show
+    from infercheck.commands.console import show
     from infercheck.demo import DemoServer
 
     with ExitStack() as stack:
@@ -47,12 +48,13 @@ def demo(
         if serve:
             show(f"The demo server is at {url}\nTry: infercheck probe {url}\n")
             threading.Event().wait()
-        _show_off(url, out, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        _probe_and_load(url, out, Path(stack.enter_context(tempfile.TemporaryDirectory())))
 
 
-def _show_off(url: str, out: Path | None, scratch: Path) -> None:
+def _probe_and_load(url: str, out: Path | None, scratch: Path) -> None:
+    from infercheck.commands.console import progress, show
     from infercheck.commands.load import RESULTS, run_scenario
-    from infercheck.commands.output import prepare_out, progress, publish, show
+    from infercheck.commands.output import prepare_out, publish
     from infercheck.load.engine.fleet import Fleet
     from infercheck.load.engine.messages import Setup
     from infercheck.probe.catalogue import select_checks

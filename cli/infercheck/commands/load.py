@@ -105,7 +105,8 @@ def run_scenario(
     out: Path | None = None,
     as_json: bool = False,
 ) -> int:
-    from infercheck.commands.output import prepare_out, progress, publish
+    from infercheck.commands.console import progress
+    from infercheck.commands.output import prepare_out, publish
     from infercheck.load.runner.briefing import Voice
     from infercheck.load.runner.interrupts import Interrupts
     from infercheck.load.runner.preflight import not_begun, preflight

@@ -1,6 +1,5 @@
 """The `infercheck` command. Each subcommand imports its heavy dependencies only when it runs."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -41,6 +40,12 @@ def main(
     """Find what is misconfigured in a model server, and measure how much load it takes.
 
     Exit codes: 0 pass, 1 the endpoint is at fault, 2 the input is at fault, 3 could not tell.
+
+    \b
+    Examples:
+      infercheck demo
+      infercheck probe localhost:8000
+      infercheck init localhost:8000 && infercheck load scenario.yaml
     """
 
 
@@ -63,10 +68,7 @@ def run() -> None:
 
 
 def _fail(error: InfercheckError) -> None:
-    from infercheck.reports.text import without_runner_commands
-    from infercheck.results.redaction import redact
+    from infercheck.commands.console import remark
 
-    text = redact("\n".join(filter(None, (f"error: {error.message}", error.hint))))
-    escaped = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
-    print(without_runner_commands(escaped), file=sys.stderr)
+    remark("\n".join(filter(None, (f"error: {error.message}", error.hint))))
     signals.leave(error.exit_code)

@@ -52,7 +52,9 @@ Headers = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    typer.Option(parser=parse_seconds, metavar="TIME", help="For each request.", rich_help_panel=_CONNECTION),
+    typer.Option(
+        parser=parse_seconds, metavar="TIME", help="For each request, such as 30s.", rich_help_panel=_CONNECTION
+    ),
 ]
 CaBundle = Annotated[Path | None, _file("Authorities to trust (PEM).", _CONNECTION)]
 ClientCert = Annotated[Path | None, _file("Client certificate (PEM).", _CONNECTION)]
@@ -63,7 +65,7 @@ Insecure = Annotated[
 Wait = Annotated[
     float | None,
     typer.Option(
-        parser=parse_seconds, metavar="TIME", help="First wait this long for the model.", rich_help_panel=_CONNECTION
+        parser=parse_seconds, metavar="TIME", help="Wait up to this long for the model.", rich_help_panel=_CONNECTION
     ),
 ]
 Json = Annotated[

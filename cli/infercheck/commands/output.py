@@ -1,27 +1,20 @@
-"""Saves and prints a result, and shows progress while it is being made."""
+"""Saves and prints a result."""
 
 import os
-import shutil
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from pydantic import BaseModel
 
-from infercheck.errors import CouldNotTell, InfercheckError, InputError
+from infercheck.commands.console import page_width, remark, show, wants_colour
+from infercheck.errors import InfercheckError, InputError
 from infercheck.reports.files import FILES, render_json
 from infercheck.reports.markdown import render_markdown
 from infercheck.reports.terminal import render_terminal
-from infercheck.reports.text import one_line, without_runner_commands
 from infercheck.results.redaction import redact
 from infercheck.results.store import AnyResult, write_atomically
-
-_WIDEST = 100
-_LOG_INTERVAL_S = 10
 
 
 class NotSaved(InfercheckError):
@@ -53,41 +46,11 @@ def publish(
     if as_json or render:
         show((render or render_json)(result))
         if saved_in:
-            _write(sys.stderr, f"Saved in {one_line(saved_in)}\n")
+            remark(f"Saved in {saved_in}")
     else:
-        width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else 80
-        show(render_terminal(result, width, _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR"), saved_in))
+        show(render_terminal(result, page_width(), wants_colour(), saved_in))
     if failure:
         raise NotSaved(failure, result)
-
-
-def show(text: str) -> None:
-    """Writes to standard output. A reader that left early, as `head` does, is no failure."""
-    error = _write(sys.stdout, text)
-    if error is not None and not isinstance(error, BrokenPipeError):
-        raise CouldNotTell(f"cannot write to standard output: {error.strerror}")
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """One line on standard error that is rewritten in place. A log gets a plain line now and then instead."""
-    live = _is_terminal(sys.stderr)
-    next_line_at = 0.0
-
-    def say(text: str) -> None:
-        nonlocal next_line_at
-        if live:
-            line = one_line(redact(text), max(shutil.get_terminal_size().columns - 1, 20))
-            _write(sys.stderr, f"\r{line}\x1b[K")
-        elif time.monotonic() >= next_line_at:
-            next_line_at = time.monotonic() + _LOG_INTERVAL_S
-            _write(sys.stderr, without_runner_commands(f"{one_line(redact(text), 200)}\n"))
-
-    try:
-        yield say
-    finally:
-        if live:
-            _write(sys.stderr, "\r\x1b[K")
 
 
 def _scrubbed(value: Any) -> Any:
@@ -120,21 +83,4 @@ def _append_step_summary(result: AnyResult) -> None:
             with Path(path).open("a", encoding="utf-8") as summary:
                 summary.write(f"\n{render_markdown(result)}")
         except OSError as error:
-            _write(sys.stderr, f"Could not append to GITHUB_STEP_SUMMARY: {error.strerror}.\n")
-
-
-def _is_terminal(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
-
-
-def _write(stream: TextIO, text: str) -> OSError | None:
-    encoding = stream.encoding or "utf-8"
-    try:
-        stream.write(text.encode(encoding, errors="backslashreplace").decode(encoding))
-        stream.flush()
-    except OSError as error:
-        # Python flushes again at exit, and would then print a traceback and change the exit code.
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
-        return error
-    return None
+            remark(f"Could not append to GITHUB_STEP_SUMMARY: {error.strerror}.")

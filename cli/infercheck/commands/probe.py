@@ -100,7 +100,8 @@ def probe(
       infercheck probe https://llm.example.com/v1 --level gentle --wait 5m
       infercheck probe localhost:8080 grpc://localhost:8081 --input row.json
     """
-    from infercheck.commands.output import prepare_out, progress, publish
+    from infercheck.commands.console import progress
+    from infercheck.commands.output import prepare_out, publish
     from infercheck.inputs.yaml_file import read_yaml
     from infercheck.probe import runner
     from infercheck.probe.catalogue import select_checks

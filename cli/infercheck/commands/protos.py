@@ -1,11 +1,15 @@
+"""`infercheck protos`."""
+
 import typer
 
 from infercheck.transport.proto_files import FOLDER
 
 
 def protos() -> None:
-    """Print the folder of the .proto files that a report's grpcurl lines use.
+    """Print the folder of the .proto files, for grpcurl.
 
-    Example: grpcurl -import-path "$(infercheck protos)" -proto inference.proto describe
+    \b
+    Example:
+      grpcurl -import-path "$(infercheck protos)" -proto inference.proto list
     """
     typer.echo(FOLDER)

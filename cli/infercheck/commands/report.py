@@ -1,3 +1,5 @@
+"""`infercheck report`."""
+
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,17 +25,23 @@ class Format(StrEnum):
 
 PrintFormat = Annotated[
     Format | None,
-    typer.Option("--format", case_sensitive=False, help="What to print.", rich_help_panel="Output"),
+    typer.Option(
+        "--format", case_sensitive=False, metavar="NAME", help=f"{', '.join(Format)}.", rich_help_panel="Output"
+    ),
 ]
 
 
 def report(
-    result: Annotated[Path, typer.Argument(help="A result.json, its folder, or the requests.jsonl of a killed run.")],
+    result: Annotated[
+        Path, typer.Argument(metavar="RESULT", help="A result.json, its folder, or the requests.jsonl of a killed run.")
+    ],
     as_json: Json = False,
     print_format: PrintFormat = None,
     out: Out = None,
 ) -> None:
-    """Show a saved result again, or rebuild its reports. Exits 0 whatever the verdict.
+    """Show a saved result again, or rebuild its reports.
+
+    It exits 0 whatever the verdict.
 
     \b
     Examples:

@@ -1,3 +1,5 @@
+"""`infercheck schemas`."""
+
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -5,10 +7,12 @@ from typing import Annotated, Any
 import typer
 
 
-def schemas(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
-    """Write the JSON Schemas of results, scenarios and probe configs, for editors and scripts.
+def schemas(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")] = Path()) -> None:
+    """Write the JSON Schemas of results, scenarios and probe configs.
 
-    Example: infercheck schemas .vscode
+    \b
+    Example:
+      infercheck schemas .vscode
     """
     from infercheck.commands.output import prepare_out
     from infercheck.results.store import write_atomically

@@ -83,6 +83,10 @@ def baseline_tally(*targets: TargetResult) -> str:
     return f"{marks['new']} new, {fixed} fixed, {marks['unchanged']} unchanged"
 
 
+def worst_first(result: ProbeResult) -> list[TargetResult]:
+    return sorted(result.targets, key=lambda target: ("fail", "invalid", "pass").index(target.verdict))
+
+
 def target_summary(target: TargetResult) -> str:
     found = tally(target)
     if target.problem is None:
@@ -122,9 +126,9 @@ def server_name(target: TargetResult) -> str:
 
 
 def spent(target: TargetResult) -> str:
-    parts = [count(target.spent.requests, "request")]
-    if target.spent.prompt_tokens or target.spent.output_tokens:
-        parts.append(f"{target.spent.prompt_tokens:,} prompt and {target.spent.output_tokens:,} output tokens")
+    tokens = {"prompt": target.spent.prompt_tokens, "output": target.spent.output_tokens}
+    known = " and ".join(f"{number:,} {kind}" for kind, number in tokens.items() if number)
+    parts = [count(target.spent.requests, "request"), *([f"{known} tokens"] if known else [])]
     text = ", ".join(parts) + (f" in {duration(target.duration_s)}" if target.duration_s is not None else "")
     return text + (f", after waiting {duration(target.waited_s)} for the model" if target.waited_s else "")
 

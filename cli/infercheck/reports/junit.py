@@ -60,10 +60,11 @@ def render_junit(result: AnyResult) -> str:
 def _run_case(result: AnyResult, cases: list[_Case], headline: str) -> _Case:
     """Carries a verdict or a problem that no other case shows, such as a lost worker."""
     outcome = _OUTCOMES[result.verdict]
+    unshown = [problem.message for problem in result.problems if problem.code not in _HAVE_CASES]
     if outcome != "passed" and any(case.outcome == outcome for case in cases):
-        outcome = "error" if any(problem.code not in _HAVE_CASES for problem in result.problems) else "passed"
+        outcome = "error" if unshown else "passed"
     details = "\n".join(f"{each.message} {each.remedy or ''}".strip() for each in (*result.problems, *result.warnings))
-    return _Case("run", "no other problem", outcome, headline, details)
+    return _Case("run", "no other problem", outcome, unshown[0] if unshown else headline, details)
 
 
 def _target_cases(target: TargetResult, result: ProbeResult) -> list[_Case]:
@@ -117,10 +118,8 @@ def _load_cases(result: LoadResult) -> list[_Case]:
         outcome = missed if capacity.value is None else "passed"
         cases.append(_Case(f"sweep {capacity.sweep}", "a step meets the gates", outcome, capacity.sentence))
     for change in judgements.changes(result):
-        group, name = (
-            judgements.stage_name(result, change.stage),
-            f"{judgements.changed_metric(change)} against the baseline",
-        )
+        group = judgements.stage_name(result, change.stage)
+        name = f"{judgements.changed_metric(change)} against the baseline"
         message = f"{change.judgement}: {judgements.describe_change(change)}"
         cases.append(_Case(group, name, _OUTCOMES.get(change.judgement, "passed"), message))
     return cases
@@ -141,7 +140,9 @@ def _totals(name: str, cases: list[_Case], duration_s: float | None) -> dict[str
 def _element(case: _Case) -> ElementTree.Element:
     element = ElementTree.Element("testcase", classname=one_line(case.group), name=one_line(case.name), time="0")
     # GitLab shows only an element's text, so the message is repeated there.
-    text = printable(f"{case.message}\n{case.details}".strip())
+    text = printable(
+        case.details if case.details.startswith(case.message) else f"{case.message}\n{case.details}"
+    ).strip()
     if case.outcome != "passed":
         ElementTree.SubElement(element, case.outcome, message=one_line(case.message, 500)).text = text
     elif text:

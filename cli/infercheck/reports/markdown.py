@@ -4,7 +4,7 @@ import re
 
 from infercheck.reports import findings, judgements, stages
 from infercheck.reports.findings import Group
-from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable
+from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice
 from infercheck.results.load import LoadResult
 from infercheck.results.probe import ProbeResult, TargetResult
@@ -20,7 +20,7 @@ _CUT_SHORT = "_Cut short. The rest is in report.html._"
 # A word that could become markup, a link, a mention, a reference, an emoji or a formula. Backslashes would stop only
 # the first of these, so such words are set as code.
 _ACTIVE = re.compile(r"[\\`*\[\]{}&@#$~|]|<[^=]|[!:]\S|%\w|\S/\S|(?i:www)\.|\w\.[A-Za-z]{2}|(?<![^\W_])_|_(?![^\W_])")
-_RATE = re.compile(r"\w+/s\W?")
+_RATE = re.compile(r"\w+/s[).,:;]*")
 
 
 def render_markdown(result: AnyResult) -> str:
@@ -33,7 +33,7 @@ def render_markdown(result: AnyResult) -> str:
     blocks += [_notice("Warning", warning) for warning in result.warnings]
     kept: list[str] = []
     room = LONGEST - len(_CUT_SHORT) - 1
-    for block in filter(None, blocks):
+    for block in map(without_runner_commands, filter(None, blocks)):
         room -= len(block) + 2
         if room < 0:
             kept.append(_CUT_SHORT)
@@ -81,7 +81,7 @@ def _notice(label: str, notice: Notice) -> str:
 
 
 def _probe(result: ProbeResult) -> list[str]:
-    targets = sorted(result.targets, key=lambda target: ("fail", "invalid", "pass").index(target.verdict))
+    targets = findings.worst_first(result)
     if len(targets) == 1:
         return _target(targets[0])
     rows = [[each.url, VERDICT_WORDS[each.verdict], findings.target_summary(each)] for each in targets]
@@ -120,7 +120,7 @@ def _details(group: Group) -> str:
 def _load(result: LoadResult) -> list[str]:
     targets = list(dict.fromkeys(map(stages.describe_target, result.targets)))
     blocks = [f"**Target** {_text(target)}" for target in targets[:_MOST_DETAILS]]
-    blocks += [f"**Capacity:** {_text(capacity.sentence)}" for capacity in result.capacity]
+    blocks += [f"**Sweep:** {_text(capacity.sentence)}" for capacity in result.capacity]
     if result.stages:
         indexes = [index for series in stages.series_of_stages(result) for index in series]
         blocks += [_table(stages.overview(result, indexes)), "_Latencies in ms, of successful requests._"]

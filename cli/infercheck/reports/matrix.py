@@ -45,7 +45,7 @@ class Block:
         for row in self.rows:
             if row.surface and row.surface.context_limit:
                 source = row.surface.context_limit_source
-                return f"context {row.surface.context_limit:,} tokens" + (f" ({source})" if source else "")
+                return f"context {row.surface.context_limit:,} tokens" + (f" (from {source})" if source else "")
         return None
 
 

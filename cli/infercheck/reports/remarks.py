@@ -1,14 +1,13 @@
 """What a probe has to say besides its findings, with one line for all that share a reason."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from infercheck.reports.text import listing
-from infercheck.results.probe import CheckRun, TargetResult
+from infercheck.results.probe import TargetResult
 
-# These families try optional features. A server that refuses one has left nothing to check.
-_OPTIONAL_FAMILIES = ("parameter.", "stream.", "usage.")
-_REFUSAL = re.compile(r": (400|422|501)\b")
+_REFUSAL = re.compile(r"(?P<case>[^;]+): (?P<how>refused with \w+)")
 
 
 def unchecked(target: TargetResult) -> list[str]:
@@ -23,26 +22,28 @@ def unchecked(target: TargetResult) -> list[str]:
     for note, places in unknown.items():
         protocols, models = zip(*places, strict=True)
         lines.append(f"{listing(protocols, 2)} for {listing(models, 2)}: {note}")
-    return lines + _by_note(
+    undecided = (
         (surface.protocol, run.check, run.note or "inconclusive")
         for surface in target.surfaces
         for run in surface.checks
-        if run.status == "inconclusive" and not _was_refused(run)
+        if run.status == "inconclusive"
     )
+    return lines + _by_note(undecided, "on")
 
 
 def observations(target: TargetResult) -> list[str]:
     """How the server behaved where a check passed, such as whether it refuses or clamps."""
-    return _by_note(
-        (surface.protocol, run.check, _without_repeats(run.note))
-        for surface in target.surfaces
-        for run in surface.checks
-        if run.status == "passed" and run.note
-    )
-
-
-def _was_refused(run: CheckRun) -> bool:
-    return run.check.startswith(_OPTIONAL_FAMILIES) and bool(_REFUSAL.search(run.note or ""))
+    notes, refused = [], defaultdict(list)
+    for surface in target.surfaces:
+        for run in surface.checks:
+            if run.status != "passed" or not run.note:
+                continue
+            note = _without_repeats(run.note)
+            if refusal := _REFUSAL.fullmatch(note):
+                refused[f"{surface.protocol} {refusal['how']}"].append(refusal["case"])
+            else:
+                notes.append((surface.protocol, run.check, note))
+    return _by_note(notes, "passed on") + [f"{who}: {listing(cases, separator='; ')}" for who, cases in refused.items()]
 
 
 def _without_repeats(note: str) -> str:
@@ -53,7 +54,7 @@ def _without_repeats(note: str) -> str:
     )
 
 
-def _by_note(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
+def _by_note(remarks: Iterable[tuple[str, str, str]], link: str) -> list[str]:
     places: dict[str, list[tuple[str, str]]] = {}
     for protocol, check, note in remarks:
         places.setdefault(note, []).append((protocol, check))
@@ -61,5 +62,5 @@ def _by_note(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
     for note, pairs in places.items():
         protocols, checks = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
         where = protocols[0] if len(protocols) == 1 else f"{len(protocols)} protocols"
-        lines.append(f"{listing(checks, 4)} on {where}: {note}")
+        lines.append(f"{listing(checks, 4)} {link} {where}: {note}")
     return lines

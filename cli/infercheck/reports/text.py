@@ -17,7 +17,8 @@ _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
 # CI runners obey log lines that start with "::" or contain "##[" or "##vso[".
-_RUNNER_COMMAND = re.compile(r"(?m)(^\s*:)(?=:)|(#)(?=#(?:vso)?\[)")
+RUNNER_TAG = re.compile(r"#(?=#(?:vso)?\[)")
+_RUNNER_COMMAND = re.compile(rf"(?m)^\s*:(?=:)|{RUNNER_TAG.pattern}")
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,12 @@ def listing(items: Iterable[str], most: int | None = None, separator: str = ", "
 
 
 def figure(value: float | None) -> str:
-    """At least three significant digits, and no exponent."""
+    """Fewer decimals as it grows, and no exponent."""
     if value is None:
         return UNKNOWN
     size = abs(value)
-    decimals = 0 if size >= 1000 or size == 0 else 1 if size >= 10 else 2 if size >= 1 else 3
+    # The bounds lie where rounding carries, so that 9.999 and 10.001 read alike.
+    decimals = 0 if size >= 999.95 or size == 0 else 1 if size >= 9.995 else 2 if size >= 0.9995 else 3
     return f"{value:,.{decimals}f}"
 
 

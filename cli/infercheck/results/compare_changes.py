@@ -94,7 +94,7 @@ def _latency(candidate: _Candidate, chance: float) -> Change:
     latency, _, statistic = candidate.metric.partition(".")
     before, after = (getattr(getattr(f, f"{latency}_ms"), statistic) for f in (candidate.before, candidate.after))
     change = _change_of(candidate, before, after, "ms")
-    if blocks := _blocks(candidate, candidate.metric):
+    if None not in (before, after) and (blocks := _blocks(candidate, candidate.metric)):
         return _judged(change, after - before, between_blocks(*blocks, chance), _LEAST_CHANGE_MS[candidate.metric])
     return change
 

@@ -1,6 +1,7 @@
 """Reads results back, and writes files so that a reader never sees half of one."""
 
 import json
+import math
 import os
 from pathlib import Path
 
@@ -39,9 +40,20 @@ def load_result(path: Path) -> AnyResult:
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"])
         raise InputError(f"{file} is not a valid {document['kind']} result: {place}: {first['msg']}") from None
-    if isinstance(result, LoadResult) and not _stages_exist(result):
-        raise InputError(f"{file} is not a valid load result: it refers to a stage that it does not hold")
+    if isinstance(result, LoadResult) and (flaw := _contradiction(result)):
+        raise InputError(f"{file} is not a valid load result: {flaw}")
     return result
+
+
+def _contradiction(result: LoadResult) -> str | None:
+    """What reports and comparisons take for granted, and an edited file may break."""
+    if not _stages_exist(result):
+        return "it refers to a stage that it does not hold"
+    for figures in (each for stage in result.stages for each in (stage, *stage.parts)):
+        share, counts = figures.error_rate, figures.requests
+        if share is not None and not (0 <= share <= 1 and counts.total > counts.cancelled):
+            return f"the error rate of {figures.name!r} does not fit its requests"
+    return None
 
 
 def _stages_exist(result: LoadResult) -> bool:
@@ -61,9 +73,13 @@ def _read_json(file: Path) -> object:
     if len(content) > LARGEST_RESULT_MB * 2**20:
         raise InputError(f"{file} is over {LARGEST_RESULT_MB} MB, too large to be a result", _WHERE_TO_GET_ONE)
     try:
-        return json.loads(content, parse_constant=lambda _: None)
+        return json.loads(content, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not an infercheck result: not JSON ({error})", _WHERE_TO_GET_ONE) from None
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
 
 
 def write_atomically(path: Path, text: str) -> None:

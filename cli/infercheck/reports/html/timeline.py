@@ -9,6 +9,7 @@ from infercheck.reports.text import amount
 from infercheck.results.load import Second, Stage
 
 _MOST_POINTS = 150
+_RATES = ("sent", "ok", "in_flight", "output_tokens")
 _STYLES = ("first", "second", "third")
 
 # Title, the factor to its unit, and a name for each field of a second or series of the server.
@@ -39,6 +40,9 @@ class _Lane(NamedTuple):
     def samples(self, key: str) -> list[Point]:
         if key in Second.model_fields:
             seconds = self.stage.timeline
+            if key in _RATES and len(seconds) > 1:
+                # A stage ends within its last second, which would be drawn as a collapse.
+                seconds = seconds[:-1]
             return [(second.t_s, value) for second in seconds if (value := getattr(second, key)) is not None]
         series = self.stage.server.series.get(key, []) if self.stage.server else []
         return [(t_s, value) for t_s, value in series if math.isfinite(value)]
