@@ -89,6 +89,13 @@ def test_a_required_protocol_must_work(cli, protocol, only, code):
         assert cli("probe", server.url, "--level", "gentle", "--only", only, "--require", protocol).code == code
 
 
+@pytest.mark.parametrize("only", ["auth", "expect", "parameter.base64"])
+def test_a_probe_in_which_no_check_applies_does_not_pass(cli, only):
+    with MockServer() as server:
+        outcome = cli("probe", server.url, "--protocol", "openai-chat", "--only", only)
+    assert (outcome.code, "No selected check applies" in outcome.out) == (3, True)
+
+
 def test_many_models_are_sampled_and_the_rest_named(cli):
     with MockServer(models={f"model-{number}": "chat" for number in range(6)}) as server:
         probe = ("probe", server.url, "--protocol", "openai-chat", "--only", "health.not-ready", "--json")
@@ -112,6 +119,13 @@ def test_a_waived_finding_stays_visible_and_does_not_fail(cli, tmp_path, waiver,
         outcome = cli("probe", server.url, *QUICK, "--config", config, "--json")
     assert (outcome.code, [each["code"] for each in json.loads(outcome.out)["warnings"]]) == (code, notices)
     assert [bool(each["waived"]) for each in findings(outcome)] == [code == 0]
+
+
+def test_a_waiver_cannot_name_a_whole_family(cli, tmp_path):
+    (config := tmp_path / "probe.yaml").write_text("waivers:\n  - {check: status, reason: known}\n")
+    with MockServer() as server:
+        outcome = cli("probe", server.url, "--config", config)
+    assert (outcome.code, "such as status.server-error" in outcome.err) == (2, True)
 
 
 def test_only_new_findings_fail_against_a_baseline(cli, tmp_path):

@@ -3,8 +3,10 @@ import ssl
 import pytest
 import trustme
 
+from infercheck.probe import traffic
 from tests.broken import BEHAVIOURS, broken_server, whole
-from tests.mock import MockServer
+from tests.mock import MockServer, Response, hang, on
+from tests.mock.tampering import editing
 from tests.probe.probing import found, run, states
 
 QUICK = {"protocols": ["openai-chat"], "level": "gentle"}
@@ -72,6 +74,32 @@ def test_a_stream_that_never_ends_is_an_ignored_cap():
     with broken_server(BEHAVIOURS["endless stream"], only_inference=True) as url:
         result = run(url, "parameter.max-tokens", timeout_s=0.7, **QUICK)
     assert found(result) == {"parameter.max-tokens"}
+
+
+def test_a_silent_server_costs_three_timeouts_however_many_models_it_has():
+    with MockServer(models=dict.fromkeys("abc", "chat"), faults=[on()(lambda request, _: hang(request))]) as server:
+        result = run(server.url, "response", timeout_s=0.7)
+    assert (found(result), result.models_left_out, len(server.posts())) == ({"response.no-answer"}, ["b", "c"], 3)
+
+
+def test_bloated_answers_end_the_probe_before_they_fill_the_memory(monkeypatch):
+    monkeypatch.setattr(traffic, "_MOST_RECEIVED_MIB", 1)
+    with MockServer(faults=[editing(lambda document: document.update(padding="a" * 300_000))]) as server:
+        result = run(server.url, protocols=["openai-chat"])
+    assert (result.verdict, result.findings) == ("invalid", [])
+    assert "more than 1 MiB" in result.problem.message
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "diagnosis"),
+    [
+        (200, {"content-type": "text/html"}, "200: an HTML page"),
+        (302, {"location": "/login"}, "302: redirected to /login"),
+    ],
+)
+def test_a_login_page_in_place_of_inference_is_named(status, headers, diagnosis):
+    with MockServer(faults=[on()(lambda request, answer: Response("<html>", status, headers))]) as server:
+        assert diagnosis in run(server.url).problem.message
 
 
 def test_a_redirect_to_another_host_is_not_followed():

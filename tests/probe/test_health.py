@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import itertools
 import random
 import threading
@@ -5,6 +7,7 @@ import threading
 import pytest
 
 from infercheck.probe.checks import health
+from infercheck.probe.traffic import Traffic
 from tests.mock import MockServer, Response, error, hang, kill, on
 from tests.probe.breaking import CHAT, answering, cases, crash, is_inference, words_in
 from tests.probe.planting import planted, probe, run_of, serving, worst
@@ -112,6 +115,23 @@ def every(nth, failure):
 def test_a_flaky_server_is_called_that_and_nothing_else():
     with MockServer("generic", faults=[every(5, crash)]) as server:
         assert found(run(server.url, protocols=[CHAT]), "error") == {"health.intermittent"}
+
+
+def test_a_restart_is_not_blamed_on_the_requests_that_overlapped(monkeypatch):
+    together = threading.Barrier(4, timeout=10)
+
+    def dies_in_company(request):
+        together.wait()
+        kill(request)
+
+    with contextlib.ExitStack() as servers:
+        fault = answering(dies_in_company, lambda request: "x-request-id" in request.headers)
+        first = servers.enter_context(MockServer(faults=[fault]))
+        # It is back once the probe has found it gone and has paused.
+        restart = functools.cache(lambda: servers.enter_context(MockServer(port=first.port)))
+        monkeypatch.setattr(Traffic, "pause", lambda *_: restart())
+        result = run(first.url, "concurrency", "health.intermittent", "health.died", protocols=[CHAT])
+    assert found(result) == {"health.intermittent"}
 
 
 def test_one_dead_worker_among_several():

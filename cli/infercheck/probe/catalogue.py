@@ -46,9 +46,9 @@ CHECKS = tuple(value for module in _FAMILY_MODULES for value in vars(module).val
 
 
 def find_check(check_id: str) -> Check:
-    found = [check for check in CHECKS if check.id == check_id.strip().lower()]
-    if not found:
-        raise _unknown(check_id)
+    found = checks_named(check_id)
+    if "." not in check_id:
+        raise InputError(f"{check_id!r} is a family", f"Name one of its checks, such as {found[0].id}.")
     return found[0]
 
 
@@ -56,7 +56,8 @@ def checks_named(name: str) -> list[Check]:
     """By id or by family."""
     found = [check for check in CHECKS if name.strip().lower() in (check.id, check.family)]
     if not found:
-        raise _unknown(name)
+        hint = did_you_mean(name.lower(), [*(check.id for check in CHECKS), *FAMILIES])
+        raise InputError(f"unknown check {name!r}", hint or "See `infercheck checks`.")
     return found
 
 
@@ -68,8 +69,3 @@ def select_checks(level: Level, only: Sequence[str] = (), skip: Sequence[str] = 
         hint = "They need a higher --level." if wanted else "Loosen --only or --skip."
         raise InputError("no check is selected", hint)
     return chosen
-
-
-def _unknown(name: str) -> InputError:
-    hint = did_you_mean(name.lower(), [*(check.id for check in CHECKS), *FAMILIES])
-    return InputError(f"unknown check {name!r}", hint or "See `infercheck checks`.")

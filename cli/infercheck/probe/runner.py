@@ -51,6 +51,10 @@ def probe(
     unmet = [*_unmet_expectations(probes, settings), *_unmet_protocols(result.targets, settings)] if is_whole else []
     result.problems += unmet
     result.verdict = "fail" if unmet else worst(each.verdict for each in result.targets)
+    if result.verdict == "pass" and not any(surface.checks for each in result.targets for surface in each.surfaces):
+        remedy = "Loosen --only, --skip or --protocol. The `auth` checks need a key, and `expect` needs --config."
+        result.problems.append(Notice(code="nothing-checked", message="No selected check applies.", remedy=remedy))
+        result.verdict = "invalid"
     result.duration_s = round(time.monotonic() - started, 3)
     return result
 

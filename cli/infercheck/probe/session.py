@@ -11,7 +11,7 @@ from infercheck.probe.settings import Settings, Target
 from infercheck.probe.traffic import Stopped, Traffic
 from infercheck.probe.trial import Attempt, Inconclusive, Trial
 from infercheck.protocols.base import Protocol
-from infercheck.protocols.exchange import Ending, Exchange, Request
+from infercheck.protocols.exchange import Exchange, Request
 from infercheck.transport.client import Transport
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Session:
     known_good: dict[str, tuple[Protocol, Attempt]] = field(default_factory=dict)
     """By model."""
     failed_now_and_then: list[tuple[Place, Trial]] = field(default_factory=list)
-    """Requests that failed with nothing else in flight, and not when they were repeated."""
+    """Requests that failed through no fault of others in flight, and not when they were repeated."""
 
     def __post_init__(self) -> None:
         self.traffic = Traffic(self.server, self.transport)
@@ -95,7 +95,8 @@ class Session:
                 break
             failure, trial, repeats = trial, self._send(protocol, model, attempt, alone=True), repeats + 1
             if not (trial.failed or trial.busy or failure.busy):
-                transient = self._failed_in_company if failure.overlapped else self.failed_now_and_then
+                blames_company = failure.overlapped and not failure.unreachable
+                transient = self._failed_in_company if blames_company else self.failed_now_and_then
                 transient.append(((protocol, model), failure))
         return trial
 
@@ -103,7 +104,7 @@ class Session:
         """Send the model's known-good request alone. If it keeps failing, the probe of this target ends."""
         with self.traffic.slot(alone=True):
             if model not in self.known_good:
-                unreachable = [each for each in self._recent if each.trial.exchange.ending is Ending.UNREACHABLE]
+                unreachable = [each for each in self._recent if each.trial.unreachable]
                 if unreachable:
                     self._record_death(unreachable[0])
                 return None
@@ -111,7 +112,7 @@ class Session:
             shedding_load = canary.status == 429 or (canary.busy and self.says_ready() is not False)
             self._busy_canaries = self._busy_canaries + 1 if shedding_load else 0
             if self._busy_canaries >= _MOST_BUSY_CANARIES:
-                self.traffic.give_up(canary)
+                self.traffic.give_up_as_busy(canary)
             if canary.failed and not shedding_load:
                 self._record_death(_Sent(time.monotonic(), (self.known_good[model][0], model), canary))
             if not shedding_load:
@@ -119,12 +120,16 @@ class Session:
             return canary
 
     def _canary(self, model: str) -> Trial:
-        canary = self.traffic.send_patiently(*self.known_good[model])
+        protocol, attempt = self.known_good[model]
+        canary = first = self.traffic.send_patiently(protocol, attempt)
         # One more timeout, because it may only have queued behind a request that we gave up on.
         for pause_s in _CANARY_PAUSES_S[:1] if canary.hung else _CANARY_PAUSES_S:
             if canary.failed and not canary.busy:
                 self.traffic.pause(pause_s)
-                canary = self.traffic.send_patiently(*self.known_good[model])
+                canary = self.traffic.send_patiently(protocol, attempt)
+        if first.unreachable and not canary.failed:
+            # The server restarted, which also explains the requests that it dropped.
+            self.failed_now_and_then.append(((protocol, model), first))
         return canary
 
     def _is_overload(self, trial: Trial, canary: Trial | None) -> bool:
@@ -166,7 +171,7 @@ class Session:
 
     def _record_death(self, witness: _Sent) -> None:
         sent = [each for each in self._recent if each.ended >= self._last_proof_of_life]
-        reached = [each for each in sent if each.trial.exchange.ending is not Ending.UNREACHABLE] or sent or [witness]
+        reached = [each for each in sent if not each.trial.unreachable] or sent or [witness]
         first_bad = next((index for index, each in enumerate(reached) if each.trial.failed), len(reached) - 1)
         # The first to fail, then those before it from the nearest back, then those that overlapped it.
         ranked = [*reached[first_bad::-1], *reached[first_bad + 1 :]]

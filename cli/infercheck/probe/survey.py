@@ -34,6 +34,15 @@ def survey(session: Session, probed: ProbedModel) -> None:
     probed.limit = published_limit(session.server, probed.listed, session.transport)
 
 
+def is_silent(session: Session) -> bool:
+    """No model has answered, and requests hang, so each further model would only cost more timeouts."""
+    return not session.known_good and _hangs(session.surfaces()) >= _MOST_HANGS
+
+
+def _hangs(surfaces: list[Surface]) -> int:
+    return sum(1 for each in surfaces if each.baseline and each.baseline.hung)
+
+
 def _has_a_working_twin(probed: ProbedModel, protocol: Protocol) -> bool:
     twins = (each for each in probed.surfaces if each.works and each.protocol.name == protocol.name)
     family = protocol.fallback_of
@@ -42,7 +51,7 @@ def _has_a_working_twin(probed: ProbedModel, protocol: Protocol) -> bool:
 
 def _try(surface: Surface) -> None:
     session, probed = surface.session, surface.probed
-    hangs = sum(1 for each in probed.surfaces if each.baseline and each.baseline.hung)
+    hangs = _hangs(probed.surfaces)
     named = (*session.settings.required, *(each.protocol for each in session.target.expectations))
     if not (session.settings.reaches("standard") or _is_meant_for_it(surface) or surface.protocol.name in named):
         surface.note = "not advertised for this model, so not tried at the gentle level"
@@ -91,9 +100,13 @@ def _classify(surface: Surface, trial: Trial) -> None:
         surface.session.known_good.setdefault(surface.model.name, (surface.protocol, smallest))
     elif trial.status in (401, 403):
         surface.note = f"the key was refused ({trial.summary})"
-    elif trial.status in (404, 405, 501) or trial.status // 100 == 3 or is_web_page:
+    elif trial.status in (404, 405, 501):
         surface.state = "not-offered"
-    elif guessed and _is_listed(surface):
+    elif trial.status // 100 == 3 or is_web_page:
+        instead = "an HTML page" if is_web_page else trial.reply.message
+        surface.state, surface.note = "not-offered", f"{trial.status}: {instead}"
+    elif guessed and _is_listed(surface) and not trial.hung:
+        # A wrong guess excuses any error, but not silence.
         surface.needs_sample, surface.note = True, _NEEDS_SAMPLE
     elif trial.refused:
         surface.state, surface.note = "not-offered", trial.summary

@@ -21,7 +21,7 @@ from infercheck.probe.session import Session
 from infercheck.probe.settings import Settings, Target
 from infercheck.probe.surface import ProbedModel, Surface
 from infercheck.probe.surface_results import surface_result, worth_listing
-from infercheck.probe.survey import survey
+from infercheck.probe.survey import is_silent, survey
 from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
 from infercheck.probe.trial import Declined, Inconclusive
 from infercheck.protocols.exchange import Exchange
@@ -83,6 +83,8 @@ class TargetProbe:
                 self.say(f"{url}: trying each protocol on {listed.model.name}")
                 session.models.append(ProbedModel(listed))
                 survey(session, session.models[-1])
+                if is_silent(session) and not (named or self.settings.all_models):
+                    break
         for phase in Phase:
             self._run_phase(phase)
         self._require_something_probed(session)
@@ -99,7 +101,7 @@ class TargetProbe:
         if server.ready is False and (health := server.health):
             with suppress(NotReady):
                 wait_for(lambda timeout_s: _require_ready(transport.send(server.endpoint, health, timeout_s)), left_s())
-        return time.monotonic() - started
+        return round(time.monotonic() - started, 3)
 
     def _run_phase(self, phase: Phase) -> None:
         if self._session is None or (self._session.traffic.stopped.is_set() and phase is not Phase.REVIEW):
@@ -132,9 +134,8 @@ class TargetProbe:
 
     def _require_something_probed(self, session: Session) -> None:
         surfaces = session.surfaces()
-        if refusal := session.traffic.too_busy:
-            message = f"{session.server.endpoint.url} is too busy to be probed to the end ({refusal.summary})"
-            raise CouldNotTell(message, "Try again later, raise the key's rate limit, or use --level gentle.")
+        if session.traffic.gave_up:
+            raise session.traffic.gave_up
         if session.death or any(each.state in ("working", "broken") or each.needs_sample for each in surfaces):
             return
         url = session.server.endpoint.url

@@ -13,6 +13,7 @@ from typing import NoReturn, TypeVar
 
 from infercheck.discovery.diagnosis import no_response
 from infercheck.discovery.server import Server
+from infercheck.errors import CouldNotTell
 from infercheck.probe.trial import Attempt, Trial
 from infercheck.protocols.base import Protocol
 from infercheck.protocols.exchange import Ending, Exchange
@@ -34,6 +35,8 @@ _RETRIES_WHEN_BUSY = 2
 _FIRST_BACKOFF_S = 0.25
 _MOST_WAITING_S = 120.0
 """In all, for one target."""
+_MOST_RECEIVED_MIB = 512
+"""In all, for one target, since checks share exchanges by keeping them."""
 
 
 class Stopped(Exception):
@@ -46,8 +49,8 @@ class Traffic:
         self.stopped = threading.Event()
         self.shed_load = False
         """A request was turned away as overload, and taken when it was sent again."""
-        self.too_busy: Trial | None = None
-        """The refusal at which the probe gave up."""
+        self.gave_up: CouldNotTell | None = None
+        self._received_bytes = 0
         self._resume_at = self._waited_s = 0.0
         self._ids: set[str] = set()
         self._server = server
@@ -83,8 +86,12 @@ class Traffic:
                 self.pause(_FIRST_BACKOFF_S * 2**retry)
         return trial
 
-    def give_up(self, refusal: Trial) -> NoReturn:
-        self.too_busy = self.too_busy or refusal
+    def give_up_as_busy(self, refusal: Trial) -> NoReturn:
+        hint = "Try again later, raise the key's rate limit, or use --level gentle."
+        self._give_up(f"is too busy to be probed to the end ({refusal.summary})", hint)
+
+    def _give_up(self, reason: str, hint: str) -> NoReturn:
+        self.gave_up = self.gave_up or CouldNotTell(f"{self._server.endpoint.url} {reason}", hint)
         self.stopped.set()
         raise Stopped
 
@@ -94,10 +101,13 @@ class Traffic:
             self._waited_s += max(now + seconds - max(now, self._resume_at), 0)
             self._resume_at = max(self._resume_at, now + seconds)
         if self._waited_s > _MOST_WAITING_S:
-            self.give_up(refusal)
+            self.give_up_as_busy(refusal)
 
     def send(self, protocol: Protocol, attempt: Attempt) -> Trial:
         self.require_running()
+        if self._received_bytes > _MOST_RECEIVED_MIB << 20:
+            hint = "If answers this large are normal, narrow the probe with --model, --protocol or --level gentle."
+            self._give_up(f"has sent more than {_MOST_RECEIVED_MIB} MiB in answer to small requests", hint)
         endpoint = attempt.endpoint or self._server.endpoint
         with self._counting:
             attempt = self._with_unused_id(attempt)
@@ -109,6 +119,7 @@ class Traffic:
         reply = judge(protocol, exchange)
         with self._counting:
             self._in_flight -= 1
+            self._received_bytes += sum(len(data) for _, data in exchange.chunks)
             overlapped = crowded or self.spent.requests != number
             self.spent.prompt_tokens += max(reply.prompt_tokens or 0, 0)
             generated = reply.output_tokens or max(len(reply.output_times), len(reply.text.split()))

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.protocols.ask import Ask
 from infercheck.protocols.base import Mistake
-from infercheck.protocols.exchange import Exchange, Request
+from infercheck.protocols.exchange import Ending, Exchange, Request
 from infercheck.protocols.reply import Outcome, Reply
 from infercheck.results.redaction import excerpt
 from infercheck.transport.curl import KEY_VARIABLE
@@ -97,6 +97,11 @@ class Trial:
     def dropped(self) -> bool:
         """The connection was lost before any status."""
         return self.reply.outcome is Outcome.CONNECTION
+
+    @property
+    def unreachable(self) -> bool:
+        """No connection was made, so nothing in the request can be the cause."""
+        return self.exchange.ending is Ending.UNREACHABLE
 
     @property
     def hid_an_error(self) -> bool:
