@@ -66,6 +66,7 @@ def test_an_overflow_hidden_in_the_stream_is_reported_once():
         result = probe(server, "sglang", "context", "hidden.stream-error")
     assert worst(result) == {"hidden.stream-error": "error"}
     assert cases(result, "hidden.stream-error") == {"a prompt just over the limit, streamed"}
+    assert {each.status for each in result.surfaces[0].checks if each.check.startswith("context")} == {"passed"}
 
 
 def test_a_prompt_cut_to_half_the_window():

@@ -104,9 +104,7 @@ def empty_answer(surface: Surface) -> Iterator[Fault]:
 )
 def hidden_error(surface: Surface) -> Iterator[Fault]:
     for sized in everything_sent(surface):
-        if sized.trial.hid_an_error:
-            if reporter_of(sized.trial).id in surface.session.settings.check_ids:
-                raise Inconclusive("the refusal came inside a 200, which is reported under `hidden`")
+        if sized.trial.hid_an_error and reporter_of(sized.trial).id not in surface.session.settings.check_ids:
             yield Fault(sized.trial, _REFUSAL, cause="")
 
 
