@@ -121,6 +121,14 @@ def test_messages_needs_event_lines():
     assert "`event:` line is missing" in detail
 
 
-def test_a_count_too_large_for_the_records_is_malformed():
-    body = {"choices": [{"text": "Hi"}], "usage": {"completion_tokens": 10**30}}
-    assert judged("openai-completions", body).outcome == "malformed"
+@pytest.mark.parametrize(
+    ("label", "body"),
+    [
+        ("openai-completions", {"choices": [{"text": "Hi"}], "usage": {"completion_tokens": 10**30}}),
+        ("caikit (text-generation)", {"generated_text": "Hi", "generated_tokens": 10**30}),
+        ("caikit (embedding)", {"result": {"data": {"values": [0.5]}}, "input_token_count": 10**30}),
+        ("tgis-grpc", {"responses": [{"text": "Hi", "generated_token_count": 2**32 - 1}]}),
+    ],
+)
+def test_a_count_too_large_for_the_records_is_malformed(label, body):
+    assert judged(label, body).outcome == "malformed"

@@ -25,14 +25,14 @@ class NotSaved(InfercheckError):
         self.exit_code = 1 if result.verdict == "fail" else 3
 
 
-def prepare_out(folder: Path) -> None:
+def prepare_out(folder: Path, hint: str = "Name another with --out.") -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
             trial.write(b"\n")
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"cannot write to the folder {folder}: {reason}", "Name another with --out.") from None
+        raise InputError(f"cannot write to the folder {folder}: {reason}", hint) from None
 
 
 def publish(

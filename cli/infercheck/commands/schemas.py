@@ -17,7 +17,7 @@ def schemas(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to
     from infercheck.commands.output import prepare_out
     from infercheck.results.store import write_atomically
 
-    prepare_out(folder)
+    prepare_out(folder, "Name another.")
     for name, schema in _schemas().items():
         path = folder / f"{name}.schema.json"
         dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

@@ -1,13 +1,11 @@
 """Sorts a probe's findings into new, unchanged and fixed."""
 
 from infercheck.results.base import Verdict, worst
-from infercheck.results.probe import Finding, ProbeResult, Severity, TargetResult
-
-_LEVELS = ("gentle", "standard", "disruptive")
+from infercheck.results.probe import LEVELS, Finding, ProbeResult, Severity, TargetResult
 
 
 def compare_probe(baseline: ProbeResult, current: ProbeResult) -> None:
-    as_thorough = _LEVELS.index(current.level) >= _LEVELS.index(baseline.level) and not current.interrupted
+    as_thorough = LEVELS.index(current.level) >= LEVELS.index(baseline.level) and not current.interrupted
     for target, before in zip(current.targets, _counterparts(baseline, current), strict=True):
         _mark_findings(before, target, as_thorough)
         target.verdict = _verdict(target, current.fail_on)

@@ -8,10 +8,14 @@ from pydantic import BaseModel, Field
 from infercheck.results.base import Notice, Result, Verdict
 
 Severity = Literal["error", "warning", "info"]
+Level = Literal["gentle", "standard", "disruptive"]
 SurfaceState = Literal["working", "broken", "not-offered", "unknown"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """The gravest first."""
+
+LEVELS: tuple[Level, ...] = get_args(Level)
+"""The mildest first."""
 
 FAMILIES = {
     "health": "cannot serve, claims to be ready when it is not, or dies under the probe",
@@ -127,7 +131,7 @@ class TargetResult(BaseModel):
 
 class ProbeResult(Result):
     kind: Literal["probe"] = "probe"
-    level: Literal["gentle", "standard", "disruptive"] = "standard"
+    level: Level = "standard"
     fail_on: Literal["error", "warning"] = "error"
     has_baseline: bool = False
     targets: list[TargetResult]

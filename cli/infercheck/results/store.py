@@ -75,7 +75,7 @@ def _read_json(file: Path) -> object:
     try:
         return json.loads(content, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not an infercheck result: not JSON ({error})", _WHERE_TO_GET_ONE) from None
+        raise InputError(f"{file} is damaged, or is no result: not JSON ({error})", _WHERE_TO_GET_ONE) from None
 
 
 def _finite(text: str) -> float | None:

@@ -9,7 +9,7 @@ from infercheck.reports.text import VERDICT_WORDS, listing, one_line
 from infercheck.results.probe import ProbeResult, TargetResult
 
 _MOST_REMARKS = 4
-_LONGEST_REMARK = 300
+_LONGEST_REMARK = 400
 
 
 def write_probe(page: Page, result: ProbeResult) -> None:
