@@ -2,7 +2,7 @@
 target: {url: "grpc://localhost:8001", model: iris}
 workload: {batch_size: 4}  # rows in each request
 stages:
-  - {rate: 200, duration: 30s}
+  - {rate: 50, duration: 30s}
 gates:
   - e2e.p99 < 50ms
 metrics: [localhost:8002/metrics]  # Triton's; a DCGM exporter's URL adds GPU use and power

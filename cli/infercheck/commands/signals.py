@@ -10,10 +10,6 @@ from typing import NoReturn
 _received: list[int] = []
 
 
-class Interrupted(KeyboardInterrupt):
-    pass
-
-
 def install() -> None:
     _received.clear()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -32,4 +28,4 @@ def leave(verdict_code: int) -> NoReturn:
 
 def _interrupt(number: int, _frame: FrameType | None) -> None:
     _received.append(number)
-    raise Interrupted
+    raise KeyboardInterrupt

@@ -47,7 +47,7 @@ class Record(Struct, omit_defaults=True, gc=False):
     message: str = ""
 
 
-class Part(Struct, kw_only=True):
+class RecordedPart(Struct, kw_only=True):
     """One entry of the mix, or the only target."""
 
     name: str
@@ -67,7 +67,7 @@ class RunHeader(Struct, kw_only=True):
     kind: Literal["requests"] = "requests"
     infercheck_version: str = __version__
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    parts: list[Part]
+    parts: list[RecordedPart]
     gates: tuple[str, ...] = ()
     slo_ms: dict[str, float] = {}
     """Limits for each request, by the name of a latency."""

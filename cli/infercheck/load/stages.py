@@ -18,7 +18,7 @@ _LOWEST_SHARE_OF_START = 1 / 8
 
 
 def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
-    """Send back, after each plan has run, whether it met its gates."""
+    """Send back, after each plan has run, whether a search should go higher."""
     indexes, sweeps = count(), count()
     names: Counter[str] = Counter()
     for source, stage in enumerate(scenario.stages):

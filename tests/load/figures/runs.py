@@ -5,11 +5,11 @@ import random
 
 from infercheck.load.figures.tally import Tally
 from infercheck.load.plan import StagePlan
-from infercheck.load.records import Part, Record, RunHeader, StageEnd
+from infercheck.load.records import Record, RecordedPart, RunHeader, StageEnd
 
 
 def part(name="chat", **fields):
-    return Part(name=name, url="http://localhost:8000", protocol="openai-chat", model="m", **fields)
+    return RecordedPart(name=name, url="http://localhost:8000", protocol="openai-chat", model="m", **fields)
 
 
 def header(*gates, **fields):

@@ -1,7 +1,8 @@
 import pytest
 
+from infercheck.load.figures.tally import Tally
 from infercheck.load.records import StageEnd
-from tests.load.figures.runs import codes, plan, run_stages, simulate, streams
+from tests.load.figures.runs import codes, header, plan, run_stages, simulate, streams
 
 GATE = "ttft.p50 < 300ms"
 SATURATED = StageEnd(cpu_share=1, loop_delay_p99_ms=500)
@@ -75,3 +76,13 @@ def test_a_burst_shorter_than_one_reply_is_not_a_rate_that_the_server_sustains()
     steps = [(plan(n, rate=rate, sweep=0, requests=10), streams(10)) for n, rate in enumerate((10, 1000))]
     result = run_stages(steps, GATE)
     assert (result.verdict, result.capacity[0].value, codes(result.problems)) == ("invalid", 10, ["step-too-short"])
+
+
+@pytest.mark.parametrize(
+    ("count", "ttft", "goes_up"), [(5, 100, True), (5, 900, False), (0, 100, False), (20, 900, False)]
+)
+def test_a_search_adds_users_to_a_step_that_lacks_only_samples(count, ttft, goes_up):
+    tally = Tally(header("ttft.p95 < 300ms"))
+    tally.begin_stage(plan(sweep=0, duration_s=10), 0)
+    tally.add(streams(count, ttft=ttft))
+    assert tally.end_stage(StageEnd()) == goes_up

@@ -135,3 +135,10 @@ def test_gates_from_set_and_gate_flags_count_and_a_short_trace_ends_its_stage(tm
         code, result = load(tmp_path, *flags, target=server.url, stages={"trace": "t.csv", "duration": "2m"})
     assert (code, [gate["rule"] for gate in result["gates"]][:2]) == (1, ["requests.ok > 2", "failed == 0"])
     assert result["stages"][0]["rate_basis"] == "whole-run"
+
+
+def test_a_cap_that_would_leave_a_worker_no_room_is_refused(tmp_path):
+    stage = {"rate": 5, "requests": 5, "max_in_flight": 1}
+    with MockServer("vllm") as server, pytest.raises(InputError, match="must be at least 2"):
+        load(tmp_path, "--workers", 2, target=server.url, stages=stage)
+    assert not server.log

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from infercheck.load.figures.cohort import Sums
 from infercheck.load.figures.own_error import NOTICEABLE_MS, NOTICEABLE_SHARE, kept_users_waiting, relief
-from infercheck.load.records import Part
+from infercheck.load.records import RecordedPart
 from infercheck.results.base import Notice
 from infercheck.results.load import Figures, Stage
 
@@ -18,7 +18,7 @@ _FEWEST_BUFFERED_MS = 50
 _IDLE_WINDOW_SHARE = 0.2
 
 
-def about_part(label: str, part: Part, figures: Figures, sums: Sums, stage: Stage) -> Iterator[Notice]:
+def about_part(label: str, part: RecordedPart, figures: Figures, sums: Sums, stage: Stage) -> Iterator[Notice]:
     asked, got = figures.asked_output_tokens_mean, figures.output_tokens_mean
     if figures.output_tokens_estimated:
         yield Notice(

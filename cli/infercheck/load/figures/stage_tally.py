@@ -38,6 +38,14 @@ class JudgedStage:
     def missed(self) -> list[GateResult]:
         return [gate for gate in self.gates if not gate.passed and gate.note is None]
 
+    @property
+    def invites_more_load(self) -> bool:
+        """It passed, or had too few samples to tell and none that look bad; more users bring more samples."""
+        if self.stage.verdict != "invalid" or self.stage.users is None or self.stage.stopped_early:
+            return self.stage.verdict == "pass"
+        look_good = all(gate.observed is not None and parse_gate(gate.rule).holds(gate.observed) for gate in self.gates)
+        return look_good and all(problem.code == "too-few-samples" for problem in self.problems)
+
 
 class StageTally:
     def __init__(self, header: RunHeader, plan: StagePlan, started_s: float) -> None:

@@ -67,10 +67,10 @@ class Tally:
         return self._stage.aborted_by
 
     def end_stage(self, end: StageEnd, server: ServerMetrics | None = None) -> bool:
-        """Whether the stage showed that the server can take its load."""
+        """Whether a search should go on to a higher load."""
         measured = self._stage is not None
         self.take(msgspec.structs.replace(end, server=server.model_dump()) if server else end)
-        return not measured or self._judged[-1].stage.verdict == "pass"
+        return not measured or self._judged[-1].invites_more_load
 
     def result(
         self,

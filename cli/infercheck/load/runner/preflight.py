@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import msgspec
 
 from infercheck import __version__
-from infercheck.errors import InfercheckError, NotReady
+from infercheck.errors import InfercheckError, InputError, NotReady
 from infercheck.inputs.yaml_file import Loaded
 from infercheck.load.engine.access import tls_of
 from infercheck.load.engine.fleet import Fleet
 from infercheck.load.engine.messages import Job, Setup
-from infercheck.load.records import Part, RunHeader
+from infercheck.load.records import RecordedPart, RunHeader
 from infercheck.load.runner import briefing
 from infercheck.load.runner.targets import Targets
 from infercheck.load.scenario import Scenario, fingerprint
@@ -42,6 +42,9 @@ def preflight(
     baseline: LoadResult | None,
 ) -> Preflight:
     began, scenario = time.monotonic(), loaded.value
+    if any(stage.max_in_flight and stage.max_in_flight < fleet.size for stage in scenario.stages):
+        message = f"max_in_flight is divided among the workers, so it must be at least {fleet.size}"
+        raise InputError(message, "Raise it, or use fewer workers.")
     fleet.set_up(msgspec.structs.replace(setup, scenario=pickle.dumps(scenario)))
     # A port that is taken should be found before any traffic. Otherwise the children start up meanwhile.
     if listens := fleet.remote or setup.web_port is not None:
@@ -70,7 +73,7 @@ def not_begun(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterru
 def _header(loaded: Loaded[Scenario], targets: Targets, preparation: Preparation, workers: int) -> RunHeader:
     scenario = loaded.value
     parts = [
-        Part(
+        RecordedPart(
             name=prepared.name,
             url=found.server.endpoint.url,
             protocol=prepared.protocol,

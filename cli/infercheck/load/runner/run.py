@@ -56,7 +56,7 @@ class Run:
         return Scraper({url: guessed.get(url, self._tls) for url in self._scenario.metrics or ()}, guessed)
 
     def _run_stage(self, plan: StagePlan, tally: Tally, scraper: Scraper) -> bool | None:
-        """Whether the stage met its gates; None if the run cannot go on."""
+        """Whether a search should go higher; None if the run cannot go on."""
         scraper.sample()
         if self._interrupts.count:
             return None
