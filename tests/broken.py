@@ -54,6 +54,7 @@ BEHAVIOURS = {
     "endless stream": _forever(_SSE, _TOKEN * 50, 0.001),
     "compression bomb": _bomb,
     "deep nesting": _sends(whole(b"[" * 200_000)),
+    "millions of objects": lambda connection: connection.sendall(whole(b'{"choices":[%b{}]}' % (b"{}," * 2_000_000))),
     "invalid UTF-8": _sends(whole(b'{"choices":[{"text":"\xff\xfe","message":{"content":"\xff"}}]}')),
     "NaN": _sends(whole(b'{"choices":[{"index":NaN}]}')),
     "wrong types": _sends(whole(b'{"choices":7,"data":[7,{"id":[]}],"models":{},"name":3,"usage":"x"}')),

@@ -1,3 +1,4 @@
+import socket
 import ssl
 
 import pytest
@@ -29,6 +30,7 @@ def timeout_for(name):
         ("endless stream", "No model server recognised"),
         ("compression bomb", "past 32 MiB"),
         ("deep nesting", "No model server recognised"),
+        ("millions of objects", "No model server recognised"),
         ("invalid UTF-8", "No model server recognised"),
         ("NaN", "No model server recognised"),
         ("wrong types", "No model server recognised"),
@@ -56,6 +58,7 @@ def test_a_server_broken_on_every_path_is_one_message(name, diagnosis):
         ("endless line", "response.malformed"),
         ("compression bomb", "response.malformed"),
         ("deep nesting", "response.malformed"),
+        ("millions of objects", "response.malformed"),
         ("invalid UTF-8", "response.malformed"),
         ("NaN", "response.malformed"),
         ("wrong types", "response.malformed"),
@@ -168,3 +171,11 @@ def test_the_proxy_variables_are_honoured(monkeypatch):
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert run(server.url, "health", **QUICK).verdict == "pass"
         assert len(seen) == 1
+
+
+def test_a_dead_proxy_is_not_taken_for_a_dead_server(monkeypatch):
+    with MockServer("generic") as server, socket.socket() as unlistened:
+        unlistened.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{unlistened.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        assert "through the proxy" in run(server.url).problem.message

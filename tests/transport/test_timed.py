@@ -23,7 +23,7 @@ from infercheck.transport.timed.attempt import Attempt, Deadlines
 from infercheck.transport.timed.client import TimedClient
 from infercheck.transport.timed.connection import keep_kernel_stamping
 from infercheck.transport.timed.poller import Poller, best_poller
-from infercheck.transport.timed.relayed import RelayedClient, goes_through_proxy
+from infercheck.transport.timed.relayed import RelayedClient
 
 PATIENT = Deadlines(20, 20, 20, 30)
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
@@ -303,10 +303,19 @@ def test_client_certificate(authority):
         assert ask(timed(url, Tls(authority.file, authority.client_file)))[1].ok
 
 
+def test_a_relayed_request_is_timed_from_the_open_connection(authority):
+    authority.context.sni_callback = lambda *_: time.sleep(0.3)
+    with serving(answers(WHOLE), context=authority.context) as url:
+        began = time.monotonic()
+        attempt, reply = ask(RelayedClient(Endpoint.parse(url, tls=Tls(authority.file)), Poller()))
+    assert attempt.connect_s >= 0.3
+    assert 0 < reply.output_times[0] <= attempt.elapsed_s <= time.monotonic() - began - attempt.connect_s
+
+
 def test_proxy_variables(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
     monkeypatch.setenv("NO_PROXY", ".inside.example,::1")
     urls = ["https://a.example", "http://a.example", "https://a.inside.example", "https://[::1]:8", "grpcs://a.example"]
-    assert [goes_through_proxy(Endpoint.parse(url)) for url in urls] == [True, False, False, False, False]
+    assert [Endpoint.parse(url).is_proxied for url in urls] == [True, False, False, False, False]

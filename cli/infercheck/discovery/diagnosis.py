@@ -55,6 +55,9 @@ def no_response(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
         hint = "Name its authority with --ca-bundle, or skip verification with --insecure."
     elif "SSL" in detail:
         hint = "If the server speaks plain HTTP, use http://. If it wants a client certificate, give --client-cert."
+    elif endpoint.is_proxied:
+        hint = "Check the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY, or put this host in NO_PROXY."
+        return CouldNotTell(f"cannot connect to {endpoint.url} through the proxy: {detail}", hint)
     return CouldNotTell(f"cannot connect to {endpoint.url}: {detail}", hint)
 
 

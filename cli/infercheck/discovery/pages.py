@@ -18,6 +18,9 @@ T = TypeVar("T")
 _FIRST_TIMEOUT_S = 20.0
 _LATER_TIMEOUT_S = 8.0
 
+_MOST_VALUES = 500_000
+"""Room for a list of 10,000 models. Every page is kept, so larger ones could fill the memory."""
+
 _RATE_LIMIT_PAUSE_S = 0.5
 _RATE_LIMIT_PATIENCE_S = 15.0
 
@@ -37,7 +40,8 @@ class Pages:
             request = Request("GET" if body is None else "POST", path, body)
             exchange = self._send(request, timeout_s)
             whole = exchange.succeeded and exchange.ending is Ending.COMPLETE
-            self._documents[path] = parse_or_none(exchange.body) if whole else None
+            is_page = whole and exchange.body.count(b",") < _MOST_VALUES
+            self._documents[path] = parse_or_none(exchange.body) if is_page else None
             self.exchanges[path] = exchange
         return self.exchanges[path]
 

@@ -21,8 +21,7 @@ from infercheck.probe.checks import (
     stream,
     usage,
 )
-from infercheck.probe.settings import LEVELS, Level
-from infercheck.results.probe import FAMILIES
+from infercheck.results.probe import FAMILIES, LEVELS, Level
 
 _FAMILY_MODULES = (
     health,

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from infercheck.probe.settings import Level
 from infercheck.probe.surface import Surface
 from infercheck.probe.trial import Trial
 from infercheck.protocols.ask import Option
 from infercheck.protocols.base import Task
-from infercheck.results.probe import Severity
+from infercheck.results.probe import Level, Severity
 
 
 class Phase(Enum):

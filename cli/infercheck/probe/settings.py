@@ -1,15 +1,13 @@
 """What the user asked of a probe."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from infercheck.probe.config import Expectation
 from infercheck.protocols.base import Protocol
 from infercheck.protocols.catalogue import PROTOCOLS
+from infercheck.results.probe import LEVELS, Level
 from infercheck.transport.endpoint import Endpoint
-
-Level = Literal["gentle", "standard", "disruptive"]
-LEVELS: tuple[Level, ...] = ("gentle", "standard", "disruptive")
 
 # A route takes four or five full prompts, and a 128k model may have six routes.
 DEFAULT_PROMPT_BUDGET = 4_000_000

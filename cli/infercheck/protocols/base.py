@@ -7,10 +7,8 @@ from enum import StrEnum
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
 from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.error_bodies import is_error, message_of
+from infercheck.protocols.error_bodies import is_error, message_of, parse
 from infercheck.protocols.exchange import GRPC, Request
 from infercheck.protocols.fields import merged
 from infercheck.protocols.framing import Splitter
@@ -115,7 +113,7 @@ class Protocol(ABC):
         return Request(self.method, path, body, self.headers, stream, self.key_header)
 
     def read_body(self, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
-        reply.document = msgspec.json.decode(body)
+        reply.document = parse(body)
         if is_error(reply.document):
             reply.add_error(message_of(body), "an error body")
         else:
@@ -125,7 +123,7 @@ class Protocol(ABC):
         if event.name == "error":
             reply.add_error(message_of(event.data), "an `event: error`")
         elif event.data != b"[DONE]":
-            document = msgspec.json.decode(event.data)
+            document = parse(event.data)
             if is_error(document):
                 reply.add_error(message_of(event.data), "an error in an event")
             else:

@@ -8,10 +8,19 @@ PARSE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _MESSAGE_KEYS = ("error", "message", "error_message", "detail", "details", "msg")
 
+_MOST_CONTAINERS = 2_000_000
+"""An empty one takes three bytes to send and over twenty times that to hold."""
+
+
+def parse(data: bytes) -> Any:
+    if len(data) > _MOST_CONTAINERS and data.count(b"{") + data.count(b"[") > _MOST_CONTAINERS:
+        raise msgspec.DecodeError(f"the JSON holds more than {_MOST_CONTAINERS:,} objects and arrays")
+    return msgspec.json.decode(data)
+
 
 def parse_or_none(data: bytes) -> Any:
     try:
-        return msgspec.json.decode(data)
+        return parse(data)
     except PARSE_ERRORS:
         return None
 

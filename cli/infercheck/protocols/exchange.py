@@ -59,6 +59,8 @@ class Exchange:
     detail: str = ""
     """What went wrong, for any ending but COMPLETE and LEFT."""
     elapsed_s: float = 0.0
+    connect_s: float | None = None
+    """How much of each time went on opening the connection, where that is known."""
     grpc_status: str | None = None
 
     @property

@@ -14,6 +14,8 @@ MAX_DOCUMENT_BYTES = 32 << 20
 
 _UNREADABLE = (*PARSE_ERRORS, ValueError, OverflowError)
 _STREAM_HEAD_BYTES = 1 << 16
+_LARGEST_FAILURE_KEPT_BYTES = 1 << 16
+"""The probe keeps every reply, and parsed JSON takes many times the room of its text."""
 
 _TRANSPORT_OUTCOMES = {
     Ending.LEFT: Outcome.CANCELLED,
@@ -146,6 +148,8 @@ def judge(protocol: Protocol, exchange: Exchange) -> Reply:
     reply = reader.finish(exchange.ending, exchange.elapsed_s, exchange.detail)
     if reply.ok:
         reply.anomalies += dict.fromkeys(protocol.review(exchange.request, reply))
+    elif len(exchange.body) > _LARGEST_FAILURE_KEPT_BYTES:
+        reply.document = None
     return reply
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from infercheck.protocols.ask import Ask, Model
 from infercheck.protocols.base import Mistake, Protocol, Task
+from infercheck.protocols.error_bodies import parse
 from infercheck.protocols.exchange import Request
 from infercheck.protocols.fields import ABSENT, get_field
 from infercheck.protocols.reply import Anomaly, Flaw, Reply, Tensor
@@ -96,7 +97,7 @@ class Plain(TensorInference):
             super().read_body(body, headers, at, reply)
             return
         length = int(headers[_JSON_LENGTH])
-        reply.document = msgspec.json.decode(body[:length])
+        reply.document = parse(body[:length])
         _read_outputs(reply.document, body[length:], reply)
 
     def read(self, document: Any, at: float, reply: Reply) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -98,6 +99,13 @@ class Endpoint:
     @property
     def is_grpc(self) -> bool:
         return self.url.startswith("grpc")
+
+    @property
+    def is_proxied(self) -> bool:
+        proxies = getproxies()
+        host, port = self.address
+        named = proxies.get("https" if self.uses_tls else "http") or proxies.get("all")
+        return bool(named) and not self.is_grpc and not (proxy_bypass(host) or proxy_bypass(f"{host}:{port}"))
 
     @property
     def uses_tls(self) -> bool:

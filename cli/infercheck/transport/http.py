@@ -19,6 +19,8 @@ from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
 Watcher = Callable[[Exchange], bool]
 """Called after each chunk is added to the exchange. True closes the connection."""
 
+_Trace = Callable[[str, dict[str, Any]], None]
+
 _MOST_REDIRECTS = 3
 _MOST_CHUNKS = 200_000
 
@@ -45,9 +47,16 @@ class HttpTransport:
     def send(self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None = None) -> Exchange:
         exchange = Exchange(request)
         started = time.monotonic()
+
+        def trace(event: str, info: dict[str, Any]) -> None:
+            if event.endswith("connect_tcp.complete"):
+                deadline.cover(info["return_value"].get_extra_info("socket"))
+            elif event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
+                exchange.connect_s = time.monotonic() - started
+
         with _Deadline(timeout_s) as deadline:
             try:
-                response = self._open(endpoint, request, timeout_s, deadline)
+                response = self._open(endpoint, request, timeout_s, trace)
                 try:
                     _read(response, exchange, started, watch)
                 finally:
@@ -60,7 +69,7 @@ class HttpTransport:
         exchange.elapsed_s = time.monotonic() - started
         return exchange
 
-    def _open(self, endpoint: Endpoint, request: Request, timeout_s: float, deadline: "_Deadline") -> httpx.Response:
+    def _open(self, endpoint: Endpoint, request: Request, timeout_s: float, trace: _Trace) -> httpx.Response:
         url = httpx.URL(endpoint.url_for(request.path))
         for redirects_left in range(_MOST_REDIRECTS, -1, -1):
             # A cookie from a keyed request must not let a keyless one in.
@@ -71,7 +80,7 @@ class HttpTransport:
                 content=None if request.body is None else request.content(),
                 headers=endpoint.headers_for(request),
                 timeout=timeout_s,
-                extensions={"trace": deadline.trace},
+                extensions={"trace": trace},
             )
             response = self._client.send(outgoing, stream=True)
             moved = response.next_request
@@ -101,12 +110,11 @@ class _Deadline:
         for held in self._sockets:
             held.close()
 
-    def trace(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith("connect_tcp.complete"):
-            # A duplicate, because TLS takes the descriptor away from the original.
-            self._sockets.append(info["return_value"].get_extra_info("socket").dup())
-            if self.passed:
-                self._cut()
+    def cover(self, connected: socket.socket) -> None:
+        # A duplicate, because TLS takes the descriptor away from the original.
+        self._sockets.append(connected.dup())
+        if self.passed:
+            self._cut()
 
     def _cut(self) -> None:
         self.passed = True

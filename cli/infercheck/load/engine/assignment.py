@@ -19,7 +19,7 @@ from infercheck.transport.timed.attempt import Deadlines
 from infercheck.transport.timed.client import TimedClient
 from infercheck.transport.timed.connection import keep_kernel_stamping
 from infercheck.transport.timed.poller import Poller, best_poller
-from infercheck.transport.timed.relayed import RelayedClient, goes_through_proxy
+from infercheck.transport.timed.relayed import RelayedClient
 
 
 class Assignment:
@@ -28,7 +28,7 @@ class Assignment:
             raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
         scenario = _scenario(job, setup)
         endpoints = list(_endpoints(scenario, job, setup))
-        relayed = [endpoint.is_grpc or goes_through_proxy(endpoint) for endpoint in endpoints]
+        relayed = [endpoint.is_grpc or endpoint.is_proxied for endpoint in endpoints]
         self._stamping = keep_kernel_stamping()
         self.kernel_stamps = bool(self._stamping) and not any(relayed)
         self.poller = Poller() if any(relayed) else best_poller()

@@ -27,8 +27,7 @@ _NOT_RECOVERED = Notice(
 _USER_SPACE_TIMES = Notice(
     code="user-space-timestamps",
     message="Replies were timed when they were read, not when they arrived, so our delays add to the latencies.",
-    remedy="Kernel timestamps need Linux and a direct HTTP or HTTPS connection. "
-    "Through a proxy, latencies also include connecting.",
+    remedy="Kernel timestamps need Linux and a direct HTTP or HTTPS connection.",
 )
 
 

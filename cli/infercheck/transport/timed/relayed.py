@@ -1,7 +1,6 @@
 """Load through the probe's transports, for what the timed reader does not speak: gRPC, and HTTP through a proxy."""
 
 from dataclasses import replace
-from urllib.request import getproxies, proxy_bypass
 
 import gevent
 
@@ -13,15 +12,8 @@ from infercheck.transport.timed.attempt import Attempt, Ended
 from infercheck.transport.timed.poller import Poller
 
 
-def goes_through_proxy(endpoint: Endpoint) -> bool:
-    proxies = getproxies()
-    host, port = endpoint.address
-    named = proxies.get("https" if endpoint.uses_tls else "http") or proxies.get("all")
-    return bool(named) and not endpoint.is_grpc and not (proxy_bypass(host) or proxy_bypass(f"{host}:{port}"))
-
-
 class RelayedClient:
-    """Times are taken in user space, and include connecting. The poller only measures how late that can be."""
+    """Times are taken in user space. The poller only measures how late that can be."""
 
     def __init__(self, endpoint: Endpoint, poller: Poller) -> None:
         if endpoint.is_grpc:
@@ -36,10 +28,14 @@ class RelayedClient:
 
     def send(self, attempt: Attempt) -> Reply:
         def take_chunks(exchange: Exchange) -> bool:
+            if exchange.connect_s is not None and attempt.connect_s is None:
+                attempt.connect_s = exchange.connect_s
+                attempt.sent += exchange.connect_s
             if exchange.status and not attempt.answered:
                 attempt.begin_response(exchange.status, exchange.headers)
             if exchange.chunks and attempt.answered:
-                attempt.feed([at for at, _ in exchange.chunks], [data for _, data in exchange.chunks])
+                times = [at - (attempt.connect_s or 0) for at, _ in exchange.chunks]
+                attempt.feed(times, [data for _, data in exchange.chunks])
                 exchange.chunks.clear()
             return False
 
@@ -49,7 +45,7 @@ class RelayedClient:
             # The watchdog's deadline comes first, and says which one it was.
             exchange = self._transport.send(self._endpoint, attempt.request, attempt.deadlines.total_s + 1, take_chunks)
             take_chunks(exchange)
-            return attempt.finish(exchange.ending, exchange.detail, exchange.elapsed_s)
+            return attempt.finish(exchange.ending, exchange.detail, exchange.elapsed_s - (attempt.connect_s or 0))
         except Ended as end:
             return attempt.finish(end.ending, end.detail)
         finally:
