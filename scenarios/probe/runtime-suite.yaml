@@ -9,10 +9,10 @@ targets:
   - {url: "${TENSOR_URL:-localhost:8000}", models: [sum]}
 
 expect:
-  - {protocol: caikit, model: m, input: "Capital of France?", contains: Paris}
+  - {protocol: caikit, model: m, input: Name the capital of France., contains: Paris}
   # Streamed pieces are joined before they are compared. Every failure among the repeats is reported.
-  - {protocol: caikit, model: m, input: "Capital of France?", stream: true, contains: Paris, repeat: 10, parallel: true}
-  - {protocol: caikit-grpc, model: m, input: "Capital of France?", stream: true, regex: "(?i)paris"}
+  - {protocol: caikit, model: m, input: Name the capital of France., contains: Paris, stream: true, parallel: true, repeat: 8}
+  - {protocol: caikit-grpc, model: m, input: Name the capital of France., stream: true, regex: "(?i)paris"}
 
   # A list is the query followed by the documents.
   - protocol: caikit

@@ -1,4 +1,4 @@
-"""How to ask each tool for the same closed loop, 128 tokens in and 100 out, and how to read what it reports."""
+"""How to ask each tool for the same closed loop, and how to read what it reports."""
 
 import json
 import sys

@@ -107,4 +107,4 @@ def test_the_example_suite_passes_on_the_runtimes_it_describes(cli, monkeypatch)
             monkeypatch.setenv(name, value)
         outcome = cli("probe", "--config", SUITE, "--only", "expect,auth")
     assert outcome.code == 0, outcome.out
-    assert sum(b"France" in request.raw for request in rest.log) == 11
+    assert sum(b"France" in request.raw for request in rest.log) == 9

@@ -69,7 +69,7 @@ def load(
 ) -> None:
     """Measure a server under load, counting only real answers.
 
-    The result is always saved, by default in a new folder under infercheck-results/.
+    Every run is saved. Without --out, it gets a folder of its own in infercheck-results/.
 
     \b
     Examples:

@@ -35,7 +35,7 @@ def _split(values: list[str] | None) -> list[str]:
 
 
 def probe(
-    urls: Annotated[list[str] | None, typer.Argument(metavar="URL...", help="One or more endpoints.")] = None,
+    urls: Annotated[list[str] | None, typer.Argument(metavar="URL", help="One or more endpoints.")] = None,
     model: Annotated[
         list[str] | None, _names("--model", "NAME", "Repeatable. Default: up to 4 of those listed.")
     ] = None,
@@ -44,7 +44,13 @@ def probe(
     ] = False,
     protocol: Annotated[list[str] | None, _names("--protocol", "NAME", "Only these protocols.")] = None,
     level: Annotated[
-        Level, typer.Option(case_sensitive=False, help="Use gentle in production.", rich_help_panel=_WHAT)
+        Level,
+        typer.Option(
+            case_sensitive=False,
+            metavar="LEVEL",
+            help="gentle (for production), standard or disruptive.",
+            rich_help_panel=_WHAT,
+        ),
     ] = Level.standard,
     only: Annotated[list[str] | None, _names("--only", "ID", "Only these checks or families.")] = None,
     skip: Annotated[list[str] | None, _names("--skip", "ID", "Not these checks or families.")] = None,

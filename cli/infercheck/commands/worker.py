@@ -29,8 +29,9 @@ def worker(
 ) -> None:
     """Make load for a run that was started elsewhere, and end when it does.
 
-    Keys, ${VAR} values and data files never come from the master: this machine needs its own. The link has no
-    authentication, and a worker sends its key wherever the master says, so use a network that you trust.
+    Keys, ${VAR} values and data files never come from the master: this machine needs its own.
+
+    The link has no authentication, and a worker sends its key wherever the master says: use a network that you trust.
 
     \b
     Example:

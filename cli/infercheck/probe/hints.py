@@ -106,8 +106,8 @@ _HINTS = (
     Hint(
         "vllm",
         "auth.open-alias",
-        "vLLM's --api-key leaves /invocations, /score and /rerank open. Put a gateway before it that forwards only "
-        "/v1, or waive the check if nothing else can reach the port.",
+        "vLLM checks its key on /v1, but not on /invocations, /score or /rerank. Put a gateway before it that "
+        "forwards only /v1, or waive the check if nothing else can reach the port.",
         by_design=True,
     ),
     Hint(

@@ -98,8 +98,8 @@ def flawed(surface: Surface, flaw: Flaw, expected: str, streamed: bool) -> Itera
     """A fault for each answer, of the given mode, in which the protocol's reader noticed this flaw."""
     sent = [trial for trial in everyday_requests(surface) if trial.streamed == streamed]
     answered = [trial for trial in sent if trial.exchange.succeeded]
-    if not answered:
-        reason = Declined if sent and all(trial.refused for trial in sent) else Inconclusive
+    if sent and not answered:
+        reason = Declined if all(trial.refused for trial in sent) else Inconclusive
         raise reason(f"no {'streamed' if streamed else 'unstreamed'} request was answered")
     for trial in answered:
         details = [anomaly.detail for anomaly in trial.reply.anomalies if anomaly.flaw is flaw]

@@ -55,7 +55,7 @@ def _target(found: Resolved, input_file: Path | None, folder: Path) -> list[str]
     for key, path in (files | {"input_file": input_file}).items():
         lines += [f"{key}: {_quoted(os.path.relpath(path.resolve(), folder.resolve()))}"] if path else []
     lines += ["insecure: true"] if tls.insecure else []
-    lines += ["# The key comes from --api-key or INFERCHECK_API_KEY."] if endpoint.api_key else []
+    lines += ["# No key is written here: set INFERCHECK_API_KEY, or pass --api-key."] if endpoint.api_key else []
     lines += ["headers:"] if endpoint.headers else []
     for name, value in endpoint.headers.items():
         lines.append(f"  {_quoted(name)}: {_variable(name) if is_credential(name) else _quoted(value)}")
