@@ -179,3 +179,10 @@ def test_a_dead_proxy_is_not_taken_for_a_dead_server(monkeypatch):
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{unlistened.getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "")
         assert "through the proxy" in run(server.url).problem.message
+
+
+@pytest.mark.parametrize("name", ["endless line", "endless stream"])
+def test_the_command_for_an_endless_answer_has_an_end(name):
+    with broken_server(BEHAVIOURS[name], only_inference=True) as url:
+        result = run(url, timeout_s=timeout_for(name), **QUICK)
+    assert result.findings and all("--max-time" in finding.curl for finding in result.findings)

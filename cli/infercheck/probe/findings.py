@@ -10,7 +10,8 @@ from infercheck.probe.check import Check, Fault
 from infercheck.probe.checks.health import not_ready
 from infercheck.probe.hints import hint_for
 from infercheck.probe.surface import Surface
-from infercheck.protocols.exchange import GRPC, Exchange, Request
+from infercheck.probe.trial import Trial
+from infercheck.protocols.exchange import GRPC, Ending, Exchange, Request
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
 from infercheck.results.redaction import excerpt
 from infercheck.transport.curl import KEY_VARIABLE, curl_line
@@ -59,7 +60,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[Surface, Fault]]) ->
     server, trial = surface.session.server, first.trial
     hint = hint_for(server.kind, check.id, surface.protocol.name)
     observed = excerpt(first.observed or trial.summary, 500)
-    flags = first.curl_flags or (f"--max-time {math.ceil(trial.exchange.elapsed_s)}" if trial.hung else "")
+    flags = first.curl_flags or _time_limit(trial)
     return Finding(
         id=finding_id(check.id, *scope),
         check=check.id,
@@ -80,6 +81,14 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[Surface, Fault]]) ->
         ),
         evidence=_evidence(trial.exchange),
     )
+
+
+def _time_limit(trial: Trial) -> str:
+    """A request that we gave up on may never end, and would hold one of the server's slots."""
+    elapsed_s = math.ceil(trial.exchange.elapsed_s)
+    if trial.hung:
+        return f"--max-time {elapsed_s}"
+    return f"--max-time {2 * elapsed_s}" if trial.exchange.ending in (Ending.LEFT, Ending.TOO_LARGE) else ""
 
 
 def _command(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
