@@ -94,6 +94,15 @@ def forced_tool_call(surface: Surface) -> Trial:
     return ask_past_reasoning(surface, "a forced tool call", ask)
 
 
+def any_tool_call(surface: Surface) -> Trial:
+    """Forced if the server can force one, and otherwise only invited."""
+    if Option.TOOL_CHOICE in surface.protocol.options and (forced := forced_tool_call(surface)).reply.tool_calls:
+        return forced
+    options = {Option.TOOL: WEATHER_TOOL, **surface.accepted(Option.TEMPERATURE)}
+    ask = surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, stream=surface.protocol.streams, options=options)
+    return surface.ask("a tool call", ask)
+
+
 def flawed(surface: Surface, flaw: Flaw, expected: str, streamed: bool) -> Iterator[Fault]:
     """A fault for each answer, of the given mode, in which the protocol's reader noticed this flaw."""
     sent = [trial for trial in everyday_requests(surface) if trial.streamed == streamed]

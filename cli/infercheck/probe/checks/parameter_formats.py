@@ -11,6 +11,7 @@ from infercheck.probe.samples import (
     WEATHER_PROMPT,
     WEATHER_TOOL,
     answer_unless_declined,
+    any_tool_call,
     ask_past_reasoning,
     forced_tool_call,
     reached_cap,
@@ -83,10 +84,12 @@ def json_schema(surface: Surface) -> Iterator[Fault]:
     applies=offers(Option.TOOL_CHOICE),
 )
 def tool_choice(surface: Surface) -> Iterator[Fault]:
-    options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "none", **surface.accepted(Option.TEMPERATURE)}
-    forbidden = surface.ask("tool_choice none", surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, options=options))
-    if forbidden.reply.tool_calls:
-        yield Fault(forbidden, "no tool call", "a tool call", cause="")
+    # Ruling out a call proves nothing on a model that makes none anyway.
+    if any_tool_call(surface).reply.tool_calls:
+        options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "none", **surface.accepted(Option.TEMPERATURE)}
+        forbidden = surface.ask("tool_choice none", surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, options=options))
+        if forbidden.reply.tool_calls:
+            yield Fault(forbidden, "no tool call", "a tool call", cause="")
     forced = forced_tool_call(surface)
     reply, expected = answer_unless_declined(forced), f"a call of {WEATHER_TOOL.name}"
     if reply.tool_calls:

@@ -7,14 +7,11 @@ from dataclasses import replace
 from infercheck.probe.check import Check, Fault, Phase, check, streams
 from infercheck.probe.samples import (
     LONG_ANSWER_PROMPTS,
-    TOOL_CAP,
-    WEATHER_PROMPT,
-    WEATHER_TOOL,
     answer_unless_declined,
+    any_tool_call,
     cap_of,
     everyday_requests,
     flawed,
-    forced_tool_call,
     greedy,
     streams_text,
     written,
@@ -210,10 +207,7 @@ def _destroys(streamed: str, whole: str) -> bool:
     applies=lambda surface: streams(surface) and Option.TOOL in surface.protocol.options,
 )
 def tool_call(surface: Surface) -> Iterator[Fault]:
-    trial = forced_tool_call(surface) if Option.TOOL_CHOICE in surface.protocol.options else None
-    if trial is None or not trial.reply.tool_calls:
-        options = {Option.TOOL: WEATHER_TOOL, **surface.accepted(Option.TEMPERATURE)}
-        trial = surface.ask("a tool call", surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, stream=True, options=options))
+    trial = any_tool_call(surface)
     reply = answer_unless_declined(trial)
     if not reply.tool_calls:
         raise Inconclusive("the model called no tool")
