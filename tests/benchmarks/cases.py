@@ -123,13 +123,14 @@ def start_up(bench):
 
 def streams_on_one_core(bench):
     """Up to the generator's limit and past it."""
-    yield ["Streams", "Verdict", "Share of a core", "Users' time lost", *ERRORS[:3]]
-    for streams in (1024, 1536, 2048, 3072, 8192):
+    yield ["Streams", "Verdict", "Share of a core", "Users' time lost", "Events read late", *ERRORS[:3]]
+    for streams in (512, 1024, 1536, 2048, 8192):
         with bench.server() as server:
             folder, _ = _load(bench, target=server.url, stages={"users": streams, "duration": "8s"})
             truth = Timing.of_log(measured_rows(server.stop()))
         verdict, stage = _outcome(folder)
         load = [f"{stage['generator'][share]:.0%}" for share in ("cpu_share", "turnaround_share")]
+        load.append(f"{stage['generator']['merged_read_share']:.1%}")
         yield [f"{streams:,}", verdict, *load, *_shown(_errors(OURS.timing(folder), truth))[:3]]
 
 

@@ -34,6 +34,11 @@ def test_results_fit_their_schema(make):
     assert errors("result", document | {"verdict": "fine"})
 
 
+def test_the_sample_reports_fit_their_schema():
+    found = [errors("result", json.loads(path.read_text())) for path in ROOT.glob("reports/*/result.json")]
+    assert found and not any(found)
+
+
 def test_the_example_scenarios_fit_their_schema():
     found = {path.name: errors("scenario", yaml.safe_load(path.read_text())) for path in ROOT.glob("scenarios/*.yaml")}
     assert found

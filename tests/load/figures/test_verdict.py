@@ -255,3 +255,16 @@ def test_the_remedy_for_late_sends_depends_on_whose_work_took_the_time(cpu_share
     records = [unstreamed(n + 0.1, scheduled_s=n) for n in range(30)]
     (problem,) = run(records, stage=plan(rate=1, requests=30), end=StageEnd(cpu_share=cpu_share)).problems
     assert remedy in problem.remedy
+
+
+def test_requests_sent_again_are_mentioned_once_but_each_outage_is():
+    kinds = ["requests-resent", "server-outage"]
+    warnings = [Notice(code=code, message=f"{users} users.") for users in (1, 2) for code in kinds]
+    assert codes(Tally(header()).result(warnings=warnings).warnings) == [*kinds, "server-outage"]
+
+
+@pytest.mark.parametrize(("share", "warned"), [(0.004, False), (0.02, True)])
+def test_a_pause_that_can_move_the_tail_is_mentioned(share, warned):
+    end = StageEnd(timestamps="kernel", merged_read_share=share, loop_delay_p99_ms=5)
+    result = run(streams(400, gaps=(20,) * 99), end=end)
+    assert (result.verdict, "generator-busy" in codes(result.warnings)) == ("pass", warned)

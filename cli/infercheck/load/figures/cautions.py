@@ -15,6 +15,9 @@ _TEMPLATE_TOKENS = 64
 """A chat template's opening is the same in every prompt, and is cached whatever we send."""
 _ACCIDENTAL_HIT_SHARE = 0.1
 _FEWEST_BUFFERED_MS = 50
+_MERGED_TAIL_SHARE = 0.005
+"""Enough to move a 99th percentile."""
+_FEWEST_MERGED = 100
 _IDLE_WINDOW_SHARE = 0.2
 
 
@@ -81,11 +84,17 @@ def about_stage(stage: Stage) -> Iterator[Notice]:
     if not health.kept_up:
         return
     delay_ms, first_ms = health.loop_delay_p99_ms or 0, stage.ttft_ms.p50 or stage.e2e_ms.p50 or 0
-    stamps_suffer = health.timestamps == "user-space" or (health.merged_read_share or 0) > NOTICEABLE_SHARE
+    merged = health.merged_read_share or 0
+    stamps_suffer = health.timestamps == "user-space" or merged > NOTICEABLE_SHARE
     if kept_users_waiting(stage):
         reason = f"users spent {health.turnaround_share:.0%} of their time in the generator, which lowers the rates"
     elif stamps_suffer and first_ms and delay_ms > max(NOTICEABLE_MS, NOTICEABLE_SHARE * first_ms):
         reason = f"replies were read up to {delay_ms:,.0f} ms late (p99), which blurs the slowest timings"
+    elif merged > _MERGED_TAIL_SHARE and merged * stage.itl_ms.count >= _FEWEST_MERGED:
+        reason = (
+            f"the generator was held up, and timed {merged:.1%} of the output by what came after it, "
+            "so about that share of the slowest ttft, itl and stall figures may be too high"
+        )
     else:
         return
     yield Notice(code="generator-busy", message=f"{stage.name}: {reason}.", remedy=relief(stage))

@@ -11,6 +11,7 @@ from infercheck.results.load import LoadResult, LoadTarget, Overhead
 from infercheck.results.metrics import CAPACITY
 
 SERVER_GONE = "server-gone"
+REQUESTS_RESENT = "requests-resent"
 """The code of the only problem that is the endpoint's fault."""
 
 _INTERRUPTED = Notice(
@@ -108,7 +109,9 @@ def _warnings(judged: Sequence[JudgedStage], sweeps: list[JudgedSweep], end: Run
         warnings.append(_USER_SPACE_TIMES)
     if end.recovered is False and all(problem["code"] != SERVER_GONE for problem in end.problems):
         warnings.append(_NOT_RECOVERED)
-    return warnings + [Notice(**warning) for warning in end.warnings]
+    of_the_run = [Notice(**warning) for warning in end.warnings]
+    warnings += _first_of_each_kind(warning for warning in of_the_run if warning.code == REQUESTS_RESENT)
+    return warnings + [warning for warning in of_the_run if warning.code != REQUESTS_RESENT]
 
 
 def _first_of_each_kind(notices: Iterable[Notice]) -> list[Notice]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from infercheck.load.figures.own_error import MORE_WORKERS
-from infercheck.load.figures.verdict import SERVER_GONE
+from infercheck.load.figures.verdict import REQUESTS_RESENT, SERVER_GONE
 from infercheck.load.runner.outages import Outage
 from infercheck.load.runner.stage_driver import StageDriver
 from infercheck.results.base import Notice
@@ -30,7 +30,7 @@ def warnings_of(driver: StageDriver) -> Iterator[Notice]:
         yield Notice(code="server-outage", message=message, remedy=_READ_THE_LOG)
     if resent := sum(health.resent for health in driver.healths):
         yield Notice(
-            code="requests-resent",
+            code=REQUESTS_RESENT,
             message=f"{name}: the server closed a kept-alive connection just as a request was sent on it. "
             f"Requests sent again on a new one, and measured from there: {resent:,}.",
             remedy="Set reuse_connections: false if the server cannot keep connections open.",
