@@ -1,5 +1,7 @@
 """Run as a module, this compiles the shipped descriptor set."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
@@ -16,6 +18,17 @@ def compile_protos(output):
 
 def test_the_descriptor_set_is_current(tmp_path):
     assert FileDescriptorSet.FromString(proto_files.COMPILED.read_bytes()) == compile_protos(tmp_path / "fresh")
+
+
+def test_standard_base64_is_encoded_whole_and_quietly():
+    """In a process of its own, since pytest resets the warning filters."""
+    script = """
+from infercheck.transport.grpc_messages import shipped_methods
+infer = shipped_methods("inference.GRPCInferenceService")["/inference.GRPCInferenceService/ModelInfer"]
+print(infer.request.FromString(infer.encode({"raw_input_contents": ["+/+/"]})).raw_input_contents[0].hex())
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("fbffbf\n", "")
 
 
 if __name__ == "__main__":

@@ -17,8 +17,12 @@ from google.protobuf.message_factory import GetMessageClass
 from infercheck.protocols.exchange import UNPARSED_MESSAGE
 from infercheck.transport import proto_files
 
+_PROTOBUF_JSON = r"google\.protobuf\.json_format"
+
 # Protobuf takes `true` for a number, with a warning on stderr that it will stop doing so.
-warnings.filterwarnings("error", category=FutureWarning, module=r"google\.protobuf\.json_format")
+warnings.filterwarnings("error", "Bool value", FutureWarning, _PROTOBUF_JSON)
+# It reads standard base64, which its JSON form prescribes, with the URL-safe decoder. Python 3.15 warns of that.
+warnings.filterwarnings("ignore", ".*URL-safe Base64", FutureWarning, _PROTOBUF_JSON)
 
 
 class Unencodable(Exception):
