@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from infercheck.commands import main
-from infercheck.results.redaction import forget_secrets
+from infercheck.results.redaction import secret_scope
 
 
 @pytest.fixture(autouse=True)
@@ -15,8 +15,8 @@ def clean_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
     monkeypatch.setenv("INFERCHECK_DEBUG", "1")
-    yield
-    forget_secrets()
+    with secret_scope():
+        yield
 
 
 @pytest.fixture

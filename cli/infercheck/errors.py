@@ -1,7 +1,7 @@
 """Failures that end a command with a message instead of a traceback.
 
-A message follows "error: ", so it starts in lower case and has no full stop. A hint is whole sentences; only a command
-or an example at its end goes without a stop, so that it can be copied.
+A message follows "error: ", so it starts in lower case and has no full stop. A hint is made of whole sentences. If it
+ends in a command or an example, the last full stop is left out so that the text can be copied.
 """
 
 import os
@@ -44,7 +44,7 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str | None:
 
 
 def own_failure(error: Exception) -> CouldNotTell:
-    """For an exception that nothing expected. With INFERCHECK_DEBUG set it is raised again, to show where."""
+    """Wraps an unexpected exception. With INFERCHECK_DEBUG set, the exception is raised again to show its traceback."""
     if os.environ.get("INFERCHECK_DEBUG"):
         raise error
     hint = None if isinstance(error, OSError) else "This is a bug. INFERCHECK_DEBUG=1 shows where."

@@ -4,12 +4,14 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from infercheck.demo import DemoServer
-from infercheck.probe.catalogue import CHECKS
+from infercheck.probe import registry
+from infercheck.probe.registry import CHECKS, find_check
 from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET
 from infercheck.probe.target_probe import TargetProbe
 from infercheck.results.probe import FAMILIES
@@ -250,3 +252,25 @@ def test_the_demo_probes_and_loads_its_own_server(cli, tmp_path):
     outcome = cli("demo", "--out", tmp_path)
     probed, loaded = (json.loads((tmp_path / name / "result.json").read_text()) for name in ("probe", "load"))
     assert (outcome.code, probed["verdict"], loaded["stages"][0]["output_tokens"]) == (0, "fail", 320 * 32)
+
+
+def test_a_check_that_raises_costs_only_itself(cli, monkeypatch):
+    monkeypatch.delenv("INFERCHECK_DEBUG")
+    broken = replace(find_check("response.server-error"), run=lambda _: 1 / 0)
+    monkeypatch.setattr(registry, "CHECKS", (broken, find_check("status.unknown-model")))
+    with MockServer(faults=[ignores_the_model]) as server:
+        outcome = cli("probe", server.url, "--protocol", "openai-chat", "--json")
+    (problem,) = json.loads(outcome.out)["problems"]
+    assert (outcome.code, [each["check"] for each in findings(outcome)]) == (3, ["status.unknown-model"])
+    assert problem["code"] == "check-failed"
+    assert "response.server-error" in problem["message"]
+
+
+def test_verbose_logs_requests_and_decisions_without_the_key():
+    with MockServer(faults=[crashes_on_bad_json]) as server:
+        command = [sys.executable, "-m", "infercheck", "probe", server.url, *QUICK, "--api-key", "sk-very-secret", "-v"]
+        log = subprocess.run(command, capture_output=True, text=True).stderr
+    assert f"POST {server.url}/v1/chat/completions: 500" in log
+    assert "status.server-error found" in log
+    assert "[redacted]" in log
+    assert "sk-very-secret" not in log

@@ -4,7 +4,7 @@ import pytest
 
 from infercheck.reports.files import FILES, render_json
 from infercheck.results.store import load_result
-from tests.load.figures.test_journal import recorded_run
+from tests.load.figures.test_records import recorded_run
 from tests.reports import examples
 
 

@@ -5,7 +5,7 @@ import pytest
 from infercheck.discovery.identify import identify
 from infercheck.discovery.server import KeyRefused, NoSuchModel, Unready
 from infercheck.errors import CouldNotTell
-from infercheck.protocols.ask import TensorSpec
+from infercheck.protocols.core.request_spec import TensorSpec
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
 from tests.mock import MockGrpcServer, MockServer, on

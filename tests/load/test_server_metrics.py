@@ -7,7 +7,7 @@ import pytest
 
 from infercheck.load.server_metrics import Scraper
 from infercheck.load.server_metrics.history import History
-from infercheck.load.server_metrics.page import read_page
+from infercheck.protocols.prometheus.page import read_page
 from infercheck.results.metrics import SERVER_SUMMARY
 from infercheck.transport.endpoint import Tls
 

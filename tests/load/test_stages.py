@@ -3,10 +3,10 @@ from itertools import pairwise
 
 import pytest
 
-from infercheck.load.arrivals import arrival_offsets
 from infercheck.load.plan import StagePlan
 from infercheck.load.scenario import Scenario
 from infercheck.load.stages import plans
+from infercheck.load.workload.arrivals import arrival_offsets
 
 
 def run(stages, meets=lambda plan: True):

@@ -1,10 +1,10 @@
 import pytest
 
-from infercheck.probe import session, traffic
+from infercheck.probe.client import sender, session
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     """A mock recovers at once or never, so the probe need not wait for it."""
-    monkeypatch.setattr(session, "_CANARY_PAUSES_S", (0.0,) * len(session._CANARY_PAUSES_S))
-    monkeypatch.setattr(traffic, "_FIRST_BACKOFF_S", 0.001)
+    monkeypatch.setattr(session, "_LIVENESS_PAUSES_S", (0.0,) * len(session._LIVENESS_PAUSES_S))
+    monkeypatch.setattr(sender, "_FIRST_BACKOFF_S", 0.001)

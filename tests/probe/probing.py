@@ -1,16 +1,16 @@
 """Runs the probe in-process, and picks its result apart."""
 
-from infercheck.probe.catalogue import select_checks
+from infercheck.probe.registry import select_checks
 from infercheck.probe.runner import probe
-from infercheck.probe.settings import Settings, Target
-from infercheck.protocols.catalogue import PROTOCOLS
+from infercheck.probe.settings import ProbeTarget, Settings
+from infercheck.protocols.registry import PROTOCOLS
 from infercheck.transport.endpoint import Endpoint
 
 
 def run(url, *only, level="standard", protocols=(), key=None, timeout_s=10, target=None, **settings):
     """The result for one URL. Naming checks and protocols keeps a test quick."""
     chosen = tuple(each for each in PROTOCOLS if not protocols or each.name in protocols)
-    targets = [Target(Endpoint.parse(url, key, timeout_s=timeout_s), **(target or {}))]
+    targets = [ProbeTarget(Endpoint.parse(url, key, timeout_s=timeout_s), **(target or {}))]
     return probe(targets, Settings(level=level, protocols=chosen, **settings), select_checks(level, only)).targets[0]
 
 

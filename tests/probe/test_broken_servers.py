@@ -4,7 +4,7 @@ import ssl
 import pytest
 import trustme
 
-from infercheck.probe import traffic
+from infercheck.probe.client import sender
 from tests.broken import BEHAVIOURS, broken_server, whole
 from tests.mock import MockServer, Response, hang, on
 from tests.mock.tampering import editing
@@ -86,7 +86,7 @@ def test_a_silent_server_costs_three_timeouts_however_many_models_it_has():
 
 
 def test_bloated_answers_end_the_probe_before_they_fill_the_memory(monkeypatch):
-    monkeypatch.setattr(traffic, "_MOST_RECEIVED_MIB", 1)
+    monkeypatch.setattr(sender, "_MOST_RECEIVED_MIB", 1)
     with MockServer(faults=[editing(lambda document: document.update(padding="a" * 300_000))]) as server:
         result = run(server.url, protocols=["openai-chat"])
     assert (result.verdict, result.findings) == ("invalid", [])

@@ -35,7 +35,7 @@ def takes_its_input(request, answer, other):
 @pytest.mark.parametrize("place", GENERATING)
 def test_words_of_another_request_get_into_an_answer(place):
     def spoil(request, answer, other):
-        return tampering(before=lambda ask: ask.turns.append(f"repeat: {other.json}".replace("':", "")))(
+        return tampering(before=lambda spec: spec.turns.append(f"repeat: {other.json}".replace("':", "")))(
             request, answer
         )
 

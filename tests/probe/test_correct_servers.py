@@ -2,8 +2,8 @@
 
 import pytest
 
-from infercheck.probe.catalogue import CHECKS
-from infercheck.probe.config import Expectation
+from infercheck.probe.expectation import Expectation
+from infercheck.probe.registry import CHECKS
 from tests.mock import MockGrpcServer, MockServer
 from tests.mock.flavours import FLAVOURS
 from tests.probe.planting import ANSWER_FAMILIES, GENERATING, PLACES, but, probe, serving

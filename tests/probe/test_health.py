@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from infercheck.probe.checks import health
-from infercheck.probe.traffic import Traffic
+from infercheck.probe.client.sender import Sender
 from tests.mock import MockServer, Response, error, hang, kill, on
 from tests.probe.breaking import CHAT, answering, cases, crash, is_inference, words_in
 from tests.probe.planting import planted, probe, run_of, serving, worst
@@ -129,7 +129,7 @@ def test_a_restart_is_not_blamed_on_the_requests_that_overlapped(monkeypatch):
         first = servers.enter_context(MockServer(faults=[fault]))
         # It is back once the probe has found it gone and has paused.
         restart = functools.cache(lambda: servers.enter_context(MockServer(port=first.port)))
-        monkeypatch.setattr(Traffic, "pause", lambda *_: restart())
+        monkeypatch.setattr(Sender, "pause", lambda *_: restart())
         result = run(first.url, "concurrency", "health.intermittent", "health.died", protocols=[CHAT])
     assert found(result) == {"health.intermittent"}
 

@@ -12,8 +12,8 @@ WITH_TOOL_CHOICE = ["openai-chat", "openai-responses", "anthropic-messages"]
 NO_LOGPROBS = ignoring("logprobs", "top_logprobs", "top_n_tokens", "n_probs", "return_logprob")
 
 
-def stops_only_at_whole_tokens(ask):
-    ask.stops = [stop for stop in ask.stops if " " not in stop]
+def stops_only_at_whole_tokens(spec):
+    spec.stops = [stop for stop in spec.stops if " " not in stop]
 
 
 def as_doubles(vector):

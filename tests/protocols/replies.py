@@ -4,11 +4,11 @@ import json
 from functools import cache
 from pathlib import Path
 
-from infercheck.discovery.asks import small_ask
-from infercheck.protocols.ask import Model
-from infercheck.protocols.catalogue import PROTOCOLS
-from infercheck.protocols.exchange import Exchange
-from infercheck.protocols.judge import judge
+from infercheck.discovery.sample_requests import small_request
+from infercheck.protocols.core.exchange import Exchange
+from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.request_spec import Model
+from infercheck.protocols.registry import PROTOCOLS
 
 BY_LABEL = {protocol.label: protocol for protocol in PROTOCOLS}
 MODEL = Model("m")
@@ -27,7 +27,7 @@ def sse(*events, named=False):
 def judged(label, body, stream=False, headers=None, **exchange):
     """`body` is bytes, a JSON value, or for a stream a list of reads that arrive at 1 s, 2 s and so on."""
     protocol = BY_LABEL[label]
-    request = protocol.wrap(MODEL, protocol.body(MODEL, small_ask(protocol)), stream)
+    request = protocol.wrap(MODEL, protocol.body(MODEL, small_request(protocol)), stream)
     if not (stream and isinstance(body, list)):
         body = [body if isinstance(body, bytes) else json.dumps(body).encode()]
     label = protocol.splitter.media_types[0] if stream else "application/json"
@@ -36,7 +36,7 @@ def judged(label, body, stream=False, headers=None, **exchange):
 
 
 def details(reply):
-    return [anomaly.detail for anomaly in reply.anomalies]
+    return [deviation.detail for deviation in reply.deviations]
 
 
 @cache

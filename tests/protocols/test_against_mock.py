@@ -8,14 +8,14 @@ from itertools import pairwise
 
 import pytest
 
-from infercheck.discovery.asks import QUESTIONS, small_ask
-from infercheck.protocols.ask import Model, Option, Tool
-from infercheck.protocols.base import Task
-from infercheck.protocols.catalogue import PROTOCOLS
-from infercheck.protocols.fields import ABSENT, field_paths, with_field
-from infercheck.protocols.judge import judge
+from infercheck.discovery.sample_requests import QUESTIONS, small_request
+from infercheck.protocols.core.fields import ABSENT, field_paths, with_field
+from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.request_spec import Model, Option, Tool
+from infercheck.protocols.registry import PROTOCOLS
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.http import HttpTransport
+from infercheck.transport.http.client import HttpTransport
 from tests.mock import MockServer
 from tests.protocols.replies import BY_LABEL
 
@@ -58,14 +58,14 @@ def send():
     servers = {}
     with ExitStack() as stack:
 
-        def send(label, mistake=None, engine=(), **changes):
+        def send(label, invalid=None, engine=(), **changes):
             protocol = BY_LABEL[label]
             key = (FLAVOUR_OF[label], *engine, *["reranker"] * (label == "tei-rerank"))
             if key not in servers:
                 servers[key] = stack.enter_context(MockServer(key[0], **dict.fromkeys(key[1:], True)))
             model = Model("embedder:latest" if label == "ollama-embed" else "m:latest" if key[0] == "ollama" else "m")
-            request = protocol.build(model, replace(small_ask(protocol), **changes))
-            for path, value in mistake.changes.items() if mistake else ():
+            request = protocol.build(model, replace(small_request(protocol), **changes))
+            for path, value in invalid.changes.items() if invalid else ():
                 request = replace(request, body=with_field(request.body, path, value))
             return transport.send(Endpoint(servers[key].url), request, 30)
 
@@ -75,56 +75,56 @@ def send():
 
 
 @pytest.fixture(scope="module")
-def ask(send):
-    def ask(label, **changes):
+def spec(send):
+    def spec(label, **changes):
         reply = judge(BY_LABEL[label], send(label, **changes))
-        assert (reply.outcome, reply.message, reply.anomalies) == ("ok", "", [])
+        assert (reply.outcome, reply.message, reply.deviations) == ("ok", "", [])
         return reply
 
-    return ask
+    return spec
 
 
 @pytest.mark.parametrize("label", labels(Task.GENERATE))
-def test_streamed_and_whole_answers_agree(ask, label):
+def test_streamed_and_whole_answers_agree(spec, label):
     changes = {"history": (("system", "Be brief."),), "options": {Option.USAGE: True, Option.TEMPERATURE: 0}}
-    whole, streamed = (ask(label, stream=stream, **changes) for stream in (False, True))
+    whole, streamed = (spec(label, stream=stream, **changes) for stream in (False, True))
     assert whole.text == streamed.text
     assert len(whole.text.split()) == len(streamed.output_times) == whole.output_tokens == streamed.output_tokens == 8
     assert whole.finish == streamed.finish == "length"
     assert whole.prompt_tokens == streamed.prompt_tokens >= 10
 
 
-def test_sglang_reads_the_same_in_both_of_its_stream_modes(ask):
+def test_sglang_reads_the_same_in_both_of_its_stream_modes(spec):
     changes = {"stream": True, "options": {Option.LOGPROBS: 2}}
-    cumulative, incremental = ask("sglang", **changes), ask("sglang", engine=["incremental"], **changes)
+    cumulative, incremental = spec("sglang", **changes), spec("sglang", engine=["incremental"], **changes)
     assert (incremental.pieces, incremental.logprob_counts) == (cumulative.pieces, [2] * 8)
 
 
 @pytest.mark.parametrize(("label", "stream"), modes(option=Option.LOGPROBS))
-def test_logprobs(ask, label, stream):
-    assert ask(label, stream=stream, options={Option.LOGPROBS: 2}).logprob_counts == [2] * 8
+def test_logprobs(spec, label, stream):
+    assert spec(label, stream=stream, options={Option.LOGPROBS: 2}).logprob_counts == [2] * 8
 
 
 @pytest.mark.parametrize("label", labels(option=Option.STOP))
-def test_stop(ask, label):
-    stop = ask(label).text.split()[3]
-    assert ask(label, options={Option.STOP: [stop]}).finish == "stop"
+def test_stop(spec, label):
+    stop = spec(label).text.split()[3]
+    assert spec(label, options={Option.STOP: [stop]}).finish == "stop"
 
 
 @pytest.mark.parametrize("label", labels(option=Option.FORCE_LENGTH))
-def test_forced_length(ask, label):
-    assert ask(label, max_tokens=90, options={Option.FORCE_LENGTH: True}).output_tokens == 90
+def test_forced_length(spec, label):
+    assert spec(label, max_tokens=90, options={Option.FORCE_LENGTH: True}).output_tokens == 90
 
 
 @pytest.mark.parametrize("label", labels(option=Option.JSON_SCHEMA))
-def test_json_schema(ask, label):
-    assert "city" in json.loads(ask(label, max_tokens=50, options={Option.JSON_SCHEMA: CLOCK.schema}).text)
+def test_json_schema(spec, label):
+    assert "city" in json.loads(spec(label, max_tokens=50, options={Option.JSON_SCHEMA: CLOCK.schema}).text)
 
 
 @pytest.mark.parametrize(("label", "stream"), modes(option=Option.TOOL))
-def test_reasoning_and_tool_calls_are_output(ask, label, stream):
+def test_reasoning_and_tool_calls_are_output(spec, label, stream):
     options = {Option.TOOL: CLOCK, Option.TOOL_CHOICE: "named"}
-    reply = ask(label, engine=["reasoning"], prompt="Use the clock", max_tokens=50, stream=stream, options=options)
+    reply = spec(label, engine=["reasoning"], prompt="Use the clock", max_tokens=50, stream=stream, options=options)
     assert (list(reply.tool_calls), reply.tool_calls[0].name, reply.text) == ([0], "clock", "")
     assert "city" in json.loads(reply.tool_calls[0].arguments)
     assert len("".join(reply.reasoning).split()) == 4
@@ -132,23 +132,23 @@ def test_reasoning_and_tool_calls_are_output(ask, label, stream):
 
 
 @pytest.mark.parametrize("label", labels(Task.EMBED))
-def test_embeddings(ask, label):
-    plain = ask(label, prompt="a", texts=("b c",), options={Option.DIMENSIONS: 4})
-    packed = ask(label, prompt="b c", options={Option.DIMENSIONS: 4, Option.BASE64: True})
+def test_embeddings(spec, label):
+    plain = spec(label, prompt="a", texts=("b c",), options={Option.DIMENSIONS: 4})
+    packed = spec(label, prompt="b c", options={Option.DIMENSIONS: 4, Option.BASE64: True})
     assert ([len(vector) for vector in plain.vectors], plain.prompt_tokens) == ([4, 4], 3)
     assert packed.vectors[0] == pytest.approx(plain.vectors[1])
     assert packed.base64 == (label == "openai-embeddings")
 
 
 @pytest.mark.parametrize("label", labels(Task.RANK))
-def test_ranking(ask, label):
-    reply = ask(label, prompt="whales", texts=("bread", "whales", "violins"))
+def test_ranking(spec, label):
+    reply = spec(label, prompt="whales", texts=("bread", "whales", "violins"))
     assert (len(reply.scores), max(reply.scores, key=lambda pair: pair[1])[0], reply.prompt_tokens) == (3, 1, 6)
 
 
 @pytest.mark.parametrize("label", labels(Task.DECIDE))
-def test_decisions(ask, label):
-    reply = ask(label)
+def test_decisions(spec, label):
+    reply = spec(label)
     assert [(each.name, each.kind) for each in reply.answers] == [(each.name, each.kind) for each in QUESTIONS]
     assert [sum(each.probabilities.values()) for each in reply.answers] == pytest.approx([1, 1, 1])
     assert reply.answers[1].choice in QUESTIONS[1].options
@@ -157,9 +157,9 @@ def test_decisions(ask, label):
 
 @pytest.mark.parametrize("label", labels())
 def test_a_strict_server_refuses_the_unanswerable_and_survives_every_mistake(send, label):
-    for mistake in BY_LABEL[label].mistakes(Model("m")):
-        status = send(label, mistake).status
-        assert 400 <= status < 500 or (status == 200 and not mistake.unanswerable), mistake.case
+    for invalid in BY_LABEL[label].invalid_requests(Model("m")):
+        status = send(label, invalid).status
+        assert 400 <= status < 500 or (status == 200 and not invalid.unanswerable), invalid.case
 
 
 def rich_exchange(send, label, stream):

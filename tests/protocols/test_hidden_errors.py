@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from infercheck.protocols.exchange import Ending
+from infercheck.protocols.core.exchange import Ending
 from tests.protocols.replies import judged, sse
 
 FIRST_TOKEN = {

@@ -16,19 +16,19 @@ TGI_ENDING = {"generated_text": " world", "details": TGI_DETAILS | {"input_lengt
 
 def test_tgi_leaves_special_tokens_out_of_the_text_and_its_timing():
     reply = judged("tgi", [sse(tgi_event(1, " world")), b":\n\n", sse(tgi_event(2, "</s>", True, **TGI_ENDING))], True)
-    assert (reply.outcome, reply.text, reply.finish, reply.anomalies) == ("ok", " world", "stop", [])
+    assert (reply.outcome, reply.text, reply.finish, reply.deviations) == ("ok", " world", "stop", [])
     assert (reply.output_times, reply.prompt_tokens, reply.output_tokens) == ([1], 1, 2)
 
 
 def test_tgi_reports_a_lost_token():
     reply = judged("tgi", sse(tgi_event(1, " wo"), tgi_event(3, "</s>", True, **TGI_ENDING)), True)
-    assert [anomaly.flaw for anomaly in reply.anomalies] == ["event-order", "inconsistent-chunks"]
+    assert [deviation.kind for deviation in reply.deviations] == ["event-order", "inconsistent-chunks"]
 
 
 @pytest.mark.parametrize("wrap", [lambda body: body, lambda body: [body]])
 def test_tgi_counts_the_prompt_in_a_header(wrap):
     reply = judged("tgi", wrap({"generated_text": " world", "details": TGI_DETAILS}), headers={"x-prompt-tokens": "5"})
-    assert (reply.text, reply.prompt_tokens, reply.output_tokens, reply.anomalies) == (" world", 5, 2, [])
+    assert (reply.text, reply.prompt_tokens, reply.output_tokens, reply.deviations) == (" world", 5, 2, [])
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_sglang_tells_cumulative_text_from_incremental(texts, ids, pieces):
     events[-1]["meta_info"]["finish_reason"] = {"type": "length"}
     events[-1]["output_ids"] = ids
     reply = judged("sglang", [sse(event) for event in [*events, "[DONE]"]], True)
-    assert (reply.pieces, len(reply.output_times), reply.anomalies) == (pieces, len(pieces), [])
+    assert (reply.pieces, len(reply.output_times), reply.deviations) == (pieces, len(pieces), [])
 
 
 def test_embeddings_come_in_input_order_whatever_their_encoding():
@@ -105,7 +105,7 @@ MESSAGE = [
 def test_messages_adds_cached_tokens_to_the_latest_input_count_and_skips_unknown_events():
     events = [{"type": "ping"}, *MESSAGE, {"type": "novelty", "delta": 7}]
     reply = judged("anthropic-messages", sse(*events, named=True) + sse("[DONE]"), True)
-    assert (reply.prompt_tokens, reply.cached_tokens, reply.output_tokens, reply.anomalies) == (37, 30, 2, [])
+    assert (reply.prompt_tokens, reply.cached_tokens, reply.output_tokens, reply.deviations) == (37, 30, 2, [])
 
 
 @pytest.mark.parametrize(

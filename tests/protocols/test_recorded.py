@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercheck.protocols.judge import judge
+from infercheck.protocols.core.judge import judge
 from tests.protocols.replies import details, recorded
 
 LLAMACPP, OLD_LLAMACPP, OLLAMA, VLLM = "llama.cpp-b9222", "llama.cpp-b6191", "ollama-0.24.0", "vllm-0.32.0"
@@ -35,7 +35,7 @@ LLAMACPP, OLD_LLAMACPP, OLLAMA, VLLM = "llama.cpp-b9222", "llama.cpp-b6191", "ol
 )
 def test_a_sound_answer_is_read_without_complaint(server, case, text, finish, tokens):
     reply = judge(*recorded(server, case))
-    assert (reply.outcome, reply.text, reply.finish, reply.anomalies) == ("ok", text, finish, [])
+    assert (reply.outcome, reply.text, reply.finish, reply.deviations) == ("ok", text, finish, [])
     assert (reply.prompt_tokens, reply.output_tokens) == tokens
 
 
@@ -64,10 +64,10 @@ def test_llamacpp_streams_responses_without_the_indexes_that_clients_need():
 def test_a_cross_encoders_scores_are_not_probabilities():
     reply = judge(*recorded(VLLM, "rerank_model:rerank.valid"))
     assert reply.scores == [(0, 4.769143104553223), (1, -8.395255088806152)]
-    assert (reply.prompt_tokens, reply.anomalies) == (12, [])
+    assert (reply.prompt_tokens, reply.deviations) == (12, [])
 
 
 @pytest.mark.parametrize("case", ["chat.include_usage.stream", "completions.valid.stream", "messages.valid.stream"])
 def test_vllm_streams_have_one_output_event_a_token_and_no_flaw(case):
     reply = judge(*recorded(VLLM, case))
-    assert (reply.outcome, reply.finish, len(reply.output_times), reply.anomalies) == ("ok", "length", 4, [])
+    assert (reply.outcome, reply.finish, len(reply.output_times), reply.deviations) == ("ok", "length", 4, [])

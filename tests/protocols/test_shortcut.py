@@ -9,10 +9,10 @@ from httpx_sse import EventSource
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infercheck.protocols.exchange import Ending, Request
-from infercheck.protocols.framing import SseSplitter
-from infercheck.protocols.judge import Judge
-from infercheck.protocols.openai_text import Chat
+from infercheck.protocols.core.exchange import Ending, Request
+from infercheck.protocols.core.framing import SseSplitter
+from infercheck.protocols.core.judge import Judge
+from infercheck.protocols.openai.completions import Chat
 
 HEADERS = {"content-type": "text/event-stream"}
 TOKEN = b'data: {"choices":[{"index":0,"delta":{"content":"a"},"finish_reason":null}]}\n\n'

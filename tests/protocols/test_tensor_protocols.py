@@ -9,15 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infercheck.discovery.asks import small_ask
 from infercheck.discovery.identify import identify
-from infercheck.protocols.ask import Ask, Model, Option, TensorSpec
-from infercheck.protocols.base import Task
-from infercheck.protocols.catalogue import PROTOCOLS, protocols_named
-from infercheck.protocols.exchange import Exchange
-from infercheck.protocols.fields import ABSENT, field_paths, with_field
-from infercheck.protocols.judge import judge
-from infercheck.protocols.reply import Finish, Outcome
+from infercheck.discovery.sample_requests import small_request
+from infercheck.protocols.core.exchange import Exchange
+from infercheck.protocols.core.fields import ABSENT, field_paths, with_field
+from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Finish
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec, TensorSpec
+from infercheck.protocols.registry import PROTOCOLS, protocols_named
+from infercheck.results.outcomes import Outcome
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
 from tests.mock import MockGrpcServer, MockServer
@@ -37,7 +38,7 @@ def named(name, variant=None):
 
 def read(protocol, *bodies, stream=False, status=200, headers=None):
     chunks = [(0.1, body if isinstance(body, bytes) else json.dumps(body).encode()) for body in bodies]
-    request = protocol.build(SUM, Ask("Hi", stream=stream))
+    request = protocol.build(SUM, RequestSpec("Hi", stream=stream))
     return judge(protocol, Exchange(request, status, headers or {}, chunks))
 
 
@@ -57,11 +58,11 @@ def served(protocol):
 @every_protocol
 def test_a_correct_server_answers_valid_requests_and_refuses_mistakes(protocol, served):
     send, model = served
-    ask = replace(small_ask(protocol, 5), rows=2, options={Option.FORCE_LENGTH: True, Option.TEMPERATURE: 0})
+    spec = replace(small_request(protocol, 5), rows=2, options={Option.FORCE_LENGTH: True, Option.TEMPERATURE: 0})
     assert protocol.knows_valid_request(model)
     for stream in {False, protocol.streams}:
-        reply = send(protocol.build(model, replace(ask, stream=stream)))
-        assert (reply.outcome, reply.anomalies) == (Outcome.OK, [])
+        reply = send(protocol.build(model, replace(spec, stream=stream)))
+        assert (reply.outcome, reply.deviations) == (Outcome.OK, [])
         if protocol.task is Task.GENERATE:
             assert len(reply.text.split()) == 5
             assert (reply.output_tokens, reply.finish) == (
@@ -72,12 +73,12 @@ def test_a_correct_server_answers_valid_requests_and_refuses_mistakes(protocol, 
         elif protocol.task is Task.EMBED:
             assert len(reply.vectors) == 1
         else:
-            data = named("kserve-v2").body(model, ask)["inputs"][0]["data"]
+            data = named("kserve-v2").body(model, spec)["inputs"][0]["data"]
             answer = reply.tensors[0].values if reply.tensors else reply.predictions
             assert answer == ([data[:4], data[4:]] if protocol.variant == "explain" else [sum(data[:4]), sum(data[4:])])
-    proven = [mistake.changes for mistake in protocol.mistakes(model) if mistake.unanswerable]
+    proven = [invalid.changes for invalid in protocol.invalid_requests(model) if invalid.unanswerable]
     for changes in (*proven, *({path: ABSENT} for path in protocol.required)):
-        body = protocol.body(model, ask)
+        body = protocol.body(model, spec)
         for path, value in changes.items():
             body = with_field(body, path, value)
         assert not send(protocol.wrap(model, body, False)).ok, changes
@@ -85,15 +86,15 @@ def test_a_correct_server_answers_valid_requests_and_refuses_mistakes(protocol, 
 
 @every_protocol
 def test_any_edited_body_can_be_wrapped(protocol):
-    body = protocol.body(SUM, small_ask(protocol))
+    body = protocol.body(SUM, small_request(protocol))
     for path in field_paths(body):
         for value in (ABSENT, None, "x", 7, [], {}, [[]], [None]):
             assert protocol.wrap(SUM, with_field(body, path, value), protocol.streams).content()
-    for mistake in protocol.mistakes(SUM):
+    for invalid in protocol.invalid_requests(SUM):
         edited = body
-        for path, value in mistake.changes.items():
+        for path, value in invalid.changes.items():
             edited = with_field(edited, path, value)
-        assert edited != body, mistake.case
+        assert edited != body, invalid.case
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_any_edited_body_can_be_wrapped(protocol):
 def test_recorded_answers(server, case, name, outcome):
     line = RECORDED[server, case]
     reply = read(named(name), line["body"].encode(), status=200 if line["status"] == "OK" else line["status"])
-    assert (reply.outcome, reply.anomalies) == (outcome, [])
+    assert (reply.outcome, reply.deviations) == (outcome, [])
     if reply.ok:
         assert (reply.predictions or reply.tensors[0].values) == [pytest.approx(10.2)]
     else:
@@ -145,7 +146,7 @@ def output(**changes):
 )
 def test_what_a_success_holds_decides(name, document, outcome):
     reply = read(named(name), document)
-    assert (reply.outcome, reply.anomalies) == (outcome, [])
+    assert (reply.outcome, reply.deviations) == (outcome, [])
 
 
 def test_errors_and_cuts_inside_streams():
@@ -202,5 +203,5 @@ def test_no_document_raises_in_a_reader_or_as_a_sample(value, key):
             assert read(protocol, document, stream=key < "n").outcome in Outcome
         for sample in (value, {"instances": value}, {"inputs": [tensor]}):
             model = replace(SUM, sample=sample)
-            assert protocol.build(model, Ask("Hi")).content()
-            assert all(mistake.changes for mistake in protocol.mistakes(model))
+            assert protocol.build(model, RequestSpec("Hi")).content()
+            assert all(invalid.changes for invalid in protocol.invalid_requests(model))

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from infercheck.discovery.identify import identify
-from infercheck.protocols.ask import Ask, Model
-from infercheck.protocols.catalogue import protocols_named
-from infercheck.protocols.judge import judge
+from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.request_spec import Model, RequestSpec
+from infercheck.protocols.registry import protocols_named
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.grpcurl import grpcurl_line
+from infercheck.transport.reproduce import grpcurl_line
 from tests.mock import MockGrpcServer
 from tests.real import servers
 
@@ -32,13 +32,13 @@ from tests.real import servers
 )
 def test_rows_are_summed(request, fixture, name, variant):
     server, (protocol,) = request.getfixturevalue(fixture), protocols_named(name, variant)
-    endpoint, ask = Endpoint.parse(server.grpc_url if protocol.is_grpc else server.url), Ask("Hello", rows=2)
+    endpoint, spec = Endpoint.parse(server.grpc_url if protocol.is_grpc else server.url), RequestSpec("Hello", rows=2)
     with closing(open_transport(endpoint)) as transport:
         model = identify(endpoint, transport, ["sum"]).find("sum").model
-        reply = judge(protocol, transport.send(endpoint, protocol.build(model, ask), 30))
+        reply = judge(protocol, transport.send(endpoint, protocol.build(model, spec), 30))
     assert protocol.applies_to(model)
-    assert (reply.message, reply.anomalies) == ("", [])
-    rows = protocols_named("kserve-v1")[0].body(model, ask)["instances"]
+    assert (reply.message, reply.deviations) == ("", [])
+    rows = protocols_named("kserve-v1")[0].body(model, spec)["instances"]
     assert (reply.predictions or reply.tensors[0].values) == [sum(row) for row in rows]
 
 
@@ -51,7 +51,7 @@ def run_grpcurl(endpoint, request):
 
 @pytest.mark.parametrize("variant", ["typed", "raw", "stream"])
 def test_grpcurl_repeats_a_tensor_call(triton, variant):
-    request = protocols_named("kserve-v2-grpc", variant)[0].build(Model("sum", sample=[1, 2, 3, 4]), Ask(""))
+    request = protocols_named("kserve-v2-grpc", variant)[0].build(Model("sum", sample=[1, 2, 3, 4]), RequestSpec(""))
     assert "AAAgQQ==" in str(run_grpcurl(Endpoint.parse(triton.grpc_url), request))  # 10.0 as FP32
 
 
@@ -59,5 +59,7 @@ def test_grpcurl_repeats_a_tensor_call(triton, variant):
 def test_grpcurl_repeats_a_long_prompt_with_a_key(flavour):
     protocol, prompt = protocols_named(f"{flavour}-grpc")[0], "it's $HOME" + " word" * 40_000
     with MockGrpcServer(flavour, api_key="sk-grpcurl-key", context=50_000) as server:
-        assert run_grpcurl(Endpoint.parse(server.url, "sk-grpcurl-key"), protocol.build(Model("m"), Ask(prompt)))
+        assert run_grpcurl(
+            Endpoint.parse(server.url, "sk-grpcurl-key"), protocol.build(Model("m"), RequestSpec(prompt))
+        )
     assert prompt in str(server.log[-1].json)

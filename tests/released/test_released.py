@@ -9,9 +9,9 @@ import typer
 from infercheck.commands.main import app
 from infercheck.inputs.yaml_file import read_yaml
 from infercheck.load.scenario import read_scenario
-from infercheck.probe.catalogue import CHECKS
 from infercheck.probe.config import ProbeConfig
-from infercheck.protocols.catalogue import PROTOCOL_NAMES
+from infercheck.probe.registry import CHECKS
+from infercheck.protocols.registry import PROTOCOL_NAMES
 
 pytestmark = pytest.mark.parametrize("release", sorted(Path(__file__).parent.glob("format-*")), ids=lambda p: p.name)
 

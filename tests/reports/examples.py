@@ -16,15 +16,15 @@ from infercheck.results.load import (
     RequestCounts,
     Second,
     ServerMetrics,
-    Stage,
+    StageResult,
 )
 from infercheck.results.probe import (
     CheckRun,
     Evidence,
     Finding,
+    ProbeCost,
     ProbeResult,
-    Spent,
-    SurfaceResult,
+    RouteResult,
     TargetResult,
     Waived,
     finding_id,
@@ -63,7 +63,7 @@ def surface(protocol, state="working", model="m", **changes):
         CheckRun(check="parameter.stop-ignored", status="inconclusive", note="the model never said the stop word"),
     ]
     fields = {"route": f"POST /{protocol}", "checks": checks if state == "working" else []}
-    return SurfaceResult(protocol=protocol, model=model, state=state, **fields | changes)
+    return RouteResult(protocol=protocol, model=model, state=state, **fields | changes)
 
 
 def target(findings=(), verdict="fail", **changes):
@@ -76,7 +76,7 @@ def target(findings=(), verdict="fail", **changes):
             surface("tgi", "not-offered"),
             surface("kserve-v1", "not-offered"),
         ],
-        "spent": Spent(requests=41, prompt_tokens=5200, output_tokens=90),
+        "spent": ProbeCost(requests=41, prompt_tokens=5200, output_tokens=90),
         "duration_s": 3.2,
     }
     return TargetResult(verdict=verdict, findings=list(findings), **fields | changes)
@@ -132,7 +132,9 @@ def stage(users=8, ttft=100.0, seconds=20, **changes):
             summary={"queue_max": 3, "kv_cache_max": 0.4},
         ),
     }
-    return Stage(users=users, **fields | {f"{name}_ms": distribution(ms) for name, ms in medians.items()} | changes)
+    return StageResult(
+        users=users, **fields | {f"{name}_ms": distribution(ms) for name, ms in medians.items()} | changes
+    )
 
 
 def gate(observed, index=0, **changes):

@@ -7,7 +7,7 @@ from infercheck.reports.html import render_html
 from infercheck.reports.html.chart import Axis
 from infercheck.reports.html.latency_charts import curves, distributions
 from infercheck.reports.html.timeline import timeline
-from infercheck.results.load import LoadResult, Second, Stage
+from infercheck.results.load import LoadResult, Second, StageResult
 from tests.reports import examples
 
 
@@ -35,7 +35,7 @@ def test_every_link_leads_to_a_place_on_the_page():
     assert links <= {f"#{attributes.get('id')}" for _, attributes in found}
 
 
-@pytest.mark.parametrize("stages", [[], [Stage(name="nothing")], [Stage(name="step", sweep=0)]])
+@pytest.mark.parametrize("stages", [[], [StageResult(name="nothing")], [StageResult(name="step", sweep=0)]])
 def test_a_run_that_measured_nothing_still_has_a_page(stages):
     assert "INVALID" in render_html(LoadResult(verdict="invalid", stages=stages))
 
@@ -65,7 +65,7 @@ def test_an_hour_fits_the_timeline_and_keeps_its_two_failures():
 
 def test_a_stages_unfinished_last_second_is_no_drop_in_its_rates():
     seconds = [Second(t_s=0, ok=10), Second(t_s=1, ok=10), Second(t_s=2, ok=1, failed=1)]
-    requests, failures = timeline([Stage(name="s", timeline=seconds)])
+    requests, failures = timeline([StageResult(name="s", timeline=seconds)])
     assert requests.lines[0].runs == [[(0.5, 10), (1.5, 10)]]
     assert [bar.start for bar in failures.bars] == [2]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from infercheck.errors import InputError
-from infercheck.load.records import StageEnd
+from infercheck.load.records.format import StageEnd
 from infercheck.results.compare import against_baseline
 from infercheck.results.compare_noise import t_quantile
 from infercheck.results.probe import ProbeResult

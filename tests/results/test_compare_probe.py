@@ -2,7 +2,7 @@ import pytest
 
 from infercheck.results.base import Notice, worst
 from infercheck.results.compare import against_baseline
-from infercheck.results.probe import CheckRun, Finding, ProbeResult, SurfaceResult, TargetResult, Waived, finding_id
+from infercheck.results.probe import CheckRun, Finding, ProbeResult, RouteResult, TargetResult, Waived, finding_id
 
 
 def finding(check, severity="error", protocol="openai-chat", **fields):
@@ -17,7 +17,7 @@ def finding(check, severity="error", protocol="openai-chat", **fields):
 def target(*findings, url="http://a", ran=None, **fields):
     statuses = {each.check: "found" for each in findings if each.protocol} | (ran or {})
     checks = [CheckRun(check=check, status=status) for check, status in statuses.items()]
-    surface = SurfaceResult(protocol="openai-chat", model="m", state="working", checks=checks)
+    surface = RouteResult(protocol="openai-chat", model="m", state="working", checks=checks)
     fields.setdefault("verdict", "fail" if findings else "pass")
     return TargetResult(url=url, surfaces=[surface], findings=list(findings), **fields)
 

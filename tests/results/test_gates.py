@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infercheck.protocols.reply import Outcome
 from infercheck.results.gates import parse_gate
-from infercheck.results.metrics import FAILURE_CLASSES
+from infercheck.results.outcomes import FAILURE_CLASSES, Outcome
 
 
 @pytest.mark.parametrize(

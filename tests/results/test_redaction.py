@@ -4,7 +4,8 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from infercheck.results.redaction import excerpt, keep_secret, redact
+from infercheck.results.redaction import excerpt, keep_secret, redact, secret_scope
+from infercheck.threads import in_parallel
 
 KEY = 'sk-a/b+c&d"e=='
 
@@ -43,3 +44,10 @@ def test_a_key_is_masked_before_the_text_is_cut():
 def test_a_placeholder_key_is_masked_only_in_a_servers_text():
     keep_secret("ollama")
     assert (redact("ollama-chat"), excerpt("bad key ollama")) == ("ollama-chat", "bad key [redacted]")
+
+
+def test_a_secret_is_forgotten_with_its_scope_and_known_to_its_threads():
+    with secret_scope():
+        keep_secret("only-in-here")
+        assert in_parallel(redact, ["only-in-here"], 1) == ["[redacted]"]
+    assert redact("only-in-here") == "only-in-here"

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from infercheck.protocols.exchange import Request
-from infercheck.transport.curl import curl_line
+from infercheck.protocols.core.exchange import Request
 from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.reproduce import curl_line
 from tests.mock import MockServer
 
 pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")

@@ -10,19 +10,19 @@ import pytest
 import trustme
 
 from infercheck.errors import InputError
-from infercheck.protocols.ask import Ask, Model
-from infercheck.protocols.catalogue import protocols_named
-from infercheck.protocols.exchange import GRPC, Ending, Request
-from infercheck.protocols.judge import MAX_DOCUMENT_BYTES, judge
-from infercheck.protocols.reply import Outcome
+from infercheck.protocols.core.exchange import GRPC, Ending, Request
+from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES, judge
+from infercheck.protocols.core.request_spec import Model, RequestSpec
+from infercheck.protocols.registry import protocols_named
+from infercheck.results.outcomes import Outcome
 from infercheck.transport.endpoint import Endpoint, Tls
-from infercheck.transport.grpc_calls import GrpcTransport
-from infercheck.transport.grpcurl import grpcurl_line
+from infercheck.transport.grpc.client import GrpcTransport
+from infercheck.transport.reproduce import grpcurl_line
 from tests.mock import MockGrpcServer
 from tests.mock.messages import Refusal, Response
 
 (TGIS,) = protocols_named("tgis-grpc")
-WHOLE, STREAM = (TGIS.build(Model("m"), Ask("Hello", 4, stream)) for stream in (False, True))
+WHOLE, STREAM = (TGIS.build(Model("m"), RequestSpec("Hello", 4, stream)) for stream in (False, True))
 KEY = "sk-grpc-secret-key"
 
 
@@ -91,7 +91,7 @@ def test_a_stalled_stream_times_out_and_a_watcher_can_leave():
     with answering(lambda request: Response(events=events(request))) as server:
         assert send(server.url, STREAM, timeout_s=1).ending is Ending.TIMEOUT
         left = send(server.url, STREAM, watch=lambda exchange: True)
-        assert (left.ending, left.status, len(left.chunks)) == (Ending.LEFT, 200, 1)
+        assert (left.ending, left.status, len(left.chunks)) == (Ending.DISCONNECTED, 200, 1)
         assert server.log[-1].ended.wait(20)
 
 
@@ -146,14 +146,14 @@ UNDER_GEVENT = """
 from gevent import monkey; monkey.patch_all()
 import sys, gevent
 from grpc.experimental.gevent import init_gevent; init_gevent()
-from infercheck.protocols.ask import Ask, Model
-from infercheck.protocols.caikit import GrpcGeneration
-from infercheck.protocols.judge import judge
+from infercheck.protocols.core.request_spec import Model, RequestSpec
+from infercheck.protocols.caikit.nlp import GrpcGeneration
+from infercheck.protocols.core.judge import judge
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.grpc_calls import GrpcTransport
+from infercheck.transport.grpc.client import GrpcTransport
 
 protocol, endpoint = GrpcGeneration(), Endpoint.parse(sys.argv[1])
-transport, request = GrpcTransport(endpoint), protocol.build(Model("m"), Ask("Hello", 3, stream=True))
+transport, request = GrpcTransport(endpoint), protocol.build(Model("m"), RequestSpec("Hello", 3, stream=True))
 calls = [gevent.spawn(transport.send, endpoint, request, 60) for _ in range(150)]
 print(sum(judge(protocol, call.get()).ok for call in calls))
 transport.close()

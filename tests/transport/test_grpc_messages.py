@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc_tools import protoc
 
-from infercheck.transport import proto_files
+from infercheck.transport.grpc import proto_files
 
 
 def compile_protos(output):
@@ -23,7 +23,7 @@ def test_the_descriptor_set_is_current(tmp_path):
 def test_standard_base64_is_encoded_whole_and_quietly():
     """In a process of its own, since pytest resets the warning filters."""
     script = """
-from infercheck.transport.grpc_messages import shipped_methods
+from infercheck.transport.grpc.messages import shipped_methods
 infer = shipped_methods("inference.GRPCInferenceService")["/inference.GRPCInferenceService/ModelInfer"]
 print(infer.request.FromString(infer.encode({"raw_input_contents": ["+/+/"]})).raw_input_contents[0].hex())
 """

@@ -15,15 +15,15 @@ import gevent
 import pytest
 import trustme
 
-from infercheck.protocols.ask import Ask, Model
-from infercheck.protocols.openai_text import Chat
+from infercheck.protocols.core.request_spec import Model, RequestSpec
+from infercheck.protocols.openai.completions import Chat
 from infercheck.transport.endpoint import Endpoint, Tls
-from infercheck.transport.timed import attempt as attempt_module
-from infercheck.transport.timed.attempt import Attempt, Deadlines
+from infercheck.transport.timed import request as attempt_module
 from infercheck.transport.timed.client import TimedClient
 from infercheck.transport.timed.connection import keep_kernel_stamping
 from infercheck.transport.timed.poller import Poller, best_poller
 from infercheck.transport.timed.relayed import RelayedClient
+from infercheck.transport.timed.request import Deadlines, TimedRequest
 
 PATIENT = Deadlines(20, 20, 20, 30)
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
@@ -95,9 +95,9 @@ def relayed(url):
     return RelayedClient(Endpoint.parse(url), Poller())
 
 
-def ask(client, prompt="hi", stream=True, leave_after_s=None, **deadlines):
-    request = Chat().build(Model("m"), Ask(prompt, stream=stream))
-    attempt = Attempt(Chat(), request, replace(PATIENT, **deadlines), leave_after_s)
+def spec(client, prompt="hi", stream=True, leave_after_s=None, **deadlines):
+    request = Chat().build(Model("m"), RequestSpec(prompt, stream=stream))
+    attempt = TimedRequest(Chat(), request, replace(PATIENT, **deadlines), leave_after_s)
     return attempt, client.send(attempt)
 
 
@@ -120,12 +120,12 @@ def ask(client, prompt="hi", stream=True, leave_after_s=None, **deadlines):
 )
 def test_outcomes(client, steps, outcome):
     with serving(answers(*steps)) as url:
-        assert ask(client(url))[1].outcome == outcome
+        assert spec(client(url))[1].outcome == outcome
 
 
 def test_a_response_may_come_byte_by_byte():
     with serving(answers(*(step for byte in WHOLE for step in (bytes([byte]), 0.0002)))) as url:
-        reply = ask(timed(url))[1]
+        reply = spec(timed(url))[1]
     assert (reply.outcome, reply.text) == ("ok", "a")
 
 
@@ -142,8 +142,8 @@ def test_a_stalled_reader_still_knows_when_the_bytes_came(secure, authority):
 
     with closing(keep_kernel_stamping()), serving(script, context=authority.context if secure else None) as url:
         client = timed(url, Tls(ca_bundle=authority.file))
-        ask(client)
-        sender = gevent.spawn(ask, client)
+        spec(client)
+        sender = gevent.spawn(spec, client)
         gevent.sleep(0)
         time.sleep(0.3)
         attempt, reply = sender.get()
@@ -163,13 +163,13 @@ def test_a_stalled_reader_still_knows_when_the_bytes_came(secure, authority):
 )
 def test_deadlines(script, deadlines, message):
     with serving(script) as url:
-        reply = ask(timed(url), **deadlines)[1]
+        reply = spec(timed(url), **deadlines)[1]
     assert (reply.outcome, reply.message) == ("timeout", message)
 
 
 def test_a_planned_cancel_keeps_what_had_come():
     with serving(answers(CHUNKED, then=chunk(TOKEN))) as url:
-        reply = ask(timed(url), leave_after_s=0.3)[1]
+        reply = spec(timed(url), leave_after_s=0.3)[1]
     assert reply.outcome == "cancelled"
     assert reply.output_times
 
@@ -187,7 +187,7 @@ def test_a_planned_cancel_keeps_what_had_come():
 def test_endless_responses_are_cut(script, message, monkeypatch):
     monkeypatch.setattr(attempt_module, "MAX_OUTPUT_EVENTS", 1000)
     with serving(script) as url:
-        reply = ask(timed(url))[1]
+        reply = spec(timed(url))[1]
     assert reply.outcome == "malformed"
     assert reply.message.startswith(message)
 
@@ -195,7 +195,7 @@ def test_endless_responses_are_cut(script, message, monkeypatch):
 def test_a_compression_bomb_is_cut():
     bomb = gzip.compress(b"0" * (40 << 20), compresslevel=1)
     with serving(answers(b"HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\n\r\n", bomb)) as url:
-        assert "went on past 32 MiB" in ask(timed(url), stream=False)[1].message
+        assert "went on past 32 MiB" in spec(timed(url), stream=False)[1].message
 
 
 @pytest.mark.parametrize(("reuse", "expected"), [(True, 1), (False, 3)])
@@ -209,7 +209,7 @@ def test_connection_reuse(reuse, expected):
 
     with serving(script) as url:
         client = timed(url, reuse=reuse)
-        attempts = [ask(client)[0] for _ in range(3)]
+        attempts = [spec(client)[0] for _ in range(3)]
         client.close()
     assert len(peers) == sum(attempt.connect_s is not None for attempt in attempts) == expected
 
@@ -219,7 +219,7 @@ def test_a_kept_alive_connection_that_the_server_closes_is_no_failure(idle_s):
     with serving(answers(WHOLE, 0.005)) as url:
         client = timed(url)
         for _ in range(3):
-            assert ask(client)[1].ok
+            assert spec(client)[1].ok
             gevent.sleep(idle_s)
 
 
@@ -230,7 +230,7 @@ def test_a_request_dropped_on_a_reused_connection_is_not_sent_again():
 
     with serving(script) as url:
         client = timed(url)
-        assert [ask(client)[1].outcome for _ in range(2)] == ["ok", "connection"]
+        assert [spec(client)[1].outcome for _ in range(2)] == ["ok", "connection"]
 
 
 def test_a_large_request_is_written_whole_and_an_early_refusal_is_heard():
@@ -246,10 +246,10 @@ def test_a_large_request_is_written_whole_and_an_early_refusal_is_heard():
         time.sleep(5)
 
     with serving(measures) as url:
-        assert ask(timed(url), "a" * 9_000_000)[1].ok
+        assert spec(timed(url), "a" * 9_000_000)[1].ok
     assert sizes[0] > 9_000_000
     with serving(refuses) as url:
-        assert ask(timed(url), "a" * 9_000_000)[1].status == 413
+        assert spec(timed(url), "a" * 9_000_000)[1].status == 413
 
 
 def test_ipv6_literal():
@@ -258,19 +258,19 @@ def test_ipv6_literal():
     except OSError:
         pytest.skip("no IPv6 loopback")
     with serving(answers(WHOLE), "::1") as url:
-        assert ask(timed(url))[1].ok
+        assert spec(timed(url))[1].ok
 
 
 def test_a_refused_connection_is_the_servers_fault_and_a_lack_of_files_is_ours():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         client = timed(f"127.0.0.1:{reserved.getsockname()[1]}")
-        assert ask(client)[1].outcome == "connection"
+        assert spec(client)[1].outcome == "connection"
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         os.close(lowest_free := os.dup(0))
         resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free, limits[1]))
         try:
-            reply = ask(client)[1]
+            reply = spec(client)[1]
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert reply.outcome == "client"
@@ -290,24 +290,24 @@ def authority(tmp_path):
 
 def test_certificates_are_verified_unless_told_not_to(authority):
     with serving(answers(CHUNKED, chunk(TOKEN) * 2000, chunk(FINISH), chunk(b"")), context=authority.context) as url:
-        assert "certificate verify failed" in ask(timed(url))[1].message
-        assert len(ask(timed(url, Tls(ca_bundle=authority.file)), "a" * 300_000)[1].text) == 2000
-        assert ask(timed(url, Tls(insecure=True)))[1].ok
-        assert ask(timed(url.replace("https", "http")))[1].outcome == "connection"
+        assert "certificate verify failed" in spec(timed(url))[1].message
+        assert len(spec(timed(url, Tls(ca_bundle=authority.file)), "a" * 300_000)[1].text) == 2000
+        assert spec(timed(url, Tls(insecure=True)))[1].ok
+        assert spec(timed(url.replace("https", "http")))[1].outcome == "connection"
 
 
 def test_client_certificate(authority):
     authority.context.verify_mode = ssl.CERT_REQUIRED
     with serving(answers(WHOLE), context=authority.context) as url:
-        assert ask(timed(url, Tls(authority.file)))[1].outcome == "connection"
-        assert ask(timed(url, Tls(authority.file, authority.client_file)))[1].ok
+        assert spec(timed(url, Tls(authority.file)))[1].outcome == "connection"
+        assert spec(timed(url, Tls(authority.file, authority.client_file)))[1].ok
 
 
 def test_a_relayed_request_is_timed_from_the_open_connection(authority):
     authority.context.sni_callback = lambda *_: time.sleep(0.3)
     with serving(answers(WHOLE), context=authority.context) as url:
         began = time.monotonic()
-        attempt, reply = ask(RelayedClient(Endpoint.parse(url, tls=Tls(authority.file)), Poller()))
+        attempt, reply = spec(RelayedClient(Endpoint.parse(url, tls=Tls(authority.file)), Poller()))
     assert attempt.connect_s >= 0.3
     assert 0 < reply.output_times[0] <= attempt.elapsed_s <= time.monotonic() - began - attempt.connect_s
 

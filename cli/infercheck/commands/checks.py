@@ -17,10 +17,10 @@ def checks(
       infercheck checks hidden.stream-error
     """
     from infercheck.commands.console import show
-    from infercheck.probe import manual
-    from infercheck.probe.catalogue import checks_named
+    from infercheck.probe import check_docs
+    from infercheck.probe.registry import checks_named
 
     if markdown:
-        show(manual.page())
+        show(check_docs.page())
     else:
-        show("\n".join(map(manual.explanation, checks_named(name))) if name else manual.listing())
+        show("\n".join(map(check_docs.explanation, checks_named(name))) if name else check_docs.listing())

@@ -1,5 +1,6 @@
 """Writes to standard output and error, whatever they are connected to."""
 
+import logging
 import os
 import shutil
 import sys
@@ -33,15 +34,28 @@ def show(text: str) -> None:
         raise CouldNotTell(f"cannot write to standard output: {error.strerror}")
 
 
-def remark(text: str) -> None:
+def show_error(text: str) -> None:
     """Writes a line to standard error. It may quote a server."""
     _write(sys.stderr, without_runner_commands(printable(redact(text))) + "\n")
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        show_error(self.format(record))
+
+
+def log_to_stderr() -> None:
+    handler = _StderrHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("infercheck")
+    logger.handlers = [handler]
+    logger.setLevel(logging.DEBUG)
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     """One line on standard error that is rewritten in place. A log gets a plain line now and then instead."""
-    live = _is_terminal(sys.stderr)
+    live = _is_terminal(sys.stderr) and not logging.getLogger("infercheck").isEnabledFor(logging.DEBUG)
     next_line_at = 0.0
 
     def say(text: str) -> None:
@@ -51,7 +65,7 @@ def progress() -> Iterator[Callable[[str], None]]:
             _write(sys.stderr, f"\r{line}\x1b[K")
         elif time.monotonic() >= next_line_at:
             next_line_at = time.monotonic() + _LOG_INTERVAL_S
-            remark(one_line(redact(text), 200))
+            show_error(one_line(redact(text), 200))
 
     try:
         yield say

@@ -55,11 +55,11 @@ def _probe_and_load(url: str, out: Path | None, scratch: Path) -> None:
     from infercheck.commands.console import progress, show
     from infercheck.commands.load import RESULTS, run_scenario
     from infercheck.commands.output import prepare_out, publish
-    from infercheck.load.engine.fleet import Fleet
-    from infercheck.load.engine.messages import Setup
-    from infercheck.probe.catalogue import select_checks
+    from infercheck.load.engine.messages import ProcessConfig
+    from infercheck.load.engine.worker_pool import WorkerPool
+    from infercheck.probe.registry import select_checks
     from infercheck.probe.runner import probe
-    from infercheck.probe.settings import Settings, Target
+    from infercheck.probe.settings import ProbeTarget, Settings
     from infercheck.results.load import LoadResult
     from infercheck.results.store import load_result
     from infercheck.transport.endpoint import Endpoint
@@ -68,7 +68,7 @@ def _probe_and_load(url: str, out: Path | None, scratch: Path) -> None:
     prepare_out(folder)
     show(f"$ infercheck probe {url}\n\n")
     with progress() as say:
-        found = probe([Target(Endpoint.parse(url))], Settings(), select_checks("standard"), say=say)
+        found = probe([ProbeTarget(Endpoint.parse(url))], Settings(), select_checks("standard"), say=say)
     publish(found, folder / "probe", as_json=False)
     if found.verdict == "invalid":
         raise CouldNotTell("the demo's own server could not be probed")
@@ -76,8 +76,8 @@ def _probe_and_load(url: str, out: Path | None, scratch: Path) -> None:
     scenario = scratch / "demo.yaml"
     scenario.write_text(_SCENARIO.format(url=url, requests=_REQUESTS))
     show(f"\n$ cat demo.yaml\n{scenario.read_text()}$ infercheck load demo.yaml\n\n")
-    with Fleet(1) as fleet:
-        code = run_scenario(scenario, {}, fleet, Setup(role="alone"), out=folder / "load")
+    with WorkerPool(1) as pool:
+        code = run_scenario(scenario, {}, pool, ProcessConfig(role="alone"), out=folder / "load")
     # A busy machine may spoil the timings, which the report says. The demo has worked if the requests were answered.
     measured = load_result(folder / "load")
     if not isinstance(measured, LoadResult) or [stage.requests.ok for stage in measured.stages] != [_REQUESTS]:

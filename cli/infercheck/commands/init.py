@@ -32,6 +32,7 @@ def init(
     client_key: options.ClientKey = None,
     insecure: options.Insecure = False,
     wait: options.Wait = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Write a commented scenario that is ready for `infercheck load`.
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from infercheck.commands import options
-from infercheck.commands.worker import DEFAULT_PORT, parse_access, parse_address
+from infercheck.commands.worker import DEFAULT_PORT, parse_address, parse_connection_flags
 from infercheck.errors import CouldNotTell, InputError, NotReady
 
 if TYPE_CHECKING:
-    from infercheck.load.engine.fleet import Fleet
-    from infercheck.load.engine.messages import Setup
+    from infercheck.load.engine.messages import ProcessConfig
+    from infercheck.load.engine.worker_pool import WorkerPool
     from infercheck.results.load import LoadResult
 
 RESULTS = Path("infercheck-results")
@@ -66,6 +66,7 @@ def load(
     baseline: options.Baseline = None,
     json: options.Json = False,
     out: options.Out = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Measure a server under load, counting only real answers.
 
@@ -78,28 +79,30 @@ def load(
       infercheck load chat.yaml --gate 'ttft.p95 < 500ms' --baseline last-week/
       infercheck load chat.yaml --rate 2000 --workers 4
     """
-    from infercheck.load.engine.fleet import Fleet
-    from infercheck.load.engine.messages import Setup
+    from infercheck.load.engine.messages import ProcessConfig
+    from infercheck.load.engine.worker_pool import WorkerPool
 
     overrides = {"url": url, "model": model, "protocol": protocol, "users": users, "rate": rate, "seed": seed}
     overrides |= {"requests": requests, "duration": duration, "timeouts.request": f"{timeout:f}s" if timeout else None}
     overrides |= {"prompt_tokens": prompt_tokens, "output_tokens": output_tokens} | _parse_settings(settings)
     host, port = parse_address(bind) if expect_workers else ("127.0.0.1", 0)
-    access = parse_access(api_key, header, ca_bundle, client_cert, client_key, insecure)
-    setup = Setup(role="alone", host=host, port=port, web_port=web_port if web else None, access=access)
+    connection = parse_connection_flags(api_key, header, ca_bundle, client_cert, client_key, insecure)
+    config = ProcessConfig(
+        role="alone", host=host, port=port, web_port=web_port if web else None, connection=connection
+    )
     if workers == 0 and not expect_workers:
         raise InputError("--workers 0 leaves nobody to make the load", "Add --expect-workers.")
     # The children start first, so that they import Locust while this process reads the scenario.
-    with Fleet(int(not expect_workers) if workers is None else workers, expect_workers) as fleet:
-        code = run_scenario(scenario, {**overrides, "gate": gate}, fleet, setup, wait, baseline, out, json)
+    with WorkerPool(int(not expect_workers) if workers is None else workers, expect_workers) as pool:
+        code = run_scenario(scenario, {**overrides, "gate": gate}, pool, config, wait, baseline, out, json)
     raise typer.Exit(code)
 
 
 def run_scenario(
     path: Path,
     overrides: dict[str, Any],
-    fleet: "Fleet",
-    setup: "Setup",
+    pool: "WorkerPool",
+    config: "ProcessConfig",
     wait_s: float | None = None,
     baseline: Path | None = None,
     out: Path | None = None,
@@ -107,9 +110,9 @@ def run_scenario(
 ) -> int:
     from infercheck.commands.console import progress
     from infercheck.commands.output import prepare_out, publish
-    from infercheck.load.runner.briefing import Voice
+    from infercheck.load.engine.worker_pool import StatusOutput
     from infercheck.load.runner.interrupts import Interrupts
-    from infercheck.load.runner.preflight import not_begun, preflight
+    from infercheck.load.runner.preflight import preflight, result_before_first_stage
     from infercheck.load.runner.run import Run
     from infercheck.load.scenario import read_scenario
     from infercheck.results.base import EXIT_CODES
@@ -121,16 +124,21 @@ def run_scenario(
     try:
         with progress() as say:
             ready = preflight(
-                loaded, fleet, setup, Voice(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier
+                loaded, pool, config, StatusOutput(say, lambda text: print(text, file=sys.stderr)), wait_s, earlier
             )
     except (CouldNotTell, NotReady, KeyboardInterrupt) as error:
-        publish(not_begun(loaded, error), _fresh_folder(out), as_json, render=None if as_json else lambda _: "")
+        publish(
+            result_before_first_stage(loaded, error),
+            _fresh_folder(out),
+            as_json,
+            render=None if as_json else lambda _: "",
+        )
         raise
     folder = _fresh_folder(out)
     with (interrupts := Interrupts()).held():
         with progress() as say:
-            result = Run(ready, fleet, interrupts, say).measure(folder / _RECORDS)
-        fleet.dismiss()
+            result = Run(ready, pool, interrupts, say).measure(folder / _RECORDS)
+        pool.dismiss()
         if earlier and not result.interrupted:
             result = against_baseline(earlier, result)
         publish(result, folder, as_json)

@@ -17,6 +17,7 @@ from infercheck.commands.report import report
 from infercheck.commands.schemas import schemas
 from infercheck.commands.worker import worker
 from infercheck.errors import InfercheckError, own_failure
+from infercheck.results.redaction import secret_scope
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -55,6 +56,11 @@ for command in (probe, load, demo, init, checks, report, compare, worker, schema
 
 def run() -> None:
     signals.install()
+    with secret_scope():
+        _run_app()
+
+
+def _run_app() -> None:
     try:
         app()
     except SystemExit as end:
@@ -68,7 +74,7 @@ def run() -> None:
 
 
 def _fail(error: InfercheckError) -> None:
-    from infercheck.commands.console import remark
+    from infercheck.commands.console import show_error
 
-    remark("\n".join(filter(None, (f"error: {error.message}", error.hint))))
+    show_error("\n".join(filter(None, (f"error: {error.message}", error.hint))))
     signals.leave(error.exit_code)

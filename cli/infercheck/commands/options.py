@@ -78,3 +78,22 @@ Baseline = Annotated[
     Path | None,
     typer.Option(exists=True, metavar="RESULT", help="Compare with an earlier result.", rich_help_panel=_OUTPUT),
 ]
+
+
+def _start_logging(verbose: bool) -> None:
+    if verbose:
+        from infercheck.commands.console import log_to_stderr
+
+        log_to_stderr()
+
+
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "--verbose",
+        "-v",
+        callback=_start_logging,
+        help="Log each request and decision to standard error.",
+        rich_help_panel=_OUTPUT,
+    ),
+]

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from infercheck.commands.console import page_width, remark, show, wants_colour
+from infercheck.commands.console import page_width, show, show_error, wants_colour
 from infercheck.errors import InfercheckError, InputError
 from infercheck.reports.files import FILES, render_json
 from infercheck.reports.markdown import render_markdown
@@ -46,7 +46,7 @@ def publish(
     if as_json or render:
         show((render or render_json)(result))
         if saved_in:
-            remark(f"Saved in {saved_in}")
+            show_error(f"Saved in {saved_in}")
     else:
         show(render_terminal(result, page_width(), wants_colour(), saved_in))
     if failure:
@@ -83,4 +83,4 @@ def _append_step_summary(result: AnyResult) -> None:
             with Path(path).open("a", encoding="utf-8") as summary:
                 summary.write(f"\n{render_markdown(result)}")
         except OSError as error:
-            remark(f"Could not append to GITHUB_STEP_SUMMARY: {error.strerror}.")
+            show_error(f"Could not append to GITHUB_STEP_SUMMARY: {error.strerror}.")

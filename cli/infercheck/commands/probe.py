@@ -97,6 +97,7 @@ def probe(
     as_json: options.Json = False,
     out: options.Out = None,
     baseline: options.Baseline = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Try every protocol on an endpoint, and say what is misconfigured.
 
@@ -110,11 +111,11 @@ def probe(
     from infercheck.commands.output import prepare_out, publish
     from infercheck.inputs.yaml_file import read_yaml
     from infercheck.probe import runner
-    from infercheck.probe.catalogue import select_checks
     from infercheck.probe.config import ProbeConfig
+    from infercheck.probe.registry import select_checks
     from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
     from infercheck.probe.targets import TargetDefaults, gather_targets
-    from infercheck.protocols.catalogue import PROTOCOLS, protocols_named
+    from infercheck.protocols.registry import PROTOCOLS, protocols_named
     from infercheck.results.base import EXIT_CODES
     from infercheck.results.compare import against_baseline
     from infercheck.results.probe import ProbeResult

@@ -2,7 +2,7 @@
 
 import typer
 
-from infercheck.transport.proto_files import FOLDER
+from infercheck.transport.grpc.proto_files import FOLDER
 
 
 def protos() -> None:

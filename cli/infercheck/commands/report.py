@@ -60,7 +60,7 @@ def read_result(path: Path) -> "AnyResult":
     if path.suffix.lower() != ".jsonl":
         return load_result(path)
 
-    from infercheck.load.figures.rebuild import rebuild
+    from infercheck.load.rebuild import rebuild
 
     return rebuild(path)
 

@@ -11,7 +11,7 @@ from infercheck.commands import options
 from infercheck.errors import CouldNotTell, InputError
 
 if TYPE_CHECKING:
-    from infercheck.load.engine.messages import Access
+    from infercheck.load.engine.messages import ConnectionFlags
 
 DEFAULT_PORT = 5557
 
@@ -40,17 +40,17 @@ def worker(
     """
     from queue import SimpleQueue
 
-    from infercheck.load.engine.fleet import Child, raise_file_limit
-    from infercheck.load.engine.messages import Dismissed, Failed, Joined, Setup, decode_report
+    from infercheck.load.engine.messages import Dismissed, Failed, Joined, ProcessConfig, decode_report
+    from infercheck.load.engine.worker_pool import Child, raise_file_limit
 
     host, port = parse_address(master)
-    access = parse_access(api_key, header, ca_bundle, client_cert, client_key, insecure)
+    connection = parse_connection_flags(api_key, header, ca_bundle, client_cert, client_key, insecure)
     raise_file_limit()
     reports: SimpleQueue[bytes] = SimpleQueue()
     child = Child()
     try:
         child.listen(reports)
-        child.send(Setup(role="worker", host=host, port=port, access=access))
+        child.send(ProcessConfig(role="worker", host=host, port=port, connection=connection))
         print(f"Looking for the master at {host}:{port}", file=sys.stderr)
         for report in map(decode_report, iter(reports.get, b"")):
             if isinstance(report, Failed):
@@ -72,17 +72,17 @@ def parse_address(typed: str) -> tuple[str, int]:
     return match[1] or "127.0.0.1", int(match[2] or DEFAULT_PORT)
 
 
-def parse_access(
+def parse_connection_flags(
     api_key: str | None,
     headers: list[str] | None,
     ca_bundle: Path | None,
     client_cert: Path | None,
     client_key: Path | None,
     insecure: bool,
-) -> "Access":
-    from infercheck.load.engine.messages import Access
+) -> "ConnectionFlags":
+    from infercheck.load.engine.messages import ConnectionFlags
 
-    return Access(
+    return ConnectionFlags(
         api_key=api_key,
         headers=options.parse_headers(headers),
         ca_bundle=str(ca_bundle) if ca_bundle else None,

@@ -1,4 +1,4 @@
-"""From a request's JSON to a job, or to a refusal that names the mistake."""
+"""Validates a request's JSON, and returns a job or a refusal that names what is wrong."""
 
 from typing import Any
 

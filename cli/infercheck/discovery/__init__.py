@@ -1,1 +1,1 @@
-"""Works out what is behind a URL: the kind of server, its models, what they speak and how much they hold."""
+"""Works out what is behind a URL: the kind of server, its models, their protocols and their context limits."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from infercheck.discovery.pages import typed_field
 from infercheck.discovery.server import ContextLimit, ListedModel
-from infercheck.protocols.ask import Model
+from infercheck.protocols.core.request_spec import Model
 
 EVERY_TASK = frozenset({"caikit", "caikit-embedding", "caikit-rerank"})
 

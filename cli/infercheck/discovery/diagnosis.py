@@ -1,9 +1,9 @@
-"""One clear message for a server that cannot be used at all."""
+"""Error messages for a server that cannot be used at all."""
 
 from infercheck.discovery.server import KeyRefused
 from infercheck.errors import CouldNotTell
-from infercheck.protocols.error_bodies import message_of
-from infercheck.protocols.exchange import Ending, Exchange, media_type
+from infercheck.protocols.core.error_bodies import message_of
+from infercheck.protocols.core.exchange import Ending, Exchange, media_type
 from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
 

@@ -1,4 +1,4 @@
-"""Finds what a gRPC server speaks, and its models, by harmless reads."""
+"""Finds a gRPC server's services and models, using read-only calls."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,22 +8,23 @@ import msgspec
 
 from infercheck.discovery.caikit_models import EVERY_TASK, caikit_models
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response
-from infercheck.discovery.fingerprints import v2_server_kind
 from infercheck.discovery.health import says_ready
 from infercheck.discovery.listings import MOST_DESCRIBED, MOST_MODELS, described_model, extensions_of
 from infercheck.discovery.pages import typed_field
 from infercheck.discovery.server import ContextLimit, ListedModel, NoSuchModel, Server, Unready
+from infercheck.discovery.server_kinds import v2_server_kind
 from infercheck.errors import CouldNotTell, InfercheckError
-from infercheck.protocols import kserve_v2_grpc, tgis
-from infercheck.protocols.ask import Model
-from infercheck.protocols.error_bodies import parse_or_none
-from infercheck.protocols.exchange import GRPC, Ending, Exchange, Request
-from infercheck.protocols.grpc_requests import grpc_request
+from infercheck.protocols.caikit import tgis
+from infercheck.protocols.core.error_bodies import parse_or_none
+from infercheck.protocols.core.exchange import GRPC, Ending, Exchange, Request
+from infercheck.protocols.core.protocol import grpc_request
+from infercheck.protocols.core.request_spec import Model
+from infercheck.protocols.kserve import v2_grpc
 from infercheck.results.redaction import excerpt
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
 
-_V2 = kserve_v2_grpc.SERVICE
+_V2 = v2_grpc.SERVICE
 _CAIKIT_INFO = "/caikit.runtime.info.InfoService"
 _TGIS_DEFAULT_NAME = "tgis"
 """TGIS serves one model, does not tell its name, and ignores the name it is given."""
@@ -37,7 +38,7 @@ class _Reader:
     log: list[Exchange] = field(default_factory=list)
 
     def call(self, path: str, message: dict[str, Any] | None = None, model: str | None = None) -> Exchange:
-        """A mesh routes even a read of the whole server by a model's name."""
+        """ModelMesh needs a model's name to route any call, even one about the whole server."""
         routed_by = model or next(iter(self.named), None)
         message = message or {}
         request = grpc_request(path, message, Model(routed_by)) if routed_by else Request(GRPC, path, message)

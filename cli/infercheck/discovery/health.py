@@ -1,12 +1,12 @@
-"""Reads a server's own word on whether it can serve."""
+"""Reads a server's health route."""
 
 from infercheck.discovery.pages import typed_field
-from infercheck.protocols.error_bodies import parse_or_none
-from infercheck.protocols.exchange import GRPC, Exchange, media_type
+from infercheck.protocols.core.error_bodies import parse_or_none
+from infercheck.protocols.core.exchange import GRPC, Exchange, media_type
 
 
 def says_ready(health: Exchange) -> bool | None:
-    """None if there is no such route."""
+    """Whether the health route reports ready. None if there is no such route."""
     return _over_grpc(health) if health.request.method == GRPC else _over_http(health)
 
 

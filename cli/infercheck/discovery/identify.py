@@ -1,18 +1,18 @@
-"""Finds a server's root, kind and models by harmless reads."""
+"""Finds a server's root URL, kind and models, using read-only requests."""
 
 from collections.abc import Sequence
 
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response, nothing_recognised
-from infercheck.discovery.fingerprints import FINGERPRINT_PAGES, fingerprint
 from infercheck.discovery.grpc_servers import identify_grpc
 from infercheck.discovery.health import says_ready
 from infercheck.discovery.listings import list_models
 from infercheck.discovery.pages import Pages
 from infercheck.discovery.roots import Root, possible_roots
 from infercheck.discovery.server import ListedModel, Server, Unready
+from infercheck.discovery.server_kinds import FINGERPRINT_PAGES, recognise_server
 from infercheck.errors import CouldNotTell, InfercheckError
-from infercheck.protocols.ask import Model
-from infercheck.protocols.exchange import Ending, Exchange
+from infercheck.protocols.core.exchange import Ending, Exchange
+from infercheck.protocols.core.request_spec import Model
 from infercheck.results.redaction import excerpt
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
@@ -42,7 +42,7 @@ def identify(endpoint: Endpoint, transport: Transport, model_names: Sequence[str
 
 def _read(root: Root, pages: Pages, model_names: Sequence[str]) -> Server:
     pages.get_all(FINGERPRINT_PAGES)
-    found = fingerprint(pages)
+    found = recognise_server(pages)
     named = [*model_names, *filter(None, [root.model])]
     models = list_models(pages, found.kind, named)
     health = pages.get(found.health_path)

@@ -5,7 +5,7 @@ import re
 from infercheck.discovery.listings import ollama_limit
 from infercheck.discovery.pages import Pages, typed_field
 from infercheck.discovery.server import ContextLimit, ListedModel, Server
-from infercheck.protocols.error_bodies import message_of, parse_or_none
+from infercheck.protocols.core.error_bodies import message_of, parse_or_none
 from infercheck.transport.client import Transport
 
 # The wordings of vLLM, SGLang, TGI, TEI, llama.cpp, TGIS, Caikit and Anthropic.
@@ -24,7 +24,7 @@ _LIMIT_IN_MESSAGE = re.compile(
 
 
 def published_limit(server: Server, listed: ListedModel, transport: Transport) -> ContextLimit | None:
-    """Ask after the model has answered once: Ollama publishes the limit only for a loaded model."""
+    """Call this after the model has answered once: Ollama publishes the limit only for a loaded model."""
     if listed.limit is None and server.kind == "ollama":
         return ollama_limit(Pages(server.endpoint, transport), listed.model.name)
     return listed.limit

@@ -8,9 +8,9 @@ from typing import Any
 from infercheck.discovery.caikit_models import caikit_models
 from infercheck.discovery.pages import Pages, typed_field
 from infercheck.discovery.server import ContextLimit, ListedModel
-from infercheck.protocols.ask import Model, TensorSpec
-from infercheck.protocols.base import Protocol
-from infercheck.protocols.kserve_v2 import BINARY_EXTENSION
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.request_spec import Model, TensorSpec
+from infercheck.protocols.kserve.v2 import BINARY_EXTENSION
 
 MOST_MODELS = 2000
 MOST_DESCRIBED = 16
@@ -111,7 +111,7 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
 
 
 def _mark_unlisted_openai_models(pages: Pages, models: Iterable[ListedModel]) -> None:
-    """KServe before 0.13.0 serves OpenAI's routes without listing their models: those it fails to describe in V2."""
+    """KServe before 0.13.0 does not list its OpenAI models. They are the ones whose V2 metadata request fails."""
     if pages.get("/openai/v1/completions").status == 405:
         for listed in models:
             listed.model = replace(listed.model, api_root="/openai/v1")

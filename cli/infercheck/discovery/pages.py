@@ -3,12 +3,12 @@
 import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from infercheck.protocols.error_bodies import parse_or_none
-from infercheck.protocols.exchange import Ending, Exchange, Request
-from infercheck.protocols.fields import get_field
+from infercheck.protocols.core.error_bodies import parse_or_none
+from infercheck.protocols.core.exchange import Ending, Exchange, Request
+from infercheck.protocols.core.fields import get_field
+from infercheck.threads import in_parallel
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
 
@@ -46,8 +46,7 @@ class Pages:
         return self.exchanges[path]
 
     def get_all(self, paths: Iterable[str]) -> None:
-        with ThreadPoolExecutor(8) as pool:
-            fetched = list(pool.map(self.get, paths))
+        fetched = in_parallel(self.get, paths, 8)
         # A server that takes one request at a time turns the others away. They are asked for again when needed.
         for exchange in fetched:
             if exchange.status == 503:

@@ -1,21 +1,22 @@
-"""Settles on one model and one protocol that answers: the preflight of a load run."""
+"""Finds one model and one protocol that answer. A load run does this before its first stage."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from infercheck.discovery.asks import protocols_to_try, small_ask
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response
 from infercheck.discovery.identify import identify
 from infercheck.discovery.limits import published_limit
+from infercheck.discovery.sample_requests import protocols_to_try, small_request
 from infercheck.discovery.server import ContextLimit, ListedModel, NoSuchModel, Server, Unready
 from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
-from infercheck.protocols.ask import Model
-from infercheck.protocols.base import Protocol
-from infercheck.protocols.catalogue import PROTOCOLS, protocols_named
-from infercheck.protocols.exchange import Ending, Exchange
-from infercheck.protocols.judge import judge
-from infercheck.protocols.reply import Outcome, Reply
+from infercheck.protocols.core.exchange import Ending, Exchange
+from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import Model
+from infercheck.protocols.registry import PROTOCOLS, protocols_named
+from infercheck.results.outcomes import Outcome
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
 
@@ -30,7 +31,7 @@ class Resolved:
     model: Model
     limit: ContextLimit | None
     replies: list[Reply] = field(default_factory=list)
-    """All the inference that resolving caused."""
+    """The replies to every inference request that was sent while resolving."""
     waited_s: float | None = None
 
     @property
@@ -80,7 +81,7 @@ class _Preflight:
     named: bool
     sample: Any
     patient: bool
-    """Only a real answer will do."""
+    """With --wait, a route counts only once it gives a real answer."""
     replies: list[Reply] = field(default_factory=list)
 
     def choose(self, server: Server, models: list[ListedModel], timeout_s: float) -> Resolved:
@@ -109,7 +110,7 @@ class _Preflight:
         return None
 
     def _call(self, server: Server, protocol: Protocol, model: Model, timeout_s: float) -> tuple[Exchange, Reply]:
-        request = protocol.build(model, small_ask(protocol, max_tokens=1))
+        request = protocol.build(model, small_request(protocol, max_tokens=1))
         for _ in range(_ATTEMPTS):
             exchange = self.transport.send(server.endpoint, request, timeout_s)
             reply = judge(protocol, exchange)

@@ -1,11 +1,11 @@
-"""From a URL as typed to the places where the server's root may be."""
+"""Lists where the server's root may be, given a URL as the user typed it."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
-from infercheck.protocols.catalogue import PROTOCOLS
+from infercheck.protocols.registry import PROTOCOLS
 from infercheck.transport.endpoint import Endpoint
 
 _READ_ROUTES = (

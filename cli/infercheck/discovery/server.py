@@ -1,11 +1,11 @@
-"""What harmless reads reveal about a server."""
+"""What discovery found out about a server and its models."""
 
 from dataclasses import dataclass, field
 
 from infercheck.errors import CouldNotTell, InputError, NotReady, did_you_mean
-from infercheck.protocols.ask import Model
-from infercheck.protocols.base import Protocol
-from infercheck.protocols.exchange import Exchange, Request
+from infercheck.protocols.core.exchange import Exchange, Request
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.request_spec import Model
 from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
 
@@ -17,7 +17,7 @@ class ContextLimit:
     tokens: int
     source: str
     prompt_tokens: int | None = None
-    """Where the prompt alone has a lower limit."""
+    """Set where the prompt alone has a lower limit than the whole context."""
 
     @property
     def for_prompt(self) -> int:
@@ -61,7 +61,7 @@ class Server:
         raise NoSuchModel(f"{self.endpoint.url} has no model named {name!r}", hint)
 
     def candidates(self) -> list[ListedModel]:
-        """The models that may be called without being named: none that would evict another."""
+        """The models to use when the user names none. Unloaded ones are left out: loading one may evict another."""
         if self.named_in_url:
             return [self.find(self.named_in_url)]
         callable_now = [listed for listed in self.models if listed.loaded is not False]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,7 +38,6 @@ class Entry:
     url: str | None = None
 
 
-@cache
 def read_dataset(path: Path, file_format: FileFormat | None = None, column: str | None = None) -> list[Entry]:
     if path.stat().st_size > MAX_MIB << 20:
         raise InputError(f"{path} is larger than the limit of {MAX_MIB} MiB", "Use a sample of it.")
@@ -94,7 +92,7 @@ def _entry(value: Any, names: tuple[str, ...]) -> Entry | None:
 
 
 def _conversation(messages: Any) -> Entry | None:
-    """Recorded replies give only the length to ask for. Some ShareGPT conversations have no question: None."""
+    """Returns None for a conversation without a question. Recorded replies only set the output length."""
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         raise ValueError("a conversation must be a list of objects with from and value, or role and content")
     turns: list[Turn] = []

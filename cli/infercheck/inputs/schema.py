@@ -11,7 +11,7 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{.+\}"}
 
 
 def schema_for_editors(model: type[BaseModel]) -> dict[str, Any]:
-    """Wider than the model's own, as the reader is: ${VAR} may stand for any scalar, and a number for text."""
+    """The schema is as lenient as the reader: ${VAR} may stand for any scalar, and a number for text."""
     schema: dict[str, Any] = _widened(model.model_json_schema())
     schema["properties"]["format"] = {"const": FORMAT, "description": "The version of this file's format."}
     return schema

@@ -17,7 +17,7 @@ from infercheck.inputs.text_file import open_text
 MAX_LINE_MIB = 64
 
 Row = tuple[int, dict[str, Any]]
-"""The line, and the values by plain name."""
+"""A row's line number, and its values by normalised column name."""
 
 _TITLE_LINES = 20
 _NO_DELIMITER = "\x1f"
@@ -35,7 +35,7 @@ _DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d 
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """`Request tokens`, `request_tokens` and `RequestTokens` are one column."""
+    """Normalises a column name, so that `Request tokens`, `request_tokens` and `RequestTokens` are equal."""
     return "".join(filter(str.isalnum, name.lower()))
 
 
@@ -133,7 +133,7 @@ def parse_count(value: Any) -> int:
 
 
 def parse_time(value: Any, unit_s: float) -> float:
-    """Seconds from some fixed moment, given a date and time, or a number of units."""
+    """Parses a date and time, or a number of time units, into seconds since an arbitrary origin."""
     if type(value) in (int, float) and 0 <= value < 1e20:
         return float(value * unit_s)
     text = str(value).strip()

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
 from infercheck.errors import InputError
-from infercheck.inputs.complaints import Complaint, explain, shown
 from infercheck.inputs.text_file import read_text
+from infercheck.inputs.validation_errors import ValidationIssue, explain, shown
 from infercheck.inputs.variables import VARIABLE, expand
 from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree, typed
 
@@ -77,7 +77,7 @@ def validate_tree(tree: Tree, model: type[ModelT], folder: Path, source: str) ->
     root = {key: value for key, value in tree.root.items() if key != "format" or key in model.model_fields}
     as_text: set[KeyPath] = set()
     while True:
-        unset: list[Complaint] = []
+        unset: list[ValidationIssue] = []
         try:
             value = model.model_validate(_values(root, (), as_text, unset), context={"folder": folder})
             errors = []
@@ -104,7 +104,7 @@ def _check_format(tree: Tree, source: str) -> None:
         raise InputError(f"{where}: format must be {FORMAT}, or left out")
 
 
-def _values(node: Any, path: KeyPath, as_text: set[KeyPath], unset: list[Complaint] | None) -> Any:
+def _values(node: Any, path: KeyPath, as_text: set[KeyPath], unset: list[ValidationIssue] | None) -> Any:
     """Give the scalars their types. Variables are expanded only if there is an `unset` list for the failures."""
     if isinstance(node, dict):
         return {key: _values(value, (*path, key), as_text, unset) for key, value in node.items()}
@@ -124,7 +124,7 @@ def _values(node: Any, path: KeyPath, as_text: set[KeyPath], unset: list[Complai
 
 
 def _within(node: Any, location: KeyPath) -> KeyPath:
-    """Pydantic's location without the steps that the file lacks: union members, and keys filled in by a short form."""
+    """Pydantic's error location, without the steps that are not in the file, such as union members."""
     path: list[str | int] = []
     for key in location:
         if key in (node.keys() if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()):
@@ -133,7 +133,7 @@ def _within(node: Any, location: KeyPath) -> KeyPath:
     return tuple(path)
 
 
-def _report(tree: Tree, source: str, complaints: list[Complaint]) -> InputError:
+def _report(tree: Tree, source: str, complaints: list[ValidationIssue]) -> InputError:
     found = [(line, path, f"given twice, first on line {tree.lines.get(path)}") for path, line in tree.duplicates]
     for path, text in complaints:
         written = _within(tree.root, path)

@@ -29,7 +29,7 @@ _FLOAT = re.compile(r"[-+]?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2}
 
 
 class Plain(str):
-    """A scalar written without quotes: text where text is expected, and otherwise what it looks like."""
+    """A scalar written without quotes. It is text where the schema expects text, and is otherwise typed by its form."""
 
 
 def typed(text: str) -> Any:

@@ -1,4 +1,4 @@
-"""One period of load, as the workers run it. Sweeps and searches are unrolled into these."""
+"""One stage as the workers run it. Each step of a sweep or a search is a stage of its own."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from msgspec import Struct
 
 class StagePlan(Struct, frozen=True, kw_only=True):
     index: int
-    """Unique within the run, warm-ups included, so that no two periods share a prompt."""
+    """Unique within the run, warm-ups included, so that no two stages share a prompt."""
     name: str
     source: int = 0
     """Which of the scenario's stages this comes from."""

@@ -1,15 +1,15 @@
-"""Unrolls a scenario's stages, sweeps and capacity searches into periods of load."""
+"""Expands a scenario's stages, sweeps and capacity searches into the stages that workers run."""
 
 import math
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Container, Generator
 from itertools import count
 
 from msgspec.structs import replace
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.scenario.model import Scenario
-from infercheck.load.scenario.stage import MAX_RATE, MAX_USERS, Stage
+from infercheck.load.scenario.stage import MAX_RATE, MAX_USERS, StageConfig
 from infercheck.results.gates import parse_gate
 
 _DEFAULT_BURSTINESS = 0.5
@@ -17,8 +17,8 @@ _DEFAULT_BURSTINESS = 0.5
 _LOWEST_SHARE_OF_START = 1 / 8
 
 
-def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
-    """Send back, after each plan has run, whether a search should go higher."""
+def plans(scenario: Scenario, whole_traces: Container[int] = ()) -> Generator[StagePlan, bool, None]:
+    """Yields each plan in turn. After running one, the caller sends back whether a search should go higher."""
     indexes, sweeps = count(), count()
     names: Counter[str] = Counter()
     for source, stage in enumerate(scenario.stages):
@@ -31,6 +31,9 @@ def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
         else:
             for load in stage.users or stage.rate or [0]:
                 plan = _plan(scenario, source, next(indexes), sweep, load)
+                if source in whole_traces:
+                    # The last row ends the stage. Its rates must not be divided by the idle time after that.
+                    plan = replace(plan, duration_s=None)
                 names[plan.name] += 1
                 yield replace(plan, name=f"{plan.name} #{names[plan.name]}") if names[plan.name] > 1 else plan
 
@@ -38,7 +41,7 @@ def plans(scenario: Scenario) -> Generator[StagePlan, bool, None]:
 class Search:
     """Doubles or halves the load until one step has met the gates and one has missed them, then bisects."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: StageConfig) -> None:
         self._stage = stage
         self._whole = stage.search == "users"
         self._ceiling = stage.max or (MAX_USERS if self._whole else MAX_RATE)
@@ -76,7 +79,7 @@ class Search:
 
 
 def _with_enough_samples(plan: StagePlan, scenario: Scenario) -> StagePlan:
-    """A step with too few requests for its gates would miss them, and send the search the wrong way."""
+    """Lengthens a search step until it has enough requests for its gates, or it would mislead the search."""
     if not (plan.rate and plan.duration_s):
         return plan
     shares = {part.name: part.share for part in scenario.parts if part.name}
@@ -110,7 +113,7 @@ def _plan(scenario: Scenario, source: int, index: int, sweep: int | None, load: 
     )
 
 
-def _name(stage: Stage, closed: bool, load: float) -> str:
+def _name(stage: StageConfig, closed: bool, load: float) -> str:
     if stage.trace:
         shape = stage.trace.file.name
     elif closed:

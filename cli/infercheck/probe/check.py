@@ -1,13 +1,13 @@
-"""What a check is: a function from a surface to the faults it shows, with the words that explain them."""
+"""Defines a check: a function from a model's route to the faults that it shows, with their reason and fix."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Trial
-from infercheck.protocols.ask import Option
-from infercheck.protocols.base import Task
+from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.request_spec import Option
 from infercheck.results.probe import Level, Severity
 
 
@@ -17,8 +17,8 @@ class Phase(Enum):
     VALID = auto()
     """Small valid requests. These checks may overlap."""
     ALONE = auto()
-    MISTAKES = auto()
-    BOUNDARY = auto()
+    INVALID_REQUESTS = auto()
+    CONTEXT_LIMIT = auto()
     BURST = auto()
     REVIEW = auto()
     """Looks over what the other phases sent. It also runs after the server has died."""
@@ -26,30 +26,30 @@ class Phase(Enum):
 
 @dataclass(frozen=True)
 class Fault:
-    trial: Trial
+    observation: Observation
     expected: str
     observed: str | None = None
-    """By default, the trial's summary."""
+    """What came back. By default, the observation's summary."""
     cause: str | None = None
-    """Equal for faults with one root. By default, the observation without its numbers."""
+    """Faults with the same cause are shown once. By default, `observed` without its numbers."""
     severity: Severity | None = None
-    """Milder than the check's own."""
+    """Set this to report the fault as milder than the check's own severity."""
     route: str | None = None
     cases: tuple[str, ...] = ()
     curl_flags: str = ""
-    of_the_server: bool = False
+    server_wide: bool = False
     """The finding belongs to no protocol or model."""
 
 
 @dataclass(frozen=True)
-class Remark:
+class Note:
     """Something worth knowing about a check that passed."""
 
     text: str
 
 
-Applies = Callable[[Surface], bool]
-Run = Callable[[Surface], Iterator[Fault | Remark]]
+Applies = Callable[[ModelRoute], bool]
+Run = Callable[[ModelRoute], Iterator[Fault | Note]]
 
 
 @dataclass(frozen=True)
@@ -69,24 +69,24 @@ class Check:
         return self.id.partition(".")[0]
 
 
-def works(surface: Surface) -> bool:
-    return surface.works
+def works(route: ModelRoute) -> bool:
+    return route.works
 
 
-def was_called(surface: Surface) -> bool:
-    return surface.state in ("working", "broken")
+def was_called(route: ModelRoute) -> bool:
+    return route.state in ("working", "broken")
 
 
-def streams(surface: Surface) -> bool:
-    return surface.works and surface.protocol.streams
+def streams(route: ModelRoute) -> bool:
+    return route.works and route.protocol.streams
 
 
 def does(task: Task) -> Applies:
-    return lambda surface: surface.works and surface.protocol.task is task
+    return lambda route: route.works and route.protocol.task is task
 
 
 def offers(option: Option) -> Applies:
-    return lambda surface: surface.works and option in surface.protocol.options
+    return lambda route: route.works and option in route.protocol.options
 
 
 def check(

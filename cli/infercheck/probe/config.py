@@ -1,43 +1,22 @@
 """The probe's --config file: targets, expected answers and waivers."""
 
-import re
 from datetime import date
-from typing import Annotated, Any, Self
+from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from infercheck.errors import InputError
 from infercheck.inputs.tables import parse_day
 from infercheck.inputs.yaml_file import InputFile, Section
-from infercheck.protocols.catalogue import protocols_named
-
-
-def _protocol_name(name: str, variant: str | None = None) -> str:
-    try:
-        return protocols_named(name, variant)[0].name
-    except InputError as error:
-        raise ValueError(error.with_hint) from None
+from infercheck.probe.expectation import Expectation, ProtocolName
+from infercheck.probe.registry import find_check
 
 
 def _check_id(check: str) -> str:
-    # Imported here because the checks read this module's types.
-    from infercheck.probe.catalogue import find_check
-
     try:
         return find_check(check).id
     except InputError as error:
         raise ValueError(error.with_hint) from None
-
-
-def _pattern(text: str) -> str:
-    try:
-        re.compile(text.replace("$model_name", "m"))
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    return text
-
-
-ProtocolName = Annotated[str, AfterValidator(_protocol_name)]
 
 
 class TargetConfig(Section):
@@ -47,41 +26,6 @@ class TargetConfig(Section):
     headers: dict[str, str] = {}
     models: list[str] = []
     input_file: InputFile | None = Field(default=None, description="A valid tensor request, as for --input.")
-
-
-class Expectation(Section):
-    name: str | None = None
-    url: str | None = Field(default=None, description="Only for this target. By default, each that has the model.")
-    protocol: ProtocolName
-    variant: str | None = None
-    model: str | None = Field(default=None, description="By default, each model that answers the protocol.")
-    input: Any = Field(default=None, description="A prompt, a list of texts or rows, or a whole request body.")
-    input_file: InputFile | None = Field(default=None, description="The same from a file: JSON if named .json.")
-    stream: bool = False
-    max_tokens: int = Field(default=64, ge=1, le=100_000)
-    equals: str | None = None
-    contains: str | None = None
-    regex: Annotated[str, AfterValidator(_pattern)] | None = None
-    json_value: Any = Field(default=None, alias="json", description="Objects may hold more keys than are given.")
-    tolerance: float = Field(default=1e-6, ge=0, description="For numbers under `json`.")
-    refuses: str | None = Field(
-        default=None, min_length=1, description="no-key, wrong-key, or a key that must get 401 or 403."
-    )
-    repeat: int = Field(default=1, ge=1, le=200)
-    parallel: bool = False
-
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
-        if (self.input is None) == (self.input_file is None):
-            raise ValueError("give either input or input_file")
-        _protocol_name(self.protocol, self.variant)
-        if self.stream and not any(each.streams for each in protocols_named(self.protocol, self.variant)):
-            raise ValueError(f"{self.protocol} cannot stream")
-        if self.refuses and any(
-            value is not None for value in (self.equals, self.contains, self.regex, self.json_value)
-        ):
-            raise ValueError("a refused request has no answer to compare; make it two entries")
-        return self
 
 
 class Waiver(Section):

@@ -8,14 +8,14 @@ from infercheck.discovery.diagnosis import answer_of
 from infercheck.discovery.server import Unready
 from infercheck.probe.check import Check, Fault
 from infercheck.probe.checks.health import not_ready
+from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.hints import hint_for
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Trial
-from infercheck.protocols.exchange import GRPC, Ending, Exchange, Request
+from infercheck.protocols.core.exchange import GRPC, Ending, Exchange, Request
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
 from infercheck.results.redaction import excerpt
-from infercheck.transport.curl import KEY_VARIABLE, curl_line
 from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.reproduce import KEY_VARIABLE, curl_line
 
 
 class _Scope(NamedTuple):
@@ -24,12 +24,12 @@ class _Scope(NamedTuple):
     route: str
 
 
-def findings_of(check: Check, faults: list[tuple[Surface, Fault]]) -> list[Finding]:
-    groups: dict[_Scope, list[tuple[Surface, Fault]]] = {}
-    for surface, fault in sorted(faults, key=lambda pair: SEVERITIES.index(pair[1].severity or check.severity)):
-        route = fault.route or surface.protocol.route(surface.model, fault.trial.streamed)
-        protocol, model = (None, None) if fault.of_the_server else (surface.protocol.name, surface.model.name)
-        groups.setdefault(_Scope(protocol, model, route), []).append((surface, fault))
+def findings_of(check: Check, faults: list[tuple[ModelRoute, Fault]]) -> list[Finding]:
+    groups: dict[_Scope, list[tuple[ModelRoute, Fault]]] = {}
+    for route, fault in sorted(faults, key=lambda pair: SEVERITIES.index(pair[1].severity or check.severity)):
+        label = fault.route or route.protocol.route(route.model, fault.observation.streamed)
+        protocol, model = (None, None) if fault.server_wide else (route.protocol.name, route.model.name)
+        groups.setdefault(_Scope(protocol, model, label), []).append((route, fault))
     return [_finding(check, scope, group) for scope, group in groups.items()]
 
 
@@ -55,12 +55,12 @@ def unready_finding(error: Unready) -> Finding:
     )
 
 
-def _finding(check: Check, scope: _Scope, group: list[tuple[Surface, Fault]]) -> Finding:
-    surface, first = group[0]
-    server, trial = surface.session.server, first.trial
-    hint = hint_for(server.kind, check.id, surface.protocol.name)
-    observed = excerpt(first.observed or trial.summary, 500)
-    flags = first.curl_flags or _time_limit(trial)
+def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]]) -> Finding:
+    route, first = group[0]
+    server, observation = route.session.server, first.observation
+    hint = hint_for(server.kind, check.id, route.protocol.name)
+    observed = excerpt(first.observed or observation.summary, 500)
+    flags = first.curl_flags or _time_limit(observation)
     return Finding(
         id=finding_id(check.id, *scope),
         check=check.id,
@@ -68,7 +68,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[Surface, Fault]]) ->
         protocol=scope.protocol,
         model=scope.model,
         route=scope.route,
-        cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.trial.case,))),
+        cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.observation.case,))),
         title=check.title,
         expected=excerpt(first.expected, 500),
         observed=observed,
@@ -77,23 +77,28 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[Surface, Fault]]) ->
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
         curl=_command(
-            trial.attempt.endpoint or server.endpoint, trial.attempt.request, trial.attempt.key_variable, flags
+            observation.attempt.endpoint or server.endpoint,
+            observation.attempt.request,
+            observation.attempt.key_variable,
+            flags,
         ),
-        evidence=_evidence(trial.exchange),
+        evidence=_evidence(observation.exchange),
     )
 
 
-def _time_limit(trial: Trial) -> str:
-    """A request that we gave up on may never end, and would hold one of the server's slots."""
-    elapsed_s = math.ceil(trial.exchange.elapsed_s)
-    if trial.hung:
+def _time_limit(observation: Observation) -> str:
+    """A time limit for the `curl` line of a request that we gave up on, since it may never end."""
+    elapsed_s = math.ceil(observation.exchange.elapsed_s)
+    if observation.hung:
         return f"--max-time {elapsed_s}"
-    return f"--max-time {2 * elapsed_s}" if trial.exchange.ending in (Ending.LEFT, Ending.TOO_LARGE) else ""
+    return (
+        f"--max-time {2 * elapsed_s}" if observation.exchange.ending in (Ending.DISCONNECTED, Ending.TOO_LARGE) else ""
+    )
 
 
 def _command(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
     if request.method == GRPC:
-        from infercheck.transport.grpcurl import grpcurl_line
+        from infercheck.transport.reproduce import grpcurl_line
 
         return grpcurl_line(endpoint, request, key_variable)
     return curl_line(endpoint, request, key_variable, flags)

@@ -1,4 +1,4 @@
-"""Probes each target in turn, and settles the verdict."""
+"""Probes each target, and decides the verdict."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -9,15 +9,16 @@ from typing import Literal
 from infercheck.errors import InputError
 from infercheck.probe.check import Check
 from infercheck.probe.config import Waiver
-from infercheck.probe.settings import Settings, Target
+from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.probe.target_probe import Say, TargetProbe
 from infercheck.probe.waivers import apply_waivers
 from infercheck.results.base import Notice, worst
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import ProbeResult, TargetResult
 
 
 def probe(
-    targets: Sequence[Target],
+    targets: Sequence[ProbeTarget],
     settings: Settings,
     checks: Sequence[Check],
     waivers: Sequence[Waiver] = (),
@@ -36,9 +37,12 @@ def probe(
             result.interrupted = True
             probes[-1].review()
         result.targets.append(probes[-1].result())
+        result.problems += probes[-1].failed_checks.values()
         if result.interrupted:
             result.targets[-1].verdict = "invalid"
-            result.problems.append(Notice(code="interrupted", message="The probe was interrupted before its end."))
+            result.problems.append(
+                Notice(code=NoticeCode.INTERRUPTED, message="The probe was interrupted before its end.")
+            )
             break
     if all(isinstance(each.error, InputError) for each in probes) and probes[0].error:
         raise probes[0].error
@@ -51,9 +55,11 @@ def probe(
     unmet = [*_unmet_expectations(probes, settings), *_unmet_protocols(result.targets, settings)] if is_whole else []
     result.problems += unmet
     result.verdict = "fail" if unmet else worst(each.verdict for each in result.targets)
-    if result.verdict == "pass" and not any(surface.checks for each in result.targets for surface in each.surfaces):
+    if result.verdict == "pass" and not any(route.checks for each in result.targets for route in each.surfaces):
         remedy = "Loosen --only, --skip or --protocol. The `auth` checks need a key, and `expect` needs --config."
-        result.problems.append(Notice(code="nothing-checked", message="No selected check applies.", remedy=remedy))
+        result.problems.append(
+            Notice(code=NoticeCode.NOTHING_CHECKED, message="No selected check applies.", remedy=remedy)
+        )
         result.verdict = "invalid"
     result.duration_s = round(time.monotonic() - started, 3)
     return result
@@ -67,7 +73,7 @@ def _unmet_expectations(probes: Sequence[TargetProbe], settings: Settings) -> It
     for model, protocol in dict.fromkeys((expectation.model, expectation.protocol) for expectation in unmet):
         wanted = f"the model {model!r}" if model else "a model"
         message = f"An expectation names {wanted} over {protocol}, which no target has."
-        yield Notice(code="expectation-unmet", message=message, remedy="Check `model`, `url` and --model.")
+        yield Notice(code=NoticeCode.EXPECTATION_UNMET, message=message, remedy="Check `model`, `url` and --model.")
 
 
 def _unmet_protocols(targets: Sequence[TargetResult], settings: Settings) -> Iterator[Notice]:
@@ -77,4 +83,6 @@ def _unmet_protocols(targets: Sequence[TargetResult], settings: Settings) -> Ite
     for name in dict.fromkeys(settings.required):
         if name not in working and name not in reported:
             message = f"{name} is required, and was not seen to work."
-            yield Notice(code="protocol-unmet", message=message, remedy="A tensor model may need --input FILE.")
+            yield Notice(
+                code=NoticeCode.PROTOCOL_UNMET, message=message, remedy="A tensor model may need --input FILE."
+            )

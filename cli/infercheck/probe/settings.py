@@ -1,11 +1,11 @@
-"""What the user asked of a probe."""
+"""The targets and options of a probe."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from infercheck.probe.config import Expectation
-from infercheck.protocols.base import Protocol
-from infercheck.protocols.catalogue import PROTOCOLS
+from infercheck.probe.expectation import Expectation
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.registry import PROTOCOLS
 from infercheck.results.probe import LEVELS, Level
 from infercheck.transport.endpoint import Endpoint
 
@@ -14,7 +14,7 @@ DEFAULT_PROMPT_BUDGET = 4_000_000
 
 
 @dataclass(frozen=True)
-class Target:
+class ProbeTarget:
     endpoint: Endpoint
     models: tuple[str, ...] = ()
     sample: Any = None

@@ -1,4 +1,4 @@
-"""Probes one target: discovery, the survey, then the checks phase by phase."""
+"""Probes one target: discovery, protocol detection, then the checks phase by phase."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -12,22 +12,25 @@ from infercheck.discovery.resolve import resolve
 from infercheck.discovery.server import WAIT_HINT, KeyRefused, Unready
 from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady, own_failure
+from infercheck.probe.cases.expectations import routes_for
 from infercheck.probe.check import Check, Fault, Phase
-from infercheck.probe.config import Expectation
-from infercheck.probe.expectations import surfaces_for
+from infercheck.probe.client.observation import Declined, Inconclusive
+from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
+from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
+from infercheck.probe.client.session import Session
+from infercheck.probe.detection import choose_models, detect_protocols, is_silent
+from infercheck.probe.expectation import Expectation
 from infercheck.probe.findings import findings_of, unready_finding
-from infercheck.probe.selection import choose_models
-from infercheck.probe.session import Session
-from infercheck.probe.settings import Settings, Target
-from infercheck.probe.surface import ProbedModel, Surface
-from infercheck.probe.surface_results import surface_result, worth_listing
-from infercheck.probe.survey import is_silent, survey
-from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
-from infercheck.probe.trial import Declined, Inconclusive
-from infercheck.protocols.exchange import Exchange
+from infercheck.probe.settings import ProbeTarget, Settings
+from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.base import Notice, notice_of
-from infercheck.results.probe import CheckRun, TargetResult
+from infercheck.results.notice_codes import NoticeCode
+from infercheck.results.probe import CheckRun, RouteResult, TargetResult
+from infercheck.results.redaction import excerpt, redacting_logger
+from infercheck.threads import in_parallel
 from infercheck.transport.client import Transport, open_transport
+
+_log = redacting_logger(__name__)
 
 Say = Callable[[str], None]
 
@@ -36,15 +39,18 @@ Say = Callable[[str], None]
 class TargetProbe:
     """`result()` gives what has been found so far, however `run()` ended."""
 
-    target: Target
+    target: ProbeTarget
     settings: Settings
     checks: Sequence[Check]
     say: Say
     error: InfercheckError | None = None
+    failed_checks: dict[str, Notice] = field(default_factory=dict)
+    """The checks that raised an unexpected exception, by id."""
     _session: Session | None = None
+    _models: list[ProbedModel] = field(default_factory=list)
     _waited_s: float | None = None
     _started: float = field(default_factory=time.monotonic)
-    _runs: dict[tuple[Surface, str], tuple[CheckRun, list[Fault]]] = field(default_factory=dict)
+    _runs: dict[tuple[ModelRoute, str], tuple[CheckRun, list[Fault]]] = field(default_factory=dict)
 
     def run(self) -> None:
         with closing(open_transport(self.target.endpoint)) as transport:
@@ -53,10 +59,11 @@ class TargetProbe:
             except InfercheckError as error:
                 self.error = error
             except Exception as error:
+                _log.debug("the probe of %s raised", self.target.endpoint.url, exc_info=True)
                 self.error = own_failure(error)
             finally:
                 if self._session:
-                    self._session.traffic.stopped.set()
+                    self._session.sender.stopped.set()
 
     def review(self) -> None:
         """Judge what was sent before an interrupt."""
@@ -66,7 +73,7 @@ class TargetProbe:
 
     def can_try(self, expectation: Expectation) -> bool:
         """Whether the target has a model and protocol for this expectation."""
-        return bool(self._session and surfaces_for(expectation, self._session.surfaces()))
+        return bool(routes_for(expectation, all_routes(self._models)))
 
     def _probe(self, transport: Transport) -> None:
         target, url = self.target, self.target.endpoint.url
@@ -77,13 +84,14 @@ class TargetProbe:
         self.say(f"{url}: identifying the server")
         named = target.models or [each.model for each in target.expectations if each.model]
         server = identify(target.endpoint, transport, named)
+        _log.debug("%s is %s, with %d models", url, server.kind, len(server.models))
         session = self._session = Session(server, transport, target, self.settings)
         with suppress(Stopped):
             for listed in choose_models(server, target, self.settings.all_models):
                 self.say(f"{url}: trying each protocol on {listed.model.name}")
-                session.models.append(ProbedModel(listed))
-                survey(session, session.models[-1])
-                if is_silent(session) and not (named or self.settings.all_models):
+                self._models.append(ProbedModel(listed, self._models))
+                detect_protocols(session, self._models[-1])
+                if is_silent(session, self._models) and not (named or self.settings.all_models):
                     break
         for phase in Phase:
             self._run_phase(phase)
@@ -104,47 +112,56 @@ class TargetProbe:
         return round(time.monotonic() - started, 3)
 
     def _run_phase(self, phase: Phase) -> None:
-        if self._session is None or (self._session.traffic.stopped.is_set() and phase is not Phase.REVIEW):
+        if self._session is None or (self._session.sender.stopped.is_set() and phase is not Phase.REVIEW):
             return
         checks = [check for check in self.checks if check.phase is phase]
-        pending = ((surface, check) for surface in self._session.surfaces() for check in checks)
-        jobs = [(surface, check) for surface, check in pending if (surface, check.id) not in self._runs]
+        pending = ((route, check) for route in all_routes(self._models) for check in checks)
+        jobs = [(route, check) for route, check in pending if (route, check.id) not in self._runs]
         # Wider than the traffic, since some checks only wait for a request that another has sent.
-        width = 2 * WIDTH if phase is Phase.VALID else 1
+        width = 2 * MAX_IN_FLIGHT if phase is Phase.VALID else 1
         in_parallel(lambda job: self._run_check(*job), jobs, width)
 
-    def _run_check(self, surface: Surface, check: Check) -> None:
-        if not check.applies(surface):
-            return
-        session, faults, notes = surface.session, [], []
-        where = f"{session.server.endpoint.url}: {surface.model.name}, {surface.protocol.name}"
-        self.say(f"{where}, {check.family} ({session.traffic.spent.requests} requests)")
+    def _run_check(self, route: ModelRoute, check: Check) -> None:
+        session, faults, notes = route.session, [], []
+        where = f"{session.server.endpoint.url}: {route.model.name}, {route.protocol.name}"
         decided = True
         try:
-            for outcome in check.run(surface):
+            if not check.applies(route):
+                return
+            self.say(f"{where}, {check.family} ({session.sender.spent.requests} requests)")
+            for outcome in check.run(route):
                 if isinstance(outcome, Fault):
                     faults.append(outcome)
                 else:
                     notes.append(outcome.text)
         except (Inconclusive, Stopped) as reason:
             decided, notes = isinstance(reason, Declined), [str(reason) or "the probe stopped early"]
+        except InfercheckError:
+            raise
+        except Exception as error:
+            _log.debug("%s: %s raised", where, check.id, exc_info=True)
+            failure = own_failure(error)
+            message = f"The check {check.id} could not run: {excerpt(failure.message)}."
+            self.failed_checks[check.id] = Notice(code=NoticeCode.CHECK_FAILED, message=message, remedy=failure.hint)
+            decided, notes = False, [f"infercheck itself failed ({excerpt(failure.message)})"]
         note = "; ".join(dict.fromkeys(notes)) or None
         run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
-        self._runs[surface, check.id] = run, faults
+        _log.debug("%s: %s %s%s", where, check.id, run.status, f" ({note})" if note else "")
+        self._runs[route, check.id] = run, faults
 
     def _require_something_probed(self, session: Session) -> None:
-        surfaces = session.surfaces()
-        if session.traffic.gave_up:
-            raise session.traffic.gave_up
-        if session.death or any(each.state in ("working", "broken") or each.needs_sample for each in surfaces):
+        routes = all_routes(self._models)
+        if session.sender.gave_up:
+            raise session.sender.gave_up
+        if session.death or any(each.state in ("working", "broken") or each.needs_sample for each in routes):
             return
         url = session.server.endpoint.url
-        if not surfaces:
+        if not routes:
             raise InputError(f"none of the chosen protocols fits {url}", "gRPC needs a grpc:// URL, the rest http://.")
-        told = next((each for each in surfaces if each.note and (each.baseline or each.busy_status)), surfaces[0])
+        told = next((each for each in routes if each.note and (each.baseline or each.busy_status)), routes[0])
         answer = told.note or (told.baseline.summary if told.baseline else "nothing")
         message = f"{url} answers no protocol for {told.model.name!r} ({told.protocol.route(told.model)}: {answer})"
-        if any(each.busy_status == 503 for each in surfaces):
+        if any(each.busy_status == 503 for each in routes):
             raise NotReady(message, WAIT_HINT)
         raise CouldNotTell(message, "Check the model's name, the path prefix and --protocol.")
 
@@ -157,6 +174,8 @@ class TargetProbe:
             waited_s=self._waited_s,
             duration_s=round(time.monotonic() - self._started, 3),
         )
+        if self.failed_checks and error is None:
+            result.verdict = "invalid"
         if error:
             result.problem = notice_of(_problem_code(error), error)
         if isinstance(error, Unready):
@@ -168,21 +187,21 @@ class TargetProbe:
     def _describe(self, session: Session, result: TargetResult) -> None:
         server, runs = session.server, dict(self._runs)
         result.url, result.server, result.server_version = server.endpoint.url, server.kind, server.version
-        result.spent = session.traffic.spent
-        if _problem_code(self.error) in ("key-refused", "input") and not runs:
+        result.spent = session.sender.spent
+        if _problem_code(self.error) in (NoticeCode.KEY_REFUSED, NoticeCode.INPUT) and not runs:
             return
-        probed = {each.listed.model.name for each in session.models}
+        probed = {each.listed.model.name for each in self._models}
         result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
-        for surface in worth_listing(session.surfaces()):
-            checks = [runs[surface, check.id][0] for check in self.checks if (surface, check.id) in runs]
-            result.surfaces.append(surface_result(surface, checks))
+        for route in routes_to_report(all_routes(self._models)):
+            checks = [runs[route, check.id][0] for check in self.checks if (route, check.id) in runs]
+            result.surfaces.append(route_result(route, checks))
         for check in self.checks:
-            ran = (surface for surface in session.surfaces() if (surface, check.id) in runs)
+            ran = (route for route in all_routes(self._models) if (route, check.id) in runs)
             result.findings += findings_of(check, [(each, fault) for each in ran for fault in runs[each, check.id][1]])
         if session.death and not any(finding.check == "health.died" for finding in result.findings):
             result.verdict = "fail"
             message = f"{result.url} stopped answering after: {session.death.suspects[0].case}."
-            result.problem = Notice(code="died", message=message, remedy="Restart it and read its log.")
+            result.problem = Notice(code=NoticeCode.DIED, message=message, remedy="Restart it and read its log.")
 
 
 def _require_ready(health: Exchange) -> None:
@@ -190,6 +209,33 @@ def _require_ready(health: Exchange) -> None:
         raise NotReady(answer_of(health))
 
 
-def _problem_code(error: InfercheckError | None) -> str:
-    kinds = {KeyRefused: "key-refused", InputError: "input", NotReady: "not-ready"}
-    return next((code for kind, code in kinds.items() if isinstance(error, kind)), "could-not-tell")
+def _problem_code(error: InfercheckError | None) -> NoticeCode:
+    kinds = {KeyRefused: NoticeCode.KEY_REFUSED, InputError: NoticeCode.INPUT, NotReady: NoticeCode.NOT_READY}
+    return next((code for kind, code in kinds.items() if isinstance(error, kind)), NoticeCode.COULD_NOT_TELL)
+
+
+def routes_to_report(routes: list[ModelRoute]) -> list[ModelRoute]:
+    """Leaves out the variants of a protocol that are not offered, once another variant is listed."""
+    telling = {(each.model.name, each.protocol.name) for each in routes if each.state != "not-offered"}
+    listed = []
+    for route in routes:
+        key = (route.model.name, route.protocol.name)
+        if route.state != "not-offered" or route.wrong_protocol or key not in telling:
+            telling.add(key)
+            listed.append(route)
+    return listed
+
+
+def route_result(route: ModelRoute, checks: list[CheckRun]) -> RouteResult:
+    limit = route.probed.limit if route.works else None
+    return RouteResult(
+        protocol=route.protocol.name,
+        model=route.model.name,
+        state=route.state,
+        variant=route.protocol.variant,
+        route=route.protocol.route(route.model),
+        note=route.note,
+        context_limit=limit.tokens if limit else None,
+        context_limit_source=limit.source if limit else None,
+        checks=checks,
+    )

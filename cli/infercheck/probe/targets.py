@@ -7,8 +7,9 @@ from pathlib import Path
 from infercheck.errors import InputError
 from infercheck.inputs.json_file import read_json
 from infercheck.inputs.text_file import read_text
-from infercheck.probe.config import Expectation, ProbeConfig, TargetConfig
-from infercheck.probe.settings import Target
+from infercheck.probe.config import ProbeConfig, TargetConfig
+from infercheck.probe.expectation import Expectation
+from infercheck.probe.settings import ProbeTarget
 from infercheck.results.redaction import keep_secret
 from infercheck.transport.endpoint import Endpoint, Tls
 
@@ -28,7 +29,7 @@ class TargetDefaults:
     input_file: Path | None = None
 
 
-def gather_targets(urls: Sequence[str], config: ProbeConfig, defaults: TargetDefaults) -> list[Target]:
+def gather_targets(urls: Sequence[str], config: ProbeConfig, defaults: TargetDefaults) -> list[ProbeTarget]:
     configured = {Endpoint.parse(each.url).url: each for each in config.targets}
     typed = list(dict.fromkeys(urls)) or [each.url for each in config.targets]
     if not typed:
@@ -44,7 +45,7 @@ def gather_targets(urls: Sequence[str], config: ProbeConfig, defaults: TargetDef
     ]
 
 
-def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations: list[Expectation]) -> Target:
+def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations: list[Expectation]) -> ProbeTarget:
     headers = {**defaults.headers, **own.headers}
     key = defaults.api_key if own.api_key is None else own.api_key
     endpoint = Endpoint.parse(url, key, headers, defaults.tls, defaults.timeout_s)
@@ -52,7 +53,7 @@ def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations:
     input_file = own.input_file or defaults.input_file
     mine = (each for each in expectations if not each.url or Endpoint.parse(each.url).url == endpoint.url)
     sample = read_json(input_file) if input_file else None
-    return Target(endpoint, tuple(own.models or defaults.models), sample, forbidden_key, tuple(mine))
+    return ProbeTarget(endpoint, tuple(own.models or defaults.models), sample, forbidden_key, tuple(mine))
 
 
 def _with_input(expectation: Expectation) -> Expectation:

@@ -1,28 +1,31 @@
-"""Marks the findings that the config file waives, and reports waivers that no longer earn their place."""
+"""Marks the findings that the config file waives, and reports waivers that are expired or unused."""
 
 from collections.abc import Sequence
 from datetime import date
 
 from infercheck.probe.config import Waiver
 from infercheck.results.base import Notice
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import Finding, TargetResult, Waived
 
 
 def apply_waivers(waivers: Sequence[Waiver], targets: Sequence[TargetResult], today: date) -> list[Notice]:
     findings = [finding for target in targets for finding in target.findings]
-    ran = {run.check for target in targets for surface in target.surfaces for run in surface.checks}
+    ran = {run.check for target in targets for route in target.surfaces for run in route.checks}
     notices = []
     for waiver in waivers:
         covered = [finding for finding in findings if _covers(waiver, finding)]
         scope = " ".join(filter(None, (waiver.check, waiver.protocol, waiver.model, waiver.route)))
         if waiver.expires and waiver.expires < today:
             message = f"The waiver for {scope} expired on {waiver.expires}."
-            notices.append(Notice(code="waiver-expired", message=message, remedy="Fix the fault, or renew the waiver."))
+            notices.append(
+                Notice(code=NoticeCode.WAIVER_EXPIRED, message=message, remedy="Fix the fault, or renew the waiver.")
+            )
             continue
         if not covered:
             remedy = "Remove it, or correct its scope." if waiver.check in ran else "Its check did not run this time."
             notices.append(
-                Notice(code="waiver-unused", message=f"The waiver for {scope} matches nothing.", remedy=remedy)
+                Notice(code=NoticeCode.WAIVER_UNUSED, message=f"The waiver for {scope} matches nothing.", remedy=remedy)
             )
         for finding in covered:
             finding.waived = Waived(

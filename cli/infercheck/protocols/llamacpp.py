@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.base import Mistake, Protocol, Task
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.fields import ABSENT
-from infercheck.protocols.framing import SseSplitter
-from infercheck.protocols.reply import Anomaly, Count, Finish, Reply, TokenLogprobs
-from infercheck.protocols.review import allow, ends_last, event_objects, require
+from infercheck.protocols.core.conformance import allow, ends_last, event_objects, require
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.fields import ABSENT
+from infercheck.protocols.core.framing import SseSplitter
+from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
+from infercheck.protocols.core.reply import Count, Deviation, Finish, Reply, TokenLogprobs
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
 _FINISHES = {"eos": Finish.STOP, "word": Finish.STOP, "limit": Finish.LENGTH, "none": Finish.OTHER}
 _OPTION_NAMES = {
@@ -48,22 +48,24 @@ class LlamaCpp(Protocol):
     options = frozenset(_OPTION_NAMES)
     names_model = False
     required = ("prompt",)
-    cap_field = "n_predict"
-    client_mistakes = (
-        Mistake("a chat body", {"prompt": ABSENT, "messages": [{"role": "user", "content": "Hello"}]}),
-        Mistake("temperature -1", {"temperature": -1}),
-        Mistake("stop is a number", {"stop": 7}),
-        Mistake("an empty batch", {"prompt": []}, disruptive=True),
-        Mistake("a token id outside the vocabulary", {"prompt": [9_999_999]}, disruptive=True, unanswerable=True),
-        Mistake("n_predict -5", {"n_predict": -5}, disruptive=True),
-        Mistake("invalid JSON schema", {"json_schema": {"type": "nonsense"}}, disruptive=True),
-        Mistake("recursive JSON schema", {"json_schema": {"$ref": "#"}}, disruptive=True),
+    max_tokens_field = "n_predict"
+    known_invalid_requests = (
+        InvalidRequest("a chat body", {"prompt": ABSENT, "messages": [{"role": "user", "content": "Hello"}]}),
+        InvalidRequest("temperature -1", {"temperature": -1}),
+        InvalidRequest("stop is a number", {"stop": 7}),
+        InvalidRequest("an empty batch", {"prompt": []}, disruptive=True),
+        InvalidRequest(
+            "a token id outside the vocabulary", {"prompt": [9_999_999]}, disruptive=True, unanswerable=True
+        ),
+        InvalidRequest("n_predict -5", {"n_predict": -5}, disruptive=True),
+        InvalidRequest("invalid JSON schema", {"json_schema": {"type": "nonsense"}}, disruptive=True),
+        InvalidRequest("recursive JSON schema", {"json_schema": {"$ref": "#"}}, disruptive=True),
     )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
         # A server with one model ignores the name; one in router mode chooses by it.
-        body = {"model": model.name, "prompt": ask.flat_prompt, "n_predict": ask.max_tokens}
-        return body | ask.spelled(_OPTION_NAMES) | ({"stream": True} if ask.stream else {})
+        body = {"model": model.name, "prompt": spec.flat_prompt, "n_predict": spec.max_tokens}
+        return body | spec.options_named(_OPTION_NAMES) | ({"stream": True} if spec.stream else {})
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         completion = msgspec.convert(document, _Completion)
@@ -76,7 +78,7 @@ class LlamaCpp(Protocol):
             if completion.stop_type:
                 reply.finishes[0] = _FINISHES.get(completion.stop_type, Finish.OTHER)
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         chunks = event_objects(reply) if request.stream else [reply.document]
         yield from ends_last([chunk["stop"] for chunk in chunks], "the event with `stop`")
         last = next((chunk for chunk in chunks if chunk["stop"]), chunks[-1])

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.base import Mistake, Protocol, Task
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.fields import ABSENT
-from infercheck.protocols.framing import NdjsonSplitter
-from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply, TokenLogprobs, ToolCall
-from infercheck.protocols.review import allow, ends_last, event_objects, require
+from infercheck.protocols.core.conformance import allow, ends_last, event_objects, require
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.fields import ABSENT
+from infercheck.protocols.core.framing import NdjsonSplitter
+from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
+from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply, TokenLogprobs, ToolCall
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
 _FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
 
@@ -53,27 +53,27 @@ class _Generation(Protocol):
     listing = "ollama"
     splitter = NdjsonSplitter
     options = frozenset({Option.TEMPERATURE, Option.STOP, Option.LOGPROBS, Option.JSON_OBJECT, Option.JSON_SCHEMA})
-    # A request without a prompt or messages is how a client loads a model, so it is no mistake.
+    # A request without a prompt or messages is how a client loads a model, so it is valid.
     required = ("model",)
-    cap_field = "options.num_predict"
-    client_mistakes: tuple[Mistake, ...] = (
-        Mistake("temperature -1", {"options.temperature": -1}),
-        Mistake("stop is a number", {"options.stop": 7}),
-        Mistake("unknown format", {"format": "yaml"}),
-        Mistake("num_predict -5", {"options.num_predict": -5}, disruptive=True),
-        Mistake("invalid JSON schema", {"format": {"type": "nonsense"}}, disruptive=True),
-        Mistake("recursive JSON schema", {"format": {"$ref": "#"}}, disruptive=True),
+    max_tokens_field = "options.num_predict"
+    known_invalid_requests: tuple[InvalidRequest, ...] = (
+        InvalidRequest("temperature -1", {"options.temperature": -1}),
+        InvalidRequest("stop is a number", {"options.stop": 7}),
+        InvalidRequest("unknown format", {"format": "yaml"}),
+        InvalidRequest("num_predict -5", {"options.num_predict": -5}, disruptive=True),
+        InvalidRequest("invalid JSON schema", {"format": {"type": "nonsense"}}, disruptive=True),
+        InvalidRequest("recursive JSON schema", {"format": {"$ref": "#"}}, disruptive=True),
     )
     output_field: str
 
-    def _settings(self, ask: Ask) -> dict[str, Any]:
-        sampling = ask.spelled({Option.TEMPERATURE: "temperature", Option.STOP: "stop"})
-        body = {"stream": ask.stream, "options": {"num_predict": ask.max_tokens, **sampling}}
-        if Option.LOGPROBS in ask.options:
-            body |= {"logprobs": True, "top_logprobs": ask.options[Option.LOGPROBS]}
-        if Option.JSON_OBJECT in ask.options:
+    def _settings(self, spec: RequestSpec) -> dict[str, Any]:
+        sampling = spec.options_named({Option.TEMPERATURE: "temperature", Option.STOP: "stop"})
+        body = {"stream": spec.stream, "options": {"num_predict": spec.max_tokens, **sampling}}
+        if Option.LOGPROBS in spec.options:
+            body |= {"logprobs": True, "top_logprobs": spec.options[Option.LOGPROBS]}
+        if Option.JSON_OBJECT in spec.options:
             body["format"] = "json"
-        return body | ask.spelled({Option.JSON_SCHEMA: "format"})
+        return body | spec.options_named({Option.JSON_SCHEMA: "format"})
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         self.read_chunk(document, at, reply)
@@ -97,7 +97,7 @@ class _Generation(Protocol):
                 called = reply.tool_calls and line.done_reason == "stop"
                 reply.finishes[0] = Finish.TOOL_CALL if called else _FINISHES.get(line.done_reason, Finish.OTHER)
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         lines = event_objects(reply) if request.stream else [reply.document]
         for line in lines:
             yield from require(line, "model", "created_at", self.output_field)
@@ -107,7 +107,7 @@ class _Generation(Protocol):
                 yield from allow(line, "done_reason", _FINISHES)
         yield from ends_last([line["done"] for line in lines], "the line with `done`")
         if any(line.get("model") != lines[0].get("model") for line in lines):
-            yield Anomaly(Flaw.INCONSISTENT_CHUNKS, "`model` changes from line to line")
+            yield Deviation(DeviationKind.INCONSISTENT_CHUNKS, "`model` changes from line to line")
 
 
 class OllamaChat(_Generation):
@@ -115,15 +115,15 @@ class OllamaChat(_Generation):
     path = "/api/chat"
     options = _Generation.options | {Option.TOOL}
     output_field = "message.role"
-    client_mistakes = (
-        Mistake("unknown role", {"messages.0.role": "wizard"}),
-        Mistake("content in OpenAI's parts", {"messages.0.content": [{"type": "text", "text": "Hello"}]}),
-        *_Generation.client_mistakes,
+    known_invalid_requests = (
+        InvalidRequest("unknown role", {"messages.0.role": "wizard"}),
+        InvalidRequest("content in OpenAI's parts", {"messages.0.content": [{"type": "text", "text": "Hello"}]}),
+        *_Generation.known_invalid_requests,
     )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        body = {"model": model.name, "messages": ask.messages, **self._settings(ask)}
-        if tool := ask.options.get(Option.TOOL):
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        body = {"model": model.name, "messages": spec.messages, **self._settings(spec)}
+        if tool := spec.options.get(Option.TOOL):
             function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
             body["tools"] = [{"type": "function", "function": function}]
         return body
@@ -134,8 +134,8 @@ class OllamaGenerate(_Generation):
     path = "/api/generate"
     output_field = "response"
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        return {"model": model.name, "prompt": ask.flat_prompt, **self._settings(ask)}
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        return {"model": model.name, "prompt": spec.flat_prompt, **self._settings(spec)}
 
 
 class OllamaEmbed(Protocol):
@@ -145,21 +145,25 @@ class OllamaEmbed(Protocol):
     path = "/api/embed"
     options = frozenset({Option.DIMENSIONS})
     required = ("model", "input")
-    client_mistakes = (
-        Mistake("`prompt` in place of `input`", {"input": ABSENT, "prompt": "Hello"}),
-        Mistake("null among the texts", {"input": ["Hello", None]}),
-        Mistake("dimensions -1", {"dimensions": -1}),
+    known_invalid_requests = (
+        InvalidRequest("`prompt` in place of `input`", {"input": ABSENT, "prompt": "Hello"}),
+        InvalidRequest("null among the texts", {"input": ["Hello", None]}),
+        InvalidRequest("dimensions -1", {"dimensions": -1}),
     )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        return {"model": model.name, "input": ask.embedding_input, **ask.spelled({Option.DIMENSIONS: "dimensions"})}
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        return {
+            "model": model.name,
+            "input": spec.embedding_input,
+            **spec.options_named({Option.DIMENSIONS: "dimensions"}),
+        }
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         embeddings = msgspec.convert(document, _Embeddings)
         reply.add_vectors(embeddings.embeddings)
         reply.prompt_tokens = embeddings.prompt_eval_count
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         return require(reply.document, "model")
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.base import Mistake, Protocol, Task
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.fields import ABSENT, get_field
-from infercheck.protocols.openai_usage import Usage
-from infercheck.protocols.reply import Anomaly, Reply
-from infercheck.protocols.review import allow, best_first, distinct_indexes
+from infercheck.protocols.core.conformance import allow, best_first, distinct_indexes
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.fields import ABSENT, get_field
+from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
+from infercheck.protocols.core.reply import Deviation, Reply
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.openai.usage import Usage
 
 
 class _Result(Struct, gc=False):
@@ -51,22 +51,22 @@ class Rerank(Protocol):
     options = frozenset({Option.TOP_N})
     reports_usage = False
     required = ("query", "documents")
-    client_mistakes = (
-        Mistake("`texts` in place of `documents`", {"documents": ABSENT, "texts": ["Hello"]}),
-        Mistake("an empty query", {"query": ""}),
-        Mistake("null among the documents", {"documents": ["Hello", None]}),
-        Mistake("top_n -1", {"top_n": -1}),
-        Mistake("top_n above the number of documents", {"top_n": 1000}),
-        Mistake("no documents", {"documents": []}, disruptive=True),
+    known_invalid_requests = (
+        InvalidRequest("`texts` in place of `documents`", {"documents": ABSENT, "texts": ["Hello"]}),
+        InvalidRequest("an empty query", {"query": ""}),
+        InvalidRequest("null among the documents", {"documents": ["Hello", None]}),
+        InvalidRequest("top_n -1", {"top_n": -1}),
+        InvalidRequest("top_n above the number of documents", {"top_n": 1000}),
+        InvalidRequest("no documents", {"documents": []}, disruptive=True),
     )
 
     def __init__(self, variant: str, path: str, fallback_of: str | None = None) -> None:
         self.variant, self.path, self.fallback_of = variant, path, fallback_of
         self.aliases = tuple(alias for alias in ("/rerank", "/v2/rerank", "/invocations") if alias != path)
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        top_n = ask.spelled({Option.TOP_N: "top_n"})
-        return {"model": model.name, "query": ask.prompt, "documents": list(ask.texts), **top_n}
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        top_n = spec.options_named({Option.TOP_N: "top_n"})
+        return {"model": model.name, "query": spec.prompt, "documents": list(spec.texts), **top_n}
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         if isinstance(document, list):
@@ -76,7 +76,7 @@ class Rerank(Protocol):
             reply.scores = [(result.index, result.relevance_score) for result in ranking.results]
             _take_usage(ranking.usage, reply)
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         yield from distinct_indexes([index for index, _ in reply.scores], get_field(request.body, "documents"))
         yield from best_first(reply)
 
@@ -91,22 +91,24 @@ class Score(Protocol):
         self.aliases = tuple(alias for alias in ("/score", "/invocations") if alias != path)
         self.required = fields
         queries, documents = fields
-        self.client_mistakes = (
-            Mistake("2 queries for 3 documents", {queries: ["a", "b"], documents: ["a", "b", "c"]}, unanswerable=True),
-            Mistake("null among the documents", {documents: ["Hello", None]}),
-            Mistake("no documents", {documents: []}, disruptive=True),
+        self.known_invalid_requests = (
+            InvalidRequest(
+                "2 queries for 3 documents", {queries: ["a", "b"], documents: ["a", "b", "c"]}, unanswerable=True
+            ),
+            InvalidRequest("null among the documents", {documents: ["Hello", None]}),
+            InvalidRequest("no documents", {documents: []}, disruptive=True),
         )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
         queries, documents = self.required
-        return {"model": model.name, queries: ask.prompt, documents: list(ask.texts)}
+        return {"model": model.name, queries: spec.prompt, documents: list(spec.texts)}
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         scores = msgspec.convert(document, _Scores)
         reply.scores = [(item.index, item.score) for item in scores.data]
         _take_usage(scores.usage, reply)
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         yield from allow(reply.document, "data.0.object", ["score"])
         yield from distinct_indexes([index for index, _ in reply.scores], get_field(request.body, self.required[1]))
 

@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.base import Mistake, Protocol, Task
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.fields import ABSENT
-from infercheck.protocols.framing import SseSplitter
-from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply
-from infercheck.protocols.review import allow, ends_last, event_objects, require
+from infercheck.protocols.core.conformance import allow, ends_last, event_objects, require
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.fields import ABSENT
+from infercheck.protocols.core.framing import SseSplitter
+from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
+from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
 _FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
 _SAMPLING_NAMES = {Option.TEMPERATURE: "temperature", Option.FORCE_LENGTH: "ignore_eos", Option.STOP: "stop"}
@@ -90,27 +90,29 @@ class Sglang(Protocol):
     options = frozenset({*_SAMPLING_NAMES, Option.LOGPROBS, Option.JSON_SCHEMA})
     names_model = False
     required = ("text",)
-    cap_field = "sampling_params.max_new_tokens"
-    client_mistakes = (
-        Mistake("`prompt` in place of `text`", {"text": ABSENT, "prompt": "Hello"}),
-        Mistake("temperature -1", {"sampling_params.temperature": -1}),
-        Mistake("top_p 2", {"sampling_params.top_p": 2}),
-        Mistake("stop is a number", {"sampling_params.stop": 7}),
-        Mistake("an empty batch", {"text": []}, disruptive=True),
-        Mistake("max_new_tokens -5", {"sampling_params.max_new_tokens": -5}, disruptive=True),
-        Mistake("huge top_logprobs_num", {"return_logprob": True, "top_logprobs_num": 1_000_000}, disruptive=True),
-        Mistake("invalid JSON schema", {"sampling_params.json_schema": '{"type": "nonsense"}'}, disruptive=True),
-        Mistake("recursive JSON schema", {"sampling_params.json_schema": '{"$ref": "#"}'}, disruptive=True),
+    max_tokens_field = "sampling_params.max_new_tokens"
+    known_invalid_requests = (
+        InvalidRequest("`prompt` in place of `text`", {"text": ABSENT, "prompt": "Hello"}),
+        InvalidRequest("temperature -1", {"sampling_params.temperature": -1}),
+        InvalidRequest("top_p 2", {"sampling_params.top_p": 2}),
+        InvalidRequest("stop is a number", {"sampling_params.stop": 7}),
+        InvalidRequest("an empty batch", {"text": []}, disruptive=True),
+        InvalidRequest("max_new_tokens -5", {"sampling_params.max_new_tokens": -5}, disruptive=True),
+        InvalidRequest(
+            "huge top_logprobs_num", {"return_logprob": True, "top_logprobs_num": 1_000_000}, disruptive=True
+        ),
+        InvalidRequest("invalid JSON schema", {"sampling_params.json_schema": '{"type": "nonsense"}'}, disruptive=True),
+        InvalidRequest("recursive JSON schema", {"sampling_params.json_schema": '{"$ref": "#"}'}, disruptive=True),
     )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        sampling = {"max_new_tokens": ask.max_tokens, **ask.spelled(_SAMPLING_NAMES)}
-        if Option.JSON_SCHEMA in ask.options:
-            sampling["json_schema"] = json.dumps(ask.options[Option.JSON_SCHEMA])
-        body: dict[str, Any] = {"text": ask.flat_prompt, "sampling_params": sampling}
-        if Option.LOGPROBS in ask.options:
-            body |= {"return_logprob": True, "top_logprobs_num": ask.options[Option.LOGPROBS]}
-        if ask.stream:
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        sampling = {"max_new_tokens": spec.max_tokens, **spec.options_named(_SAMPLING_NAMES)}
+        if Option.JSON_SCHEMA in spec.options:
+            sampling["json_schema"] = json.dumps(spec.options[Option.JSON_SCHEMA])
+        body: dict[str, Any] = {"text": spec.flat_prompt, "sampling_params": sampling}
+        if Option.LOGPROBS in spec.options:
+            body |= {"return_logprob": True, "top_logprobs_num": spec.options[Option.LOGPROBS]}
+        if spec.stream:
             body["stream"] = True
         return body
 
@@ -131,13 +133,13 @@ class Sglang(Protocol):
             if finish.type == "abort":
                 reply.add_error(finish.message or "generation was aborted", "a finish reason")
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         last = event_objects(reply)[-1] if request.stream else reply.document
         yield from require(last, "meta_info.id", "meta_info.finish_reason")
         yield from allow(last, "meta_info.finish_reason.type", _FINISHES)
         terminators = [event.data == b"[DONE]" for event in reply.events]
         if request.stream and not any(terminators):
-            yield Anomaly(Flaw.NO_TERMINATOR, "the stream ends without `data: [DONE]`")
+            yield Deviation(DeviationKind.NO_TERMINATOR, "the stream ends without `data: [DONE]`")
         yield from ends_last(terminators, "`data: [DONE]`")
 
 

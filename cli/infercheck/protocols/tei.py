@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.base import Mistake, Protocol, Task
-from infercheck.protocols.exchange import Request, header_count
-from infercheck.protocols.fields import ABSENT, get_field
-from infercheck.protocols.reply import Anomaly, Reply
-from infercheck.protocols.review import best_first, distinct_indexes
+from infercheck.protocols.core.conformance import best_first, distinct_indexes
+from infercheck.protocols.core.exchange import Request, header_count
+from infercheck.protocols.core.fields import ABSENT, get_field
+from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
+from infercheck.protocols.core.reply import Deviation, Reply
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
 _OVER_DEFAULT_BATCH = ["Hello"] * 33
 
@@ -37,16 +37,16 @@ class TeiEmbed(_Tei):
     path = "/embed"
     options = frozenset({Option.DIMENSIONS})
     required = ("inputs",)
-    client_mistakes = (
-        Mistake("`input` in place of `inputs`", {"inputs": ABSENT, "input": "Hello"}, unanswerable=True),
-        Mistake("an empty text", {"inputs": ""}),
-        Mistake("a batch of 33", {"inputs": _OVER_DEFAULT_BATCH}),
-        Mistake("dimensions -1", {"dimensions": -1}),
-        Mistake("an empty batch", {"inputs": []}, disruptive=True),
+    known_invalid_requests = (
+        InvalidRequest("`input` in place of `inputs`", {"inputs": ABSENT, "input": "Hello"}, unanswerable=True),
+        InvalidRequest("an empty text", {"inputs": ""}),
+        InvalidRequest("a batch of 33", {"inputs": _OVER_DEFAULT_BATCH}),
+        InvalidRequest("dimensions -1", {"dimensions": -1}),
+        InvalidRequest("an empty batch", {"inputs": []}, disruptive=True),
     )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        return {"inputs": ask.embedding_input, **ask.spelled({Option.DIMENSIONS: "dimensions"})}
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        return {"inputs": spec.embedding_input, **spec.options_named({Option.DIMENSIONS: "dimensions"})}
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         reply.add_vectors(msgspec.convert(document, list[list[float]]))
@@ -57,20 +57,20 @@ class TeiRerank(_Tei):
     task = Task.RANK
     path = "/rerank"
     required = ("query", "texts")
-    client_mistakes = (
-        Mistake("`documents` in place of `texts`", {"texts": ABSENT, "documents": ["Hello"]}, unanswerable=True),
-        Mistake("an empty query", {"query": ""}),
-        Mistake("a batch of 33", {"texts": _OVER_DEFAULT_BATCH}),
-        Mistake("no texts", {"texts": []}, disruptive=True),
+    known_invalid_requests = (
+        InvalidRequest("`documents` in place of `texts`", {"texts": ABSENT, "documents": ["Hello"]}, unanswerable=True),
+        InvalidRequest("an empty query", {"query": ""}),
+        InvalidRequest("a batch of 33", {"texts": _OVER_DEFAULT_BATCH}),
+        InvalidRequest("no texts", {"texts": []}, disruptive=True),
     )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        return {"query": ask.prompt, "texts": list(ask.texts)}
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        return {"query": spec.prompt, "texts": list(spec.texts)}
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         reply.scores = [(rank.index, rank.score) for rank in msgspec.convert(document, list[_Rank])]
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         yield from distinct_indexes([index for index, _ in reply.scores], get_field(request.body, "texts"))
         yield from best_first(reply)
 

@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.base import Mistake, Protocol, Task
-from infercheck.protocols.exchange import Request, header_count
-from infercheck.protocols.fields import ABSENT, get_field
-from infercheck.protocols.framing import SseSplitter
-from infercheck.protocols.reply import Anomaly, Count, Finish, Flaw, Reply
-from infercheck.protocols.review import allow, ends_last, event_objects, require, restates_text
+from infercheck.protocols.core.conformance import allow, ends_last, event_objects, require, restates_text
+from infercheck.protocols.core.exchange import Request, header_count
+from infercheck.protocols.core.fields import ABSENT, get_field
+from infercheck.protocols.core.framing import SseSplitter
+from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
+from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
 _FINISHES = {"length": Finish.LENGTH, "eos_token": Finish.STOP, "stop_sequence": Finish.STOP}
 
@@ -66,36 +66,36 @@ class Tgi(Protocol):
     keeps_stop_string = True
     names_model = False
     required = ("inputs",)
-    cap_field = "parameters.max_new_tokens"
-    client_mistakes = (
-        Mistake("empty inputs", {"inputs": ""}),
-        Mistake("`prompt` in place of `inputs`", {"inputs": ABSENT, "prompt": "Hello"}),
-        Mistake("temperature -1", {"parameters.temperature": -1}),
-        Mistake("top_p 2", {"parameters.top_p": 2}),
-        Mistake("stop is a number", {"parameters.stop": 7}),
-        Mistake("five stop strings", {"parameters.stop": [f"<{n}>" for n in range(5)]}),
-        Mistake("unknown grammar type", {"parameters.grammar": {"type": "yaml", "value": "a: b"}}),
-        Mistake("max_new_tokens 0", {"parameters.max_new_tokens": 0}, disruptive=True),
-        Mistake("max_new_tokens -5", {"parameters.max_new_tokens": -5}, disruptive=True),
-        Mistake(
+    max_tokens_field = "parameters.max_new_tokens"
+    known_invalid_requests = (
+        InvalidRequest("empty inputs", {"inputs": ""}),
+        InvalidRequest("`prompt` in place of `inputs`", {"inputs": ABSENT, "prompt": "Hello"}),
+        InvalidRequest("temperature -1", {"parameters.temperature": -1}),
+        InvalidRequest("top_p 2", {"parameters.top_p": 2}),
+        InvalidRequest("stop is a number", {"parameters.stop": 7}),
+        InvalidRequest("five stop strings", {"parameters.stop": [f"<{n}>" for n in range(5)]}),
+        InvalidRequest("unknown grammar type", {"parameters.grammar": {"type": "yaml", "value": "a: b"}}),
+        InvalidRequest("max_new_tokens 0", {"parameters.max_new_tokens": 0}, disruptive=True),
+        InvalidRequest("max_new_tokens -5", {"parameters.max_new_tokens": -5}, disruptive=True),
+        InvalidRequest(
             "invalid JSON schema",
             {"parameters.grammar": {"type": "json", "value": {"type": "nonsense"}}},
             disruptive=True,
         ),
-        Mistake(
+        InvalidRequest(
             "recursive JSON schema", {"parameters.grammar": {"type": "json", "value": {"$ref": "#"}}}, disruptive=True
         ),
     )
 
-    def body(self, model: Model, ask: Ask) -> dict[str, Any]:
-        parameters = {"max_new_tokens": ask.max_tokens, "details": True}
-        settings = ask.spelled({Option.STOP: "stop", Option.LOGPROBS: "top_n_tokens"})
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        parameters = {"max_new_tokens": spec.max_tokens, "details": True}
+        settings = spec.options_named({Option.STOP: "stop", Option.LOGPROBS: "top_n_tokens"})
         # A temperature of 0 is refused; decoding is greedy unless sampling is asked for.
-        if temperature := ask.options.get(Option.TEMPERATURE):
+        if temperature := spec.options.get(Option.TEMPERATURE):
             settings |= {"do_sample": True, "temperature": temperature}
-        if Option.JSON_SCHEMA in ask.options:
-            settings["grammar"] = {"type": "json", "value": ask.options[Option.JSON_SCHEMA]}
-        return {"inputs": ask.flat_prompt, "parameters": parameters | settings}
+        if Option.JSON_SCHEMA in spec.options:
+            settings["grammar"] = {"type": "json", "value": spec.options[Option.JSON_SCHEMA]}
+        return {"inputs": spec.flat_prompt, "parameters": parameters | settings}
 
     def read_body(self, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
         super().read_body(body, headers, at, reply)
@@ -121,7 +121,7 @@ class Tgi(Protocol):
         if chunk.generated_text is not None:
             reply.ended = True
 
-    def review(self, request: Request, reply: Reply) -> Iterator[Anomaly]:
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         chunks = event_objects(reply)
         last = next((chunk for chunk in chunks if _is_last(chunk)), _unlisted(reply.document))
         if get_field(request.body, "parameters.details") is True:
@@ -134,7 +134,7 @@ class Tgi(Protocol):
         yield from ends_last([_is_last(chunk) for chunk in chunks], "the event with `generated_text`")
         indexes = [chunk["index"] for chunk in chunks if chunk.get("index") is not None]
         if any(later != earlier + 1 for earlier, later in pairwise(indexes)):
-            yield Anomaly(Flaw.EVENT_ORDER, "`index` does not rise by one from event to event")
+            yield Deviation(DeviationKind.EVENT_ORDER, "`index` does not rise by one from event to event")
         # The whole text is decoded apart from the tokens, and is blank or differs if it ends inside a character.
         whole = last["generated_text"]
         if whole and "\ufffd" not in whole and get_field(request.body, "parameters.return_full_text") is not True:

@@ -69,15 +69,15 @@ def _urgency(finding: Finding) -> tuple[bool, int, bool]:
     return finding.waived is not None, SEVERITIES.index(finding.severity), finding.baseline == "unchanged"
 
 
-def tally(*targets: TargetResult) -> str:
-    """Counts what the reader sees: causes, however many routes each affects."""
+def count_by_severity(*targets: TargetResult) -> str:
+    """Counts causes, as the reader sees them, however many routes each affects."""
     shown = [each.first for target in targets for each in group(target.findings)]
     kinds = Counter("waived" if finding.waived else finding.severity for finding in shown)
     plurals = {"error": "errors", "warning": "warnings", "info": "info", "waived": "waived"}
     return ", ".join(count(kinds[kind], kind, plural) for kind, plural in plurals.items() if kinds[kind])
 
 
-def baseline_tally(*targets: TargetResult) -> str:
+def count_against_baseline(*targets: TargetResult) -> str:
     marks = Counter(each.first.baseline for target in targets for each in group(target.findings))
     fixed = sum(len(group(target.fixed)) for target in targets)
     return f"{marks['new']} new, {fixed} fixed, {marks['unchanged']} unchanged"
@@ -88,16 +88,16 @@ def worst_first(result: ProbeResult) -> list[TargetResult]:
 
 
 def target_summary(target: TargetResult) -> str:
-    found = tally(target)
+    found = count_by_severity(target)
     if target.problem is None:
         return found or "no findings"
     return f"{found}; {target.problem.message}" if found else target.problem.message
 
 
 def headline(result: ProbeResult) -> str:
-    """What follows the verdict."""
+    """The sentence that follows the verdict."""
     targets = result.targets
-    found = tally(*targets)
+    found = count_by_severity(*targets)
     verdicts = Counter(target.verdict for target in targets)
     parts = ["interrupted"] if result.interrupted else []
     if len(targets) > 1 and verdicts["fail"]:
@@ -112,13 +112,13 @@ def headline(result: ProbeResult) -> str:
     if result.problems and not result.interrupted:
         parts.append(count(len(result.problems), "problem") + " with the run")
     if result.has_baseline:
-        parts.append(f"against the baseline {baseline_tally(*targets)}")
+        parts.append(f"against the baseline {count_against_baseline(*targets)}")
     return "; ".join(parts) or f"no findings in {count(_checks_passed(result), 'check')}"
 
 
 def _checks_passed(result: ProbeResult) -> int:
-    surfaces = (surface for target in result.targets for surface in target.surfaces)
-    return sum(run.status == "passed" for surface in surfaces for run in surface.checks)
+    surfaces = (route for target in result.targets for route in target.surfaces)
+    return sum(run.status == "passed" for route in surfaces for run in route.checks)
 
 
 def server_name(target: TargetResult) -> str:

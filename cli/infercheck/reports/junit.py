@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from infercheck.reports import findings, judgements, stages
-from infercheck.reports.matrix import surface_label
+from infercheck.reports import findings, load_summary, stages
+from infercheck.reports.matrix import route_label
 from infercheck.reports.text import listing, one_line, printable
 from infercheck.results.load import LoadResult
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import Finding, ProbeResult, TargetResult
 from infercheck.results.store import AnyResult
 
@@ -24,7 +25,7 @@ _OUTCOMES: dict[str, Outcome] = {
     "unknown": "skipped",
     "inconclusive": "skipped",
 }
-_HAVE_CASES = ("regression", "no-capacity", "too-few-samples")
+_HAVE_CASES = (NoticeCode.REGRESSION, NoticeCode.NO_CAPACITY, NoticeCode.TOO_FEW_SAMPLES)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def render_junit(result: AnyResult) -> str:
         headline = findings.headline(result)
     else:
         suites = [(listing(target.url for target in result.targets) or "load", _load_cases(result), result.duration_s)]
-        headline = judgements.headline(result)
+        headline = load_summary.headline(result)
     cases = [case for _, of_suite, _ in suites for case in of_suite]
     run = _run_case(result, cases, headline)
     suites.append((f"infercheck {result.kind}", [run], None))
@@ -69,9 +70,9 @@ def _run_case(result: AnyResult, cases: list[_Case], headline: str) -> _Case:
 
 def _target_cases(target: TargetResult, result: ProbeResult) -> list[_Case]:
     cases = [_finding_case(finding, result) for finding in target.findings]
-    for surface in target.surfaces:
-        group = f"{surface_label(surface)} {surface.model}"
-        for run in surface.checks:
+    for route in target.surfaces:
+        group = f"{route_label(route)} {route.model}"
+        for run in route.checks:
             if run.status != "found":
                 cases.append(_Case(group, run.check, _OUTCOMES.get(run.status, "passed"), run.note or ""))
     if target.problem:
@@ -110,17 +111,17 @@ def _load_cases(result: LoadResult) -> list[_Case]:
     )
     cases = [
         _Case(gate.scope, gate.rule, _OUTCOMES[gate.state], gate.sentence, "" if gate.state == "met" else failures)
-        for gate in judgements.deciding_gates(result)
+        for gate in load_summary.deciding_gates(result)
     ]
     for capacity in result.capacity:
-        known = any(problem.code == "no-capacity" for problem in result.problems) and not result.interrupted
+        known = any(problem.code == NoticeCode.NO_CAPACITY for problem in result.problems) and not result.interrupted
         missed: Outcome = "failure" if known else "error"
         outcome = missed if capacity.value is None else "passed"
         cases.append(_Case(f"sweep {capacity.sweep}", "a step meets the gates", outcome, capacity.sentence))
-    for change in judgements.changes(result):
-        group = judgements.stage_name(result, change.stage)
-        name = f"{judgements.changed_metric(change)} against the baseline"
-        message = f"{change.judgement}: {judgements.describe_change(change)}"
+    for change in load_summary.changes(result):
+        group = load_summary.stage_name(result, change.stage)
+        name = f"{load_summary.changed_metric(change)} against the baseline"
+        message = f"{change.judgement}: {load_summary.describe_change(change)}"
         cases.append(_Case(group, name, _OUTCOMES.get(change.judgement, "passed"), message))
     return cases
 

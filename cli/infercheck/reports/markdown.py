@@ -2,7 +2,7 @@
 
 import re
 
-from infercheck.reports import findings, judgements, stages
+from infercheck.reports import findings, load_summary, stages
 from infercheck.reports.findings import Group
 from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice
@@ -27,7 +27,7 @@ def render_markdown(result: AnyResult) -> str:
     if isinstance(result, ProbeResult):
         headline, body = findings.headline(result), _probe(result)
     else:
-        headline, body = judgements.headline(result), _load(result)
+        headline, body = load_summary.headline(result), _load(result)
     blocks = [f"### {_SIGNS[result.verdict]} infercheck {result.kind}: {VERDICT_WORDS[result.verdict]}"]
     blocks += [f"Result: {_text(headline)}.", *(_notice("Problem", problem) for problem in result.problems), *body]
     blocks += [_notice("Warning", warning) for warning in result.warnings]
@@ -124,14 +124,14 @@ def _load(result: LoadResult) -> list[str]:
     if result.stages:
         indexes = [index for series in stages.series_of_stages(result) for index in series]
         blocks += [_table(stages.overview(result, indexes)), "_Latencies in ms, of successful requests._"]
-    gates = sorted(judgements.deciding_gates(result), key=lambda gate: gate.state == "met")
+    gates = sorted(load_summary.deciding_gates(result), key=lambda gate: gate.state == "met")
     rows = [[gate.rule, gate.scope, gate.note or gate.observed, gate.state] for gate in gates]
     blocks.append(_table(Table(["Gate", "Stage", "Observed", "Outcome"], rows), "---"))
-    moved = [change for change in judgements.changes(result) if change.judgement in ("regression", "improvement")]
+    moved = [change for change in load_summary.changes(result) if change.judgement in ("regression", "improvement")]
     moved.sort(key=lambda change: change.judgement != "regression")
-    table = judgements.change_table("Against the baseline", moved)
+    table = load_summary.change_table("Against the baseline", moved)
     for change, row in zip(moved, table.rows, strict=True):
-        row[0] += f" ({judgements.stage_name(result, change.stage)})"
+        row[0] += f" ({load_summary.stage_name(result, change.stage)})"
     blocks.append(_table(table))
     failures = stages.failures(result.stages)[:_MOST_DETAILS]
     rows = [[stages.failure_kind(failure), f"{failure.count:,}", failure.message] for failure in failures]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from infercheck.reports.findings import Group
-from infercheck.results.probe import FAMILIES, CheckRun, Finding, SurfaceResult, TargetResult
+from infercheck.results.probe import FAMILIES, CheckRun, Finding, RouteResult, TargetResult
 
 Mark = Literal["error", "warning", "info", "waived", "passed", "inconclusive", "not-run"]
 
@@ -28,7 +28,7 @@ class Cell:
 class Row:
     label: str
     cells: list[Cell]
-    surface: SurfaceResult | None = None
+    route: RouteResult | None = None
 
 
 @dataclass
@@ -38,14 +38,14 @@ class Block:
     model: str | None
     rows: list[Row] = field(default_factory=list)
     not_offered: list[str] = field(default_factory=list)
-    unknown: list[SurfaceResult] = field(default_factory=list)
+    unknown: list[RouteResult] = field(default_factory=list)
 
     @property
     def context(self) -> str | None:
         for row in self.rows:
-            if row.surface and row.surface.context_limit:
-                source = row.surface.context_limit_source
-                return f"context {row.surface.context_limit:,} tokens" + (f" (from {source})" if source else "")
+            if row.route and row.route.context_limit:
+                source = row.route.context_limit_source
+                return f"context {row.route.context_limit:,} tokens" + (f" (from {source})" if source else "")
         return None
 
 
@@ -54,37 +54,37 @@ def blocks(target: TargetResult, groups: list[Group]) -> list[Block]:
     homeless: dict[str, list[Group]] = {}
     for group in groups:
         for finding in group.findings:
-            homes = _surfaces_of(finding, target.surfaces)
-            for surface in homes:
-                placed.setdefault(id(surface), []).append(group)
+            homes = _routes_of(finding, target.surfaces)
+            for route in homes:
+                placed.setdefault(id(route), []).append(group)
             if not homes:
                 homeless.setdefault(finding.protocol or "any route", []).append(group)
 
     by_model: dict[str, Block] = {}
-    for surface in target.surfaces:
-        block = by_model.setdefault(surface.model, Block(surface.model))
-        found = placed.get(id(surface), [])
-        if found or surface.state in ("working", "broken"):
-            block.rows.append(Row(surface_label(surface), _cells(found, surface.checks), surface))
-        elif surface.state == "unknown":
-            block.unknown.append(surface)
+    for route in target.surfaces:
+        block = by_model.setdefault(route.model, Block(route.model))
+        found = placed.get(id(route), [])
+        if found or route.state in ("working", "broken"):
+            block.rows.append(Row(route_label(route), _cells(found, route.checks), route))
+        elif route.state == "unknown":
+            block.unknown.append(route)
         else:
-            block.not_offered.append(surface.protocol)
+            block.not_offered.append(route.protocol)
     for block in by_model.values():
-        shown = [row.surface.protocol for row in block.rows if row.surface]
+        shown = [row.route.protocol for row in block.rows if row.route]
         for row in block.rows:
-            if row.surface and shown.count(row.surface.protocol) == 1:
-                row.label = row.surface.protocol
+            if row.route and shown.count(row.route.protocol) == 1:
+                row.label = row.route.protocol
         block.not_offered = [protocol for protocol in dict.fromkeys(block.not_offered) if protocol not in shown]
     server = Block(None, [Row(label, _cells(found, [])) for label, found in homeless.items()])
     return [*by_model.values(), *([server] if server.rows else [])]
 
 
-def surface_label(surface: SurfaceResult) -> str:
-    return f"{surface.protocol} ({surface.variant})" if surface.variant else surface.protocol
+def route_label(route: RouteResult) -> str:
+    return f"{route.protocol} ({route.variant})" if route.variant else route.protocol
 
 
-def _surfaces_of(finding: Finding, surfaces: list[SurfaceResult]) -> list[SurfaceResult]:
+def _routes_of(finding: Finding, surfaces: list[RouteResult]) -> list[RouteResult]:
     """A finding names its protocol and model. Variants are told apart by the route, or by which ran the check."""
     near = [each for each in surfaces if each.protocol == finding.protocol and finding.model in (None, each.model)]
     same_route = [each for each in near if each.route == finding.route]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent
-from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, Stage
+from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, StageResult
 from infercheck.results.metrics import SERVER_SUMMARY
 
 LATENCY_NAMES = {
@@ -32,7 +32,7 @@ _STATISTICS = ("mean", "p50", "p90", "p95", "p99", "max")
 
 
 def latencies(figures: Figures) -> dict[str, Distribution]:
-    """Those with samples, less those that only repeat another."""
+    """The latencies to show: those that have samples and do not just repeat another."""
     found: dict[str, Distribution] = {name: getattr(figures, f"{name}_ms") for name in LATENCY_NAMES}
     for name, original in (("ttfo", "ttft"), ("e2e_from_schedule", "e2e")):
         if all(_alike(getattr(found[name], key), getattr(found[original], key)) for key in ("p50", "p99")):
@@ -61,7 +61,7 @@ def describe_target(target: LoadTarget) -> str:
     return f"{target.url} ({listing(filter(None, (target.server, target.protocol, f'model {target.model}')))})"
 
 
-def facts(stage: Stage) -> list[tuple[str, str]]:
+def facts(stage: StageResult) -> list[tuple[str, str]]:
     lines = {
         "Requests": _requests(stage),
         "Load": _load(stage),
@@ -73,7 +73,7 @@ def facts(stage: Stage) -> list[tuple[str, str]]:
     return [(label, text) for label, text in lines.items() if text]
 
 
-def _requests(stage: Stage) -> str:
+def _requests(stage: StageResult) -> str:
     requests = stage.requests
     parts = [f"{requests.ok:,} ok of {requests.total:,}"]
     if failed(stage):
@@ -84,7 +84,7 @@ def _requests(stage: Stage) -> str:
     return text + (", stopped early" if stage.stopped_early else "")
 
 
-def _load(stage: Stage) -> str:
+def _load(stage: StageResult) -> str:
     parts = []
     if stage.rate is not None:
         parts.append(f"{amount(stage.rate)} requests/s asked")
@@ -97,14 +97,14 @@ def _load(stage: Stage) -> str:
     return ", ".join(parts)
 
 
-def _rates(stage: Stage) -> list[tuple[float | None, str]]:
+def _rates(stage: StageResult) -> list[tuple[float | None, str]]:
     rates = [(stage.requests_per_s, "requests/s"), (stage.output_tokens_per_s or None, "output tokens/s")]
     if stage.items_per_s != stage.requests_per_s:
         rates.append((stage.items_per_s, f"{stage.item_name or 'items'}/s"))
     return rates
 
 
-def _throughput(stage: Stage) -> str:
+def _throughput(stage: StageResult) -> str:
     rates = _rates(stage)
     if not stage.output_tokens_per_s:
         rates.append((stage.prompt_tokens_per_s or None, "prompt tokens/s"))
@@ -113,13 +113,13 @@ def _throughput(stage: Stage) -> str:
     return text and f"{text} ({'whole run' if stage.rate_basis == 'whole-run' else 'timed window'})"
 
 
-def _slo(stage: Stage) -> str:
+def _slo(stage: StageResult) -> str:
     if stage.attainment is None:
         return ""
     return f"met by {percent(stage.attainment)} of requests, goodput {figure(stage.goodput_per_s)} requests/s"
 
 
-def _tokens(stage: Stage) -> str:
+def _tokens(stage: StageResult) -> str:
     lengths = (
         ("prompt", stage.prompt_tokens_mean, stage.asked_prompt_tokens_mean),
         ("output", stage.output_tokens_mean, stage.asked_output_tokens_mean),
@@ -139,7 +139,7 @@ def _tokens(stage: Stage) -> str:
     return "; ".join(parts)
 
 
-def server_summary(stage: Stage) -> str:
+def server_summary(stage: StageResult) -> str:
     summary = stage.server.summary if stage.server else {}
     parts = []
     for name, label in _SERVER_FIGURES.items():
@@ -150,7 +150,7 @@ def server_summary(stage: Stage) -> str:
     return ", ".join(parts)
 
 
-def key_figures(stage: Stage) -> list[tuple[str, str]]:
+def key_figures(stage: StageResult) -> list[tuple[str, str]]:
     """The handful of values, each with its label, that a reader looks for first."""
     times = [(stage.ttft_ms.p95, "first token, p95"), (stage.tpot_ms.p50, "per token, p50")]
     times = times if stage.ttft_ms.count else [(stage.e2e_ms.p50, "end to end, p50")]
@@ -174,7 +174,7 @@ def generator_summary(result: LoadResult) -> str:
     return listing(parts)
 
 
-def side_by_side(first_column: str, rows: list[Stage] | list[Figures], gated: Sequence[str] = ()) -> Table:
+def side_by_side(first_column: str, rows: list[StageResult] | list[Figures], gated: Sequence[str] = ()) -> Table:
     """One line for each stage or part, narrow enough for a terminal. A gated latency is shown as its gate sees it."""
     columns = [("e2e", "p50"), ("e2e", "p95")]
     if any(row.ttft_ms.count for row in rows):
@@ -215,7 +215,7 @@ def failure_kind(failure: FailureGroup) -> str:
     return failure.outcome + (f" {failure.status}" if failure.status else "")
 
 
-def failures(stages: list[Stage]) -> list[FailureGroup]:
+def failures(stages: list[StageResult]) -> list[FailureGroup]:
     """The same failure in several stages once, commonest first."""
     merged: dict[tuple[str, str], FailureGroup] = {}
     for failure in (failure for stage in stages for failure in stage.failures):

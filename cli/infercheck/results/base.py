@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from infercheck import __version__
 from infercheck.errors import InfercheckError
+from infercheck.results.notice_codes import NoticeCode
 
 FORMAT = 1
 
@@ -25,11 +26,12 @@ class Notice(BaseModel):
     """Something the reader should know about the run itself, and what to do about it, in whole sentences."""
 
     code: str
+    """A `NoticeCode`. It is read as text, so that the result of a later release still opens."""
     message: str
     remedy: str | None = None
 
 
-def notice_of(code: str, error: InfercheckError) -> Notice:
+def notice_of(code: NoticeCode, error: InfercheckError) -> Notice:
     """The error's message as a sentence. A URL or a file name at its start keeps its letter case."""
     first, space, rest = error.message.partition(" ")
     message = (first.capitalize() if first.isalpha() and first.islower() else first) + space + rest

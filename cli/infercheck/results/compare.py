@@ -1,4 +1,4 @@
-"""Holds a result against an earlier one."""
+"""Compares a result with an earlier one."""
 
 from typing import TypeVar
 

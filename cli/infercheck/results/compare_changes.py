@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from infercheck.results.compare_noise import FEWEST_BLOCKS, between_blocks, between_shares
-from infercheck.results.load import Capacity, Change, Figures, LoadResult, Stage
+from infercheck.results.load import Capacity, Change, Figures, LoadResult, StageResult
 from infercheck.results.metrics import Unit
 
 FALSE_ALARM_CHANCE = 0.01
@@ -21,8 +21,8 @@ _LEAST_CHANGE_MS = {"ttft.p50": 1, "ttft.p95": 5, "tpot.p50": 0.05, "tpot.p95": 
 class Pair(NamedTuple):
     baseline_position: int
     position: int
-    before: Stage
-    after: Stage
+    before: StageResult
+    after: StageResult
 
 
 class _Candidate(NamedTuple):
@@ -111,8 +111,8 @@ def _throughput(candidate: _Candidate, chance: float) -> Change:
     return _judged(change, before - after, noise * before, before * _LEAST_CHANGE_MS["e2e.p50"] / mean_ms)
 
 
-def _edge_share(stage: Stage) -> float:
-    """How much a rate depends on where the last requests happened to end."""
+def _edge_share(stage: StageResult) -> float:
+    """The share by which a rate can vary with where the last requests happened to end."""
     e2e = stage.e2e_ms
     edge_ms = (e2e.mean or 0) if stage.rate_basis == "window" else (e2e.max or 0) - (e2e.p50 or 0)
     return edge_ms / 1000 / (stage.duration_s or math.inf)

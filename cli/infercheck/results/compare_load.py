@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from infercheck.errors import InputError
-from infercheck.results.base import Notice, worst
+from infercheck.results.base import Notice
 from infercheck.results.compare_changes import Pair, capacity_change, changes_of
-from infercheck.results.load import Change, Comparison, LoadResult, Stage
+from infercheck.results.load import Change, Comparison, LoadResult, StageResult
+from infercheck.results.load_verdict import compared_verdict
+from infercheck.results.notice_codes import NoticeCode
 
 _MOST_NAMED = 5
-_OUR_CODES = ("regression", "not-compared")
+_OUR_CODES = (NoticeCode.REGRESSION, NoticeCode.NOT_COMPARED)
 _ABSENT = object()
 
 
@@ -31,17 +33,15 @@ def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -
     current.comparison = Comparison(
         min_effect=min_effect, verdict_alone=alone, changes=changes, baseline_stages=baseline.stages
     )
-    current.verdict = alone
     if regressions := [change for change in changes if change.judgement == "regression"]:
-        current.verdict = "fail"
         current.problems.append(_regression(regressions, current))
     elif not any(change.judgement != "unknown" and change.metric != "error_rate" for change in changes) or left_out:
-        current.verdict = worst([alone, "invalid"])
         reason = "; ".join(left_out) or "no stage has enough successful requests in both runs"
         if not (baseline.stages and current.stages):
             reason = f"{'the baseline' if current.stages else 'this run'} measured no stage"
         remedy = "Both runs must be whole and valid, with at least 4 successful requests in a stage."
-        current.problems.append(Notice(code="not-compared", message=f"Not compared: {reason}.", remedy=remedy))
+        current.problems.append(Notice(code=NoticeCode.NOT_COMPARED, message=f"Not compared: {reason}.", remedy=remedy))
+    current.verdict = compared_verdict(alone, (each for each in current.problems if each.code in _OUR_CODES))
 
 
 def require_same_workload(baseline: Mapping[str, Any], current: Mapping[str, Any]) -> None:
@@ -92,14 +92,14 @@ def _pair_stages(baseline: LoadResult, current: LoadResult) -> tuple[list[Pair],
     return pairs, left_out
 
 
-def _keys(stages: list[Stage]) -> Iterator[tuple[int | None, float]]:
+def _keys(stages: list[StageResult]) -> Iterator[tuple[int | None, float]]:
     plain = 0
     for stage in stages:
         plain += stage.sweep is None
         yield stage.sweep, plain if stage.sweep is None else stage.load
 
 
-def _sound(stage: Stage) -> bool:
+def _sound(stage: StageResult) -> bool:
     return stage.generator.kept_up and not stage.stopped_early and "client" not in stage.requests.failed
 
 
@@ -114,4 +114,4 @@ def _regression(regressions: list[Change], current: LoadResult) -> Notice:
     more = len(regressions) - _MOST_NAMED
     listed = ", ".join(map(describe, regressions[:_MOST_NAMED])) + (f", and {more} more" if more > 0 else "")
     remedy = "If the change is intended, keep this result as the new baseline."
-    return Notice(code="regression", message=f"Worse than the baseline: {listed}.", remedy=remedy)
+    return Notice(code=NoticeCode.REGRESSION, message=f"Worse than the baseline: {listed}.", remedy=remedy)

@@ -40,8 +40,8 @@ def _mark_findings(before: TargetResult | None, target: TargetResult, as_thoroug
 def _was_checked(finding: Finding, before: TargetResult, target: TargetResult, as_thorough: bool) -> bool:
     if statuses := _statuses(finding, target):
         return "inconclusive" not in statuses
-    # A check of the target as a whole is listed under no surface, in either run.
-    surfaces = {(surface.protocol, surface.model) for surface in target.surfaces}
+    # A check of the target as a whole is listed under no route, in either run.
+    surfaces = {(route.protocol, route.model) for route in target.surfaces}
     in_scope = finding.protocol is None or finding.model is None or (finding.protocol, finding.model) in surfaces
     return as_thorough and in_scope and target.problem is None and not _statuses(finding, before)
 
@@ -49,9 +49,9 @@ def _was_checked(finding: Finding, before: TargetResult, target: TargetResult, a
 def _statuses(finding: Finding, target: TargetResult) -> set[str]:
     return {
         run.status
-        for surface in target.surfaces
-        if finding.protocol in (None, surface.protocol) and finding.model in (None, surface.model)
-        for run in surface.checks
+        for route in target.surfaces
+        if finding.protocol in (None, route.protocol) and finding.model in (None, route.model)
+        for run in route.checks
         if run.check == finding.check
     }
 

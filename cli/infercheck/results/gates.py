@@ -96,7 +96,7 @@ class Gate:
 
 
 def parse_gate(text: str) -> Gate:
-    """Raises ValueError, with a text that says how to mend the rule."""
+    """Raises ValueError with a message that says how to correct the rule."""
     if len(text) > _LONGEST_RULE:
         raise ValueError(f"a gate has at most {_LONGEST_RULE} characters")
     rule = " ".join(text.split())

@@ -105,7 +105,7 @@ class GeneratorHealth(BaseModel):
     kept_up: bool = Field(default=True, description="False if the stage's figures partly measure the generator.")
 
 
-class Stage(Figures):
+class StageResult(Figures):
     verdict: Verdict = Field(default="pass", description="Of this stage alone; a step above capacity is `fail`.")
     journal_stage: int | None = Field(default=None, description="The `stage` of its lines in requests.jsonl.")
     users: int | None = None
@@ -143,6 +143,10 @@ class GateResult(BaseModel):
     part: str | None = None
     note: str | None = Field(default=None, description="Why the gate could not be decided.")
 
+    @property
+    def missed(self) -> bool:
+        return not self.passed and self.note is None
+
 
 class Capacity(BaseModel):
     """The highest step of a sweep or search that met the gates."""
@@ -173,7 +177,7 @@ class Comparison(BaseModel):
     min_effect: float
     verdict_alone: Verdict = Field(default="pass", description="The run's verdict without the baseline.")
     changes: list[Change]
-    baseline_stages: list[Stage]
+    baseline_stages: list[StageResult]
 
 
 class Overhead(BaseModel):
@@ -202,7 +206,7 @@ class LoadResult(Result):
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
     recovered: bool | None = None
     overhead: Overhead = Overhead()
-    stages: list[Stage] = []
+    stages: list[StageResult] = []
     gates: list[GateResult] = []
     capacity: list[Capacity] = []
     comparison: Comparison | None = None

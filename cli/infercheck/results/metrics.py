@@ -2,23 +2,12 @@
 
 from typing import Literal
 
+from infercheck.results.outcomes import FAILURE_CLASSES
+
 Unit = Literal["ms", "share", "count", "per_s", "bytes", "number"]
 
 LATENCIES = ("ttft", "ttfo", "tpot", "itl", "max_stall", "e2e", "e2e_from_schedule", "connect", "send_lag")
 """Each is the field `<name>_ms` of a stage."""
-
-FAILURE_CLASSES = (
-    "http_error",
-    "stream_error",
-    "truncated",
-    "empty",
-    "malformed",
-    "timeout",
-    "connection",
-    "client",
-    "unfinished",
-    "dropped",
-)
 
 COUNTS = ("requests.total", "requests.ok", "requests.cancelled", "failed", *(f"failed.{c}" for c in FAILURE_CLASSES))
 

@@ -9,7 +9,7 @@ from infercheck.results.base import Notice, Result, Verdict
 
 Severity = Literal["error", "warning", "info"]
 Level = Literal["gentle", "standard", "disruptive"]
-SurfaceState = Literal["working", "broken", "not-offered", "unknown"]
+RouteState = Literal["working", "broken", "not-offered", "unknown"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """The gravest first."""
@@ -36,7 +36,7 @@ FAMILIES = {
 
 
 def finding_id(check: str, protocol: str | None, model: str | None, route: str) -> str:
-    """Free of the URL and the server's text, so that baselines and waivers hold across deployments."""
+    """A stable id. It excludes the URL and the server's text, so that baselines and waivers hold across deployments."""
     return hashlib.sha256("\n".join((check, protocol or "", model or "", route)).encode()).hexdigest()[:12]
 
 
@@ -93,12 +93,12 @@ class CheckRun(BaseModel):
     note: str | None = None
 
 
-class SurfaceResult(BaseModel):
+class RouteResult(BaseModel):
     """One model behind one route of one protocol."""
 
     protocol: str
     model: str
-    state: SurfaceState
+    state: RouteState
     variant: str | None = Field(default=None, description="The dialect or task, where a protocol has several.")
     route: str = ""
     note: str | None = Field(default=None, description="Why the state is not `working`.")
@@ -107,7 +107,7 @@ class SurfaceResult(BaseModel):
     checks: list[CheckRun] = Field(default=[], description="A check that did not apply is absent.")
 
 
-class Spent(BaseModel):
+class ProbeCost(BaseModel):
     requests: int = 0
     prompt_tokens: int = 0
     output_tokens: int = 0
@@ -120,11 +120,11 @@ class TargetResult(BaseModel):
     verdict: Verdict
     problem: Notice | None = Field(default=None, description="Why the target could not be probed, or not to the end.")
     models_left_out: list[str] = []
-    surfaces: list[SurfaceResult] = []
+    surfaces: list[RouteResult] = []
     findings: list[Finding] = []
     fixed: list[Finding] = Field(default=[], description="Findings of the baseline that are gone.")
     notes: list[str] = []
-    spent: Spent = Spent()
+    spent: ProbeCost = ProbeCost()
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
     duration_s: float | None = None
 

@@ -1,10 +1,14 @@
 """Keeps credentials out of every output.
 
-The secrets are held for the whole process because text is shortened in many places, and a key must be removed before
-a cut can leave half of it behind.
+A key must be removed before text is shortened, or the cut could leave half of it behind. Text is shortened in many
+places, so the secrets of a run travel in a context variable. Two runs in one process never see each other's.
 """
 
+import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 MASK = "[redacted]"
 
@@ -12,26 +16,53 @@ MASK = "[redacted]"
 # masking them in our own would corrupt protocol names and check ids.
 _SHORTEST_UNMISTAKABLE = 8
 
-_patterns: dict[str, re.Pattern[str]] = {}
-"""By secret, the longest first, since one may hold another."""
+
+class _Secrets:
+    def __init__(self) -> None:
+        self.patterns: dict[str, re.Pattern[str]] = {}
+        """The longest secret comes first, since it may contain another. Replaced whole, as other threads read it."""
+
+
+_secrets: ContextVar[_Secrets | None] = ContextVar("secrets", default=None)
+
+
+@contextmanager
+def secret_scope() -> Iterator[None]:
+    """Secrets kept within the block are forgotten when it ends. A thread must be started with a copy of the context."""
+    token = _secrets.set(_Secrets())
+    try:
+        yield
+    finally:
+        _secrets.reset(token)
 
 
 def keep_secret(secret: str) -> None:
-    global _patterns
-    if secret and secret not in _patterns:
-        known = _patterns | {secret: re.compile("".join(map(_any_spelling, secret)))}
-        _patterns = dict(sorted(known.items(), key=lambda item: -len(item[0])))
-
-
-def forget_secrets() -> None:
-    _patterns.clear()
+    if (secrets := _secrets.get()) is None:
+        _secrets.set(secrets := _Secrets())
+    if secret and secret not in secrets.patterns:
+        known = secrets.patterns | {secret: re.compile("".join(map(_any_spelling, secret)))}
+        secrets.patterns = dict(sorted(known.items(), key=lambda item: -len(item[0])))
 
 
 def redact(text: str, shortest: int = _SHORTEST_UNMISTAKABLE) -> str:
-    for secret, pattern in _patterns.items():
+    secrets = _secrets.get()
+    for secret, pattern in secrets.patterns.items() if secrets else ():
         if len(secret) >= shortest:
             text = pattern.sub(MASK, text)
     return text
+
+
+def redacting_logger(name: str) -> logging.Logger:
+    """The logger for a module. Secrets are removed before any handler sees a message or its traceback."""
+    logger = logging.getLogger(name)
+    logger.addFilter(_redact_record)
+    return logger
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args, record.exc_info = redact(logging.Formatter().format(record)), (), None
+    record.exc_text = None
+    return True
 
 
 def _any_spelling(char: str) -> str:
@@ -44,7 +75,7 @@ def _any_spelling(char: str) -> str:
 
 
 def excerpt(text: str | bytes, limit: int = 300) -> str:
-    """A server's text made fit to keep: without credentials, and no longer than `limit`."""
+    """Shortens a server's text to `limit` characters, after removing credentials."""
     if isinstance(text, bytes):
         text = text.decode(errors="replace")
     text = redact(text, shortest=3).strip()

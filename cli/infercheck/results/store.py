@@ -46,7 +46,7 @@ def load_result(path: Path) -> AnyResult:
 
 
 def _contradiction(result: LoadResult) -> str | None:
-    """What reports and comparisons take for granted, and an edited file may break."""
+    """Finds an inconsistency in an edited file that reports and comparisons could not cope with."""
     if not _stages_exist(result):
         return "it refers to a stage that it does not hold"
     for figures in (each for stage in result.stages for each in (stage, *stage.parts)):

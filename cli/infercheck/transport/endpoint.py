@@ -15,7 +15,7 @@ import httpx
 
 from infercheck import __version__
 from infercheck.errors import InputError
-from infercheck.protocols.exchange import Request
+from infercheck.protocols.core.exchange import Request
 from infercheck.results.redaction import keep_secret
 
 LOCAL_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM})

@@ -3,9 +3,9 @@
 import heapq
 import random
 
-from infercheck.load.figures.tally import Tally
+from infercheck.load.aggregator import RunAggregator
 from infercheck.load.plan import StagePlan
-from infercheck.load.records import Record, RecordedPart, RunHeader, StageEnd
+from infercheck.load.records.format import Record, RecordedPart, RunHeader, StageEnd
 
 
 def part(name="chat", **fields):
@@ -56,14 +56,14 @@ def run(records, *gates, stage=None, end=None, **fields):
 
 
 def run_stages(stages, *gates, **fields):
-    tally = Tally(header(*gates, **fields))
+    aggregator = RunAggregator(header(*gates, **fields))
     for stage, records, *end in stages:
         for record in records:
             record.stage = stage.index
-        tally.begin_stage(stage, 0)
-        tally.add(records)
-        tally.end_stage(next(iter(end), None) or StageEnd())
-    return tally.result()
+        aggregator.begin_stage(stage, 0)
+        aggregator.add(records)
+        aggregator.end_stage(next(iter(end), None) or StageEnd())
+    return aggregator.result()
 
 
 def codes(notices):

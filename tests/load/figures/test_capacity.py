@@ -1,7 +1,7 @@
 import pytest
 
-from infercheck.load.figures.tally import Tally
-from infercheck.load.records import StageEnd
+from infercheck.load.aggregator import RunAggregator
+from infercheck.load.records.format import StageEnd
 from tests.load.figures.runs import codes, header, plan, run_stages, simulate, streams
 
 GATE = "ttft.p50 < 300ms"
@@ -82,7 +82,7 @@ def test_a_burst_shorter_than_one_reply_is_not_a_rate_that_the_server_sustains()
     ("count", "ttft", "goes_up"), [(5, 100, True), (5, 900, False), (0, 100, False), (20, 900, False)]
 )
 def test_a_search_adds_users_to_a_step_that_lacks_only_samples(count, ttft, goes_up):
-    tally = Tally(header("ttft.p95 < 300ms"))
-    tally.begin_stage(plan(sweep=0, duration_s=10), 0)
-    tally.add(streams(count, ttft=ttft))
-    assert tally.end_stage(StageEnd()) == goes_up
+    aggregator = RunAggregator(header("ttft.p95 < 300ms"))
+    aggregator.begin_stage(plan(sweep=0, duration_s=10), 0)
+    aggregator.add(streams(count, ttft=ttft))
+    assert aggregator.end_stage(StageEnd()) == goes_up

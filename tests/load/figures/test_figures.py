@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from infercheck.load.figures import samples
-from infercheck.load.figures.tally import Tally
-from infercheck.load.records import StageEnd
-from infercheck.protocols.reply import Reply
+from infercheck.load.aggregator import RunAggregator
+from infercheck.load.records.format import StageEnd
+from infercheck.load.stats import percentiles
+from infercheck.protocols.core.reply import Reply
 from tests.load.figures.runs import failure, header, part, plan, run, run_stages, stream, unstreamed
 
 
@@ -114,7 +114,7 @@ def test_failure_groups_keep_the_message_and_stay_few():
 
 
 def test_itl_histogram_is_close_and_its_mean_and_max_exact(monkeypatch):
-    monkeypatch.setattr(samples, "_MOST_DISTINCT_GAPS", 500)
+    monkeypatch.setattr(percentiles, "_MOST_DISTINCT_GAPS", 500)
     rng = random.Random(1)
     records = [stream(gaps=[rng.lognormvariate(3, 2) for _ in range(100)]) for _ in range(30)]
     gaps = sorted(gap / 1000 for record in records for gap in record.gaps_us)
@@ -131,13 +131,13 @@ def test_warm_up_is_overhead():
 
 
 def test_preflight_is_overhead():
-    tally = Tally(header())
-    tally.add_overhead([Reply(prompt_tokens=3, output_tokens=2), Reply(output_times=[0.1], document={"data": []})])
-    assert dict(tally.result().overhead) == {"requests": 2, "prompt_tokens": 3, "output_tokens": 2}
+    aggregator = RunAggregator(header())
+    aggregator.add_overhead([Reply(prompt_tokens=3, output_tokens=2), Reply(output_times=[0.1], document={"data": []})])
+    assert dict(aggregator.result().overhead) == {"requests": 2, "prompt_tokens": 3, "output_tokens": 2}
 
 
 def test_progress_line():
-    tally = Tally(header())
-    tally.begin_stage(plan(requests=10), 0)
-    tally.add([stream(), stream(), failure()])
-    assert tally.progress_line(2) == "stage 0: 3/10, 2 ok, 1 failed, 5 tok/s, ttft 100 ms"
+    aggregator = RunAggregator(header())
+    aggregator.begin_stage(plan(requests=10), 0)
+    aggregator.add([stream(), stream(), failure()])
+    assert aggregator.progress_line(2) == "stage 0: 3/10, 2 ok, 1 failed, 5 tok/s, ttft 100 ms"

@@ -1,7 +1,7 @@
 import pytest
 
-from infercheck.load.figures.tally import Tally
-from infercheck.load.records import StageEnd
+from infercheck.load.aggregator import RunAggregator
+from infercheck.load.records.format import StageEnd
 from infercheck.results.base import Notice
 from infercheck.results.gates import parse_gate
 from infercheck.results.metrics import LATENCIES, SCALARS
@@ -147,14 +147,14 @@ def test_a_lost_worker_excuses_throughput_but_not_latency():
 
 @pytest.mark.parametrize(("code", "verdict"), [("server-gone", "fail"), ("crashed", "invalid")])
 def test_problems_that_the_runner_saw(code, verdict):
-    assert Tally(header()).result(problems=[Notice(code=code, message="")]).verdict == verdict
+    assert RunAggregator(header()).result(problems=[Notice(code=code, message="")]).verdict == verdict
 
 
 def test_requests_cut_by_an_interrupt_do_not_fail_the_server():
-    tally = Tally(header())
-    tally.begin_stage(plan(duration_s=60), 0)
-    tally.add([stream(), failure("unfinished")])
-    result = tally.result(interrupted=True, recovered=False)
+    aggregator = RunAggregator(header())
+    aggregator.begin_stage(plan(duration_s=60), 0)
+    aggregator.add([stream(), failure("unfinished")])
+    result = aggregator.result(interrupted=True, recovered=False)
     assert (result.verdict, result.stages[0].requests.total) == ("invalid", 2)
     assert (codes(result.problems), codes(result.warnings)) == (["interrupted"], ["not-recovered"])
 
@@ -187,13 +187,13 @@ def test_a_growing_queue_is_told_from_a_busy_one(utilisation, least, most):
 
 
 def aborts_after(rule, stage, records):
-    tally = Tally(header(rule))
-    tally.begin_stage(stage, 0)
+    aggregator = RunAggregator(header(rule))
+    aggregator.begin_stage(stage, 0)
     for count, record in enumerate(records, start=1):
-        tally.add([record])
-        if tally.should_abort(record.sent_s):
-            tally.end_stage(StageEnd(stopped_s=record.sent_s))
-            assert tally.result().verdict == "fail"
+        aggregator.add([record])
+        if aggregator.should_abort(record.sent_s):
+            aggregator.end_stage(StageEnd(stopped_s=record.sent_s))
+            assert aggregator.result().verdict == "fail"
             return count
     return None
 
@@ -260,7 +260,7 @@ def test_the_remedy_for_late_sends_depends_on_whose_work_took_the_time(cpu_share
 def test_requests_sent_again_are_mentioned_once_but_each_outage_is():
     kinds = ["requests-resent", "server-outage"]
     warnings = [Notice(code=code, message=f"{users} users.") for users in (1, 2) for code in kinds]
-    assert codes(Tally(header()).result(warnings=warnings).warnings) == [*kinds, "server-outage"]
+    assert codes(RunAggregator(header()).result(warnings=warnings).warnings) == [*kinds, "server-outage"]
 
 
 @pytest.mark.parametrize(("share", "warned"), [(0.004, False), (0.02, True)])

@@ -7,8 +7,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from infercheck.load.figures.rebuild import rebuild
-from infercheck.load.records import Record
+from infercheck.load.rebuild import rebuild
+from infercheck.load.records.format import Record
 from infercheck.load.runner import outages, targets
 from tests.load.running.driving import arguments, codes, has_ended, load, records, saved, started, wait_until
 from tests.metronome import available, metronome
@@ -90,9 +90,9 @@ def test_a_restart_is_told_from_a_death():
 
     restart = watched((1, "ok"), (2, "connection"), (5, "connection"), (6, "ok"))
     assert (restart.current, restart.longest_past) == (None, outages.Outage(2, 5, "refused", 2))
-    assert watched((1, "ok"), *[(2, "connection")] * 5, (13, "timeout")).is_hopeless
-    assert not watched((30, "timeout"), (60, "timeout")).is_hopeless
-    assert not watched(*[(2, "connection")] * 5, (8, "http_error"), (13, "connection")).is_hopeless
+    assert watched((1, "ok"), *[(2, "connection")] * 5, (13, "timeout")).has_lasted_too_long
+    assert not watched((30, "timeout"), (60, "timeout")).has_lasted_too_long
+    assert not watched(*[(2, "connection")] * 5, (8, "http_error"), (13, "connection")).has_lasted_too_long
 
 
 def test_a_gate_marked_abort_ends_the_run(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from infercheck.errors import InputError, NotReady
-from infercheck.protocols.catalogue import PROTOCOL_NAMES
+from infercheck.protocols.registry import PROTOCOL_NAMES
 from infercheck.results.load import LoadResult
 from tests.load.running.driving import SHORT, codes, load, records, saved
 from tests.mock import MockGrpcServer, MockServer

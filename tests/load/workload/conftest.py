@@ -8,7 +8,7 @@ from infercheck.load.scenario import read_scenario
 from infercheck.load.stages import plans
 from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.source import Workload
-from infercheck.protocols.judge import judge
+from infercheck.protocols.core.judge import judge
 from infercheck.transport.client import open_transport
 from tests.mock import MockServer
 
@@ -22,7 +22,7 @@ class Prepared:
         self.endpoint = self.scenario.parts[0].target.endpoint()
         self.transport = stack.enter_context(closing(open_transport(self.endpoint)))
         found = [
-            resolve(self.endpoint, self.transport, protocol=p.target.protocol, model=p.target.model)
+            resolve(self.endpoint, self.transport, protocol=p.protocol, model=p.target.model)
             for p in self.scenario.parts
         ]
         self.prepare = lambda: prepare(self.scenario, found, lambda i, request: self._send(found[i].protocol, request))

@@ -3,12 +3,13 @@ from itertools import count
 import pytest
 
 from infercheck.errors import InputError
-from infercheck.load.scenario import fingerprint
 from infercheck.load.workload.calibration import calibrate
 from infercheck.load.workload.preparation import PreparedPart
+from infercheck.load.workload.signature import workload_signature
 from infercheck.load.workload.text import story_prompt
-from infercheck.protocols.ask import Model, Option
-from infercheck.protocols.reply import Outcome, Reply
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import Model, Option
+from infercheck.results.outcomes import Outcome
 from tests.mock import error, on
 
 BOTH = (Option.USAGE, Option.FORCE_LENGTH)
@@ -91,7 +92,7 @@ def test_what_could_never_work_is_refused(prepared, text, flavour, cause):
 def test_the_fingerprint_holds_the_workload_and_nothing_else(prepared):
     def of(text):
         run = prepared(text)
-        return fingerprint(run.scenario, run.preparation)
+        return workload_signature(run.scenario, run.preparation)
 
     plain = of("stages: [{rate: 2, requests: 5}]")
     same = "seed: 3\ngates: [e2e.p50 < 1s]\nworkload: {prompt_tokens: 128, stream: true}\n"

@@ -8,7 +8,8 @@ from infercheck.errors import InputError
 from infercheck.load.scenario.lengths import Length
 from infercheck.load.workload.source import Workload
 from infercheck.load.workload.text import WORD_WIDTH, WORDS, passage
-from infercheck.protocols.reply import Outcome, Reply
+from infercheck.protocols.core.reply import Reply
+from infercheck.results.outcomes import Outcome
 
 
 def words(call):

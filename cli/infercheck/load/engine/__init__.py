@@ -1,4 +1,5 @@
-"""The processes that make the load, on Locust.
+"""The processes that generate the load, on Locust.
 
-Importing Locust patches the standard library, so the command's process imports only `messages` and `fleet` from here.
+Importing Locust patches the standard library, so the main process imports only `messages`, `endpoints` and
+`worker_pool` from here.
 """

@@ -1,4 +1,4 @@
-"""Locust's master as a relay: orders go to every worker, and reports go up unread."""
+"""Uses Locust's master as a relay: it passes commands to every worker, and their reports to the main process."""
 
 import time
 from collections.abc import Callable
@@ -7,37 +7,37 @@ from typing import Any
 import gevent
 from locust.runners import STATE_MISSING, STATE_RUNNING, MasterRunner
 
-from infercheck.load.engine.messages import Begin, Joined, Lost, decode_order, encode
+from infercheck.load.engine.messages import Begin, Joined, Lost, decode_command, encode
 
-ORDER, REPORT = "infercheck-order", "infercheck-report"
+COMMAND, REPORT = "infercheck-order", "infercheck-report"
 
 _LONGEST_SILENCE_S = 5.0
-"""Once stages run. Before that a worker may be busy reading a data set, and Locust's own minute applies."""
+"""A worker that is silent this long during the stages is lost. Before them, Locust's own timeout applies."""
 
 
 class Master:
     def __init__(self, runner: MasterRunner, workers: int, report: Callable[[bytes], None]) -> None:
         self._runner, self._workers, self._report = runner, workers, report
-        self._seats: dict[str, int] = {}
+        self._worker_numbers: dict[str, int] = {}
         self._running_since: float | None = None
         self._heard: dict[str, float] = {}
         runner.register_message(REPORT, self._relay)
         runner.environment.events.heartbeat_sent.add_listener(self._hear)  # type: ignore[no-untyped-call]
         gevent.spawn(self._watch)
 
-    def obey(self, payload: bytes) -> None:
-        if self._running_since is None and isinstance(decode_order(payload), Begin):
+    def handle(self, payload: bytes) -> None:
+        if self._running_since is None and isinstance(decode_command(payload), Begin):
             self._running_since = time.monotonic()
             self._runner.update_state(STATE_RUNNING)
-        for name, seat in self._seats.items():
-            self._runner.send_message(ORDER, {"order": payload, "worker": seat, "workers": self._workers}, name)
+        for name, number in self._worker_numbers.items():
+            self._runner.send_message(COMMAND, {"order": payload, "worker": number, "workers": self._workers}, name)
 
     def dismiss(self) -> None:
         self._runner.send_message("quit")
         gevent.sleep(0.1)
 
     def _relay(self, msg: Any, **_: Any) -> None:
-        if msg.node_id in self._seats:
+        if msg.node_id in self._worker_numbers:
             self._hear(msg.node_id)
             self._report(msg.data)
 
@@ -49,13 +49,13 @@ class Master:
         while joined < self._workers:
             gevent.sleep(0.02)
             present = [client.id for client in self._runner.clients.all if client.state != STATE_MISSING]
-            self._seats = {name: seat for seat, name in enumerate(present[: self._workers])}
-            if joined != (joined := len(self._seats)):
+            self._worker_numbers = {name: number for number, name in enumerate(present[: self._workers])}
+            if joined != (joined := len(self._worker_numbers)):
                 self._report(encode(Joined(joined)))
         while True:
             gevent.sleep(0.25)
-            for name in [name for name in self._seats if self._is_lost(name)]:
-                self._report(encode(Lost(self._seats.pop(name), name.rpartition("_")[0])))
+            for name in [name for name in self._worker_numbers if self._is_lost(name)]:
+                self._report(encode(Lost(self._worker_numbers.pop(name), name.rpartition("_")[0])))
 
     def _is_lost(self, name: str) -> bool:
         since = self._running_since and max(self._running_since, self._heard.get(name, 0))

@@ -1,6 +1,7 @@
-"""What the command's process and the engine's say to each other.
+"""The messages between the main process and the load processes.
 
-`Setup` goes only down a pipe to a child. Orders and reports may cross Locust's network link, and hold no credential.
+`ProcessConfig` only ever goes down a pipe to a child. The others may cross Locust's network link, so they hold no
+credentials.
 """
 
 from collections import Counter
@@ -12,11 +13,11 @@ from msgspec import Struct, field
 
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
 from infercheck.load.plan import StagePlan
-from infercheck.load.records import Record
+from infercheck.load.records.format import Record
 
 
-class Access(Struct, frozen=True, kw_only=True):
-    """How this machine gets in, as given by flags."""
+class ConnectionFlags(Struct, frozen=True, kw_only=True):
+    """The key, headers and TLS files given on this machine's command line."""
 
     api_key: str | None = None
     headers: dict[str, str] = {}
@@ -26,16 +27,16 @@ class Access(Struct, frozen=True, kw_only=True):
     insecure: bool = False
 
 
-class Setup(Struct, tag=True, kw_only=True):
+class ProcessConfig(Struct, tag=True, kw_only=True):
     role: Literal["alone", "master", "worker"]
     host: str = "127.0.0.1"
     port: int = 0
     """Where the master listens."""
     workers: int = 1
     web_port: int | None = None
-    access: Access = Access()
+    connection: ConnectionFlags = ConnectionFlags()
     scenario: bytes | None = None
-    """Pickled, for the children of the command that read it. A worker that joins from elsewhere has only the Job's."""
+    """The pickled scenario, for local workers. A remote worker reads `Job.scenario` instead."""
 
 
 class Job(Struct, tag=True, kw_only=True):
@@ -78,7 +79,7 @@ class Batch(Struct, tag=True):
     in_flight: int
 
 
-class Health(Struct, kw_only=True):
+class WorkerHealth(Struct, kw_only=True):
     """How one worker kept up during one stage."""
 
     cpu_share: float = 0.0
@@ -93,12 +94,12 @@ class Health(Struct, kw_only=True):
 
 class Done(Struct, tag=True):
     worker: int
-    health: Health
+    health: WorkerHealth
 
 
 class Lost(Struct, tag=True):
     worker: int | None
-    """None if all are."""
+    """None if every worker is lost."""
     name: str
 
 
@@ -106,6 +107,7 @@ class Failed(Struct, tag=True):
     message: str
     hint: str | None = None
     input_at_fault: bool = False
+    traceback: str = ""
 
     def error(self) -> InfercheckError:
         return (InputError if self.input_at_fault else CouldNotTell)(self.message, self.hint)
@@ -115,11 +117,11 @@ class Dismissed(Struct, tag=True):
     """The master has said that the run is over."""
 
 
-Order = Setup | Job | Begin | Stop
+Command = ProcessConfig | Job | Begin | Stop
 Report = Listening | Joined | Ready | Batch | Done | Lost | Failed | Dismissed
 
 encode = msgspec.msgpack.encode
-decode_order = msgspec.msgpack.Decoder(Order).decode
+decode_command = msgspec.msgpack.Decoder(Command).decode
 decode_report = msgspec.msgpack.Decoder(Report).decode
 
 

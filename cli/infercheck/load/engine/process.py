@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, NoReturn
 
 import gevent
@@ -18,15 +19,16 @@ from locust.runners import MASTER_HEARTBEAT_TIMEOUT
 
 from infercheck.errors import CouldNotTell, InputError
 from infercheck.load.engine import messages
-from infercheck.load.engine.master import ORDER, REPORT, Master
-from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, Report, Setup
+from infercheck.load.engine.master import COMMAND, REPORT, Master
+from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, ProcessConfig, Report
 from infercheck.load.engine.users import ClosedLoopUser, Dispatcher
 from infercheck.load.engine.worker import Worker, failure
+from infercheck.results.redaction import secret_scope
 
 
 class _Parent:
     def __init__(self) -> None:
-        self.orders: Iterator[bytes] = messages.read_frames(FileObject(sys.stdin.fileno(), "rb"))
+        self.commands: Iterator[bytes] = messages.read_frames(FileObject(sys.stdin.fileno(), "rb"))
         self._pipe = FileObject(os.dup(1), "wb")
         os.dup2(2, 1)  # A library that prints must not corrupt the frames.
         self._unsent = Queue()
@@ -52,12 +54,22 @@ def main() -> NoReturn:
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     gc.enable()
-    parent = _Parent()
+    # A new greenlet starts with an empty context, in which it would not know the secrets.
+    gevent.Greenlet.add_spawn_callback(_inherit_context)
+    with secret_scope():
+        _serve(_Parent())
+
+
+def _inherit_context(greenlet: Any) -> None:
+    greenlet.gr_context = copy_context()
+
+
+def _serve(parent: _Parent) -> NoReturn:
     try:
-        if first := next(parent.orders, None):
-            setup = messages.decode_order(first)
-            assert isinstance(setup, Setup)
-            {"alone": _run_alone, "master": _run_master, "worker": _run_worker}[setup.role](setup, parent)
+        if first := next(parent.commands, None):
+            config = messages.decode_command(first)
+            assert isinstance(config, ProcessConfig)
+            {"alone": _run_alone, "master": _run_master, "worker": _run_worker}[config.role](config, parent)
     except Exception as error:
         parent.report(failure(error))
     parent.leave()
@@ -68,43 +80,43 @@ def _environment() -> Environment:
     return Environment(user_classes=[ClosedLoopUser, Dispatcher])
 
 
-def _run_alone(setup: Setup, parent: _Parent) -> None:
+def _run_alone(config: ProcessConfig, parent: _Parent) -> None:
     environment = _environment()
-    worker = Worker(environment.create_local_runner(), setup, parent.report)
-    parent.report(Listening(None, _serve_page(environment, setup.web_port)))
+    worker = Worker(environment.create_local_runner(), config, parent.report)
+    parent.report(Listening(None, _serve_page(environment, config.web_port)))
     parent.report(Joined(1))
-    for payload in parent.orders:
-        worker.obey(messages.decode_order(payload))
+    for payload in parent.commands:
+        worker.handle(messages.decode_command(payload))
 
 
-def _run_master(setup: Setup, parent: _Parent) -> None:
+def _run_master(config: ProcessConfig, parent: _Parent) -> None:
     environment = _environment()
     try:
-        runner = environment.create_master_runner(setup.host, setup.port)
+        runner = environment.create_master_runner(config.host, config.port)
     except (SystemExit, RPCError):
-        message = f"cannot listen for workers on {setup.host}:{setup.port}"
+        message = f"cannot listen for workers on {config.host}:{config.port}"
         raise InputError(message, "Give a free port on one of this machine's addresses with --bind.") from None
-    parent.report(Listening(runner.server.port, _serve_page(environment, setup.web_port)))
-    master = Master(runner, setup.workers, parent.report)
-    for payload in parent.orders:
-        master.obey(payload)
+    parent.report(Listening(runner.server.port, _serve_page(environment, config.web_port)))
+    master = Master(runner, config.workers, parent.report)
+    for payload in parent.commands:
+        master.handle(payload)
     master.dismiss()
 
 
-def _run_worker(setup: Setup, parent: _Parent) -> None:
+def _run_worker(config: ProcessConfig, parent: _Parent) -> None:
     environment = _environment()
-    orphaned = gevent.spawn(list, parent.orders)
-    serving = gevent.spawn(_serve_master, environment, setup, parent)
+    orphaned = gevent.spawn(list, parent.commands)
+    serving = gevent.spawn(_serve_master, environment, config, parent)
     gevent.wait([orphaned, serving], count=1)
     if environment.runner and not serving.ready():
         environment.events.quitting.fire(environment=environment)  # type: ignore[no-untyped-call]
         gevent.sleep(0.05)
 
 
-def _serve_master(environment: Environment, setup: Setup, parent: _Parent) -> None:
-    address = f"{setup.host}:{setup.port}"
+def _serve_master(environment: Environment, config: ProcessConfig, parent: _Parent) -> None:
+    address = f"{config.host}:{config.port}"
     try:
-        runner = environment.create_worker_runner(setup.host, setup.port)
+        runner = environment.create_worker_runner(config.host, config.port)
     except Exception:
         parent.report(failure(CouldNotTell(f"no master answers at {address}", "Start `load` with --expect-workers.")))
         return
@@ -114,11 +126,11 @@ def _serve_master(environment: Environment, setup: Setup, parent: _Parent) -> No
         if isinstance(what, Failed):
             parent.report(what)
 
-    def obey(msg: Any, **_: Any) -> None:
-        worker.obey(messages.decode_order(msg.data["order"]), msg.data["worker"], msg.data["workers"])
+    def handle(msg: Any, **_: Any) -> None:
+        worker.handle(messages.decode_command(msg.data["order"]), msg.data["worker"], msg.data["workers"])
 
-    worker = Worker(runner, setup, report)
-    runner.register_message(ORDER, obey)
+    worker = Worker(runner, config, report)
+    runner.register_message(COMMAND, handle)
     parent.report(Joined(1))
     runner.greenlet.join()
     silent_s = time.time() - (runner.last_heartbeat_timestamp or time.time())

@@ -1,4 +1,4 @@
-"""One worker's share of one stage: its budget of requests, its clock and its records."""
+"""Runs one worker's share of one stage, and collects its records."""
 
 import math
 import time
@@ -11,36 +11,37 @@ from gevent.event import Event
 from gevent.pool import Group
 from locust.runners import Runner
 
-from infercheck.load.engine.assignment import Assignment
-from infercheck.load.engine.messages import Health
+from infercheck.load.engine.messages import WorkerHealth
+from infercheck.load.engine.worker_setup import WorkerSetup
 from infercheck.load.plan import StagePlan
-from infercheck.load.records import Record
+from infercheck.load.records.format import Record
 from infercheck.load.workload.source import Call
-from infercheck.protocols.exchange import Ending
-from infercheck.protocols.reply import Outcome, Reply
-from infercheck.transport.timed.attempt import Attempt
+from infercheck.protocols.core.exchange import Ending
+from infercheck.protocols.core.reply import Reply
+from infercheck.results.outcomes import Outcome
+from infercheck.transport.timed.request import TimedRequest
 
 _LARGEST_COUNT = 1 << 40
 
 
-class Stage:
-    def __init__(self, plan: StagePlan, assignment: Assignment, runner: Runner, worker: int, workers: int) -> None:
-        self.plan, self.workload, self.runner = plan, assignment.workload, runner
+class StageExecutor:
+    def __init__(self, plan: StagePlan, worker_setup: WorkerSetup, runner: Runner, worker: int, workers: int) -> None:
+        self.plan, self.workload, self.runner = plan, worker_setup.workload, runner
         self.worker, self.workers = worker, workers
-        self.catch_up = assignment.poller.catch_up
+        self.catch_up = worker_setup.poller.catch_up
         self.closed = Event()
         """Set once no further request may start."""
         self.conversations = _conversations(plan, worker, workers)
         self.arrivals = Group()
         self.records: list[Record] = []
         self.in_flight = 0
-        self.health = Health(kernel_stamps=assignment.kernel_stamps)
+        self.health = WorkerHealth(kernel_stamps=worker_setup.kernel_stamps)
         self.error: Exception | None = None
-        self._assignment = assignment
+        self._worker_setup = worker_setup
         self._budget = _budget(plan, worker, workers)
         self._cut_s = math.inf
         self._began, self._cpu_before = time.monotonic(), time.process_time()
-        assignment.poller.delays.clear()
+        worker_setup.poller.delays.clear()
         if not self._budget:
             self.closed.set()
 
@@ -55,7 +56,7 @@ class Stage:
         return len(range(self.worker, total, self.workers))
 
     def take_request(self) -> bool:
-        """Every turn takes one from the budget, which is how a stage sends exactly `requests`."""
+        """Claims one request from this worker's share. Each turn counts, so a stage sends exactly `requests`."""
         if self.closed.is_set() or (self.plan.users and self.is_over):
             return False
         self._budget -= 1
@@ -68,7 +69,7 @@ class Stage:
         self._cut_s = min(self._cut_s, self.now() + drain_s)
 
     def guarded(self, work: Callable[..., None], *arguments: Any) -> None:
-        """Locust would log an exception and carry on, leaving requests uncounted."""
+        """Runs `work`, and stops the stage if it raises. Locust would carry on, leaving requests uncounted."""
         try:
             work(*arguments)
         except Exception as error:
@@ -84,24 +85,24 @@ class Stage:
                 group.join(timeout=min(0.05, self._cut_s - self.now()))
             group.kill()
         self.health.cpu_share = (time.process_time() - self._cpu_before) / self.now()
-        self.health.loop_delays_ms = self._assignment.poller.delays
+        self.health.loop_delays_ms = self._worker_setup.poller.delays
 
     def send(self, call: Call, scheduled_s: float | None = None, due_s: float | None = None) -> tuple[Record, Reply]:
-        """`due_s` is when a closed-loop user would have sent this, had we taken no time."""
-        attempt = Attempt(call.protocol, call.request, self._assignment.deadlines, call.cancel_after_s)
+        """Sends and records one request. `due_s` is when a closed-loop user was due to send it."""
+        timed = TimedRequest(call.protocol, call.request, self._worker_setup.deadlines, call.cancel_after_s)
         self.in_flight += 1
         try:
-            reply = self._assignment.clients[call.part].send(attempt)
+            reply = self._worker_setup.clients[call.part].send(timed)
         except gevent.GreenletExit:
-            reply = attempt.finish(Ending.LEFT)
+            reply = timed.finish(Ending.DISCONNECTED)
             reply.outcome, reply.message = Outcome.UNFINISHED, "still running when the drain ran out"
-            self._record(call, attempt, reply, scheduled_s)
+            self._record(call, timed, reply, scheduled_s)
             raise
         finally:
             self.in_flight -= 1
-        record = self._record(call, attempt, reply, scheduled_s)
+        record = self._record(call, timed, reply, scheduled_s)
         if due_s is not None:
-            record.turnaround_ms = _milliseconds(max(record.sent_s - (attempt.connect_s or 0) - due_s, 0))
+            record.turnaround_ms = _milliseconds(max(record.sent_s - (timed.connect_s or 0) - due_s, 0))
         return record, reply
 
     def drop(self, call: Call, scheduled_s: float) -> None:
@@ -109,10 +110,10 @@ class Stage:
         record.message = f"not sent: {self.plan.max_in_flight} requests were in flight"
         self._keep(call, record)
 
-    def _record(self, call: Call, attempt: Attempt, reply: Reply, scheduled_s: float | None) -> Record:
-        sent_s, times = attempt.sent - self._began, reply.output_times
+    def _record(self, call: Call, timed: TimedRequest, reply: Reply, scheduled_s: float | None) -> Record:
+        sent_s, times = timed.sent - self._began, reply.output_times
         record = self._blank_record(call, reply.outcome, sent_s if scheduled_s is None else scheduled_s, sent_s)
-        record.e2e_ms, record.connect_ms = round(attempt.elapsed_s * 1000, 3), _milliseconds(attempt.connect_s)
+        record.e2e_ms, record.connect_ms = round(timed.elapsed_s * 1000, 3), _milliseconds(timed.connect_s)
         record.status, record.message = reply.status, reply.message
         record.prompt_tokens, record.cached_tokens = _sane(reply.prompt_tokens), _sane(reply.cached_tokens)
         record.output_tokens = _sane(reply.output_tokens)
@@ -122,9 +123,9 @@ class Stage:
             self.health.outputs += len(times)
             if 0 in record.gaps_us:
                 # Events that share a time were sent together, unless we were away when they came.
-                together = (attempt.sent + at for before, at in pairwise(times) if at == before)
-                self.health.merged_outputs += sum(map(self._assignment.poller.was_away, together))
-        self.health.resent += attempt.resent
+                together = (timed.sent + at for before, at in pairwise(times) if at == before)
+                self.health.merged_outputs += sum(map(self._worker_setup.poller.was_away, together))
+        self.health.resent += timed.resent
         self._keep(call, record)
         return record
 
@@ -132,7 +133,7 @@ class Stage:
         return Record(
             stage=self.plan.index,
             number=call.number,
-            outcome=outcome.value,
+            outcome=outcome,
             scheduled_s=round(scheduled_s, 6),
             sent_s=round(sent_s, 6),
             e2e_ms=0.0,
@@ -152,12 +153,12 @@ class Stage:
             name=self.plan.name,
             response_time=record.e2e_ms,
             response_length=record.output_tokens or 0,
-            exception=None if record.outcome in (Outcome.OK, Outcome.CANCELLED) else record.outcome,
+            exception=None if record.outcome in (Outcome.OK, Outcome.CANCELLED) else record.outcome.value,
         )
 
 
 def _conversations(plan: StagePlan, worker: int, workers: int) -> Iterator[int]:
-    """A worker's share of the numbers follows its share of the users, so that all workers end together."""
+    """Numbers this worker's conversations in proportion to its users, so that all workers end together."""
     users = plan.users or workers
     return (first + user for first in count(0, users) for user in range(worker, users, workers))
 
@@ -174,5 +175,5 @@ def _milliseconds(seconds: float | None) -> float | None:
 
 
 def _sane(tokens: int | None) -> int | None:
-    """A server may claim any count."""
+    """Discards an absurd token count."""
     return tokens if tokens is None or 0 <= tokens < _LARGEST_COUNT else None

@@ -7,24 +7,24 @@ import gevent
 from locust import User, task
 from locust.exception import StopUser
 
-from infercheck.load.engine.stage import Stage
+from infercheck.load.engine.stage import StageExecutor
 from infercheck.load.workload.source import Call
-from infercheck.protocols.reply import Outcome
+from infercheck.results.outcomes import Outcome
 
 _PAUSE_AFTER_REFUSAL_S = 0.25
-"""Without it a dead server, or a lack of files, would be asked thousands of times a second."""
+"""Without a pause, a user would retry a refused connection thousands of times a second."""
 
 _STAGGER_S = 0.001
 _LONGEST_STAGGER_S = 1.0
 _MOST_BUILT_AHEAD = 64
 _TIME_TO_BUILD_S = 0.003
-_HOPELESS_LAG_S = 5.0
+_MAX_LAG_S = 5.0
 
 
 class _StageUser(User):
     abstract = True
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: StageExecutor) -> None:
         super().__init__(stage.runner.environment)
         self.stage = stage
 
@@ -71,7 +71,7 @@ class Dispatcher(_StageUser):
                 break
             elif (early_s := ahead[0][0] - stage.now()) > 0:
                 stage.closed.wait(early_s)
-            elif -early_s > _HOPELESS_LAG_S:
+            elif -early_s > _MAX_LAG_S:
                 stage.health.gave_up = True
                 break
             elif stage.take_request():
@@ -96,7 +96,7 @@ class Dispatcher(_StageUser):
             _, reply = stage.send(call := follow_up)
 
 
-def start_users(stage: Stage) -> None:
+def start_users(stage: StageExecutor) -> None:
     """Users start one after another even without a ramp, or requests of equal length would stay in lockstep."""
     users, group = stage.plan.users, stage.runner.user_greenlets
     if users is None:

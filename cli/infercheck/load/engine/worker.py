@@ -1,43 +1,44 @@
-"""Carries out orders, whether they come down a pipe or from Locust's master."""
+"""Carries out commands, whether they come down a pipe or from Locust's master."""
 
 import gc
 from collections.abc import Callable
+from traceback import format_exception
 
 import gevent
 from locust.runners import STATE_RUNNING, Runner
 
 from infercheck.errors import InfercheckError, InputError
-from infercheck.load.engine.assignment import Assignment
-from infercheck.load.engine.messages import Batch, Begin, Done, Failed, Job, Order, Ready, Report, Setup, Stop
-from infercheck.load.engine.stage import Stage
+from infercheck.load.engine.messages import Batch, Begin, Command, Done, Failed, Job, ProcessConfig, Ready, Report, Stop
+from infercheck.load.engine.stage import StageExecutor
 from infercheck.load.engine.users import start_users
+from infercheck.load.engine.worker_setup import WorkerSetup
 from infercheck.results.redaction import redact
 
 _BATCH_INTERVAL_S = 0.05
-"""The parent may share our core, and keeps it for as long as a batch takes to count."""
+"""Batches are small because the main process may share this core while it aggregates one."""
 
 
 class Worker:
-    def __init__(self, runner: Runner, setup: Setup, report: Callable[[Report], None]) -> None:
-        self._runner, self._setup, self._report = runner, setup, report
-        self._assignment: Assignment | None = None
-        self._stage: Stage | None = None
+    def __init__(self, runner: Runner, config: ProcessConfig, report: Callable[[Report], None]) -> None:
+        self._runner, self._config, self._report = runner, config, report
+        self._worker_setup: WorkerSetup | None = None
+        self._stage: StageExecutor | None = None
 
-    def obey(self, order: Order, worker: int = 0, workers: int = 1) -> None:
+    def handle(self, command: Command, worker: int = 0, workers: int = 1) -> None:
         try:
-            if isinstance(order, Job):
-                self._assignment = Assignment(order, self._setup)
+            if isinstance(command, Job):
+                self._worker_setup = WorkerSetup(command, self._config)
                 gc.freeze()
                 self._report(Ready(worker))
-            elif isinstance(order, Begin) and self._assignment:
-                self._stage = Stage(order.plan, self._assignment, self._runner, worker, workers)
+            elif isinstance(command, Begin) and self._worker_setup:
+                self._stage = StageExecutor(command.plan, self._worker_setup, self._runner, worker, workers)
                 self._runner.greenlet.spawn(self._run, self._stage)
-            elif isinstance(order, Stop) and self._stage:
-                self._stage.stop(order.drain_s)
+            elif isinstance(command, Stop) and self._stage:
+                self._stage.stop(command.drain_s)
         except Exception as error:
             self._report(failure(error))
 
-    def _run(self, stage: Stage) -> None:
+    def _run(self, stage: StageExecutor) -> None:
         self._runner.update_state(STATE_RUNNING)
         self._runner.greenlet.spawn(stage.guarded, start_users, stage)
         finishing = self._runner.greenlet.spawn(stage.guarded, stage.finish)
@@ -54,4 +55,7 @@ class Worker:
 def failure(error: Exception) -> Failed:
     if isinstance(error, InfercheckError):
         return Failed(redact(error.message), error.hint and redact(error.hint), isinstance(error, InputError))
-    return Failed(redact(f"a load process failed: {type(error).__name__}: {error}"))
+    return Failed(
+        redact(f"a load process failed: {type(error).__name__}: {error}"),
+        traceback=redact("".join(format_exception(error))),
+    )

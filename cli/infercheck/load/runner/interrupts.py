@@ -27,7 +27,7 @@ class Interrupts:
 
     @contextmanager
     def breaking(self) -> Iterator[None]:
-        """Within `held`: an interrupt leaves this block at once."""
+        """A block within `held` that an interrupt ends at once."""
         try:
             self._raising = True
             yield

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from infercheck.load.records import Record
-from infercheck.protocols.reply import Outcome
+from infercheck.load.records.format import Record
+from infercheck.results.outcomes import Outcome
 
 PATIENCE_S = 10.0
 """How long a stage goes on with no answer at all. A restart that is quicker shows as failures within the stage."""
@@ -40,7 +40,7 @@ class OutageWatch:
                 self._answered(ended_s)
 
     @property
-    def is_hopeless(self) -> bool:
+    def has_lasted_too_long(self) -> bool:
         return self.current is not None and self.current.requests >= _FEWEST and _length_s(self.current) >= PATIENCE_S
 
     def _unanswered(self, record: Record, ended_s: float) -> None:

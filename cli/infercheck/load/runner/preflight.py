@@ -1,4 +1,4 @@
-"""All that comes before the first stage. It raises if the stages cannot be run."""
+"""Prepares a run: finds the targets, calibrates and starts the workers. Raises if the stages cannot be run."""
 
 import pickle
 import time
@@ -9,68 +9,75 @@ import msgspec
 from infercheck import __version__
 from infercheck.errors import InfercheckError, InputError, NotReady
 from infercheck.inputs.yaml_file import Loaded
-from infercheck.load.engine.access import tls_of
-from infercheck.load.engine.fleet import Fleet
-from infercheck.load.engine.messages import Job, Setup
-from infercheck.load.records import RecordedPart, RunHeader
-from infercheck.load.runner import briefing
-from infercheck.load.runner.targets import Targets
-from infercheck.load.scenario import Scenario, fingerprint
+from infercheck.load.engine.endpoints import tls_of
+from infercheck.load.engine.messages import Job, ProcessConfig
+from infercheck.load.engine.worker_pool import StatusOutput, WorkerPool, send_job, wait_for_workers
+from infercheck.load.records.format import RecordedPart, RunHeader
+from infercheck.load.runner.targets import ResolvedTargets
+from infercheck.load.scenario import Scenario
 from infercheck.load.workload.preparation import Preparation, prepare
+from infercheck.load.workload.signature import workload_signature
 from infercheck.results.base import Notice
 from infercheck.results.compare_load import require_same_workload
 from infercheck.results.load import LoadResult
+from infercheck.results.load_verdict import run_verdict
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.transport.endpoint import Tls
 
 
 @dataclass(frozen=True)
 class Preflight:
     scenario: Scenario
-    targets: Targets
+    targets: ResolvedTargets
     header: RunHeader
-    warnings: list[Notice]
+    preparation: Preparation
     tls: Tls
     began: float
 
 
 def preflight(
     loaded: Loaded[Scenario],
-    fleet: Fleet,
-    setup: Setup,
-    voice: briefing.Voice,
+    pool: WorkerPool,
+    config: ProcessConfig,
+    status: StatusOutput,
     wait_s: float | None,
     baseline: LoadResult | None,
 ) -> Preflight:
     began, scenario = time.monotonic(), loaded.value
-    if any(stage.max_in_flight and stage.max_in_flight < fleet.size for stage in scenario.stages):
-        message = f"max_in_flight is divided among the workers, so it must be at least {fleet.size}"
+    if any(stage.max_in_flight and stage.max_in_flight < pool.size for stage in scenario.stages):
+        message = f"max_in_flight is divided among the workers, so it must be at least {pool.size}"
         raise InputError(message, "Raise it, or use fewer workers.")
-    fleet.set_up(msgspec.structs.replace(setup, scenario=pickle.dumps(scenario)))
+    pool.configure(msgspec.structs.replace(config, scenario=pickle.dumps(scenario)))
     # A port that is taken should be found before any traffic. Otherwise the children start up meanwhile.
-    if listens := fleet.remote or setup.web_port is not None:
-        briefing.gather(fleet, setup, voice)
-    targets = Targets(scenario, setup.access, wait_s, voice.say)
+    if listens := pool.remote or config.web_port is not None:
+        wait_for_workers(pool, config, status)
+    targets = ResolvedTargets(scenario, config.connection, wait_s, status.say)
     preparation = prepare(scenario, targets.resolved, targets.call)
-    header = _header(loaded, targets, preparation, fleet.size)
+    header = _header(loaded, targets, preparation, pool.size)
     if baseline:
         require_same_workload(baseline.workload, header.workload)
     if not listens:
-        briefing.gather(fleet, setup, voice)
-    briefing.brief(fleet, _job(loaded, targets, preparation))
-    return Preflight(scenario, targets, header, preparation.warnings, tls_of(setup.access), began)
+        wait_for_workers(pool, config, status)
+    send_job(pool, _job(loaded, targets, preparation))
+    return Preflight(scenario, targets, header, preparation, tls_of(config.connection), began)
 
 
-def not_begun(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterrupt) -> LoadResult:
-    """A CI job's later steps look for the reports, whatever happened."""
+def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterrupt) -> LoadResult:
+    """The result of a run that ended before its first stage. CI jobs expect reports whatever happened."""
+    result = LoadResult(verdict="invalid", scenario=loaded.written)
     if isinstance(error, KeyboardInterrupt):
-        problem = Notice(code="interrupted", message="The run was interrupted before its first stage.")
-        return LoadResult(verdict="invalid", interrupted=True, scenario=loaded.written, problems=[problem])
-    at_fault = isinstance(error, NotReady)
-    problem = Notice(code="not-ready" if at_fault else "not-begun", message=error.message, remedy=error.hint)
-    return LoadResult(verdict="fail" if at_fault else "invalid", scenario=loaded.written, problems=[problem])
+        result.interrupted = True
+        result.problems = [
+            Notice(code=NoticeCode.INTERRUPTED, message="The run was interrupted before its first stage.")
+        ]
+    else:
+        code = NoticeCode.NOT_READY if isinstance(error, NotReady) else NoticeCode.NOT_BEGUN
+        result.problems = [Notice(code=code, message=error.message, remedy=error.hint)]
+    result.verdict = run_verdict(result)
+    return result
 
 
-def _header(loaded: Loaded[Scenario], targets: Targets, preparation: Preparation, workers: int) -> RunHeader:
+def _header(loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Preparation, workers: int) -> RunHeader:
     scenario = loaded.value
     parts = [
         RecordedPart(
@@ -90,14 +97,14 @@ def _header(loaded: Loaded[Scenario], targets: Targets, preparation: Preparation
         gates=tuple(scenario.gates),
         slo_ms=scenario.slo.limits_ms,
         scenario=loaded.written,
-        workload=fingerprint(scenario, preparation),
+        workload=workload_signature(scenario, preparation),
         seed=scenario.seed,
         workers=workers,
         waited_s=targets.waited_s,
     )
 
 
-def _job(loaded: Loaded[Scenario], targets: Targets, preparation: Preparation) -> Job:
+def _job(loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Preparation) -> Job:
     endpoints = [found.server.endpoint for found in targets.resolved]
     return Job(
         version=__version__,

@@ -1,15 +1,15 @@
-"""The stages of a run, one after another, and the result."""
+"""Runs the stages in order, and returns the result."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from infercheck.load.engine.fleet import Fleet
-from infercheck.load.figures.journal import Journal
-from infercheck.load.figures.tally import Tally
+from infercheck.load.aggregator import RunAggregator
+from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.plan import StagePlan
-from infercheck.load.runner import notices
+from infercheck.load.records.writer import RecordWriter
+from infercheck.load.runner import stage_problems
 from infercheck.load.runner.interrupts import Interrupts
 from infercheck.load.runner.preflight import Preflight
 from infercheck.load.runner.stage_driver import StageDriver
@@ -20,27 +20,28 @@ from infercheck.results.load import LoadResult
 
 
 class Run:
-    def __init__(self, ready: Preflight, fleet: Fleet, interrupts: Interrupts, say: Callable[[str], None]) -> None:
+    def __init__(self, ready: Preflight, pool: WorkerPool, interrupts: Interrupts, say: Callable[[str], None]) -> None:
         self._scenario, self._targets, self._header = ready.scenario, ready.targets, ready.header
         self._tls, self._began = ready.tls, ready.began
-        self._fleet, self._interrupts, self._say = fleet, interrupts, say
+        self._pool, self._interrupts, self._say = pool, interrupts, say
         self._problems: list[Notice] = []
-        self._warnings = list(ready.warnings)
+        self._warnings = ready.preparation.warnings
+        self._whole_traces = ready.preparation.whole_traces
         self._recovered: bool | None = None
 
-    def measure(self, journal_path: Path) -> LoadResult:
-        with Journal(journal_path) as journal, self._scraper() as scraper:
-            tally = Tally(self._header, journal)
-            tally.add_overhead(self._targets.take_overhead())
+    def measure(self, records_path: Path) -> LoadResult:
+        with RecordWriter(records_path) as writer, self._scraper() as scraper:
+            aggregator = RunAggregator(self._header, writer)
+            aggregator.add_overhead(self._targets.take_overhead())
             with suppress(StopIteration):
-                plan = next(unrolled := plans(self._scenario))
-                while (met := self._run_stage(plan, tally, scraper)) is not None:
+                plan = next(unrolled := plans(self._scenario, self._whole_traces))
+                while (met := self._run_stage(plan, aggregator, scraper)) is not None:
                     plan = unrolled.send(met)
                 if self._recovered is False and not self._problems:
-                    self._problems.append(notices.not_run(unrolled.send(False).name, after=plan.name))
+                    self._problems.append(stage_problems.not_run(unrolled.send(False).name, after=plan.name))
             if self._recovered is None:
-                self._check_recovery(tally)
-            return tally.result(
+                self._check_recovery(aggregator)
+            return aggregator.result(
                 duration_s=round(time.monotonic() - self._began, 3),
                 interrupted=self._interrupts.count > 0,
                 recovered=self._recovered,
@@ -55,35 +56,35 @@ class Run:
         guessed = {f"{endpoint.url}/metrics": endpoint.tls for endpoint in endpoints if not endpoint.is_grpc}
         return Scraper({url: guessed.get(url, self._tls) for url in self._scenario.metrics or ()}, guessed)
 
-    def _run_stage(self, plan: StagePlan, tally: Tally, scraper: Scraper) -> bool | None:
-        """Whether a search should go higher; None if the run cannot go on."""
+    def _run_stage(self, plan: StagePlan, aggregator: RunAggregator, scraper: Scraper) -> bool | None:
+        """Returns whether a capacity search should try a higher load, or None if the run cannot go on."""
         scraper.sample()
         if self._interrupts.count:
             return None
         self._recovered = None
-        driver = StageDriver(plan, self._fleet, tally, self._interrupts)
-        tally.begin_stage(plan, round(driver.began - self._began, 3))
+        driver = StageDriver(plan, self._pool, aggregator, self._interrupts)
+        aggregator.begin_stage(plan, round(driver.began - self._began, 3))
         driver.run(self._say)
         ended = time.monotonic()
         if self._interrupts.count < 2:
             scraper.sample()
-        met = tally.end_stage(driver.end(), scraper.window(driver.began, ended))
-        self._problems += notices.problems_of(driver)
-        self._warnings += notices.warnings_of(driver)
+        met = aggregator.end_stage(driver.end(), scraper.window(driver.began, ended))
+        self._problems += stage_problems.problems_of(driver)
+        self._warnings += stage_problems.warnings_of(driver)
         outages = [watch.current for watch in driver.outages.values() if watch.current]
         # A server that still works on abandoned requests would spoil the next stage.
         if outages or driver.aborted:
-            self._check_recovery(tally)
+            self._check_recovery(aggregator)
         if outages and (driver.unanswered or self._recovered is False):
             # A sweep is meant to overload the server, which need only get over it.
             told = self._warnings if self._recovered and plan.sweep is not None else self._problems
-            told.append(notices.server_gone(plan.name, outages[0], bool(self._recovered)))
+            told.append(stage_problems.server_gone(plan.name, outages[0], bool(self._recovered)))
         broken = driver.lost or driver.failure or self._recovered is False
         return None if broken or (driver.aborted and plan.sweep is None) else met
 
-    def _check_recovery(self, tally: Tally) -> None:
+    def _check_recovery(self, aggregator: RunAggregator) -> None:
         with self._interrupts.breaking():
             if not self._interrupts.count:
                 self._say("Checking that the server has recovered")
                 self._recovered = self._targets.have_recovered()
-        tally.add_overhead(self._targets.take_overhead())
+        aggregator.add_overhead(self._targets.take_overhead())

@@ -4,51 +4,51 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from infercheck.load.engine.fleet import Fleet
-from infercheck.load.engine.messages import Batch, Begin, Done, Failed, Health, Lost, Report, Stop
-from infercheck.load.figures.tally import Tally
+from infercheck.load.aggregator import RunAggregator
+from infercheck.load.engine.messages import Batch, Begin, Done, Failed, Lost, Report, Stop, WorkerHealth
+from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.plan import StagePlan
-from infercheck.load.records import StageEnd
+from infercheck.load.records.format import StageEnd
 from infercheck.load.runner.interrupts import Interrupts
 from infercheck.load.runner.outages import OutageWatch
 
 BRIEF_DRAIN_S = 3.0
-"""After an interrupt, an abort or a lost worker. CI systems kill a job some seconds after SIGTERM."""
+"""The drain time after an interrupt, an abort or a lost worker. CI systems kill a job soon after SIGTERM."""
 
-_LOOK_INTERVAL_S = 0.5
-_LAST_WORDS_S = 7.0
+_CHECK_INTERVAL_S = 0.5
+_REPORT_GRACE_S = 7.0
 """How long past the drain a worker may take to report. Locust's master finds a lost one sooner."""
 
 
 class StageDriver:
-    def __init__(self, plan: StagePlan, fleet: Fleet, tally: Tally, interrupts: Interrupts) -> None:
+    def __init__(self, plan: StagePlan, pool: WorkerPool, aggregator: RunAggregator, interrupts: Interrupts) -> None:
         self.plan = plan
         self.began = time.monotonic()
-        self.healths: list[Health] = []
+        self.healths: list[WorkerHealth] = []
         self.lost: list[str] = []
         self.failure: Failed | None = None
         self.aborted = self.unanswered = False
         """Why sending was stopped: a gate marked `abort`, or a server that answers nothing."""
 
         self.outages: defaultdict[int, OutageWatch] = defaultdict(OutageWatch)
-        self._fleet, self._tally, self._interrupts = fleet, tally, interrupts
-        self._in_flight = dict.fromkeys(range(fleet.size), 0)
-        """By worker, for those that are still at it."""
+        self._pool, self._aggregator, self._interrupts = pool, aggregator, interrupts
+        self._in_flight = dict.fromkeys(range(pool.size), 0)
+        """Requests in flight, for each worker that has not finished the stage."""
         self._stopped_s: float | None = None
         self._give_up_s = float("inf")
         self._interrupts_obeyed = 0
 
     def run(self, say: Callable[[str], None]) -> None:
-        self._fleet.send(Begin(self.plan))
-        next_look_s = _LOOK_INTERVAL_S
+        self._pool.send(Begin(self.plan))
+        next_check_s = _CHECK_INTERVAL_S
         while self._in_flight and self._now() < self._give_up_s:
-            self._take(self._fleet.receive(0.1))
+            self._take(self._pool.receive(0.1))
             if self._interrupts.count > self._interrupts_obeyed:
                 self._interrupts_obeyed = self._interrupts.count
                 self._stop(BRIEF_DRAIN_S if self._interrupts.count == 1 else 0)
-            if self._now() >= next_look_s:
-                next_look_s = self._now() + _LOOK_INTERVAL_S
-                self._look()
+            if self._now() >= next_check_s:
+                next_check_s = self._now() + _CHECK_INTERVAL_S
+                self._check_for_stop()
                 say(self._status())
         self.lost += [f"worker {worker}" for worker in self._in_flight]
 
@@ -69,7 +69,7 @@ class StageDriver:
         match report:
             case Batch(worker=worker, records=records) if worker in self._in_flight:
                 self._in_flight[worker] = report.in_flight
-                self._tally.add(records)
+                self._aggregator.add(records)
                 for part in {record.part for record in records}:
                     self.outages[part].add(record for record in records if record.part == part)
             case Done(worker=worker, health=health) if worker in self._in_flight:
@@ -78,24 +78,24 @@ class StageDriver:
                 if health.gave_up:
                     self._stop(BRIEF_DRAIN_S)
             case Lost(worker=worker, name=name):
-                self._in_flight = {seat: n for seat, n in self._in_flight.items() if worker not in (seat, None)}
+                self._in_flight = {number: n for number, n in self._in_flight.items() if worker not in (number, None)}
                 self.lost.append(name)
                 self._stop(BRIEF_DRAIN_S)
             case Failed():
                 self.failure = self.failure or report
                 self._stop(0)
 
-    def _look(self) -> None:
+    def _check_for_stop(self) -> None:
         if self._stopped_s is not None:
             return
-        self.aborted = self._tally.should_abort(self._now()) is not None
-        self.unanswered = bool(self.outages) and all(watch.is_hopeless for watch in self.outages.values())
+        self.aborted = self._aggregator.should_abort(self._now()) is not None
+        self.unanswered = bool(self.outages) and all(watch.has_lasted_too_long for watch in self.outages.values())
         if self.aborted or self.unanswered:
             self._stop(BRIEF_DRAIN_S)
 
     def _stop(self, drain_s: float) -> None:
-        self._fleet.send(Stop(drain_s))
-        self._give_up_s = min(self._give_up_s, self._now() + drain_s + (_LAST_WORDS_S if drain_s else 1))
+        self._pool.send(Stop(drain_s))
+        self._give_up_s = min(self._give_up_s, self._now() + drain_s + (_REPORT_GRACE_S if drain_s else 1))
         if self._stopped_s is None:
             self._stopped_s = round(min(self._now(), self.plan.duration_s or float("inf")), 6)
 
@@ -103,7 +103,7 @@ class StageDriver:
         in_flight = sum(self._in_flight.values())
         if self._interrupts.count:
             return f"Stopping: {in_flight:,} requests get {BRIEF_DRAIN_S:g} s to end. Press Ctrl-C again to quit now."
-        return f"{self._tally.progress_line(self._now())}, {in_flight:,} in flight"
+        return f"{self._aggregator.progress_line(self._now())}, {in_flight:,} in flight"
 
 
 def _p99(counts: dict[float, int]) -> float:

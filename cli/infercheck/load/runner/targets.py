@@ -1,17 +1,17 @@
-"""The traffic around the stages: finding what to call, calibrating, and checking that the server has recovered."""
+"""Sends the requests outside the stages: discovery, calibration and the recovery check."""
 
 import time
 from collections.abc import Callable
 from contextlib import closing
 
-from infercheck.discovery.asks import small_ask
 from infercheck.discovery.resolve import Resolved, resolve
-from infercheck.load.engine.access import endpoint_of
-from infercheck.load.engine.messages import Access
+from infercheck.discovery.sample_requests import small_request
+from infercheck.load.engine.endpoints import endpoint_of
+from infercheck.load.engine.messages import ConnectionFlags
 from infercheck.load.scenario import Scenario
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.judge import judge
-from infercheck.protocols.reply import Reply
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.reply import Reply
 from infercheck.transport.client import open_transport
 
 _PREFLIGHT_TIMEOUT_S = 30.0
@@ -19,20 +19,22 @@ _RECOVERY_S = 10.0
 _RETRY_PAUSE_S = 0.5
 
 
-class Targets:
-    def __init__(self, scenario: Scenario, access: Access, wait_s: float | None, say: Callable[[str], None]) -> None:
+class ResolvedTargets:
+    def __init__(
+        self, scenario: Scenario, connection: ConnectionFlags, wait_s: float | None, say: Callable[[str], None]
+    ) -> None:
         self.resolved: list[Resolved] = []
         self._overhead: list[Reply] = []
         self._timeout_s = min(scenario.timeouts.request, scenario.timeouts.first_output)
         for part in scenario.parts:
             target = part.target
-            endpoint = endpoint_of(target, access, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S))
+            endpoint = endpoint_of(target, connection, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S))
             say(f"{'Waiting for' if wait_s else 'Checking'} {endpoint.url}")
             with closing(open_transport(endpoint)) as transport:
                 found = resolve(
                     endpoint,
                     transport,
-                    protocol=target.protocol,
+                    protocol=part.protocol,
                     variant=target.variant,
                     model=target.model,
                     sample=target.sample,
@@ -62,7 +64,7 @@ class Targets:
 
     def _answers_again(self, part: int) -> bool:
         found = self.resolved[part]
-        request = found.protocol.build(found.model, small_ask(found.protocol, max_tokens=1))
+        request = found.protocol.build(found.model, small_request(found.protocol, max_tokens=1))
         patience_s = min(self._timeout_s, _RECOVERY_S)
         give_up = time.monotonic() + patience_s
         while not self.call(part, request, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S)).ok:

@@ -1,7 +1,6 @@
 """The scenario file: what load to send, where, and what counts as good enough."""
 
-from infercheck.load.scenario.fingerprint import fingerprint
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.scenario.reading import read_scenario, scenario_from_written
 
-__all__ = ["Part", "Scenario", "fingerprint", "read_scenario", "scenario_from_written"]
+__all__ = ["Part", "Scenario", "read_scenario", "scenario_from_written"]

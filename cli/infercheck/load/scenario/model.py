@@ -7,13 +7,15 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from infercheck.inputs.complaints import Complaint, refuse, suggest
+from infercheck.errors import InputError
 from infercheck.inputs.quantities import Duration
+from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import Section
 from infercheck.inputs.yaml_tree import KeyPath
-from infercheck.load.scenario.stage import MAX_STEPS, Gates, Span, Stage, listed
-from infercheck.load.scenario.target import Target, TargetOrUrl, Url
+from infercheck.load.scenario.stage import MAX_STEPS, Gates, Span, StageConfig, listed
+from infercheck.load.scenario.target import TargetSettings, TargetSettingsOrUrl, Url
 from infercheck.load.scenario.workload import WorkloadSettings
+from infercheck.protocols.registry import PROTOCOLS
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.metrics import CAPACITY
 
@@ -54,7 +56,7 @@ class MixEntry(Section):
         default=None, max_length=80, description="Shown in reports, and used by gates after `for`."
     )
     weight: float = Field(default=1.0, gt=0, le=1e9, description="Its share of requests, relative to the others.")
-    target: TargetOrUrl | None = Field(
+    target: TargetSettingsOrUrl | None = Field(
         default=None, description="Laid over the scenario's target. With a url of its own, it inherits nothing."
     )
     workload: WorkloadSettings | None = Field(default=None, description="Laid over the scenario's workload.")
@@ -62,12 +64,26 @@ class MixEntry(Section):
 
 @dataclass(frozen=True)
 class Part:
-    """One entry of the mix with all that it inherits, or the whole scenario if there is no mix."""
+    """One entry of the mix with the settings that it inherits, or the whole scenario if there is no mix."""
 
     name: str | None
     share: float
-    target: Target
+    target: TargetSettings
     workload: WorkloadSettings
+
+    @property
+    def protocol(self) -> str | None:
+        """The protocol that the target names, or the one that the requests of a batch file are written for."""
+        entries, file, named = self.workload.entries, self.workload.file, self.target.protocol
+        if not entries or (url := entries[0].url) is None:
+            return named
+        routes = [p for p in PROTOCOLS if p.path.startswith("{root}") and url.endswith(p.path.removeprefix("{root}"))]
+        if not routes:
+            raise InputError(f"{file}: no protocol has the url {url[:80]!r}", "Example: /v1/chat/completions")
+        name = max(routes, key=lambda protocol: len(protocol.path)).name
+        if named not in (None, name):
+            raise InputError(f"{file} holds {name} requests, but the protocol is {named}")
+        return name
 
 
 def _metrics_urls(value: Any) -> Any:
@@ -84,13 +100,15 @@ def _metrics_urls(value: Any) -> Any:
 
 
 class Scenario(Section):
-    target: TargetOrUrl = Field(default_factory=Target, description="A URL, or the URL with its settings.")
+    target: TargetSettingsOrUrl = Field(
+        default_factory=TargetSettings, description="A URL, or the URL with its settings."
+    )
     workload: WorkloadSettings = Field(default_factory=WorkloadSettings, description="What the requests hold.")
     mix: list[MixEntry] = Field(default=[], max_length=100, description="Several models or workloads in one run.")
     stages: Annotated[
-        list[Stage],
+        list[StageConfig],
         Field(min_length=1, max_length=MAX_STEPS),
-        BeforeValidator(listed, json_schema_input_type=list[Stage] | Stage),
+        BeforeValidator(listed, json_schema_input_type=list[StageConfig] | StageConfig),
     ] = Field(description="Periods of load, run one after another.")
     gates: Gates = Field(default=[], description="Rules for every stage, such as ttft.p95 < 500ms.")
     slo: Slo = Field(default_factory=Slo, description="Limits for each request, which define goodput and attainment.")
@@ -118,7 +136,7 @@ class Scenario(Section):
             for index, rule in enumerate(stage.gates):
                 yield ("stages", number, "gates", index), parse_gate(rule)
 
-    def _target_of(self, entry: MixEntry) -> Target:
+    def _target_of(self, entry: MixEntry) -> TargetSettings:
         own = entry.target
         # The scenario's key must not follow an entry to another server.
         if own and own.url:
@@ -131,7 +149,7 @@ class Scenario(Section):
         refuse([*self._part_conflicts(), *self._stage_conflicts(), *self._gate_conflicts()])
         return self
 
-    def _part_conflicts(self) -> Iterator[Complaint]:
+    def _part_conflicts(self) -> Iterator[ValidationIssue]:
         replays = any(stage.trace for stage in self.stages)
         for index, part in enumerate(self.parts):
             here: KeyPath = ("mix", index) if self.mix else ()
@@ -146,14 +164,14 @@ class Scenario(Section):
             if replays and part.workload.file:
                 yield (*here, "file"), "a trace makes its own prompts, so it cannot be used with a file of them"
 
-    def _stage_conflicts(self) -> Iterator[Complaint]:
+    def _stage_conflicts(self) -> Iterator[ValidationIssue]:
         if all(stage.warmup for stage in self.stages):
             yield ("stages",), "every stage is a warm-up, so nothing would be measured"
         for index, stage in enumerate(self.stages):
             if stage.search and not (self.gates or stage.gates):
                 yield ("stages", index, "search"), "needs gates, which say what is good enough: ttft.p95 < 500ms"
 
-    def _gate_conflicts(self) -> Iterator[Complaint]:
+    def _gate_conflicts(self) -> Iterator[ValidationIssue]:
         names = [part.name for part in self.parts if part.name]
         for path, gate in self.all_gates():
             stages = self.stages if path[0] == "gates" else [self.stages[int(path[1])]]

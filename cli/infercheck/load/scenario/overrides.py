@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from infercheck.errors import InputError
-from infercheck.inputs.complaints import shown
+from infercheck.inputs.validation_errors import shown
 from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree
 
 _TARGET_FLAGS = ("url", "model", "protocol")
@@ -39,7 +39,7 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
 
 
 def _refuse_if_shadowed(tree: Tree, section: str, key: str) -> None:
-    """A flag that no entry of the mix inherits would be ignored, and the load sent where it was not meant to go."""
+    """Refuses a flag that every entry of the mix overrides, since it would silently have no effect."""
     own = [entry.get(section) if isinstance(entry, dict) else None for entry in _listed(tree.root.get("mix"))]
     if own and all({key, "url"} & each.keys() if isinstance(each, dict) else each for each in own):
         message = f"--{key.replace('_', '-')} would have no effect, since every entry of the mix has its own"
@@ -60,7 +60,7 @@ def _parsed(name: str, value: Any) -> Any:
 
 
 def _set_in_stages(tree: Tree, name: str, value: Any) -> None:
-    """Warm-ups keep their settings, and searches and traces their own load."""
+    """Applies a flag to each stage. Warm-ups are left alone, and searches and traces keep their own load."""
     if name in ("users", "rate") and isinstance(value, str) and "," in value:
         value = f"[{value.strip('[]')}]"
     stages = tree.root["stages"] = _listed(tree.root.get("stages")) or [{}]

@@ -1,4 +1,4 @@
-"""From a file and flags to a checked scenario."""
+"""Reads and validates a scenario, with the flags that override it."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -7,25 +7,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from infercheck.errors import InputError
 from infercheck.inputs.traces import read_trace
 from infercheck.inputs.yaml_file import Loaded, read_yaml, validate_tree
 from infercheck.inputs.yaml_tree import Tree
 from infercheck.load.scenario.credentials import without_credentials, without_masks
-from infercheck.load.scenario.model import Part, Scenario
+from infercheck.load.scenario.model import Scenario
 from infercheck.load.scenario.overrides import apply_overrides
-from infercheck.protocols.catalogue import PROTOCOLS
 
 # The rest of a trace is read once the context limit is known, and still before the first stage.
 _ROWS_CHECKED_AT_ONCE = 20_000
 
 
 def read_scenario(path: Path, overrides: Mapping[str, Any] | None = None) -> Loaded[Scenario]:
-    """Also reads the files that the scenario names. What it returns as written holds no literal credential."""
+    """Also reads the data files that the scenario names. Literal credentials are removed from `written`."""
     loaded = read_yaml(path, Scenario, lambda tree: apply_overrides(tree, overrides or {}))
     for part in loaded.value.parts:
         _ = part.target.sample
-        _follow_batch_url(part)
+        _ = part.protocol
     for stage in loaded.value.stages:
         if stage.trace:
             deque(islice(read_trace(stage.trace.file, stage.trace.unit_s), _ROWS_CHECKED_AT_ONCE), maxlen=0)
@@ -35,17 +33,3 @@ def read_scenario(path: Path, overrides: Mapping[str, Any] | None = None) -> Loa
 def scenario_from_written(written: dict[str, Any], folder: Path) -> Scenario:
     """A worker's copy, with variables from its own environment and files from its own disk."""
     return validate_tree(Tree(without_masks(written)), Scenario, folder, "the scenario").value
-
-
-def _follow_batch_url(part: Part) -> None:
-    entries = part.workload.entries
-    if not entries or entries[0].url is None:
-        return
-    url = entries[0].url
-    routes = [p for p in PROTOCOLS if p.path.startswith("{root}") and url.endswith(p.path.removeprefix("{root}"))]
-    if not routes:
-        raise InputError(f"{part.workload.file}: no protocol has the url {url[:80]!r}", "Example: /v1/chat/completions")
-    name = max(routes, key=lambda protocol: len(protocol.path)).name
-    if part.target.protocol not in (None, name):
-        raise InputError(f"{part.workload.file} holds {name} requests, but the protocol is {part.target.protocol}")
-    part.target.protocol = name

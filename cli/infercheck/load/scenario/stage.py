@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from infercheck.inputs.complaints import Complaint, refuse, suggest
 from infercheck.inputs.quantities import LONGEST_S, Duration, Share, not_boolean
+from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.results.gates import parse_gate
 
@@ -90,7 +90,7 @@ TraceOrFile = Annotated[
 ]
 
 
-class Stage(Section):
+class StageConfig(Section):
     name: str | None = Field(default=None, max_length=80, description="Shown in reports.")
     users: UserSteps | None = Field(default=None, description="A closed loop of this many users. A list is a sweep.")
     rate: RateSteps | None = Field(default=None, description="An open loop, in requests a second. A list is a sweep.")
@@ -131,14 +131,14 @@ class Stage(Section):
         refuse([*self._misplaced_keys(self.search or shapes[0]), *self._conflicts()])
         return self
 
-    def _misplaced_keys(self, shape: str) -> Iterator[Complaint]:
+    def _misplaced_keys(self, shape: str) -> Iterator[ValidationIssue]:
         allowed = _KEYS_OF[shape] | (_SEARCH_KEYS if self.search else set())
         for key in sorted(self.model_fields_set & _OPTIONAL_KEYS - allowed):
             home = "search" if key in _SEARCH_KEYS else "users" if key in _KEYS_OF["users"] else "rate"
             instead = "; ramp a rate with end_rate" if (key, shape) == ("ramp", "rate") else ""
             yield (key,), f"belongs to a stage with {home}{instead}"
 
-    def _conflicts(self) -> Iterator[Complaint]:
+    def _conflicts(self) -> Iterator[ValidationIssue]:
         if self.requests and self.duration:
             yield (), "give requests or duration, not both"
         if not (self.requests or self.duration or self.trace):

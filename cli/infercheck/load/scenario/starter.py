@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from infercheck.discovery.resolve import Resolved
-from infercheck.protocols.base import Task
+from infercheck.protocols.core.protocol import Task
 from infercheck.results.gates import DEFAULT_RULE
 from infercheck.transport.endpoint import Endpoint, is_credential
 
@@ -86,7 +86,7 @@ def _variable(name: str) -> str:
 
 
 def _literal(text: str) -> str:
-    """A server must not be able to name a variable and so be sent its value."""
+    """Escapes `${`, or a server could put a variable in a model's name and be sent its value."""
     return text.replace("${", "$${")
 
 

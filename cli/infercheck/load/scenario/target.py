@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from infercheck.errors import InputError
 from infercheck.inputs.json_file import read_json
 from infercheck.inputs.yaml_file import InputFile, Section
-from infercheck.protocols.catalogue import PROTOCOL_NAMES, protocols_named
+from infercheck.protocols.registry import PROTOCOL_NAMES, protocols_named
 from infercheck.transport.endpoint import Endpoint, Tls
 
 
@@ -24,7 +24,7 @@ def _usable_url(url: str) -> str:
 Url = Annotated[str, AfterValidator(_usable_url)]
 
 
-class Target(Section):
+class TargetSettings(Section):
     url: Url | None = Field(default=None, description="The server, as you would type it: localhost:8000, grpc://...")
     protocol: str | None = Field(default=None, description="Discovered if left out.", examples=list(PROTOCOL_NAMES))
     variant: str | None = Field(default=None, description="A dialect or task of the protocol; discovered if left out.")
@@ -61,7 +61,7 @@ class Target(Section):
         tls: Tls | None = None,
         timeout_s: float = 30.0,
     ) -> Endpoint:
-        """The arguments come from flags, which serve every target; what a target says of itself comes first."""
+        """The arguments are flags, which apply to every target. The target's own settings take precedence."""
         tls = tls or Tls()
         own_tls = Tls(
             self.ca_bundle or tls.ca_bundle,
@@ -73,9 +73,9 @@ class Target(Section):
         return Endpoint.parse(self.url or "", self.api_key or api_key, all_headers, own_tls, timeout_s)
 
 
-TargetOrUrl = Annotated[
-    Target,
+TargetSettingsOrUrl = Annotated[
+    TargetSettings,
     BeforeValidator(
-        lambda value: {"url": value} if isinstance(value, str) else value, json_schema_input_type=Target | str
+        lambda value: {"url": value} if isinstance(value, str) else value, json_schema_input_type=TargetSettings | str
     ),
 ]

@@ -1,14 +1,15 @@
-"""What a scenario's requests hold."""
+"""The `workload` section of a scenario: what the requests contain."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
-from infercheck.inputs.complaints import Complaint
 from infercheck.inputs.datasets import Entry, FileFormat, read_dataset
 from infercheck.inputs.quantities import Duration, Share
 from infercheck.inputs.traces import MAX_TOKENS
+from infercheck.inputs.validation_errors import ValidationIssue
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.load.scenario.lengths import Count, Length, Lengths, fixed
 
@@ -48,6 +49,13 @@ class WorkloadSettings(Section):
     extra: dict[str, Any] = Field(default={}, description="Fields merged into every request body.")
     cancel: Cancel | None = Field(default=None, description="Abandon some requests, as impatient users do.")
 
+    _datasets: dict[tuple[Path, FileFormat | None, str | None], list[Entry]] = PrivateAttr(default_factory=dict)
+    """Shared with the copies that the entries of a mix make, so that a scenario reads each file once."""
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Workers read the files themselves, which is quicker than sending the entries down a pipe."""
+        return super().__getstate__() | {"__pydantic_private__": {"_datasets": {}}}
+
     @property
     def prompt_length(self) -> Length:
         return self.prompt_tokens or DEFAULT_TOKENS
@@ -58,14 +66,19 @@ class WorkloadSettings(Section):
 
     @property
     def entries(self) -> list[Entry]:
-        return read_dataset(self.file, self.file_format, self.column) if self.file else []
+        if self.file is None:
+            return []
+        key = (self.file, self.file_format, self.column)
+        if key not in self._datasets:
+            self._datasets[key] = read_dataset(*key)
+        return self._datasets[key]
 
     @property
     def is_batch(self) -> bool:
         return bool(self.entries) and self.entries[0].body is not None
 
-    def conflicts(self, written: set[str]) -> Iterator[Complaint]:
-        """`written` has the keys of the section itself: one that a mix entry only inherits may go unused."""
+    def conflicts(self, written: set[str]) -> Iterator[ValidationIssue]:
+        """Finds keys that contradict each other. `written` has the section's own keys; inherited ones may go unused."""
         unused = ("prompt_tokens", "prefix") if self.file else ("file_format", "column", "shuffle", "unique")
         for key in written.intersection(unused):
             yield (key,), "has no effect on a file's prompts; remove it" if self.file else "has no effect without file"

@@ -1,4 +1,4 @@
-"""What the server and its GPUs say about themselves, in Prometheus text, while they are under load."""
+"""Scrapes the Prometheus metrics of the server and its GPUs during a load run."""
 
 from infercheck.load.server_metrics.scraper import Scraper
 

@@ -1,4 +1,4 @@
-"""From successive scrapes to the figures of one stage."""
+"""Turns successive scrapes into the server figures of a stage."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
@@ -6,8 +6,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from infercheck.load.server_metrics.names import COUNTERS, GAUGES, RATIOS
-from infercheck.load.server_metrics.page import Page
+from infercheck.protocols.prometheus.names import COUNTERS, GAUGES, RATIOS
+from infercheck.protocols.prometheus.page import Page
 from infercheck.results.load import ServerMetrics
 from infercheck.results.metrics import SERVER_SUMMARY
 
@@ -26,7 +26,7 @@ class _Round(NamedTuple):
     counters: dict[str, float]
     """The rise since the first scrape."""
     unknown: frozenset[str]
-    """Figures of a URL that did not answer: a sum without them would be wrong."""
+    """Figures from a URL that did not answer this time. A sum without them would be wrong."""
     reset: frozenset[str]
 
 
@@ -57,7 +57,7 @@ class History:
         self._rounds.append(_Round(at, gauges, dict(self._risen), frozenset(unknown), frozenset(reset)))
 
     def window(self, start: float, end: float) -> ServerMetrics | None:
-        """Forgets what came before `start`."""
+        """Returns the figures between two times, and drops the scrapes before `start`."""
         times = [each.at for each in self._rounds]
         first = max(0, bisect_right(times, start) - 1)
         rounds = self._rounds[first : bisect_left(times, end) + 1]

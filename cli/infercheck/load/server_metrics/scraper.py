@@ -3,29 +3,31 @@
 import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from infercheck.load.server_metrics.history import History
-from infercheck.load.server_metrics.page import Page, read_page
-from infercheck.protocols.exchange import Ending, Request
+from infercheck.protocols.core.exchange import Ending, Request
+from infercheck.protocols.prometheus.page import Page, read_page
 from infercheck.results.base import Notice
 from infercheck.results.load import ServerMetrics
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.redaction import excerpt
+from infercheck.threads import in_parallel
 from infercheck.transport.endpoint import Endpoint, Tls
-from infercheck.transport.http import HttpTransport
+from infercheck.transport.http.client import HttpTransport
 
 _TIMEOUT_S = 2.0
 _REQUEST = Request("GET", "", headers={"accept": "text/plain"})
 
 _RESET = Notice(
-    code="metrics-reset",
+    code=NoticeCode.METRICS_RESET,
     message="A counter of the server went down, so its rise during that stage is unknown.",
     remedy="The server restarted, or the metrics URL leads to several replicas; then list each replica's own URL.",
 )
 _STALE_GPUS = Notice(
-    code="metrics-stale",
+    code=NoticeCode.METRICS_STALE,
     message="GPU power never changed during a stage, so its GPU figures may date from before the load.",
     remedy="The DCGM exporter samples every 30 s by default. Run longer stages, or lower its --collect-interval.",
 )
@@ -42,7 +44,7 @@ class _Target:
 
 
 class Scraper:
-    """Sends no key. An `optional` URL is a guess: if its first scrape fails, it is dropped without a word."""
+    """Scrapes without a key. An `optional` URL is only a guess, and is dropped silently if its first scrape fails."""
 
     def __init__(
         self, urls: Mapping[str, Tls], optional: Mapping[str, Tls] | None = None, interval_s: float = 1.0
@@ -58,8 +60,9 @@ class Scraper:
         self._history = History()
         self._lock = threading.Lock()
         self._stopping = threading.Event()
-        self._pool = ThreadPoolExecutor(max_workers=max(1, len(self._targets)))
-        self._thread = threading.Thread(target=self._keep_sampling, name="scraper", daemon=True)
+        self._thread = threading.Thread(
+            target=copy_context().run, args=(self._keep_sampling,), name="scraper", daemon=True
+        )
 
     def __enter__(self) -> "Scraper":
         self._thread.start()
@@ -68,7 +71,6 @@ class Scraper:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._thread.join()
-        self._pool.shutdown()
         for target in self._targets.values():
             target.transport.close()
 
@@ -81,7 +83,7 @@ class Scraper:
                 if not target.optional or target.successes or not target.failures
             }
             if live:
-                pages = dict(zip(live, self._pool.map(_scrape, live.values()), strict=True))
+                pages = dict(zip(live, in_parallel(_scrape, live.values(), len(live)), strict=True))
                 self._history.add(time.monotonic(), pages)
 
     def window(self, start: float, end: float) -> ServerMetrics | None:
@@ -92,7 +94,7 @@ class Scraper:
     def warnings(self) -> list[Notice]:
         warnings = [
             Notice(
-                code="metrics-unavailable",
+                code=NoticeCode.METRICS_UNAVAILABLE,
                 message=f"{target.failures} of {target.failures + target.successes} scrapes of {url} failed: "
                 f"{target.last_failure}.",
                 remedy=None

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
+from infercheck.discovery.token_counts import TokenFit
 from infercheck.load.workload.text import story_prompt
-from infercheck.protocols.ask import Option
-from infercheck.protocols.reply import Outcome, Reply
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import Option
+from infercheck.results.outcomes import Outcome
 
 _SHORT_WORDS = 16
 _LONG_WORDS = range(48, 1025)
@@ -38,31 +40,31 @@ def calibrate(
     """Fits tokens = template + ratio x words through two prompts. With no typical length, only tries the options."""
     attempts = count()
 
-    def ask(words: int, options: tuple[Option, ...], tries: int) -> Reply:
+    def send_prompt(words: int, options: tuple[Option, ...], tries: int) -> Reply:
         for _ in range(tries):
             reply = send(story_prompt(f"{identity} {next(attempts)}", words), options)
             if reply.ok or is_refusal(reply) or reply.outcome is Outcome.TIMEOUT:
                 break
         return reply
 
-    first = short = ask(_SHORT_WORDS, options, _ATTEMPTS)
+    first = short = send_prompt(_SHORT_WORDS, options, _ATTEMPTS)
     accepted, fewer = options, _fewer(options)
     while not short.ok:
         reduced = next(fewer, None)
         if reduced is None or short.outcome in _NO_ANSWER:
             return Calibration(options, failure=first)
-        accepted, short = reduced, ask(_SHORT_WORDS, reduced, 2 if is_refusal(first) else 1)
+        accepted, short = reduced, send_prompt(_SHORT_WORDS, reduced, 2 if is_refusal(first) else 1)
     # Only a refusal is proof. Any other failure may have passed by itself, so the options get another try.
-    if accepted != options and not is_refusal(first) and ask(_SHORT_WORDS, options, 1).ok:
+    if accepted != options and not is_refusal(first) and send_prompt(_SHORT_WORDS, options, 1).ok:
         accepted = options
     if typical_tokens is None or not short.prompt_tokens:
         return Calibration(accepted)
     words = _long_words(short.prompt_tokens, typical_tokens, limit)
-    long = ask(words, accepted, _ATTEMPTS)
-    if not long.ok or not long.prompt_tokens or long.prompt_tokens <= short.prompt_tokens:
+    long = send_prompt(words, accepted, _ATTEMPTS)
+    fit = TokenFit.through((_SHORT_WORDS, short.prompt_tokens), (words, long.prompt_tokens)) if long.ok else None
+    if fit is None:
         return Calibration(accepted, max(0, short.prompt_tokens - _SHORT_WORDS))
-    ratio = (long.prompt_tokens - short.prompt_tokens) / (words - _SHORT_WORDS)
-    return Calibration(accepted, long.prompt_tokens - ratio * words, ratio, measured=True)
+    return Calibration(accepted, *fit, measured=True)
 
 
 def turn_tokens(send: Callable[[str, History], Reply], identity: str, fit: Calibration) -> float:

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from infercheck.protocols.base import Protocol
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.reply import Reply
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.reply import Reply
 
 
 @dataclass(slots=True)
 class Call:
     number: int
-    """Within the stage. The turns of a conversation share one."""
+    """Its number within the stage. The turns of a conversation share one number."""
     part: int
     protocol: Protocol
     request: Request

@@ -1,4 +1,4 @@
-"""The chance in each request, as a function of its place in the run, so that any worker can make any request."""
+"""Deterministic random values for each request, so that any worker can build any request."""
 
 import struct
 from hashlib import blake2b

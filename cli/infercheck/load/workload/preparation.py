@@ -1,4 +1,4 @@
-"""What must be learnt about the servers before the first stage. It holds no secret, and is sent to the workers."""
+"""Calibrates the workload against the servers before the first stage. The outcome is sent to the workers."""
 
 import secrets
 from collections import Counter
@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from infercheck.discovery.resolve import Resolved
 from infercheck.discovery.server import ContextLimit
+from infercheck.discovery.token_counts import TokenFit
 from infercheck.errors import InputError
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.load.scenario.model import Part, Scenario
@@ -18,17 +19,18 @@ from infercheck.load.workload.calibration import Calibration, History, calibrate
 from infercheck.load.workload.mix import Mix
 from infercheck.load.workload.replay import replay
 from infercheck.load.workload.suitability import refuse_unsuitable, unused_keys
-from infercheck.protocols.ask import Ask, Model, Option
-from infercheck.protocols.base import Protocol, Task
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.reply import Reply
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.results.base import Notice
+from infercheck.results.notice_codes import NoticeCode
 
 _ITEM_NAMES = {Task.EMBED: "texts", Task.RANK: "documents", Task.DECIDE: "questions", Task.INFER: "rows"}
 
 
 class Note(Struct, frozen=True):
-    code: str
+    code: NoticeCode
     message: str
     remedy: str | None = None
 
@@ -47,10 +49,10 @@ class PreparedPart(Struct, frozen=True, kw_only=True):
     shares_prefixes: bool = False
     """Cache hits are intended."""
     forces_length: bool = True
-    """Short answers are not intended."""
+    """The server is asked for exactly the output length."""
 
     def words_for(self, tokens: int, turn: int = 0) -> int:
-        return max(1, round((tokens - (self.turn_tokens if turn else self.template_tokens)) / self.tokens_per_word))
+        return TokenFit(self.turn_tokens if turn else self.template_tokens, self.tokens_per_word).words_for(tokens)
 
 
 class Preparation(Struct, frozen=True):
@@ -58,6 +60,8 @@ class Preparation(Struct, frozen=True):
     """Keeps one run's prompts out of the cache that an earlier run filled."""
     parts: list[PreparedPart]
     notes: list[Note] = []
+    whole_traces: frozenset[int] = frozenset()
+    """The stages whose trace runs out before their `duration` does."""
 
     @property
     def warnings(self) -> list[Notice]:
@@ -71,18 +75,22 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
         for part, found in zip(scenario.parts, resolved, strict=True)
     ]
     refuse_unsuitable(scenario, [found.protocol for found in resolved], limits)
-    notes = list(_review_traces(scenario, limits))
+    notes, whole_traces = _check_traces(scenario, limits)
     run_id = secrets.token_hex(8)
     parts = []
     for index, (part, found, name) in enumerate(zip(scenario.parts, resolved, _names(scenario, resolved), strict=True)):
         fit = _calibrate(part, found, partial(call, index), f"{run_id} calibration {index}", limits[index])
-        remarks = [*_review_calibration(part, found.protocol, fit), *_review_file(part, limits[index])]
+        part_notes = [*_calibration_notes(part, found.protocol, fit), *_file_notes(part, limits[index])]
         if not found.is_listed:
             message = f"The server does not list the model {found.model.name!r}, but answers to that name."
-            remarks.append(Note("model-not-listed", message, "Some servers ignore the name: check which one answered."))
+            part_notes.append(
+                Note(NoticeCode.MODEL_NOT_LISTED, message, "Some servers ignore the name: check which one answered.")
+            )
         if unused := unused_keys(scenario, index, found.protocol.task):
-            remarks.append(Note("unused-keys", f"{', '.join(unused)} has no effect on {found.protocol.name}."))
-        notes += [Note(n.code, f"{name}: {n.message}", n.remedy) if scenario.mix else n for n in remarks]
+            part_notes.append(
+                Note(NoticeCode.UNUSED_KEYS, f"{', '.join(unused)} has no effect on {found.protocol.name}.")
+            )
+        notes += [Note(n.code, f"{name}: {n.message}", n.remedy) if scenario.mix else n for n in part_notes]
         parts.append(
             PreparedPart(
                 name=name,
@@ -99,7 +107,7 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
                 forces_length=part.workload.force_length,
             )
         )
-    return Preparation(run_id, parts, notes)
+    return Preparation(run_id, parts, notes, whole_traces)
 
 
 def _names(scenario: Scenario, resolved: Sequence[Resolved]) -> list[str]:
@@ -132,13 +140,13 @@ def _calibrate(
     extra = _short_extra(workload.extra)
 
     def send(prompt: str, options: tuple[Option, ...], history: History = ()) -> Reply:
-        ask = Ask(prompt, 1, workload.stream, history, options=dict.fromkeys(options, True), extra=extra)
-        return call(protocol.build(found.model, ask))
+        spec = RequestSpec(prompt, 1, workload.stream, history, options=dict.fromkeys(options, True), extra=extra)
+        return call(protocol.build(found.model, spec))
 
     typical_tokens = workload.prompt_length.at(0.5) if measures else None
     fit = calibrate(send, identity, options, typical_tokens, limit.for_prompt if limit else None)
     if fit.failure and is_refusal(fit.failure) and workload.extra:
-        plain = Ask("hello", 1, workload.stream)
+        plain = RequestSpec("hello", 1, workload.stream)
         if call(protocol.build(found.model, plain)).ok:
             raise InputError(f"the server refuses the fields in workload.extra: {fit.failure.message}")
     if protocol.task is Task.GENERATE and workload.turns and workload.turns.highest > 1:
@@ -148,37 +156,40 @@ def _calibrate(
 
 
 def _short_extra(extra: dict[str, Any]) -> dict[str, Any]:
-    """Fields such as tools lengthen the prompt and must be counted; those about the output would contradict its cap."""
+    """The extra fields to send while calibrating. Those about the output would contradict its `max_tokens`."""
     return {key: value for key, value in extra.items() if not key.startswith(("min_", "max_", "thinking"))}
 
 
-def _review_calibration(part: Part, protocol: Protocol, fit: Calibration) -> Iterator[Note]:
+def _calibration_notes(part: Part, protocol: Protocol, fit: Calibration) -> Iterator[Note]:
     workload = part.workload
     if Option.FORCE_LENGTH in _options(part, protocol) and Option.FORCE_LENGTH not in fit.options:
         message = "The server refused the option that forces the output length, so answers may end early."
-        yield Note("length-not-forced", message, "Set force_length: false to accept that.")
+        yield Note(NoticeCode.LENGTH_NOT_FORCED, message, "Set force_length: false to accept that.")
     if workload.file or protocol.task not in (Task.GENERATE, Task.EMBED):
         return
     if not fit.measured and (fit.failure or protocol.reports_usage):
         reason = f"calibration failed ({fit.failure.message})" if fit.failure else "the server gave no usable counts"
-        yield Note("not-calibrated", f"Prompt lengths assume one token a word, since {reason}.")
+        yield Note(NoticeCode.NOT_CALIBRATED, f"Prompt lengths assume one token a word, since {reason}.")
     shortest, least = workload.prompt_length.at(0.01), round(fit.template_tokens + fit.tokens_per_word)
     if least > shortest + 2:
         message = f"The chat template makes every prompt at least {least} tokens, and some were to have {shortest}."
-        yield Note("prompt-below-template", message, f"Ask for prompt_tokens of {least} or more.")
+        yield Note(NoticeCode.PROMPT_BELOW_TEMPLATE, message, f"Ask for prompt_tokens of {least} or more.")
 
 
-def _review_file(part: Part, limit: ContextLimit | None) -> Iterator[Note]:
+def _file_notes(part: Part, limit: ContextLimit | None) -> Iterator[Note]:
     prompts = [entry.turns[0].prompt for entry in part.workload.entries if entry.turns]
     if limit and (long := sum(len(prompt) / CHARACTERS_PER_TOKEN > limit.for_prompt for prompt in prompts)):
         message = f"{long:,} of {len(prompts):,} prompts look longer than the limit of {limit.for_prompt:,} tokens."
-        yield Note("prompts-too-long", message, "They are sent as they are; remove them if they should not count.")
+        yield Note(
+            NoticeCode.PROMPTS_TOO_LONG, message, "They are sent as they are; remove them if they should not count."
+        )
 
 
-def _review_traces(scenario: Scenario, limits: list[ContextLimit | None]) -> Iterator[Note]:
+def _check_traces(scenario: Scenario, limits: list[ContextLimit | None]) -> tuple[list[Note], frozenset[int]]:
     """Reads every row that will be replayed, so that a bad one cannot end a stage half way."""
     mix = Mix(scenario)
-    for stage in scenario.stages:
+    notes, whole_traces = [], set()
+    for index, stage in enumerate(scenario.stages):
         if stage.trace is None:
             continue
         counts: Counter[str] = Counter()
@@ -195,9 +206,9 @@ def _review_traces(scenario: Scenario, limits: list[ContextLimit | None]) -> Ite
         if not sent:
             raise InputError(f"{stage.trace.file} leaves nothing to send: {told}", remedy)
         if not counts["late"]:
-            # The last row ends the stage. Its rates must not be divided by the idle time after that.
-            stage.duration = None
+            whole_traces.add(index)
         if told:
-            yield Note("trace-rows-changed", f"{stage.trace.file.name}: {told}.", remedy)
+            notes.append(Note(NoticeCode.TRACE_ROWS_CHANGED, f"{stage.trace.file.name}: {told}.", remedy))
         if stage.requests and sent < stage.requests:
             raise InputError(f"{stage.trace.file} has {sent:,} rows to send, and the stage asks for {stage.requests:,}")
+    return notes, frozenset(whole_traces)

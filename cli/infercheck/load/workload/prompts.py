@@ -12,7 +12,7 @@ from infercheck.load.workload.preparation import PreparedPart
 from infercheck.load.workload.text import UNIQUE_WORDS, passage, story_prompt
 
 
-class Place(NamedTuple):
+class RequestPosition(NamedTuple):
     """Where a request stands in the run."""
 
     stage: int
@@ -35,7 +35,7 @@ class SyntheticPrompts:
         self._settings, self._prepared, self._seed, self._identity = settings, prepared, seed, identity
         self._write = story_prompt if chat else passage
 
-    def prompt(self, place: Place) -> Prompt:
+    def prompt(self, place: RequestPosition) -> Prompt:
         settings, drawn = self._settings, draws(self._seed, *place)
         tokens = settings.prompt_length.at(drawn.prompt)
         words = self._prepared.words_for(tokens, place.turn)
@@ -44,7 +44,7 @@ class SyntheticPrompts:
         turns = settings.turns.at(draws(self._seed, place.stage, place.number).turns) if settings.turns else 1
         return Prompt(text, settings.output_length.at(drawn.output), tokens, place.turn + 1 >= turns)
 
-    def replayed(self, place: Place, row: TraceRow, block_tokens: int) -> Prompt:
+    def replayed(self, place: RequestPosition, row: TraceRow, block_tokens: int) -> Prompt:
         words = self._prepared.words_for(row.prompt_tokens)
         block_words = max(1, round(block_tokens / self._prepared.tokens_per_word))
         blocks = []
@@ -55,8 +55,8 @@ class SyntheticPrompts:
             blocks.append(self._write(f"{self._identity} {place}", words))
         return Prompt(" ".join(blocks), row.output_tokens, row.prompt_tokens)
 
-    def _prefix(self, place: Place, choice: float, prompt_words: int) -> tuple[int, str]:
-        """Its words and text. Prefixes last for the whole run, so that a warm-up puts them in the cache."""
+    def _prefix(self, place: RequestPosition, choice: float, prompt_words: int) -> tuple[int, str]:
+        """Returns the shared prefix's word count and text. Prefixes last all run, so a warm-up caches them."""
         prefix = self._settings.prefix
         assert prefix is not None
         words = min(round(prefix.tokens / self._prepared.tokens_per_word), prompt_words - 1)
@@ -72,12 +72,12 @@ class FilePrompts:
         if settings.shuffle:
             Random(seed).shuffle(self._entries)
 
-    def entry(self, place: Place) -> Entry:
+    def entry(self, place: RequestPosition) -> Entry:
         # Each stage starts far from the earlier ones, whose prompts are in the server's cache.
         start = int(place.stage * PART % 1 * len(self._entries))
         return self._entries[(start + place.number) % len(self._entries)]
 
-    def prompt(self, place: Place) -> Prompt:
+    def prompt(self, place: RequestPosition) -> Prompt:
         settings, entry = self._settings, self.entry(place)
         turn, turns = entry.turns[place.turn], len(entry.turns)
         if settings.turns:

@@ -6,19 +6,21 @@ from itertools import islice
 
 from infercheck.discovery.server import ContextLimit
 from infercheck.inputs.traces import TraceRow, read_trace
-from infercheck.load.scenario.stage import Stage
+from infercheck.load.scenario.stage import StageConfig
 
 _LARGEST_GROUP = 100_000
 
 
 def replay(
-    stage: Stage, limit_of: Callable[[int], ContextLimit | None], counts: Counter[str] | None = None
+    stage: StageConfig, limit_of: Callable[[int], ContextLimit | None], counts: Counter[str] | None = None
 ) -> Iterator[TraceRow]:
-    """`limit_of` gives the context limit for a request's number. `counts` learns how many rows had which fate."""
+    """Yields the rows to send. `limit_of` gives a request's context limit; `counts` records rows skipped or clamped."""
     return islice(_fitted(stage, limit_of, Counter() if counts is None else counts), stage.requests)
 
 
-def _fitted(stage: Stage, limit_of: Callable[[int], ContextLimit | None], counts: Counter[str]) -> Iterator[TraceRow]:
+def _fitted(
+    stage: StageConfig, limit_of: Callable[[int], ContextLimit | None], counts: Counter[str]
+) -> Iterator[TraceRow]:
     trace = stage.trace
     assert trace is not None
     rows = read_trace(trace.file, trace.unit_s)

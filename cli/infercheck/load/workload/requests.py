@@ -10,14 +10,14 @@ from infercheck.load.workload.calibration import History
 from infercheck.load.workload.call import Call
 from infercheck.load.workload.draws import CANCEL, evenly
 from infercheck.load.workload.preparation import Preparation
-from infercheck.load.workload.prompts import FilePrompts, Place, Prompt, SyntheticPrompts
+from infercheck.load.workload.prompts import FilePrompts, Prompt, RequestPosition, SyntheticPrompts
 from infercheck.load.workload.text import passage
-from infercheck.protocols.ask import Ask, Question
-from infercheck.protocols.base import Task
-from infercheck.protocols.catalogue import protocols_named
-from infercheck.protocols.exchange import Request
-from infercheck.protocols.fields import get_field, merged
-from infercheck.protocols.reply import Reply
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.fields import get_field, merged
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import Question, RequestSpec
+from infercheck.protocols.registry import protocols_named
 
 _QUERY_WORDS = 12
 _FIELDS_SET_IN_BATCH = ("model", "stream", "stream_options")
@@ -36,7 +36,7 @@ class PartCalls:
         self._file = FilePrompts(part.workload, scenario.seed, self._identity) if part.workload.file else None
         self._prompts = self._file or self._synthetic
 
-    def call(self, place: Place) -> Call:
+    def call(self, place: RequestPosition) -> Call:
         settings, task = self._settings, self._protocol.task
         if self._file and (body := self._file.entry(place).body) is not None:
             return self._finished(place, body)
@@ -45,23 +45,23 @@ class PartCalls:
         if task is Task.GENERATE:
             return self._turn(place, self._prompts.prompt(place), ())
         size = {Task.EMBED: settings.batch_size, Task.RANK: settings.documents}.get(task, 1)
-        places = (Place(place.stage, place.number * size + item) for item in range(size))
+        places = (RequestPosition(place.stage, place.number * size + item) for item in range(size))
         return self._whole(place, [self._prompts.prompt(each) for each in places])
 
-    def replayed(self, place: Place, row: TraceRow, block_tokens: int) -> Call:
+    def replayed(self, place: RequestPosition, row: TraceRow, block_tokens: int) -> Call:
         if self._protocol.task is Task.INFER:
             return self.call(place)
         prompt = self._synthetic.replayed(place, row, block_tokens)
         return self._turn(place, prompt, ()) if self._protocol.task is Task.GENERATE else self._whole(place, [prompt])
 
-    def _turn(self, place: Place, prompt: Prompt, history: History) -> Call:
+    def _turn(self, place: RequestPosition, prompt: Prompt, history: History) -> Call:
         settings = self._settings
         if prompt.system and not history:
             history = (("system", prompt.system),)
-        ask = Ask(
+        spec = RequestSpec(
             prompt.text, prompt.output_tokens, settings.stream, history, options=self._options, extra=settings.extra
         )
-        call = self._call(place, self._protocol.build(self._prepared.model, ask))
+        call = self._call(place, self._protocol.build(self._prepared.model, spec))
         # A conversation's length depends on the answers, so there is no figure to hold the server's count against.
         call.asked_prompt_tokens = prompt.tokens if prompt.is_last and not place.turn else None
         call.asked_output_tokens = prompt.output_tokens
@@ -69,7 +69,7 @@ class PartCalls:
             call.follow_up = partial(self._next_turn, place, (*history, ("user", prompt.text)))
         return call
 
-    def _next_turn(self, previous: Place, history: History, reply: Reply) -> Call | None:
+    def _next_turn(self, previous: RequestPosition, history: History, reply: Reply) -> Call | None:
         answer = reply.text or "".join(reply.reasoning)
         if not reply.ok or not answer:
             return None
@@ -82,19 +82,21 @@ class PartCalls:
             return None
         return self._turn(place, prompt, (*history, ("assistant", answer)))
 
-    def _whole(self, place: Place, prompts: list[Prompt]) -> Call:
+    def _whole(self, place: RequestPosition, prompts: list[Prompt]) -> Call:
         """A request to embed, rank or decide."""
         task, extra, texts = self._protocol.task, self._settings.extra, tuple(prompt.text for prompt in prompts)
         if task is Task.RANK:
-            ask = Ask(passage(f"{self._identity} {place} query", _QUERY_WORDS), texts=texts, extra=extra)
+            spec = RequestSpec(passage(f"{self._identity} {place} query", _QUERY_WORDS), texts=texts, extra=extra)
         else:
-            ask = Ask(texts[0], texts=texts[1:], questions=self._questions if task is Task.DECIDE else (), extra=extra)
-        call = self._call(place, self._protocol.build(self._prepared.model, ask), len(ask.questions or texts))
+            spec = RequestSpec(
+                texts[0], texts=texts[1:], questions=self._questions if task is Task.DECIDE else (), extra=extra
+            )
+        call = self._call(place, self._protocol.build(self._prepared.model, spec), len(spec.questions or texts))
         if task is Task.EMBED:
             call.asked_prompt_tokens = sum(prompt.tokens or 0 for prompt in prompts) or None
         return call
 
-    def _finished(self, place: Place, body: dict[str, Any]) -> Call:
+    def _finished(self, place: RequestPosition, body: dict[str, Any]) -> Call:
         own = {key: value for key, value in body.items() if key not in _FIELDS_SET_IN_BATCH}
         stream = self._settings.stream and self._protocol.streams
         request = self._protocol.wrap(
@@ -105,7 +107,7 @@ class PartCalls:
         items = None if self._protocol.task is Task.GENERATE else len(texts or ()) if is_list else 1
         return self._call(place, request, items)
 
-    def _call(self, place: Place, request: Request, items: int | None = None) -> Call:
+    def _call(self, place: RequestPosition, request: Request, items: int | None = None) -> Call:
         call = Call(place.number, self._index, self._protocol, request, place.turn, items=items)
         cancel = self._settings.cancel
         if cancel and evenly(CANCEL, self._seed + place.turn * 1009, place.number) < cancel.share:
@@ -114,14 +116,16 @@ class PartCalls:
 
     @cached_property
     def _batch_fields(self) -> dict[str, Any]:
-        ask = Ask("", stream=self._settings.stream and self._protocol.streams, options=self._options)
-        body = self._protocol.body(self._prepared.model, ask)
+        spec = RequestSpec("", stream=self._settings.stream and self._protocol.streams, options=self._options)
+        body = self._protocol.body(self._prepared.model, spec)
         return {key: body[key] for key in _FIELDS_SET_IN_BATCH if key in body}
 
     @cached_property
     def _tensors(self) -> Request:
-        ask = Ask(passage(self._identity, _QUERY_WORDS), rows=self._settings.batch_size, extra=self._settings.extra)
-        return self._protocol.build(self._prepared.model, ask)
+        spec = RequestSpec(
+            passage(self._identity, _QUERY_WORDS), rows=self._settings.batch_size, extra=self._settings.extra
+        )
+        return self._protocol.build(self._prepared.model, spec)
 
     @cached_property
     def _questions(self) -> tuple[Question, ...]:
@@ -138,7 +142,7 @@ def _question(number: int) -> Question:
 
 
 def _rows_in(request: Request, asked: int) -> int:
-    """A sample, or a model with a fixed first dimension, decides the batch whatever was asked."""
+    """The true batch size: a sample, or a model with a fixed first dimension, overrides `batch_size`."""
     instances, shape = get_field(request.body, "instances"), get_field(request.body, "inputs.0.shape")
     if isinstance(instances, list):
         return len(instances)

@@ -1,15 +1,15 @@
-"""The calls of a run. Each depends only on the seed, the run and its place, so workers need not talk to agree."""
+"""Builds a run's requests. Each depends only on the seed, the run and its position, so workers need no coordination."""
 
 from collections.abc import Iterator
 from itertools import islice
 
-from infercheck.load.arrivals import arrival_offsets
 from infercheck.load.plan import StagePlan
 from infercheck.load.scenario.model import Scenario
+from infercheck.load.workload.arrivals import arrival_offsets
 from infercheck.load.workload.call import Call
 from infercheck.load.workload.mix import Mix
 from infercheck.load.workload.preparation import Preparation
-from infercheck.load.workload.prompts import Place
+from infercheck.load.workload.prompts import RequestPosition
 from infercheck.load.workload.replay import replay
 from infercheck.load.workload.requests import PartCalls
 
@@ -24,10 +24,10 @@ class Workload:
         self._parts = [PartCalls(scenario, preparation, index) for index in range(len(scenario.parts))]
         # The first call builds the stock of text and any tensors, which is too slow to leave to a stage.
         for part in self._parts:
-            part.call(Place(0, 0))
+            part.call(RequestPosition(0, 0))
 
     def call(self, stage: StagePlan, number: int) -> Call:
-        return self._parts[self._mix.part_of(number)].call(Place(stage.index, number))
+        return self._parts[self._mix.part_of(number)].call(RequestPosition(stage.index, number))
 
     def schedule(self, stage: StagePlan, worker: int = 0, workers: int = 1) -> Iterator[tuple[float, Call]]:
         """This worker's share of an open loop or a trace, with seconds from the start of the stage."""
@@ -40,4 +40,4 @@ class Workload:
         rows = enumerate(replay(source, lambda number: self._limits[self._mix.part_of(number)]))
         for number, row in islice(rows, worker, None, workers):
             part = self._parts[self._mix.part_of(number)]
-            yield row.offset_s, part.replayed(Place(stage.index, number), row, source.trace.block_tokens)
+            yield row.offset_s, part.replayed(RequestPosition(stage.index, number), row, source.trace.block_tokens)

@@ -1,11 +1,11 @@
-"""Refuses, once the models are known, what could never work on them."""
+"""Refuses a workload that cannot work with the models that were found."""
 
 from collections.abc import Iterator, Sequence
 
 from infercheck.discovery.server import ContextLimit
 from infercheck.errors import InputError
 from infercheck.load.scenario.model import Part, Scenario
-from infercheck.protocols.base import Protocol, Task
+from infercheck.protocols.core.protocol import Protocol, Task
 
 _NEED_STREAM = ("ttft", "ttfo", "tpot", "itl", "max_stall", "tokens_per_event")
 _NEED_GENERATION = ("output_tokens", "output_tokens_per_s", "output_tokens_mean", "tokens_per_joule")

@@ -36,7 +36,9 @@ def _stock() -> str:
 
 
 def passage(identity: str, words: int) -> str:
-    """The same identity gives the same text, and a longer passage begins with the shorter. Others differ at once."""
+    """Text that depends only on `identity`. A longer passage begins with the shorter; other identities begin
+    differently.
+    """
     digest = blake2b(identity.encode(), digest_size=UNIQUE_WORDS + 2).digest()
     lead = " ".join([WORDS[byte] for byte in digest[: min(words, UNIQUE_WORDS)]])
     if words <= UNIQUE_WORDS:
@@ -49,7 +51,7 @@ def passage(identity: str, words: int) -> str:
 
 
 def story_prompt(identity: str, words: int) -> str:
-    """A passage that, given room, ends by asking for a long answer."""
+    """A passage that ends by asking for a long answer, if it has enough words for that."""
     if words < UNIQUE_WORDS + _REQUEST_WORDS:
         return passage(identity, words)
     return passage(identity, words - _REQUEST_WORDS) + _REQUEST

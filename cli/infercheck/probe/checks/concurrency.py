@@ -8,15 +8,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from infercheck.probe.check import Fault, Phase, Remark, check
-from infercheck.probe.metadata import V2_PROTOCOLS
-from infercheck.probe.samples import LONG_ANSWER_PROMPTS, written
-from infercheck.probe.surface import Surface
-from infercheck.probe.traffic import WIDTH, Stopped, in_parallel
-from infercheck.probe.trial import Attempt, Inconclusive, Purpose, Trial, quoted
-from infercheck.protocols.ask import Option
-from infercheck.protocols.base import Task
-from infercheck.protocols.reply import Reply
+from infercheck.probe.cases.metadata import V2_PROTOCOLS
+from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS, written
+from infercheck.probe.check import Fault, Note, Phase, check
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, quoted
+from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import Option
+from infercheck.threads import in_parallel
 
 # No model says one of these words by chance. The subjects give each request its own vector and scores.
 _MARKERS = {"zorvik": "Bread", "quelmat": "Whales", "bixnard": "The violin", "jufplo": "A late train"}
@@ -25,32 +26,32 @@ _BURST = 64
 _BURST_CAP = 8
 
 
-def _marked(surface: Surface, marker: str, case: str, stream: bool = False) -> Attempt:
+def _marked(route: ModelRoute, marker: str, case: str, stream: bool = False) -> Attempt:
     prompt = f"{_MARKERS[marker]}. Please repeat:" + f" {marker}" * 4
     request_id = uuid.uuid4().hex
-    extra = {"id": request_id} if surface.protocol.name in V2_PROTOCOLS else {}
-    ask = surface.small(12, prompt=prompt, stream=stream, options=surface.accepted(Option.TEMPERATURE), extra=extra)
-    attempt = surface.attempt(case, ask, Purpose.OWN)
+    extra = {"id": request_id} if route.protocol.name in V2_PROTOCOLS else {}
+    spec = route.small(12, prompt=prompt, stream=stream, options=route.accepted(Option.TEMPERATURE), extra=extra)
+    attempt = route.attempt(case, spec, Purpose.OWN)
     headers = {**attempt.request.headers, _ID_HEADER: request_id}
     return replace(attempt, request=replace(attempt.request, headers=headers))
 
 
-def _is_overlapped(surface: Surface) -> bool:
-    """Generating is costly, so that is done on one route."""
-    return surface.leads or (surface.works and surface.protocol.task is not Task.GENERATE)
+def _is_overlapped(route: ModelRoute) -> bool:
+    """Whether to send overlapping requests on this route. Generation is costly, so only the primary route gets them."""
+    return route.is_primary or (route.works and route.protocol.task is not Task.GENERATE)
 
 
-def _streams_well(surface: Surface) -> bool:
-    return surface.protocol.streams and surface.streamed_baseline().answered
+def _streams_well(route: ModelRoute) -> bool:
+    return route.protocol.streams and route.streamed_baseline().answered
 
 
-def _overlapping(surface: Surface) -> list[Trial]:
-    def send() -> list[Trial]:
-        case, modes = f"one of {len(_MARKERS)} overlapping requests", (False, _streams_well(surface))
-        attempts = [_marked(surface, marker, case, modes[index % 2]) for index, marker in enumerate(_MARKERS)]
-        return in_parallel(surface.call, attempts)
+def _overlapping(route: ModelRoute) -> list[Observation]:
+    def send() -> list[Observation]:
+        case, modes = f"one of {len(_MARKERS)} overlapping requests", (False, _streams_well(route))
+        attempts = [_marked(route, marker, case, modes[index % 2]) for index, marker in enumerate(_MARKERS)]
+        return in_parallel(route.call, attempts, MAX_IN_FLIGHT)
 
-    return surface.once("overlapping", send)
+    return route.once("overlapping", send)
 
 
 @check(
@@ -62,35 +63,35 @@ def _overlapping(surface: Surface) -> list[Trial]:
     phase=Phase.ALONE,
     applies=_is_overlapped,
 )
-def mix_up(surface: Surface) -> Iterator[Fault]:
-    together = _overlapping(surface)
-    texts = [written(trial) + " ".join(map(str, _values(trial.reply))) for trial in together]
-    for own, trial, text in zip(_MARKERS, together, texts, strict=True):
+def mix_up(route: ModelRoute) -> Iterator[Fault]:
+    together = _overlapping(route)
+    texts = [written(observation) + " ".join(map(str, _values(observation.reply))) for observation in together]
+    for own, observation, text in zip(_MARKERS, together, texts, strict=True):
         if foreign := next((marker for marker in _MARKERS if marker != own and marker in text), None):
-            yield Fault(trial, f"nothing of another prompt, such as {quoted(foreign)}", quoted(text), cause="")
-        whole = trial.exchange.body.decode(errors="replace") + " ".join(trial.exchange.headers.values())
-        if any(other is not trial and other.attempt.request.headers[_ID_HEADER] in whole for other in together):
-            yield Fault(trial, "its own request id", "the id of another of the requests", cause="")
-    yield from _other_models(surface)
-    if surface.protocol.task is not Task.GENERATE:
-        yield from _mixed_values(surface, together)
+            yield Fault(observation, f"nothing of another prompt, such as {quoted(foreign)}", quoted(text), cause="")
+        whole = observation.exchange.body.decode(errors="replace") + " ".join(observation.exchange.headers.values())
+        if any(other is not observation and other.attempt.request.headers[_ID_HEADER] in whole for other in together):
+            yield Fault(observation, "its own request id", "the id of another of the requests", cause="")
+    yield from _other_models(route)
+    if route.protocol.task is not Task.GENERATE:
+        yield from _mixed_values(route, together)
     elif not any(marker in text for marker in _MARKERS for text in texts):
         raise Inconclusive("the model did not repeat the words that mark each request")
 
 
-def _other_models(surface: Surface) -> Iterator[Fault]:
+def _other_models(route: ModelRoute) -> Iterator[Fault]:
     """A model may answer under an alias, so the reference is the name that it gave when asked alone."""
-    assert surface.baseline
-    own = (surface.model.name, _named_model(surface.baseline))
-    others = [each.model.name for each in surface.session.server.models if each.model.name not in own]
-    for trial in surface.trials:
-        if trial.overlapped and trial.reply.ok and (named := _named_model(trial)) in others:
+    assert route.baseline
+    own = (route.model.name, _named_model(route.baseline))
+    others = [each.model.name for each in route.session.server.models if each.model.name not in own]
+    for observation in route.observations:
+        if observation.overlapped and observation.reply.ok and (named := _named_model(observation)) in others:
             # Only a warning: a gateway may fall back to another model on purpose.
-            yield Fault(trial, f"an answer by {quoted(own[0])}", f"an answer by {quoted(named)}", "", "warning")
+            yield Fault(observation, f"an answer by {quoted(own[0])}", f"an answer by {quoted(named)}", "", "warning")
 
 
-def _named_model(trial: Trial) -> Any:
-    document = trial.reply.document
+def _named_model(observation: Observation) -> Any:
+    document = observation.reply.document
     return document.get("model", document.get("model_name")) if isinstance(document, dict) else None
 
 
@@ -109,19 +110,19 @@ def _leaves(value: Any) -> Iterator[Any]:
             yield item
 
 
-def _mixed_values(surface: Surface, together: list[Trial]) -> Iterator[Fault]:
+def _mixed_values(route: ModelRoute, together: list[Observation]) -> Iterator[Fault]:
     def one_by_one() -> list[list[Any]]:
-        return [_values(surface.call(_marked(surface, marker, "the same alone")).reply) for marker in _MARKERS]
+        return [_values(route.call(_marked(route, marker, "the same alone")).reply) for marker in _MARKERS]
 
     alone, faults = one_by_one(), []
-    for own, trial in zip(alone, together, strict=True):
-        got = _values(trial.reply)
-        if not own or trial.failed or trial.refused:
+    for own, observation in zip(alone, together, strict=True):
+        got = _values(observation.reply)
+        if not own or observation.failed or observation.refused:
             continue
         if len(got) != len(own) and len(set(map(len, alone))) == 1:
-            faults.append(Fault(trial, f"{len(own)} values, as when sent alone", f"{len(got)} values", cause=""))
+            faults.append(Fault(observation, f"{len(own)} values, as when sent alone", f"{len(got)} values", cause=""))
         elif not _are_close(got, own, 0.05) and any(_are_close(got, other, 0.01) for other in alone):
-            faults.append(Fault(trial, "the answer that it gets alone", "another request's answer", cause=""))
+            faults.append(Fault(observation, "the answer that it gets alone", "another request's answer", cause=""))
     # Some models answer at random, and can match another answer by chance.
     if faults and not all(_are_close(*pair, 0.01) for _ in range(3) for pair in zip(alone, one_by_one(), strict=True)):
         raise Inconclusive("the model's answers vary even when requests are sent one at a time")
@@ -147,19 +148,19 @@ def _are_close(first: list[Any], second: list[Any], tolerance: float) -> bool:
     fix="Queue what cannot run at once, or refuse it with 429 or 503. Run the command four times at once to see it.",
     phase=Phase.REVIEW,
 )
-def overlap_failure(surface: Surface) -> Iterator[Fault | Remark]:
-    if _is_overlapped(surface):
+def overlap_failure(route: ModelRoute) -> Iterator[Fault | Note]:
+    if _is_overlapped(route):
         with suppress(Stopped, Inconclusive):
-            _overlapping(surface)
-    sent = (trial for each in surface.probed.surfaces for trial in each.sent(Purpose.VALID, Purpose.OWN))
-    slowest_s = max((trial.exchange.elapsed_s for trial in sent if trial.answered), default=0.0)
-    for place, trial in surface.session.failed_only_in_company:
-        if place != (surface.protocol, surface.model.name):
+            _overlapping(route)
+    sent = (observation for each in route.probed.routes for observation in each.sent(Purpose.VALID, Purpose.OWN))
+    slowest_s = max((observation.exchange.elapsed_s for observation in sent if observation.answered), default=0.0)
+    for place, observation in route.session.failed_only_under_concurrency:
+        if place != (route.protocol, route.model.name):
             continue
-        if trial.hung and trial.exchange.elapsed_s < WIDTH * slowest_s:
-            yield Remark("a request timed out that may only have been waiting its turn; raise --timeout")
+        if observation.hung and observation.exchange.elapsed_s < MAX_IN_FLIGHT * slowest_s:
+            yield Note("a request timed out that may only have been waiting its turn; raise --timeout")
         else:
-            yield Fault(trial, "what the same request gets alone")
+            yield Fault(observation, "what the same request gets alone")
 
 
 @check(
@@ -170,27 +171,31 @@ def overlap_failure(surface: Surface) -> Iterator[Fault | Remark]:
     fix="Bound the queue, and answer 429 or 503 with Retry-After before any body. Pass a backend's 503 through.",
     phase=Phase.BURST,
     level="disruptive",
-    applies=lambda surface: surface.leads,
+    applies=lambda route: route.is_primary,
 )
-def overload(surface: Surface) -> Iterator[Fault | Remark]:
-    session, case = surface.session, f"one of {_BURST} requests at once"
-    modes = (False, _streams_well(surface))
-    asks = (surface.small(_BURST_CAP, prompt=LONG_ANSWER_PROMPTS[0], stream=modes[n % 2]) for n in range(_BURST))
-    timeout_s = surface.deadline_s(_BURST * _BURST_CAP)
-    attempts = [replace(surface.attempt(case, ask, Purpose.OWN), timeout_s=timeout_s) for ask in asks]
-    burst = in_parallel(lambda attempt: session.traffic.send(surface.protocol, attempt), attempts, width=_BURST)
-    session.suspect(surface.protocol, surface.model.name, burst)
+def overload(route: ModelRoute) -> Iterator[Fault | Note]:
+    session, case = route.session, f"one of {_BURST} requests at once"
+    modes = (False, _streams_well(route))
+    asks = (route.small(_BURST_CAP, prompt=LONG_ANSWER_PROMPTS[0], stream=modes[n % 2]) for n in range(_BURST))
+    timeout_s = route.deadline_s(_BURST * _BURST_CAP)
+    attempts = [replace(route.attempt(case, spec, Purpose.OWN), timeout_s=timeout_s) for spec in asks]
+    burst = in_parallel(lambda attempt: session.sender.send(route.protocol, attempt), attempts, width=_BURST)
+    session.suspect(route.protocol, route.model.name, burst)
     for streamed in (False, True):
-        if failures := [trial for trial in burst if trial.streamed == streamed and not _is_fair_under_load(trial)]:
+        if failures := [
+            observation
+            for observation in burst
+            if observation.streamed == streamed and not _is_fair_under_load(observation)
+        ]:
             yield Fault(failures[0], "an answer, 429 or 503", f"{len(failures)} of {_BURST} got: {failures[0].summary}")
-    statuses = Counter(trial.exchange.status_name or "no answer" for trial in burst)
-    yield Remark(", ".join(f"{count} got {status}" for status, count in statuses.most_common()))
-    after = session.confirm_alive(surface.model.name)
+    statuses = Counter(observation.exchange.status_name or "no answer" for observation in burst)
+    yield Note(", ".join(f"{count} got {status}" for status, count in statuses.most_common()))
+    after = session.confirm_alive(route.model.name)
     # A rate limit, or a stated time to come back, may outlast our patience.
     if after and after.status == 503 and "retry-after" not in after.exchange.headers:
         yield Fault(after, "an answer, once the burst is over", f"still {after.summary}", severity="warning")
 
 
-def _is_fair_under_load(trial: Trial) -> bool:
-    """Waiting in a queue is not a fault, and neither is a model that ends at once."""
-    return trial.ran_the_model or trial.busy or trial.hung
+def _is_fair_under_load(observation: Observation) -> bool:
+    """Whether a failure under load is acceptable: a wait in the queue, or a model that ends at once."""
+    return observation.ran_the_model or observation.busy or observation.hung

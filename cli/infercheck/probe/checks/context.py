@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from infercheck.probe.boundary import (
+from infercheck.probe.cases.context_limit import (
     SEARCHED,
     context_limit,
     everything_sent,
@@ -14,11 +14,11 @@ from infercheck.probe.boundary import (
     overflows,
     well_under,
 )
-from infercheck.probe.check import Fault, Phase, Remark, check
+from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.checks.hidden import reporter_of
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive
-from infercheck.protocols.base import Task
+from infercheck.probe.client.observation import Inconclusive
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.protocol import Task
 
 _REFUSAL = "a 4xx that states the limit"
 
@@ -29,21 +29,23 @@ _REFUSAL = "a 4xx that states the limit"
     "An over-long prompt is cut without a word",
     why="The model answers from part of the input, often without its instructions, and the caller cannot tell.",
     fix="Turn truncation off so that the request is refused, or raise the context length.",
-    phase=Phase.BOUNDARY,
+    phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
 )
-def silent_truncation(surface: Surface) -> Iterator[Fault | Remark]:
-    sent, limit = overflows(surface), context_limit(surface)
+def silent_truncation(route: ModelRoute) -> Iterator[Fault | Note]:
+    sent, limit = overflows(route), context_limit(route)
     with suppress(Inconclusive):
-        sent = sent + long_conversation(surface)
+        sent = sent + long_conversation(route)
     for sized in sent:
-        counted = sized.trial.reply.prompt_tokens
+        counted = sized.observation.reply.prompt_tokens
         if sized.truncated:
-            observed = f"{sized.trial.exchange.status_name}, and only {counted:,} of {sized.tokens:,} tokens were read"
-            yield Fault(sized.trial, f"{_REFUSAL} of {limit.for_prompt:,} tokens", observed, cause="")
-    if sent[0].fits and not (sent[0].tokens and sent[0].trial.reply.prompt_tokens):
+            observed = (
+                f"{sized.observation.exchange.status_name}, and only {counted:,} of {sized.tokens:,} tokens were read"
+            )
+            yield Fault(sized.observation, f"{_REFUSAL} of {limit.for_prompt:,} tokens", observed, cause="")
+    if sent[0].fits and not (sent[0].tokens and sent[0].observation.reply.prompt_tokens):
         raise Inconclusive("a prompt over the limit was answered, with no token count to show whether it was cut")
-    yield Remark("; ".join(f"{sized.trial.case}: {handling(sized)}" for sized in everything_sent(surface)))
+    yield Note("; ".join(f"{sized.observation.case}: {handling(sized)}" for sized in everything_sent(route)))
 
 
 @check(
@@ -52,13 +54,13 @@ def silent_truncation(surface: Surface) -> Iterator[Fault | Remark]:
     "A request at or over the context limit gets a server error",
     why="Any user can send a long prompt. A 5xx is retried in full and hides that shortening it is the cure.",
     fix="Count the tokens before scheduling the request, and answer 400 with the limit.",
-    phase=Phase.BOUNDARY,
+    phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
 )
-def server_error(surface: Surface) -> Iterator[Fault]:
-    for sized in everything_sent(surface):
-        if sized.trial.crashed:
-            yield Fault(sized.trial, _REFUSAL, cause="")
+def server_error(route: ModelRoute) -> Iterator[Fault]:
+    for sized in everything_sent(route):
+        if sized.observation.crashed:
+            yield Fault(sized.observation, _REFUSAL, cause="")
 
 
 @check(
@@ -67,13 +69,13 @@ def server_error(surface: Surface) -> Iterator[Fault]:
     "A request at or over the context limit hangs or loses the connection",
     why="Any user can send a long prompt, and each one then holds a connection until its client gives up.",
     fix="Refuse a request that can never be scheduled. If the model is only slow on long prompts, raise --timeout.",
-    phase=Phase.BOUNDARY,
+    phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
 )
-def no_answer(surface: Surface) -> Iterator[Fault]:
-    for sized in everything_sent(surface):
-        if sized.trial.hung or sized.trial.dropped:
-            yield Fault(sized.trial, _REFUSAL, cause="")
+def no_answer(route: ModelRoute) -> Iterator[Fault]:
+    for sized in everything_sent(route):
+        if sized.observation.hung or sized.observation.dropped:
+            yield Fault(sized.observation, _REFUSAL, cause="")
 
 
 @check(
@@ -82,15 +84,19 @@ def no_answer(surface: Surface) -> Iterator[Fault]:
     "A request over the context limit gets an empty 200",
     why="The caller gets neither an answer nor the reason.",
     fix="Answer 400 with the limit.",
-    phase=Phase.BOUNDARY,
+    phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
 )
-def empty_answer(surface: Surface) -> Iterator[Fault]:
-    over = overflows(surface)
-    for sized in everything_sent(surface):
+def empty_answer(route: ModelRoute) -> Iterator[Fault]:
+    over = overflows(route)
+    for sized in everything_sent(route):
         # A model may end at once, so a prompt that fits may get no text and a finish reason.
-        if sized.trial.holds_nothing and not sized.truncated and (sized in over or sized.trial.reply.finish is None):
-            yield Fault(sized.trial, _REFUSAL, cause="")
+        if (
+            sized.observation.is_empty
+            and not sized.truncated
+            and (sized in over or sized.observation.reply.finish is None)
+        ):
+            yield Fault(sized.observation, _REFUSAL, cause="")
 
 
 @check(
@@ -99,13 +105,13 @@ def empty_answer(surface: Surface) -> Iterator[Fault]:
     "A request over the context limit is refused inside a 200",
     why="The client sees a success with no text, and never learns that the prompt was too long.",
     fix="Check the length before sending the status line. The `hidden` family reports this fault when it is selected.",
-    phase=Phase.BOUNDARY,
+    phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
 )
-def hidden_error(surface: Surface) -> Iterator[Fault]:
-    for sized in everything_sent(surface):
-        if sized.trial.hid_an_error and reporter_of(sized.trial).id not in surface.session.settings.check_ids:
-            yield Fault(sized.trial, _REFUSAL, cause="")
+def hidden_error(route: ModelRoute) -> Iterator[Fault]:
+    for sized in everything_sent(route):
+        if sized.observation.hid_an_error and reporter_of(sized.observation).id not in route.session.settings.check_ids:
+            yield Fault(sized.observation, _REFUSAL, cause="")
 
 
 @check(
@@ -114,23 +120,23 @@ def hidden_error(surface: Surface) -> Iterator[Fault]:
     "The real context limit is lower than the advertised one",
     why="Clients size their prompts by the published figure, and fail in a range that they were promised.",
     fix="Raise the setting that holds it back (batch size, cache size), or publish the real limit.",
-    phase=Phase.BOUNDARY,
+    phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
 )
-def lower_than_advertised(surface: Surface) -> Iterator[Fault | Remark]:
-    limit = context_limit(surface)
+def lower_than_advertised(route: ModelRoute) -> Iterator[Fault | Note]:
+    limit = context_limit(route)
     if limit.source == SEARCHED:
-        yield Remark(f"no limit is published; a search found about {limit.tokens:,} tokens")
-    elif not any(sized.fits for sized in nearly_full(surface)):
-        sized = well_under(surface)
+        yield Note(f"no limit is published; a search found about {limit.tokens:,} tokens")
+    elif not any(sized.fits for sized in nearly_full(route)):
+        sized = well_under(route)
         if sized.fits:
-            yield Remark("a prompt just under the limit was not answered, but one at 90% of it was")
-        elif sized.trial.holds_nothing and not sized.truncated:
+            yield Note("a prompt just under the limit was not answered, but one at 90% of it was")
+        elif sized.observation.is_empty and not sized.truncated:
             raise Inconclusive("prompts under the limit got no text, which may be the model's choice")
-        elif sized.trial.status != 413 and not sized.trial.hung:
+        elif sized.observation.status != 413 and not sized.observation.hung:
             expected = f"an answer to {sized.tokens:,} tokens, since {limit.source} says {limit.for_prompt:,}"
-            cut = f"only {sized.trial.reply.prompt_tokens} tokens were read" if sized.truncated else None
-            yield Fault(sized.trial, expected, cut, cause="")
+            cut = f"only {sized.observation.reply.prompt_tokens} tokens were read" if sized.truncated else None
+            yield Fault(sized.observation, expected, cut, cause="")
 
 
 @check(
@@ -139,12 +145,14 @@ def lower_than_advertised(surface: Surface) -> Iterator[Fault | Remark]:
     "Generation runs past the context limit",
     why="To make room the server forgets the start of the prompt in mid-answer, and says nothing of it.",
     fix="Turn context shifting off, so that the answer stops at the limit with the finish reason `length`.",
-    phase=Phase.BOUNDARY,
-    applies=lambda surface: has_a_context(surface) and surface.protocol.task is Task.GENERATE,
+    phase=Phase.CONTEXT_LIMIT,
+    applies=lambda route: has_a_context(route) and route.protocol.task is Task.GENERATE,
 )
-def window_shift(surface: Surface) -> Iterator[Fault]:
-    limit = context_limit(surface)
-    for sized in nearly_full(surface):
-        total = (sized.trial.reply.prompt_tokens or 0) + (sized.trial.reply.output_tokens or 0)
-        if sized.fits and total > limit.tokens + 8 and limit.source != SEARCHED and not overflows(surface)[0].fits:
-            yield Fault(sized.trial, f"at most {limit.tokens:,} tokens in all", f"{total:,} tokens in all", cause="")
+def window_shift(route: ModelRoute) -> Iterator[Fault]:
+    limit = context_limit(route)
+    for sized in nearly_full(route):
+        total = (sized.observation.reply.prompt_tokens or 0) + (sized.observation.reply.output_tokens or 0)
+        if sized.fits and total > limit.tokens + 8 and limit.source != SEARCHED and not overflows(route)[0].fits:
+            yield Fault(
+                sized.observation, f"at most {limit.tokens:,} tokens in all", f"{total:,} tokens in all", cause=""
+            )

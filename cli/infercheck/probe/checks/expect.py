@@ -4,27 +4,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from infercheck.probe.cases.credentials import FORBIDDEN_KEY_VARIABLE, WRONG_KEY, with_credential
+from infercheck.probe.cases.expectations import attempt_for, disagreement, expectations_of
 from infercheck.probe.check import Fault, Phase, check
-from infercheck.probe.config import Expectation
-from infercheck.probe.credentials import FORBIDDEN_KEY_VARIABLE, WRONG_KEY, with_credential
-from infercheck.probe.expectations import attempt_for, disagreement, expectations_of
-from infercheck.probe.surface import Surface
-from infercheck.probe.traffic import in_parallel
-from infercheck.probe.trial import Attempt, Trial
+from infercheck.probe.client.observation import Attempt, Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.expectation import Expectation
+from infercheck.threads import in_parallel
 
 _MOST_AT_ONCE = 32
 
 
-def _repeated(surface: Surface, expectation: Expectation, attempt: Attempt) -> list[Trial]:
-    """Sent just as the user wrote it: a failure is not repeated alone, because it is what they are looking for."""
-    session, count = surface.session, expectation.repeat
+def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> list[Observation]:
+    """Sends the query as often as the user asked. A failure is not retried alone, since they are testing for it."""
+    session, count = route.session, expectation.repeat
     attempts = [replace(attempt, case=f"{attempt.case} ({n} of {count})") for n in range(1, count + 1)]
     width = min(count, _MOST_AT_ONCE) if expectation.parallel else 1
-    send = partial(session.traffic.send_patiently, surface.protocol)
-    trials = in_parallel(send, attempts if count > 1 else [attempt], width)
-    session.suspect(surface.protocol, surface.model.name, trials)
+    send = partial(session.sender.send_with_backoff, route.protocol)
+    observations = in_parallel(send, attempts if count > 1 else [attempt], width)
+    session.suspect(route.protocol, route.model.name, observations)
     # Shedding part of our own burst is honest, so those requests get their turn afterwards.
-    return [send(trial.attempt) if trial.busy and width > 1 else trial for trial in trials]
+    return [
+        send(observation.attempt) if observation.busy and width > 1 else observation for observation in observations
+    ]
 
 
 @check(
@@ -35,14 +37,14 @@ def _repeated(surface: Surface, expectation: Expectation, attempt: Attempt) -> l
     fix="Check which model and settings are deployed. If the new answer is right, change the expectation.",
     phase=Phase.ALONE,
     level="gentle",
-    applies=lambda surface: any(not each.refuses for each in expectations_of(surface)),
+    applies=lambda route: any(not each.refuses for each in expectations_of(route)),
 )
-def answer(surface: Surface) -> Iterator[Fault]:
-    for expectation in expectations_of(surface):
+def answer(route: ModelRoute) -> Iterator[Fault]:
+    for expectation in expectations_of(route):
         if not expectation.refuses:
-            for trial in _repeated(surface, expectation, attempt_for(surface, expectation)):
-                if difference := disagreement(expectation, surface, trial):
-                    yield Fault(trial, *difference)
+            for observation in _repeated(route, expectation, attempt_for(route, expectation)):
+                if difference := disagreement(expectation, route, observation):
+                    yield Fault(observation, *difference)
 
 
 @check(
@@ -53,15 +55,15 @@ def answer(surface: Surface) -> Iterator[Fault]:
     fix="Check the server's or the gateway's authentication and permissions for this route.",
     phase=Phase.ALONE,
     level="gentle",
-    applies=lambda surface: any(each.refuses for each in expectations_of(surface)),
+    applies=lambda route: any(each.refuses for each in expectations_of(route)),
 )
-def refusal(surface: Surface) -> Iterator[Fault]:
+def refusal(route: ModelRoute) -> Iterator[Fault]:
     made_up = {"no-key": None, "wrong-key": WRONG_KEY}
-    for expectation in expectations_of(surface):
+    for expectation in expectations_of(route):
         if expectation.refuses:
             key = made_up.get(expectation.refuses, expectation.refuses)
             variable = None if expectation.refuses in made_up else FORBIDDEN_KEY_VARIABLE
-            attempt = with_credential(surface, attempt_for(surface, expectation), key, variable)
-            for trial in _repeated(surface, expectation, attempt):
-                if trial.status not in (401, 403):
-                    yield Fault(trial, "401 or 403")
+            attempt = with_credential(route, attempt_for(route, expectation), key, variable)
+            for observation in _repeated(route, expectation, attempt):
+                if observation.status not in (401, 403):
+                    yield Fault(observation, "401 or 403")

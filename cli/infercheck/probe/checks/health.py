@@ -3,23 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from prometheus_client.parser import text_string_to_metric_families
-
+from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
 from infercheck.probe.check import Fault, Phase, check, was_called
-from infercheck.probe.samples import LONG_ANSWER_PROMPTS
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Attempt, Inconclusive, Purpose, Trial, answer_or_inconclusive
-from infercheck.protocols.ask import Ask, Option
-from infercheck.protocols.base import Task
-from infercheck.protocols.exchange import Ending, Request
-from infercheck.protocols.judge import judge
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, answer_or_inconclusive
+from infercheck.probe.client.route import ModelRoute, all_routes
+from infercheck.protocols.core.exchange import Ending, Request
+from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.request_spec import Option, RequestSpec
+from infercheck.protocols.prometheus.page import read_page
 
-_RUNNING_GAUGES = (
-    "vllm_num_requests_running",
-    "sglang_num_running_reqs",
-    "tgi_batch_current_size",
-    "llamacpp_requests_processing",
-)
 _GRACE_S = 2.5
 _POLL_S = 0.1
 _MOST_ABANDONED_TOKENS = 600
@@ -27,9 +20,9 @@ _CONTROL_TOKENS = 48
 _MOST_SUSPECTS = 40
 
 
-def _speaks_for_model(surface: Surface) -> bool:
-    ranked = sorted(surface.probed.surfaces, key=lambda each: (not was_called(each), each.state == "not-offered"))
-    return ranked[0] is surface
+def _represents_model(route: ModelRoute) -> bool:
+    ranked = sorted(route.probed.routes, key=lambda each: (not was_called(each), each.state == "not-offered"))
+    return ranked[0] is route
 
 
 @check(
@@ -40,14 +33,16 @@ def _speaks_for_model(surface: Surface) -> bool:
     fix="If it is still starting, probe with --wait 5m. Otherwise read its log for the model that failed to load.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=_speaks_for_model,
+    applies=_represents_model,
 )
-def not_ready(surface: Surface) -> Iterator[Fault]:
-    session, health = surface.session, surface.session.server.health
+def not_ready(route: ModelRoute) -> Iterator[Fault]:
+    session, health = route.session, route.session.server.health
     if health and session.server.ready is False and session.says_ready() is False:
         exchange = session.read(health)
-        trial = Trial(Attempt("the health route", health, Purpose.OWN), exchange, judge(surface.protocol, exchange))
-        yield Fault(trial, "200, ready", route=f"{health.method} {health.path}", cause="", of_the_server=True)
+        observation = Observation(
+            Attempt("the health route", health, Purpose.OWN), exchange, judge(route.protocol, exchange)
+        )
+        yield Fault(observation, "200, ready", route=f"{health.method} {health.path}", cause="", server_wide=True)
 
 
 @check(
@@ -58,23 +53,23 @@ def not_ready(surface: Surface) -> Iterator[Fault]:
     fix="Point the readiness probe at a route that runs the model, and restart the server.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=_speaks_for_model,
+    applies=_represents_model,
 )
-def ready_but_failing(surface: Surface) -> Iterator[Fault]:
-    session = surface.session
+def ready_but_failing(route: ModelRoute) -> Iterator[Fault]:
+    session = route.session
     if session.death:
-        failure = session.death.witness if _holds_the_suspect(surface.probed.surfaces) else None
+        failure = session.death.failed_request if _holds_the_suspect(route.probed.routes) else None
     else:
-        is_down = surface.state == "broken" and not any(each.works for each in surface.probed.surfaces)
-        failure = surface.baseline if is_down else None
+        is_down = route.state == "broken" and not any(each.works for each in route.probed.routes)
+        failure = route.baseline if is_down else None
     if failure and failure.failed and session.server.health and session.says_ready():
         observed = f"{session.server.health.path} says ready, while a valid request gets: {failure.summary}"
         yield Fault(failure, "a failing health route, or working inference", observed, cause="")
 
 
-def _holds_the_suspect(surfaces: list[Surface]) -> bool:
-    death = surfaces[0].session.death
-    return death is not None and any((each.protocol, each.model.name) == death.where for each in surfaces)
+def _holds_the_suspect(routes: list[ModelRoute]) -> bool:
+    death = routes[0].session.death
+    return death is not None and any((each.protocol, each.model.name) == death.where for each in routes)
 
 
 @check(
@@ -85,15 +80,15 @@ def _holds_the_suspect(surfaces: list[Surface]) -> bool:
     fix="Restart it and read its log. Send the listed requests one by one to a spare replica to find the trigger.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: _speaks_for_model(surface) or _holds_the_suspect([surface]),
+    applies=lambda route: _represents_model(route) or _holds_the_suspect([route]),
 )
-def died(surface: Surface) -> Iterator[Fault]:
-    death = surface.session.death
-    if death and _holds_the_suspect([surface]):
-        cases = tuple(dict.fromkeys(trial.case for trial in death.suspects[:_MOST_SUSPECTS]))
-        observed = f"after {cases[0]}, {death.witness.case} got: {death.witness.summary}"
+def died(route: ModelRoute) -> Iterator[Fault]:
+    death = route.session.death
+    if death and _holds_the_suspect([route]):
+        cases = tuple(dict.fromkeys(observation.case for observation in death.suspects[:_MOST_SUSPECTS]))
+        observed = f"after {cases[0]}, {death.failed_request.case} got: {death.failed_request.summary}"
         expected = "that the server goes on answering"
-        yield Fault(death.suspects[0], expected, observed, cases=cases, of_the_server=surface.state == "not-offered")
+        yield Fault(death.suspects[0], expected, observed, cases=cases, server_wide=route.state == "not-offered")
 
 
 @check(
@@ -104,17 +99,17 @@ def died(surface: Surface) -> Iterator[Fault]:
     fix="Look for one bad replica or worker behind the address. The command may have to be run several times.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: was_called(surface) or bool(_transient_failures(surface)),
+    applies=lambda route: was_called(route) or bool(_transient_failures(route)),
 )
-def intermittent(surface: Surface) -> Iterator[Fault]:
+def intermittent(route: ModelRoute) -> Iterator[Fault]:
     expected = "what the same request got when it was repeated"
-    for trial in _transient_failures(surface):
-        yield Fault(trial, expected, cause="", of_the_server=surface.state == "not-offered")
+    for observation in _transient_failures(route):
+        yield Fault(observation, expected, cause="", server_wide=route.state == "not-offered")
 
 
-def _transient_failures(surface: Surface) -> list[Trial]:
-    here = (surface.protocol, surface.model.name)
-    return [trial for place, trial in surface.session.failed_now_and_then if place == here]
+def _transient_failures(route: ModelRoute) -> list[Observation]:
+    here = (route.protocol, route.model.name)
+    return [observation for place, observation in route.session.intermittent_failures if place == here]
 
 
 @check(
@@ -124,65 +119,63 @@ def _transient_failures(surface: Surface) -> list[Trial]:
     why="Timed-out and retried requests pile up and use the accelerator for answers that nobody reads.",
     fix="Abort the request on disconnect. The usual cause is a middleware or a proxy that does not pass it on.",
     phase=Phase.ALONE,
-    applies=lambda surface: surface.leads and surface.protocol.task is Task.GENERATE and surface.protocol.streams,
+    applies=lambda route: route.is_primary and route.protocol.task is Task.GENERATE and route.protocol.streams,
 )
-def abandoned_work(surface: Surface) -> Iterator[Fault]:
-    if _running(surface) is None:
+def abandoned_work(route: ModelRoute) -> Iterator[Fault]:
+    if _running(route) is None:
         raise Inconclusive("/metrics does not show the running requests")
-    cap, token_s = _long_enough_to_see(surface)
-    options = surface.accepted(Option.FORCE_LENGTH)
+    max_tokens, token_s = _long_enough_to_see(route)
+    options = route.accepted(Option.FORCE_LENGTH)
     for stream in (True, False):
-        if not _becomes_idle(surface, _GRACE_S):
+        if not _becomes_idle(route, _GRACE_S):
             raise Inconclusive("the server is running other requests")
-        ask = surface.small(cap, prompt=LONG_ANSWER_PROMPTS[0], stream=stream, options=options)
-        attempt = replace(surface.attempt("a long answer that the client leaves", ask, Purpose.OWN), leave_after=1)
+        spec = route.small(max_tokens, prompt=LONG_ANSWER_PROMPTS[0], stream=stream, options=options)
+        attempt = replace(route.attempt("a long answer that the client leaves", spec, Purpose.OWN), disconnect_after=1)
         stay_s = 0.3 + 4 * token_s
-        trial = surface.session.traffic.send(
-            surface.protocol, attempt if stream else replace(attempt, timeout_s=stay_s)
+        observation = route.session.sender.send(
+            route.protocol, attempt if stream else replace(attempt, timeout_s=stay_s)
         )
-        if trial.exchange.ending not in (Ending.LEFT, Ending.TIMEOUT):
+        if observation.exchange.ending not in (Ending.DISCONNECTED, Ending.TIMEOUT):
             raise Inconclusive("the answer ended before the client could leave")
         # Work that ends with the answer was ours. Work that goes on may be another client's.
-        if not _becomes_idle(surface, _GRACE_S) and _becomes_idle(surface, 2 * cap * token_s):
-            _require_a_prompt_gauge(surface, replace(ask, max_tokens=min(cap, _CONTROL_TOKENS)))
+        if not _becomes_idle(route, _GRACE_S) and _becomes_idle(route, 2 * max_tokens * token_s):
+            _require_a_prompt_gauge(route, replace(spec, max_tokens=min(max_tokens, _CONTROL_TOKENS)))
             observed = f"/metrics still showed it running {_GRACE_S:g} s after the connection closed"
-            yield Fault(trial, "that generation stops", observed, curl_flags=f"--max-time {stay_s:.1f}")
+            yield Fault(observation, "that generation stops", observed, curl_flags=f"--max-time {stay_s:.1f}")
 
 
-def _require_a_prompt_gauge(surface: Surface, control: Ask) -> None:
-    surface.call(surface.attempt("an answer that the client waits for", control, Purpose.OWN))
-    if not _becomes_idle(surface, _GRACE_S):
+def _require_a_prompt_gauge(route: ModelRoute, control: RequestSpec) -> None:
+    route.call(route.attempt("an answer that the client waits for", control, Purpose.OWN))
+    if not _becomes_idle(route, _GRACE_S):
         raise Inconclusive("/metrics goes on showing a request as running after it has finished")
 
 
-def _long_enough_to_see(surface: Surface) -> tuple[int, float]:
-    times = answer_or_inconclusive(surface.streamed_baseline()).output_times
+def _long_enough_to_see(route: ModelRoute) -> tuple[int, float]:
+    times = answer_or_inconclusive(route.streamed_baseline()).output_times
     token_s = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else 0.0
-    room = surface.probed.limit.tokens - 64 if surface.probed.limit else _MOST_ABANDONED_TOKENS
+    room = route.probed.limit.tokens - 64 if route.probed.limit else _MOST_ABANDONED_TOKENS
     most = min(room, _MOST_ABANDONED_TOKENS)
     if most * token_s < 1.5 * _GRACE_S:
         raise Inconclusive("the model is so fast that an abandoned answer would end before it could be seen")
     return min(most, round(3 * _GRACE_S / token_s) + 8), token_s
 
 
-def _becomes_idle(surface: Surface, within_s: float) -> bool:
+def _becomes_idle(route: ModelRoute, within_s: float) -> bool:
     for _ in range(round(within_s / _POLL_S) + 1):
-        if _running(surface) == 0:
+        if _running(route) == 0:
             return True
-        surface.session.traffic.pause(_POLL_S)
+        route.session.sender.pause(_POLL_S)
     return False
 
 
-def _running(surface: Surface) -> float | None:
-    if surface.protocol.is_grpc:
+def _running(route: ModelRoute) -> float | None:
+    if route.protocol.is_grpc:
         return None
-    page = surface.session.read(Request("GET", "/metrics"), with_key=False).body.decode(errors="replace")
-    lines = [line for line in page.split("\n") if line.replace(":", "_", 1).startswith(_RUNNING_GAUGES)]
     try:
-        values = [sample.value for each in text_string_to_metric_families("\n".join(lines)) for sample in each.samples]
-    except (ValueError, IndexError):
+        series = read_page("", route.session.read(Request("GET", "/metrics"), with_key=False).body).get("running")
+    except ValueError:
         return None
-    return sum(values) if values else None
+    return sum(series.values()) if series else None
 
 
 @check(
@@ -193,10 +186,10 @@ def _running(surface: Surface) -> float | None:
     fix="Restore the route or the flag that enables it, or check that the gateway forwards it.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: surface.protocol.name in surface.session.settings.required,
+    applies=lambda route: route.protocol.name in route.session.settings.required,
 )
-def missing_protocol(surface: Surface) -> Iterator[Fault]:
-    surface.session.traffic.require_running()
-    named = [each for each in surface.session.surfaces() if each.protocol.name == surface.protocol.name]
-    if surface.baseline and surface is named[0] and not any(each.works or each.needs_sample for each in named):
-        yield Fault(surface.baseline, f"an answer, since --require names {surface.protocol.name}")
+def missing_protocol(route: ModelRoute) -> Iterator[Fault]:
+    route.session.sender.require_running()
+    named = [each for each in all_routes(route.probed.target_models) if each.protocol.name == route.protocol.name]
+    if route.baseline and route is named[0] and not any(each.works or each.needs_sample for each in named):
+        yield Fault(route.baseline, f"an answer, since --require names {route.protocol.name}")

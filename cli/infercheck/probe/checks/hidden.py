@@ -3,39 +3,47 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from infercheck.probe.boundary import everything_sent, has_a_context
+from infercheck.probe.cases.context_limit import everything_sent, has_a_context
+from infercheck.probe.cases.invalid_requests import all_invalid_requests
+from infercheck.probe.cases.valid_requests import ordinary_requests
 from infercheck.probe.check import Check, Fault, Phase, check, was_called
-from infercheck.probe.mistakes import all_mistakes
-from infercheck.probe.samples import everyday_requests
-from infercheck.probe.surface import Surface
-from infercheck.probe.traffic import Stopped
-from infercheck.probe.trial import Inconclusive, Purpose, Trial
-from infercheck.protocols.reply import Finish, Outcome
+from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.client.sender import Stopped
+from infercheck.protocols.core.reply import Finish
+from infercheck.results.outcomes import Outcome
 
 
-def _is_offered(surface: Surface) -> bool:
-    return was_called(surface) or surface.needs_sample
+def _is_offered(route: ModelRoute) -> bool:
+    return was_called(route) or route.needs_sample
 
 
-def _trials(surface: Surface) -> list[Trial]:
-    """Errors hide mostly behind requests that should be refused, so those are sent if no other check has."""
+def _observations(route: ModelRoute) -> list[Observation]:
+    """Sends the invalid requests if no other check has, since errors mostly hide behind them, and returns all that was
+    sent.
+    """
     with suppress(Stopped, Inconclusive):
-        everyday_requests(surface)
-        if surface.session.settings.reaches("standard") and surface.state != "broken":
-            all_mistakes(surface)
-            if has_a_context(surface):
-                list(everything_sent(surface))
-    return surface.sent(Purpose.VALID, Purpose.MISTAKE, Purpose.BOUNDARY)
+        ordinary_requests(route)
+        if route.session.settings.reaches("standard") and route.state != "broken":
+            all_invalid_requests(route)
+            if has_a_context(route):
+                list(everything_sent(route))
+    return route.sent(Purpose.VALID, Purpose.INVALID, Purpose.CONTEXT_LIMIT)
 
 
-def _refused_twin(surface: Surface, trial: Trial) -> Trial | None:
-    return next((other for other in surface.trials if other.refused and trial.case == f"{other.case}, streamed"), None)
+def _refused_twin(route: ModelRoute, observation: Observation) -> Observation | None:
+    """The unstreamed form of a streamed request, if the server refused that."""
+    key = observation.attempt.twin_key
+    if key is None or not observation.streamed:
+        return None
+    twins = (other for other in route.observations if other.attempt.twin_key == key and not other.streamed)
+    return next((twin for twin in twins if twin.refused), None)
 
 
-def _expected(surface: Surface, trial: Trial) -> str:
-    if twin := _refused_twin(surface, trial):
+def _expected(route: ModelRoute, observation: Observation) -> str:
+    if twin := _refused_twin(route, observation):
         return f"{twin.exchange.status_name}, as the same request gets unstreamed"
-    return "a whole answer" if trial.attempt.purpose is Purpose.VALID else "a 4xx, before any of the body"
+    return "a whole answer" if observation.attempt.purpose is Purpose.VALID else "a 4xx, before any of the body"
 
 
 @check(
@@ -46,13 +54,15 @@ def _expected(surface: Surface, trial: Trial) -> str:
     fix="Validate the request, and wait for the first result, before sending the status line.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: _is_offered(surface) and surface.protocol.streams,
+    applies=lambda route: _is_offered(route) and route.protocol.streams,
 )
-def stream_error(surface: Surface) -> Iterator[Fault]:
-    for trial in _trials(surface):
-        if trial.streamed and trial.reply.error_form:
-            is_convention = surface.protocol.refuses_in_messages and trial.attempt.purpose is not Purpose.VALID
-            yield Fault(trial, _expected(surface, trial), cause="", severity="info" if is_convention else None)
+def stream_error(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _observations(route):
+        if observation.streamed and observation.reply.error_form:
+            is_convention = route.protocol.refuses_in_messages and observation.attempt.purpose is not Purpose.VALID
+            yield Fault(
+                observation, _expected(route, observation), cause="", severity="info" if is_convention else None
+            )
 
 
 @check(
@@ -65,10 +75,10 @@ def stream_error(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=_is_offered,
 )
-def error_body(surface: Surface) -> Iterator[Fault]:
-    for trial in _trials(surface):
-        if not trial.streamed and trial.reply.error_form:
-            yield Fault(trial, _expected(surface, trial), cause="")
+def error_body(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _observations(route):
+        if not observation.streamed and observation.reply.error_form:
+            yield Fault(observation, _expected(route, observation), cause="")
 
 
 @check(
@@ -81,10 +91,10 @@ def error_body(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=_is_offered,
 )
-def cut_short(surface: Surface) -> Iterator[Fault]:
-    for trial in _trials(surface):
-        if trial.reply.outcome is Outcome.TRUNCATED:
-            yield Fault(trial, _expected(surface, trial))
+def cut_short(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _observations(route):
+        if observation.reply.outcome is Outcome.TRUNCATED:
+            yield Fault(observation, _expected(route, observation))
 
 
 @check(
@@ -97,25 +107,25 @@ def cut_short(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=_is_offered,
 )
-def empty_answer(surface: Surface) -> Iterator[Fault]:
-    for trial in _trials(surface):
-        if trial.holds_nothing and _was_owed_more(surface, trial):
-            yield Fault(trial, _expected(surface, trial), cause="")
+def empty_answer(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _observations(route):
+        if observation.is_empty and _was_owed_more(route, observation):
+            yield Fault(observation, _expected(route, observation), cause="")
 
 
-def _was_owed_more(surface: Surface, trial: Trial) -> bool:
-    """Valid requests with unreadable answers belong to `response` and `stream`, and long prompts to `context`."""
-    reply, mistake = trial.reply, trial.attempt.mistake
-    if mistake:
-        # Where the mistake has a reading, such as an empty batch, so has a well-formed answer with nothing in it.
+def _was_owed_more(route: ModelRoute, observation: Observation) -> bool:
+    """Whether an empty reply is this check's fault to report. Others belong to `response`, `stream` and `context`."""
+    reply, invalid = observation.reply, observation.attempt.invalid
+    if invalid:
+        # If the request has a meaning, as an empty batch does, a well-formed reply with nothing in it is right.
         is_blank = reply.outcome is Outcome.EMPTY and reply.finish is None and reply.document is None
-        return mistake.unanswerable or is_blank or _refused_twin(surface, trial) is not None
-    model_ended_at_once = reply.finish in (Finish.STOP, Finish.LENGTH) and trial is not surface.baseline
-    return trial.attempt.purpose is Purpose.VALID and reply.outcome is Outcome.EMPTY and not model_ended_at_once
+        return invalid.unanswerable or is_blank or _refused_twin(route, observation) is not None
+    model_ended_at_once = reply.finish in (Finish.STOP, Finish.LENGTH) and observation is not route.baseline
+    return observation.attempt.purpose is Purpose.VALID and reply.outcome is Outcome.EMPTY and not model_ended_at_once
 
 
-def reporter_of(trial: Trial) -> Check:
-    """The check of this family for a trial that hid an error."""
-    if not trial.reply.error_form:
+def reporter_of(observation: Observation) -> Check:
+    """The check of this family that reports the observation's hidden error."""
+    if not observation.reply.error_form:
         return cut_short
-    return stream_error if trial.streamed else error_body
+    return stream_error if observation.streamed else error_body

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from infercheck.probe.cases.metadata import V2_PROTOCOLS, failed_metadata, suits_the_model
 from infercheck.probe.check import Fault, Phase, check
-from infercheck.probe.metadata import V2_PROTOCOLS, failed_metadata, suits_the_model
-from infercheck.probe.surface import Surface
+from infercheck.probe.client.route import ModelRoute
 
 _REFUSAL = "400, 404 or 501: the model does not speak this protocol"
 
 
-def _was_tried(surface: Surface) -> bool:
-    return surface.state == "not-offered" or surface.protocol.name in V2_PROTOCOLS
+def _was_tried(route: ModelRoute) -> bool:
+    return route.state == "not-offered" or route.protocol.name in V2_PROTOCOLS
 
 
 @check(
@@ -23,11 +23,11 @@ def _was_tried(surface: Surface) -> bool:
     level="gentle",
     applies=_was_tried,
 )
-def server_error(surface: Surface) -> Iterator[Fault]:
-    trial = surface.baseline
-    if trial and surface.wrong_protocol and (trial.crashed or trial.hung or trial.dropped):
-        yield Fault(trial, _REFUSAL, cause="", cases=(f"a valid {surface.protocol.label} request",))
-    if not suits_the_model(surface) and (fault := failed_metadata(surface, _REFUSAL)):
+def server_error(route: ModelRoute) -> Iterator[Fault]:
+    observation = route.baseline
+    if observation and route.wrong_protocol and (observation.crashed or observation.hung or observation.dropped):
+        yield Fault(observation, _REFUSAL, cause="", cases=(f"a valid {route.protocol.label} request",))
+    if not suits_the_model(route) and (fault := failed_metadata(route, _REFUSAL)):
         yield fault
 
 
@@ -41,7 +41,7 @@ def server_error(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=_was_tried,
 )
-def false_success(surface: Surface) -> Iterator[Fault]:
-    trial = surface.baseline
-    if trial and surface.wrong_protocol and trial.exchange.succeeded and not trial.hung:
-        yield Fault(trial, _REFUSAL, cases=(f"a valid {surface.protocol.label} request",))
+def false_success(route: ModelRoute) -> Iterator[Fault]:
+    observation = route.baseline
+    if observation and route.wrong_protocol and observation.exchange.succeeded and not observation.hung:
+        yield Fault(observation, _REFUSAL, cases=(f"a valid {route.protocol.label} request",))

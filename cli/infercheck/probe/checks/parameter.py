@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 
-from infercheck.probe.check import Fault, Phase, check, does, offers
-from infercheck.probe.samples import (
-    GREEDY_CAP,
+from infercheck.probe.cases.valid_requests import (
+    GREEDY_TOKENS,
     LONG_ANSWER_PROMPTS,
     answer_unless_declined,
-    cap_of,
-    everyday_requests,
     greedy,
+    max_tokens_of,
     options_of,
-    reached_cap,
+    ordinary_requests,
+    reached_max_tokens,
     two_choices,
     written,
 )
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, Trial, answer_or_inconclusive, quoted
-from infercheck.protocols.ask import Option
-from infercheck.protocols.base import Task
-from infercheck.protocols.exchange import Ending
-from infercheck.protocols.reply import Finish
+from infercheck.probe.check import Fault, Phase, check, does, offers
+from infercheck.probe.client.observation import Inconclusive, Observation, answer_or_inconclusive, quoted
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.exchange import Ending
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Finish
+from infercheck.protocols.core.request_spec import Option
 
 HONOUR_OR_REFUSE = "Honour the parameter, or refuse it with a 400. Check that no gateway drops it on the way."
 
@@ -28,14 +28,14 @@ HONOUR_OR_REFUSE = "Honour the parameter, or refuse it with a 400. Check that no
 _COMMONLY_ASKED_FOR_LOGPROBS = ("openai-chat", "openai-completions")
 
 
-def _past_the_cap(trial: Trial) -> str | None:
-    """Two signs must agree, or wrong usage and a chatty tokenizer would each be taken for an ignored cap."""
-    reply, cap, words = trial.reply, cap_of(trial), len(written(trial).split())
-    if trial.exchange.ending is Ending.LEFT and words > cap:
+def _exceeds_max_tokens(observation: Observation) -> str | None:
+    """Whether the reply exceeds `max_tokens`. Two signs must agree, since usage or event counts alone can mislead."""
+    reply, max_tokens, words = observation.reply, max_tokens_of(observation), len(written(observation).split())
+    if observation.exchange.ending is Ending.DISCONNECTED and words > max_tokens:
         return f"still writing after {len(reply.output_times)} events"
-    if words > cap and (reply.output_tokens or 0) > (cap + 1) * max(len(reply.finishes), 1):
+    if words > max_tokens and (reply.output_tokens or 0) > (max_tokens + 1) * max(len(reply.finishes), 1):
         return f"{reply.output_tokens} tokens"
-    return f"{words} words" if words > 2 * cap + 2 else None
+    return f"{words} words" if words > 2 * max_tokens + 2 else None
 
 
 @check(
@@ -48,14 +48,14 @@ def _past_the_cap(trial: Trial) -> str | None:
     level="gentle",
     applies=does(Task.GENERATE),
 )
-def max_tokens(surface: Surface) -> Iterator[Fault]:
-    capped = [each for each in everyday_requests(surface) if Option.OTHER_CAP_NAME not in options_of(each)]
-    for trial in capped:
-        if trial.answered and (excess := _past_the_cap(trial)):
-            if not surface.protocol.reports_usage:
+def max_tokens(route: ModelRoute) -> Iterator[Fault]:
+    capped = [each for each in ordinary_requests(route) if Option.MAX_COMPLETION_TOKENS not in options_of(each)]
+    for observation in capped:
+        if observation.answered and (excess := _exceeds_max_tokens(observation)):
+            if not route.protocol.reports_usage:
                 raise Inconclusive("the cap had no effect, but on this route each model names its own parameters")
-            yield Fault(trial, f"at most {cap_of(trial)} tokens", excess, cause="")
-    if not any(trial.answered and reached_cap(trial) for trial in capped):
+            yield Fault(observation, f"at most {max_tokens_of(observation)} tokens", excess, cause="")
+    if not any(observation.answered and reached_max_tokens(observation) for observation in capped):
         raise Inconclusive("no answer reached its cap")
 
 
@@ -65,30 +65,30 @@ def max_tokens(surface: Surface) -> Iterator[Fault]:
     "`max_completion_tokens` is ignored",
     why="Current OpenAI clients send the cap under this name only, so their requests have no cap at all.",
     fix=HONOUR_OR_REFUSE,
-    applies=offers(Option.OTHER_CAP_NAME),
+    applies=offers(Option.MAX_COMPLETION_TOKENS),
 )
-def max_completion_tokens(surface: Surface) -> Iterator[Fault]:
-    # Streamed, so that we can leave if there is no cap.
-    options = {Option.OTHER_CAP_NAME: True, **surface.accepted(Option.USAGE)}
-    ask = surface.small(3, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=options)
-    trial = surface.ask("max_completion_tokens 3", ask)
-    if trial.answered and (excess := _past_the_cap(trial)):
-        yield Fault(trial, "at most 3 tokens", excess, cause="")
-    elif answer_unless_declined(trial).finish is not Finish.LENGTH and not reached_cap(trial):
+def max_completion_tokens(route: ModelRoute) -> Iterator[Fault]:
+    # Streamed, so that we can disconnect if nothing limits it.
+    options = {Option.MAX_COMPLETION_TOKENS: True, **route.accepted(Option.USAGE)}
+    spec = route.small(3, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=options)
+    observation = route.send("max_completion_tokens 3", spec)
+    if observation.answered and (excess := _exceeds_max_tokens(observation)):
+        yield Fault(observation, "at most 3 tokens", excess, cause="")
+    elif answer_unless_declined(observation).finish is not Finish.LENGTH and not reached_max_tokens(observation):
         raise Inconclusive("the answer ended before the cap")
 
 
-def _stopped(surface: Surface, stream: bool) -> tuple[Trial, str]:
+def _stopped(route: ModelRoute, stream: bool) -> tuple[Observation, str]:
     """Asks again with a stop string cut from the model's own answer, across words so that it spans tokens."""
-    text = answer_or_inconclusive(greedy(surface)).text.removeprefix(LONG_ANSWER_PROMPTS[0])
+    text = answer_or_inconclusive(greedy(route)).text.removeprefix(LONG_ANSWER_PROMPTS[0])
     words = text.split(" ")
     spans = (" ".join(words[start : start + 3])[:-1] for start in range(1, len(words) - 4))
     stop = next((span for span in spans if len(span) > 6 and span == span.strip() and text.find(span) > 1), None)
     if stop is None:
         raise Inconclusive("the model's answer is too short to choose a stop string from")
-    options = {Option.STOP: [stop], **surface.accepted(Option.TEMPERATURE)}
-    ask = surface.small(GREEDY_CAP, prompt=LONG_ANSWER_PROMPTS[0], stream=stream, options=options)
-    return surface.ask("a stop string", ask), stop
+    options = {Option.STOP: [stop], **route.accepted(Option.TEMPERATURE)}
+    spec = route.small(GREEDY_TOKENS, prompt=LONG_ANSWER_PROMPTS[0], stream=stream, options=options)
+    return route.send("a stop string", spec), stop
 
 
 @check(
@@ -99,14 +99,14 @@ def _stopped(surface: Surface, stream: bool) -> tuple[Trial, str]:
     fix="Match stop strings on the decoded text, across token boundaries.",
     applies=offers(Option.STOP),
 )
-def stop_string(surface: Surface) -> Iterator[Fault]:
-    tried = [_stopped(surface, stream) for stream in (False, True)]
-    for trial, stop in tried:
+def stop_string(route: ModelRoute) -> Iterator[Fault]:
+    tried = [_stopped(route, stream) for stream in (False, True)]
+    for observation, stop in tried:
         # Some servers end with the token that completes the stop string, which is a leak but still a stop.
-        if trial.answered and len(trial.reply.text.partition(stop)[2].split()) > 1:
-            yield Fault(trial, f"an end before {quoted(stop)}", quoted(trial.reply.text, 120), cause="")
-    for trial, stop in tried:
-        if stop not in answer_unless_declined(trial).text and reached_cap(trial):
+        if observation.answered and len(observation.reply.text.partition(stop)[2].split()) > 1:
+            yield Fault(observation, f"an end before {quoted(stop)}", quoted(observation.reply.text, 120), cause="")
+    for observation, stop in tried:
+        if stop not in answer_unless_declined(observation).text and reached_max_tokens(observation):
             raise Inconclusive("the model did not write the stop string again")
 
 
@@ -116,17 +116,17 @@ def stop_string(surface: Surface) -> Iterator[Fault]:
     "A stop string, or its start, is left in the answer",
     why="Users see half a marker, and streamed answers differ from unstreamed ones.",
     fix="Hold back text that may be the start of a stop string until it is known not to be.",
-    applies=lambda surface: offers(Option.STOP)(surface) and not surface.protocol.keeps_stop_string,
+    applies=lambda route: offers(Option.STOP)(route) and not route.protocol.keeps_stop_string,
 )
-def stop_leak(surface: Surface) -> Iterator[Fault]:
+def stop_leak(route: ModelRoute) -> Iterator[Fault]:
     for stream in (False, True):
-        trial, stop = _stopped(surface, stream)
-        text = answer_unless_declined(trial).text.strip()
-        before = greedy(surface).reply.text.partition(stop)[0].strip()
+        observation, stop = _stopped(route, stream)
+        text = answer_unless_declined(observation).text.strip()
+        before = greedy(route).reply.text.partition(stop)[0].strip()
         extra = text.removeprefix(before).strip()
         leaked = stop.startswith(extra) or (extra.startswith(stop) and len(extra.removeprefix(stop).split()) <= 1)
-        if text.startswith(before) and extra and leaked and trial.reply.finish is Finish.STOP:
-            yield Fault(trial, f"nothing of {quoted(stop)}", f"the answer ends with {quoted(extra)}", cause="")
+        if text.startswith(before) and extra and leaked and observation.reply.finish is Finish.STOP:
+            yield Fault(observation, f"nothing of {quoted(stop)}", f"the answer ends with {quoted(extra)}", cause="")
 
 
 @check(
@@ -137,10 +137,10 @@ def stop_leak(surface: Surface) -> Iterator[Fault]:
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.CHOICES),
 )
-def choices(surface: Surface) -> Iterator[Fault]:
-    trial = two_choices(surface)
-    if sorted(answer_unless_declined(trial).finishes) != [0, 1]:
-        yield Fault(trial, "the choices 0 and 1", f"only the choices {sorted(trial.reply.finishes)}")
+def choices(route: ModelRoute) -> Iterator[Fault]:
+    observation = two_choices(route)
+    if sorted(answer_unless_declined(observation).finishes) != [0, 1]:
+        yield Fault(observation, "the choices 0 and 1", f"only the choices {sorted(observation.reply.finishes)}")
 
 
 @check(
@@ -151,13 +151,13 @@ def choices(surface: Surface) -> Iterator[Fault]:
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.LOGPROBS),
 )
-def logprobs(surface: Surface) -> Iterator[Fault]:
-    trial = surface.ask("logprobs with 2 alternatives", surface.small(3, options={Option.LOGPROBS: 2}))
-    reply = answer_unless_declined(trial)
+def logprobs(route: ModelRoute) -> Iterator[Fault]:
+    observation = route.send("logprobs with 2 alternatives", route.small(3, options={Option.LOGPROBS: 2}))
+    reply = answer_unless_declined(observation)
     if not reply.text:
         raise Inconclusive("the model wrote no text")
     if not reply.logprob_counts:
-        is_common = surface.protocol.name in _COMMONLY_ASKED_FOR_LOGPROBS
-        yield Fault(trial, "log probabilities for each token", "none", severity=None if is_common else "warning")
+        is_common = route.protocol.name in _COMMONLY_ASKED_FOR_LOGPROBS
+        yield Fault(observation, "log probabilities for each token", "none", severity=None if is_common else "warning")
     elif max(reply.logprob_counts) < 2:
-        yield Fault(trial, "2 alternatives for each token", "fewer", severity="warning")
+        yield Fault(observation, "2 alternatives for each token", "fewer", severity="warning")

@@ -4,22 +4,22 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from infercheck.probe.check import Fault, check, offers
-from infercheck.probe.checks.parameter import HONOUR_OR_REFUSE
-from infercheck.probe.samples import (
-    TOOL_CAP,
+from infercheck.probe.cases.valid_requests import (
+    TOOL_TOKENS,
     WEATHER_PROMPT,
     WEATHER_TOOL,
     answer_unless_declined,
     any_tool_call,
-    ask_past_reasoning,
     forced_tool_call,
-    reached_cap,
+    reached_max_tokens,
+    send_with_room_to_reason,
 )
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, Trial, quoted
-from infercheck.protocols.ask import Option
-from infercheck.protocols.error_bodies import parse_or_none
+from infercheck.probe.check import Fault, check, offers
+from infercheck.probe.checks.parameter import HONOUR_OR_REFUSE
+from infercheck.probe.client.observation import Inconclusive, Observation, quoted
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.error_bodies import parse_or_none
+from infercheck.protocols.core.request_spec import Option
 from infercheck.results.probe import Severity
 
 _JSON_CAP = 16
@@ -36,13 +36,13 @@ _FITTING = ('{"colour":"red"}', '{"colour":"blue"}')
 _RARELY_ASKED_FOR_A_SCHEMA = ("anthropic-messages",)
 
 
-def _formatted(surface: Surface, case: str, option: Option, value: Any) -> tuple[Trial, str]:
-    options = {option: value, **surface.accepted(Option.TEMPERATURE)}
-    trial = ask_past_reasoning(surface, case, surface.small(_JSON_CAP, prompt=_JSON_PROMPT, options=options))
-    text = answer_unless_declined(trial).text.strip()
-    if not text or (text.startswith("<think") and reached_cap(trial)):
+def _formatted(route: ModelRoute, case: str, option: Option, value: Any) -> tuple[Observation, str]:
+    options = {option: value, **route.accepted(Option.TEMPERATURE)}
+    observation = send_with_room_to_reason(route, case, route.small(_JSON_CAP, prompt=_JSON_PROMPT, options=options))
+    text = answer_unless_declined(observation).text.strip()
+    if not text or (text.startswith("<think") and reached_max_tokens(observation)):
         raise Inconclusive("the model wrote no answer within the cap")
-    return trial, text
+    return observation, text
 
 
 @check(
@@ -53,10 +53,12 @@ def _formatted(surface: Surface, case: str, option: Option, value: Any) -> tuple
     fix="Enable constrained decoding, or refuse the format with a 400.",
     applies=offers(Option.JSON_OBJECT),
 )
-def json_object(surface: Surface) -> Iterator[Fault]:
-    trial, text = _formatted(surface, "JSON mode", Option.JSON_OBJECT, True)
-    if not (isinstance(parse_or_none(text.encode()), dict) or (text.startswith("{") and reached_cap(trial))):
-        yield Fault(trial, "a JSON object", quoted(text), cause="")
+def json_object(route: ModelRoute) -> Iterator[Fault]:
+    observation, text = _formatted(route, "JSON mode", Option.JSON_OBJECT, True)
+    if not (
+        isinstance(parse_or_none(text.encode()), dict) or (text.startswith("{") and reached_max_tokens(observation))
+    ):
+        yield Fault(observation, "a JSON object", quoted(text), cause="")
 
 
 @check(
@@ -67,12 +69,14 @@ def json_object(surface: Surface) -> Iterator[Fault]:
     fix="Enable constrained decoding, or refuse the format with a 400.",
     applies=offers(Option.JSON_SCHEMA),
 )
-def json_schema(surface: Surface) -> Iterator[Fault]:
-    trial, text = _formatted(surface, "a JSON schema", Option.JSON_SCHEMA, _SCHEMA)
+def json_schema(route: ModelRoute) -> Iterator[Fault]:
+    observation, text = _formatted(route, "a JSON schema", Option.JSON_SCHEMA, _SCHEMA)
     compact = "".join(text.split())
-    if not (compact in _FITTING or (reached_cap(trial) and any(each.startswith(compact) for each in _FITTING))):
-        severity: Severity | None = "warning" if surface.protocol.name in _RARELY_ASKED_FOR_A_SCHEMA else None
-        yield Fault(trial, "JSON that fits the schema", quoted(text), cause="", severity=severity)
+    if not (
+        compact in _FITTING or (reached_max_tokens(observation) and any(each.startswith(compact) for each in _FITTING))
+    ):
+        severity: Severity | None = "warning" if route.protocol.name in _RARELY_ASKED_FOR_A_SCHEMA else None
+        yield Fault(observation, "JSON that fits the schema", quoted(text), cause="", severity=severity)
 
 
 @check(
@@ -83,18 +87,18 @@ def json_schema(surface: Surface) -> Iterator[Fault]:
     fix="Enforce the choice, or refuse it with a 400.",
     applies=offers(Option.TOOL_CHOICE),
 )
-def tool_choice(surface: Surface) -> Iterator[Fault]:
+def tool_choice(route: ModelRoute) -> Iterator[Fault]:
     # Ruling out a call proves nothing on a model that makes none anyway.
-    if any_tool_call(surface).reply.tool_calls:
-        options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "none", **surface.accepted(Option.TEMPERATURE)}
-        forbidden = surface.ask("tool_choice none", surface.small(TOOL_CAP, prompt=WEATHER_PROMPT, options=options))
+    if any_tool_call(route).reply.tool_calls:
+        options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "none", **route.accepted(Option.TEMPERATURE)}
+        forbidden = route.send("tool_choice none", route.small(TOOL_TOKENS, prompt=WEATHER_PROMPT, options=options))
         if forbidden.reply.tool_calls:
             yield Fault(forbidden, "no tool call", "a tool call", cause="")
-    forced = forced_tool_call(surface)
+    forced = forced_tool_call(route)
     reply, expected = answer_unless_declined(forced), f"a call of {WEATHER_TOOL.name}"
     if reply.tool_calls:
         return
-    if not reached_cap(forced):
+    if not reached_max_tokens(forced):
         yield Fault(forced, expected, f"no call, but {quoted(reply.text)}", cause="")
     elif reply.text.lstrip()[:1].isalpha() and not reply.reasoning:
         # Some servers let the model say a few words first, so a call might still have come.
@@ -111,16 +115,16 @@ def tool_choice(surface: Surface) -> Iterator[Fault]:
     fix="Send the vector as base64 of little-endian 32-bit floats, or refuse the format with a 400.",
     applies=offers(Option.BASE64),
 )
-def base64_vectors(surface: Surface) -> Iterator[Fault]:
-    assert surface.baseline
-    trial = surface.ask("base64 vectors", surface.small(options={Option.BASE64: True}))
-    plain = surface.baseline.reply.vectors[0]
-    if not answer_unless_declined(trial).base64:
-        yield Fault(trial, "a base64 string", "a list of numbers")
-    elif len(vector := trial.reply.vectors[0]) != len(plain):
-        yield Fault(trial, f"{len(plain)} values, as with floats", f"{len(vector)} values")
+def base64_vectors(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    observation = route.send("base64 vectors", route.small(options={Option.BASE64: True}))
+    plain = route.baseline.reply.vectors[0]
+    if not answer_unless_declined(observation).base64:
+        yield Fault(observation, "a base64 string", "a list of numbers")
+    elif len(vector := observation.reply.vectors[0]) != len(plain):
+        yield Fault(observation, f"{len(plain)} values, as with floats", f"{len(vector)} values")
     elif not math.dist(vector, plain) <= 0.1 * math.hypot(*plain):
-        yield Fault(trial, "the same values as with floats", "other values")
+        yield Fault(observation, "the same values as with floats", "other values")
 
 
 @check(
@@ -131,12 +135,12 @@ def base64_vectors(surface: Surface) -> Iterator[Fault]:
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.DIMENSIONS),
 )
-def dimensions(surface: Surface) -> Iterator[Fault]:
-    assert surface.baseline
-    half = max(len(surface.baseline.reply.vectors[0]) // 2, 1)
-    trial = surface.ask("half the dimensions", surface.small(options={Option.DIMENSIONS: half}))
-    if (size := len(answer_unless_declined(trial).vectors[0])) != half:
-        yield Fault(trial, f"{half} values", f"{size} values")
+def dimensions(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    half = max(len(route.baseline.reply.vectors[0]) // 2, 1)
+    observation = route.send("half the dimensions", route.small(options={Option.DIMENSIONS: half}))
+    if (size := len(answer_unless_declined(observation).vectors[0])) != half:
+        yield Fault(observation, f"{half} values", f"{size} values")
 
 
 @check(
@@ -147,7 +151,7 @@ def dimensions(surface: Surface) -> Iterator[Fault]:
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.TOP_N),
 )
-def top_n(surface: Surface) -> Iterator[Fault]:
-    trial = surface.ask("top_n 2", surface.small(options={Option.TOP_N: 2}))
-    if (count := len(answer_unless_declined(trial).scores)) != 2:
-        yield Fault(trial, "2 results", f"{count} results")
+def top_n(route: ModelRoute) -> Iterator[Fault]:
+    observation = route.send("top_n 2", route.small(options={Option.TOP_N: 2}))
+    if (count := len(answer_unless_declined(observation).scores)) != 2:
+        yield Fault(observation, "2 results", f"{count} results")

@@ -2,21 +2,28 @@
 
 from collections.abc import Iterator
 
+from infercheck.probe.cases.metadata import failed_metadata, suits_the_model
+from infercheck.probe.cases.valid_requests import (
+    deviation_faults,
+    max_tokens_of,
+    options_of,
+    ordinary_requests,
+    written,
+)
 from infercheck.probe.check import Fault, Phase, check, does, was_called
-from infercheck.probe.metadata import failed_metadata, suits_the_model
-from infercheck.probe.samples import cap_of, everyday_requests, flawed, options_of, written
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Trial
-from infercheck.protocols.ask import Option
-from infercheck.protocols.base import Task
-from infercheck.protocols.exchange import media_type
-from infercheck.protocols.reply import Finish, Flaw, Outcome
+from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.exchange import media_type
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import DeviationKind, Finish
+from infercheck.protocols.core.request_spec import Option
+from infercheck.results.outcomes import Outcome
 
 _HAVE_A_FINISH_FOR_TOOL_CALLS = ("openai-chat", "anthropic-messages")
 
 
-def _broken_metadata(surface: Surface) -> Fault | None:
-    return failed_metadata(surface, "the model's inputs and outputs") if suits_the_model(surface) else None
+def _broken_metadata(route: ModelRoute) -> Fault | None:
+    return failed_metadata(route, "the model's inputs and outputs") if suits_the_model(route) else None
 
 
 @check(
@@ -27,14 +34,16 @@ def _broken_metadata(surface: Surface) -> Fault | None:
     fix="Read the server's log for the exception. A parameter that is not supported should get a 400.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: was_called(surface) or bool(_broken_metadata(surface)),
+    applies=lambda route: was_called(route) or bool(_broken_metadata(route)),
 )
-def server_error(surface: Surface) -> Iterator[Fault]:
-    if fault := _broken_metadata(surface):
+def server_error(route: ModelRoute) -> Iterator[Fault]:
+    if fault := _broken_metadata(route):
         yield fault
-    for trial in everyday_requests(surface):
-        if trial.crashed:
-            yield Fault(trial, "an answer" if trial is surface.baseline else "an answer, or a 4xx that declines it")
+    for observation in ordinary_requests(route):
+        if observation.crashed:
+            yield Fault(
+                observation, "an answer" if observation is route.baseline else "an answer, or a 4xx that declines it"
+            )
 
 
 @check(
@@ -47,10 +56,10 @@ def server_error(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=was_called,
 )
-def no_answer(surface: Surface) -> Iterator[Fault]:
-    for trial in everyday_requests(surface):
-        if trial.hung or trial.dropped:
-            yield Fault(trial, "an answer")
+def no_answer(route: ModelRoute) -> Iterator[Fault]:
+    for observation in ordinary_requests(route):
+        if observation.hung or observation.dropped:
+            yield Fault(observation, "an answer")
 
 
 @check(
@@ -63,10 +72,10 @@ def no_answer(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=was_called,
 )
-def malformed(surface: Surface) -> Iterator[Fault]:
-    for trial in everyday_requests(surface):
-        if not trial.streamed and trial.reply.outcome is Outcome.MALFORMED:
-            yield Fault(trial, f"an answer in the format of {surface.protocol.name}")
+def malformed(route: ModelRoute) -> Iterator[Fault]:
+    for observation in ordinary_requests(route):
+        if not observation.streamed and observation.reply.outcome is Outcome.MALFORMED:
+            yield Fault(observation, f"an answer in the format of {route.protocol.name}")
 
 
 @check(
@@ -78,8 +87,10 @@ def malformed(surface: Surface) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
 )
-def missing_field(surface: Surface) -> Iterator[Fault]:
-    return flawed(surface, Flaw.MISSING_FIELD, "every field that the protocol requires", streamed=False)
+def missing_field(route: ModelRoute) -> Iterator[Fault]:
+    return deviation_faults(
+        route, DeviationKind.MISSING_FIELD, "every field that the protocol requires", streamed=False
+    )
 
 
 @check(
@@ -91,8 +102,8 @@ def missing_field(surface: Surface) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
 )
-def illegal_value(surface: Surface) -> Iterator[Fault]:
-    return flawed(surface, Flaw.ILLEGAL_VALUE, "only values that the protocol defines", streamed=False)
+def illegal_value(route: ModelRoute) -> Iterator[Fault]:
+    return deviation_faults(route, DeviationKind.ILLEGAL_VALUE, "only values that the protocol defines", streamed=False)
 
 
 @check(
@@ -103,14 +114,14 @@ def illegal_value(surface: Surface) -> Iterator[Fault]:
     fix="Send `Content-Type: application/json`.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda surface: surface.works and not surface.protocol.is_grpc,
+    applies=lambda route: route.works and not route.protocol.is_grpc,
 )
-def content_type(surface: Surface) -> Iterator[Fault]:
-    for trial in surface.answers():
-        label = media_type(trial.exchange.headers)
-        has_binary_part = "inference-header-content-length" in trial.exchange.headers
-        if not trial.streamed and not label.endswith("json") and not has_binary_part:
-            yield Fault(trial, "application/json", label or "no content type")
+def content_type(route: ModelRoute) -> Iterator[Fault]:
+    for observation in route.answers():
+        label = media_type(observation.exchange.headers)
+        has_binary_part = "inference-header-content-length" in observation.exchange.headers
+        if not observation.streamed and not label.endswith("json") and not has_binary_part:
+            yield Fault(observation, "application/json", label or "no content type")
 
 
 @check(
@@ -123,30 +134,44 @@ def content_type(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=does(Task.GENERATE),
 )
-def finish_reason(surface: Surface) -> Iterator[Fault]:
-    answers = [trial for trial in everyday_requests(surface) if trial.reply.ok]
+def finish_reason(route: ModelRoute) -> Iterator[Fault]:
+    answers = [observation for observation in ordinary_requests(route) if observation.reply.ok]
     for streamed in (False, True):
-        at_cap = [each for each in answers if each.streamed == streamed and each.reply.output_tokens == cap_of(each)]
+        at_cap = [
+            each for each in answers if each.streamed == streamed and each.reply.output_tokens == max_tokens_of(each)
+        ]
         unmarked = [each for each in at_cap if each.reply.finish is Finish.STOP]
-        # A model may end by itself right at one cap, but not at each of several.
-        if len(set(map(cap_of, unmarked))) > 1 and all(each.reply.finish is not Finish.LENGTH for each in at_cap):
+        # A model may end by itself exactly at one max_tokens, but not at each of several.
+        if len(set(map(max_tokens_of, unmarked))) > 1 and all(
+            each.reply.finish is not Finish.LENGTH for each in at_cap
+        ):
             observed = "every answer that reached the cap claims to have ended by itself"
             yield Fault(unmarked[0], "the finish reason for a cap, such as `length`", observed)
-    for trial in answers:
-        reply = trial.reply
-        if reply.finish is Finish.LENGTH and _had_room_left(surface, trial):
-            observed = f"cut off by length after {reply.output_tokens} of {cap_of(trial)} tokens"
-            yield Fault(trial, "the finish reason for a natural end, such as `stop`", observed, severity="warning")
+    for observation in answers:
+        reply = observation.reply
+        if reply.finish is Finish.LENGTH and _had_room_left(route, observation):
+            observed = f"cut off by length after {reply.output_tokens} of {max_tokens_of(observation)} tokens"
+            yield Fault(
+                observation, "the finish reason for a natural end, such as `stop`", observed, severity="warning"
+            )
         if reply.finish is Finish.TOOL_CALL and not reply.tool_calls:
-            yield Fault(trial, "a tool call", "the finish reason says that a tool was called, but there is no call")
+            yield Fault(
+                observation, "a tool call", "the finish reason says that a tool was called, but there is no call"
+            )
         # A forced call may end with `stop`.
-        chose_to_call = reply.tool_calls and Option.TOOL_CHOICE not in options_of(trial)
-        if chose_to_call and reply.finish is Finish.STOP and surface.protocol.name in _HAVE_A_FINISH_FOR_TOOL_CALLS:
-            yield Fault(trial, "the finish reason for a tool call", "that for a natural end", severity="warning")
+        chose_to_call = reply.tool_calls and Option.TOOL_CHOICE not in options_of(observation)
+        if chose_to_call and reply.finish is Finish.STOP and route.protocol.name in _HAVE_A_FINISH_FOR_TOOL_CALLS:
+            yield Fault(observation, "the finish reason for a tool call", "that for a natural end", severity="warning")
 
 
-def _had_room_left(surface: Surface, trial: Trial) -> bool:
-    """By its words too, so that a wrong count is not taken for a wrong finish reason."""
-    reply, limit = trial.reply, surface.probed.limit
-    room = min(cap_of(trial), limit.tokens - (reply.prompt_tokens or 0)) if limit else cap_of(trial)
-    return bool(reply.output_tokens) and max(reply.output_tokens or 0, 2 * len(written(trial).split())) < room // 2
+def _had_room_left(route: ModelRoute, observation: Observation) -> bool:
+    """Whether the reply ended below `max_tokens`. Words are counted too, in case usage is wrong."""
+    reply, limit = observation.reply, route.probed.limit
+    room = (
+        min(max_tokens_of(observation), limit.tokens - (reply.prompt_tokens or 0))
+        if limit
+        else max_tokens_of(observation)
+    )
+    return (
+        bool(reply.output_tokens) and max(reply.output_tokens or 0, 2 * len(written(observation).split())) < room // 2
+    )

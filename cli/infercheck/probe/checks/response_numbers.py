@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 
 from infercheck.probe.check import Fault, Phase, check, does
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Trial
-from infercheck.protocols.ask import Question
-from infercheck.protocols.base import Task
-from infercheck.protocols.reply import Answer
+from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import DecisionAnswer
+from infercheck.protocols.core.request_spec import Question
 
 # One shorter and one longer than the baseline's text, since servers sort a batch by length.
 _TEXTS = ("Fresh bread.", "The violin has four strings, and is played with a bow of horsehair.")
@@ -23,34 +23,34 @@ _TEXTS = ("Fresh bread.", "The violin has four strings, and is played with a bow
     level="gentle",
     applies=does(Task.EMBED),
 )
-def embeddings(surface: Surface) -> Iterator[Fault]:
-    assert surface.baseline
-    if fault := _unsound_vectors(surface.baseline, 1, surface.baseline):
+def embeddings(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    if fault := _unsound_vectors(route.baseline, 1, route.baseline):
         yield fault
         return
-    if surface.protocol.takes_batches:
-        trial, count = surface.ask("a batch of three texts", surface.small(texts=_TEXTS)), 3
+    if route.protocol.takes_batches:
+        observation, count = route.send("a batch of three texts", route.small(texts=_TEXTS)), 3
     else:
-        trial, count = surface.ask("another text", surface.small(prompt=_TEXTS[0])), 1
-    if not trial.reply.ok:
+        observation, count = route.send("another text", route.small(prompt=_TEXTS[0])), 1
+    if not observation.reply.ok:
         return
-    alone, vectors = surface.baseline.reply.vectors[0], trial.reply.vectors
-    if fault := _unsound_vectors(trial, count, surface.baseline):
+    alone, vectors = route.baseline.reply.vectors[0], observation.reply.vectors
+    if fault := _unsound_vectors(observation, count, route.baseline):
         yield fault
     elif vectors[-1] == (vectors[0] if count > 1 else alone):
-        yield Fault(trial, "different vectors for different texts", "equal vectors")
+        yield Fault(observation, "different vectors for different texts", "equal vectors")
     elif math.dist(alone, vectors[0]) > 4 * min(math.dist(alone, vector) for vector in vectors):
-        yield Fault(trial, "vectors in the order of the inputs", "the first text's vector is in another place")
+        yield Fault(observation, "vectors in the order of the inputs", "the first text's vector is in another place")
 
 
-def _unsound_vectors(trial: Trial, count: int, baseline: Trial) -> Fault | None:
-    vectors = trial.reply.vectors
+def _unsound_vectors(observation: Observation, count: int, baseline: Observation) -> Fault | None:
+    vectors = observation.reply.vectors
     if len(vectors) != count:
-        return Fault(trial, f"one vector for each text: {count}", f"{len(vectors)} vectors")
+        return Fault(observation, f"one vector for each text: {count}", f"{len(vectors)} vectors")
     if len(sizes := {len(vector) for vector in (*vectors, *baseline.reply.vectors)}) > 1:
-        return Fault(trial, "vectors of one size", f"sizes {', '.join(map(str, sorted(sizes)))}")
+        return Fault(observation, "vectors of one size", f"sizes {', '.join(map(str, sorted(sizes)))}")
     if not all(any(vector) and all(map(math.isfinite, vector)) for vector in vectors):
-        return Fault(trial, "finite vectors that are not all zero", "a vector is all zero, or not finite")
+        return Fault(observation, "finite vectors that are not all zero", "a vector is all zero, or not finite")
     return None
 
 
@@ -63,29 +63,29 @@ def _unsound_vectors(trial: Trial, count: int, baseline: Trial) -> Fault | None:
     level="gentle",
     applies=does(Task.RANK),
 )
-def scores(surface: Surface) -> Iterator[Fault]:
-    assert surface.baseline
-    found, documents = surface.baseline.reply.scores, len(surface.small().texts)
+def scores(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    found, documents = route.baseline.reply.scores, len(route.small().texts)
     if sorted(index for index, _ in found) != list(range(documents)):
         observed = f"scores for the indexes {[index for index, _ in found[:10]]}"
-        yield Fault(surface.baseline, f"one score for each of {documents} documents", observed)
+        yield Fault(route.baseline, f"one score for each of {documents} documents", observed)
     elif not all(math.isfinite(score) for _, score in found):
-        yield Fault(surface.baseline, "finite scores", "a score is NaN or infinite")
+        yield Fault(route.baseline, "finite scores", "a score is NaN or infinite")
     elif len({score for _, score in found}) == 1:
-        yield Fault(surface.baseline, "different scores for unrelated documents", "all equal", severity="warning")
+        yield Fault(route.baseline, "different scores for unrelated documents", "all equal", severity="warning")
     else:
-        yield from _misplaced_scores(surface, [score for _, score in sorted(found)])
+        yield from _misplaced_scores(route, [score for _, score in sorted(found)])
 
 
-def _misplaced_scores(surface: Surface, before: list[float]) -> Iterator[Fault]:
+def _misplaced_scores(route: ModelRoute, before: list[float]) -> Iterator[Fault]:
     """When the documents move, their scores must move with them."""
-    texts = surface.small().texts
-    trial = surface.ask("the documents in another order", surface.small(texts=(*texts[1:], texts[0])))
-    now = [score for _, score in sorted(trial.reply.scores)]
-    if trial.reply.ok and len(now) == len(before):
+    texts = route.small().texts
+    observation = route.send("the documents in another order", route.small(texts=(*texts[1:], texts[0])))
+    now = [score for _, score in sorted(observation.reply.scores)]
+    if observation.reply.ok and len(now) == len(before):
         error = math.dist(now, [*before[1:], before[0]])
         if error > 0.05 * math.hypot(*before) and math.dist(sorted(now), sorted(before)) < error / 20:
-            yield Fault(trial, "each document's score, as before", "the same scores, given to other documents")
+            yield Fault(observation, "each document's score, as before", "the same scores, given to other documents")
 
 
 @check(
@@ -98,19 +98,19 @@ def _misplaced_scores(surface: Surface, before: list[float]) -> Iterator[Fault]:
     level="gentle",
     applies=does(Task.DECIDE),
 )
-def decisions(surface: Surface) -> Iterator[Fault]:
-    assert surface.baseline
-    questions, answers = surface.small().questions, surface.baseline.reply.answers
+def decisions(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    questions, answers = route.small().questions, route.baseline.reply.answers
     if sorted(answer.name or "" for answer in answers) != sorted(question.name for question in questions):
-        yield Fault(surface.baseline, f"one answer to each of {len(questions)} questions", f"{len(answers)} answers")
+        yield Fault(route.baseline, f"one answer to each of {len(questions)} questions", f"{len(answers)} answers")
         return
     asked = {question.name: question for question in questions}
     for answer in answers:
         if answer.kind != "refusal" and (problem := _unsound_answer(asked[answer.name or ""], answer)):
-            yield Fault(surface.baseline, "a sound answer", f"for the question `{answer.name}`, {problem}")
+            yield Fault(route.baseline, "a sound answer", f"for the question `{answer.name}`, {problem}")
 
 
-def _unsound_answer(question: Question, answer: Answer) -> str | None:
+def _unsound_answer(question: Question, answer: DecisionAnswer) -> str | None:
     chances = list(answer.probabilities.values())
     if answer.kind != question.kind:
         return "the answer is of another type"
@@ -142,14 +142,14 @@ def _unsound_answer(question: Question, answer: Answer) -> str | None:
     level="gentle",
     applies=does(Task.INFER),
 )
-def tensors(surface: Surface) -> Iterator[Fault]:
-    assert surface.baseline
-    declared = {spec.name: spec for spec in surface.model.outputs}
-    for tensor in surface.baseline.reply.tensors:
+def tensors(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    declared = {spec.name: spec for spec in route.model.outputs}
+    for tensor in route.baseline.reply.tensors:
         spec = declared.get(tensor.name)
         if any(isinstance(value, float) and not math.isfinite(value) for value in tensor.values):
             # Made-up input can be outside what the model was meant for.
-            made_up = surface.model.sample is None
-            yield Fault(surface.baseline, "finite values", "NaN or infinity", severity="warning" if made_up else None)
+            made_up = route.model.sample is None
+            yield Fault(route.baseline, "finite values", "NaN or infinity", severity="warning" if made_up else None)
         elif spec and spec.datatype != tensor.datatype:
-            yield Fault(surface.baseline, f"{spec.datatype}, as in the metadata", tensor.datatype, severity="warning")
+            yield Fault(route.baseline, f"{spec.datatype}, as in the metadata", tensor.datatype, severity="warning")

@@ -1,13 +1,13 @@
-"""How the server answers a client's mistake."""
+"""How the server answers an invalid request."""
 
 import re
 from collections.abc import Iterator
 
+from infercheck.probe.cases.invalid_requests import UNKNOWN_MODEL, all_invalid_requests
 from infercheck.probe.check import Fault, Phase, check
-from infercheck.probe.mistakes import UNKNOWN_MODEL, all_mistakes
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, Trial, quoted
-from infercheck.protocols.error_bodies import message_of
+from infercheck.probe.client.observation import Inconclusive, Observation, quoted
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.error_bodies import message_of
 
 _REFUSAL = "a 4xx that names the mistake"
 
@@ -19,18 +19,18 @@ _STACK_TRACE = re.compile(
 )
 
 
-def _takes_mistakes(surface: Surface) -> bool:
-    return surface.works or surface.needs_sample
+def _takes_mistakes(route: ModelRoute) -> bool:
+    return route.works or route.needs_sample
 
 
-def _mistakes(surface: Surface) -> list[Trial]:
-    if trials := all_mistakes(surface):
-        return trials
+def _mistakes(route: ModelRoute) -> list[Observation]:
+    if observations := all_invalid_requests(route):
+        return observations
     raise Inconclusive("the server was too busy to judge any mistake")
 
 
-def _mistake_name(trial: Trial) -> str:
-    return trial.attempt.mistake.case if trial.attempt.mistake else trial.case
+def _mistake_name(observation: Observation) -> str:
+    return observation.attempt.invalid.case if observation.attempt.invalid else observation.case
 
 
 @check(
@@ -39,13 +39,13 @@ def _mistake_name(trial: Trial) -> str:
     "A client's mistake gets a server error",
     why="Clients retry a 5xx and alerts count it: a bad request looks like an outage, and nobody learns why.",
     fix="Validate the request before using it, and map parsing and validation errors to 400 or 422.",
-    phase=Phase.MISTAKES,
+    phase=Phase.INVALID_REQUESTS,
     applies=_takes_mistakes,
 )
-def server_error(surface: Surface) -> Iterator[Fault]:
-    for trial in _mistakes(surface):
-        if trial.crashed:
-            yield Fault(trial, _REFUSAL, cause=_mistake_name(trial))
+def server_error(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _mistakes(route):
+        if observation.crashed:
+            yield Fault(observation, _REFUSAL, cause=_mistake_name(observation))
 
 
 @check(
@@ -54,13 +54,13 @@ def server_error(surface: Surface) -> Iterator[Fault]:
     "A client's mistake hangs or loses the connection",
     why="The client waits for its timeout or sees a network error, and retries a request that can never succeed.",
     fix="Find the exception or the stuck task in the server's log, and refuse such a request with a 4xx.",
-    phase=Phase.MISTAKES,
+    phase=Phase.INVALID_REQUESTS,
     applies=_takes_mistakes,
 )
-def no_answer(surface: Surface) -> Iterator[Fault]:
-    for trial in _mistakes(surface):
-        if trial.hung or trial.dropped:
-            yield Fault(trial, _REFUSAL, cause=_mistake_name(trial))
+def no_answer(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _mistakes(route):
+        if observation.hung or observation.dropped:
+            yield Fault(observation, _REFUSAL, cause=_mistake_name(observation))
 
 
 @check(
@@ -69,12 +69,12 @@ def no_answer(surface: Surface) -> Iterator[Fault]:
     "A request for an unknown model is answered",
     why="A typo or a stale name is served by some other model, and nobody notices.",
     fix="Answer 404 for a name that is not served, in the server or in the gateway before it.",
-    phase=Phase.MISTAKES,
+    phase=Phase.INVALID_REQUESTS,
 )
-def unknown_model(surface: Surface) -> Iterator[Fault]:
-    for trial in _mistakes(surface):
-        if trial.attempt.mistake is UNKNOWN_MODEL and trial.answered:
-            yield Fault(trial, "404", cause="")
+def unknown_model(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _mistakes(route):
+        if observation.attempt.invalid is UNKNOWN_MODEL and observation.answered:
+            yield Fault(observation, "404", cause="")
 
 
 @check(
@@ -83,12 +83,12 @@ def unknown_model(surface: Surface) -> Iterator[Fault]:
     "A request that can have no right answer is answered",
     why="The client's bug goes unnoticed, and whatever the model made of it is taken for an answer.",
     fix="Refuse a request that lacks its input, or whose input does not fit the model, with 400 or 422.",
-    phase=Phase.MISTAKES,
+    phase=Phase.INVALID_REQUESTS,
 )
-def nonsense_accepted(surface: Surface) -> Iterator[Fault]:
-    for trial in _mistakes(surface):
-        if trial.attempt.mistake and trial.attempt.mistake.unanswerable and trial.reply.ok:
-            yield Fault(trial, _REFUSAL, cause="")
+def nonsense_accepted(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _mistakes(route):
+        if observation.attempt.invalid and observation.attempt.invalid.unanswerable and observation.reply.ok:
+            yield Fault(observation, _REFUSAL, cause="")
 
 
 @check(
@@ -100,11 +100,11 @@ def nonsense_accepted(surface: Surface) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     applies=_takes_mistakes,
 )
-def traceback(surface: Surface) -> Iterator[Fault]:
-    for trial in surface.trials:
-        if trial.refused or trial.crashed or trial.reply.error_form:
-            body = trial.exchange.body[:20_000]
+def traceback(route: ModelRoute) -> Iterator[Fault]:
+    for observation in route.observations:
+        if observation.refused or observation.crashed or observation.reply.error_form:
+            body = observation.exchange.body[:20_000]
             if leak := _STACK_TRACE.search(message_of(body)) or _STACK_TRACE.search(body.decode(errors="replace")):
                 shown = leak.string[leak.start() if leak.start() > 60 else 0 :]
-                observed = f"{trial.exchange.status_name}, whose body holds {quoted(shown, 120)}"
-                yield Fault(trial, "a message about the request", observed, cause="")
+                observed = f"{observation.exchange.status_name}, whose body holds {quoted(shown, 120)}"
+                yield Fault(observation, "a message about the request", observed, cause="")

@@ -4,23 +4,24 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from infercheck.probe.check import Check, Fault, Phase, check, streams
-from infercheck.probe.samples import (
+from infercheck.probe.cases.valid_requests import (
     LONG_ANSWER_PROMPTS,
     answer_unless_declined,
     any_tool_call,
-    cap_of,
-    everyday_requests,
-    flawed,
+    deviation_faults,
     greedy,
+    max_tokens_of,
+    ordinary_requests,
     streams_text,
     written,
 )
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, Trial, answer_or_inconclusive, quoted
-from infercheck.protocols.ask import Option
-from infercheck.protocols.error_bodies import parse_or_none
-from infercheck.protocols.reply import Finish, Flaw, Outcome
+from infercheck.probe.check import Check, Fault, Phase, check, streams
+from infercheck.probe.client.observation import Inconclusive, Observation, answer_or_inconclusive, quoted
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.error_bodies import parse_or_none
+from infercheck.protocols.core.reply import DeviationKind, Finish
+from infercheck.protocols.core.request_spec import Option
+from infercheck.results.outcomes import Outcome
 from infercheck.results.probe import Severity
 
 _REPLACEMENT = "\ufffd"
@@ -28,72 +29,74 @@ _RARE = "\U0001f99c\U0001f9ff"
 _RARE_CHARACTERS = "Please repeat exactly:" + f" {_RARE}" * 4
 
 
-def _flaw_check(flaw: Flaw, severity: Severity, title: str, *, expected: str, why: str, fix: str) -> Check:
-    """For a flaw that the protocol's own reader notices."""
+def _deviation_check(
+    kind: DeviationKind, severity: Severity, title: str, *, expected: str, why: str, fix: str
+) -> Check:
+    """Makes a check for a deviation that the protocol's own reader notices."""
     declare = check(
-        f"stream.{flaw}", severity, title, why=why, fix=fix, phase=Phase.REVIEW, level="gentle", applies=streams
+        f"stream.{kind}", severity, title, why=why, fix=fix, phase=Phase.REVIEW, level="gentle", applies=streams
     )
-    return declare(lambda surface: flawed(surface, flaw, expected, streamed=True))
+    return declare(lambda route: deviation_faults(route, kind, expected, streamed=True))
 
 
-content_type = _flaw_check(
-    Flaw.CONTENT_TYPE,
+content_type = _deviation_check(
+    DeviationKind.CONTENT_TYPE,
     "error",
     "A stream has the wrong content type",
     expected="the protocol's streaming content type",
     why="Browsers and strict clients refuse it, and proxies buffer it. If it is plain JSON, clients see no events.",
     fix="Honour the request to stream, and label the response text/event-stream (NDJSON for Ollama's routes).",
 )
-framing = _flaw_check(
-    Flaw.FRAMING,
+framing = _deviation_check(
+    DeviationKind.FRAMING,
     "warning",
     "A stream is framed in a way that some clients misread",
     expected="one `data:` line for each event, closed by a blank line",
     why="Common clients drop or fail on a byte-order mark, multi-line data, stray lines and an unclosed last event.",
     fix="Write each event as `data: <json>` followed by a blank line, and nothing else.",
 )
-event_order = _flaw_check(
-    Flaw.EVENT_ORDER,
+event_order = _deviation_check(
+    DeviationKind.EVENT_ORDER,
     "error",
     "Events are missing or out of order",
     expected="the protocol's events, in its order",
     why="Client libraries rebuild the answer by that order; they raise, or stop before the rest of the text.",
     fix="Open each item before its deltas, close it after them, and send nothing after the ending.",
 )
-no_terminator = _flaw_check(
-    Flaw.NO_TERMINATOR,
+no_terminator = _deviation_check(
+    DeviationKind.NO_TERMINATOR,
     "warning",
     "A stream lacks its terminator",
     expected="the protocol's last event",
     why="Clients and gateways that wait for it take a whole answer for a broken one.",
     fix="End the stream with its terminator, such as `data: [DONE]`.",
 )
-inconsistent_chunks = _flaw_check(
-    Flaw.INCONSISTENT_CHUNKS,
+inconsistent_chunks = _deviation_check(
+    DeviationKind.INCONSISTENT_CHUNKS,
     "warning",
     "The chunks of one stream disagree",
     expected="chunks that agree with each other",
     why="Clients that gather chunks by id, stop at the finish reason or trust the final text get another answer.",
     fix="Make one id for each request, send the finish reason last, and build the final event from the deltas.",
 )
-missing_field = _flaw_check(
-    Flaw.MISSING_FIELD,
+missing_field = _deviation_check(
+    DeviationKind.MISSING_FIELD,
     "warning",
     "A stream's events lack a required field",
     expected="every field that the protocol requires",
     why="Typed clients and strict gateways reject such events.",
     fix="Add the field in the server, or in the gateway that rewrites its events.",
 )
-illegal_value = _flaw_check(
-    Flaw.ILLEGAL_VALUE,
+illegal_value = _deviation_check(
+    DeviationKind.ILLEGAL_VALUE,
     "warning",
     "A stream has a value that the protocol does not define",
     expected="only values that the protocol defines",
     why="Clients that switch on the value take no branch, and typed ones reject it.",
     fix="Map the engine's own values to the protocol's, and send null where there is none yet.",
 )
-usage_placement = _flaw_check(
-    Flaw.USAGE_PLACEMENT,
+usage_placement = _deviation_check(
+    DeviationKind.USAGE_PLACEMENT,
     "warning",
     "Usage is in the wrong place in a stream",
     expected="usage in a last chunk with empty `choices`, and only if asked for",
@@ -112,11 +115,11 @@ usage_placement = _flaw_check(
     level="gentle",
     applies=streams,
 )
-def malformed(surface: Surface) -> Iterator[Fault]:
-    for trial in everyday_requests(surface):
-        mislabelled = any(anomaly.flaw is Flaw.CONTENT_TYPE for anomaly in trial.reply.anomalies)
-        if trial.streamed and trial.reply.outcome is Outcome.MALFORMED and not mislabelled:
-            yield Fault(trial, f"events in the format of {surface.protocol.name}")
+def malformed(route: ModelRoute) -> Iterator[Fault]:
+    for observation in ordinary_requests(route):
+        mislabelled = any(deviation.kind is DeviationKind.CONTENT_TYPE for deviation in observation.reply.deviations)
+        if observation.streamed and observation.reply.outcome is Outcome.MALFORMED and not mislabelled:
+            yield Fault(observation, f"events in the format of {route.protocol.name}")
 
 
 @check(
@@ -128,12 +131,12 @@ def malformed(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=streams_text,
 )
-def garbled(surface: Surface) -> Iterator[Fault]:
+def garbled(route: ModelRoute) -> Iterator[Fault]:
     faults = []
     # Two answers may differ by chance, so the damage has to show on a second prompt too.
     for prompt in LONG_ANSWER_PROMPTS:
-        streamed = greedy(surface, stream=True, prompt=prompt)
-        whole = greedy(surface, prompt=prompt)
+        streamed = greedy(route, stream=True, prompt=prompt)
+        whole = greedy(route, prompt=prompt)
         damage = _damage(streamed, whole)
         if damage is None:
             return
@@ -142,8 +145,8 @@ def garbled(surface: Surface) -> Iterator[Fault]:
     yield from faults
 
 
-def _damage(streamed: Trial, whole: Trial) -> str | None:
-    """Equal text is never required: only that one answer is not the other with parts cut out."""
+def _damage(streamed: Observation, whole: Observation) -> str | None:
+    """Finds text lost between two answers. They may differ, but one must not be the other with parts cut out."""
     ours, theirs = answer_unless_declined(streamed), answer_or_inconclusive(whole)
     pieces, joined, text = ours.pieces or ours.reasoning, written(streamed).strip(), written(whole).strip()
     if len(pieces) >= 4 and all(len(b) > len(a) and b.startswith(a) for a, b in itertools.pairwise(pieces)):
@@ -175,19 +178,19 @@ def _is_subsequence(short: str, long: str) -> bool:
     fix="Hold back incomplete bytes until the next token completes the character.",
     applies=streams_text,
 )
-def split_character(surface: Surface) -> Iterator[Fault]:
-    options = surface.accepted(Option.TEMPERATURE)
-    ask = surface.small(16, prompt=_RARE_CHARACTERS, stream=True, options=options)
-    streamed = surface.ask("rare characters", ask)
+def split_character(route: ModelRoute) -> Iterator[Fault]:
+    options = route.accepted(Option.TEMPERATURE)
+    spec = route.small(16, prompt=_RARE_CHARACTERS, stream=True, options=options)
+    streamed = route.send("rare characters", spec)
     text = answer_unless_declined(streamed).text
     if _REPLACEMENT not in text and any(character in text for character in _RARE):
         return
-    # The cap may cut the very last character.
-    whole = answer_or_inconclusive(surface.ask("rare characters", replace(ask, stream=False))).text.rstrip(_REPLACEMENT)
+    # max_tokens may cut the very last character.
+    whole = answer_or_inconclusive(route.send("rare characters", replace(spec, stream=False))).text.rstrip(_REPLACEMENT)
     if whole.isascii() or _REPLACEMENT in whole:
         raise Inconclusive("the model did not repeat the rare characters")
     # A model can write stray bytes by itself, so the damage has to show twice.
-    if _destroys(text, whole) and _destroys(surface.call(streamed.attempt).reply.text, whole):
+    if _destroys(text, whole) and _destroys(route.call(streamed.attempt).reply.text, whole):
         yield Fault(streamed, f"whole characters, as in {quoted(whole)}", quoted(text), cause="")
 
 
@@ -204,20 +207,22 @@ def _destroys(streamed: str, whole: str) -> bool:
     "Tool-call deltas do not join into a call",
     why="Client libraries merge the deltas by index; they raise, or run the tool with broken arguments.",
     fix="Give every delta an `index`, the first an `id` and a name, and send the arguments' text exactly once.",
-    applies=lambda surface: streams(surface) and Option.TOOL in surface.protocol.options,
+    applies=lambda route: streams(route) and Option.TOOL in route.protocol.options,
 )
-def tool_call(surface: Surface) -> Iterator[Fault]:
-    trial = any_tool_call(surface)
-    reply = answer_unless_declined(trial)
+def tool_call(route: ModelRoute) -> Iterator[Fault]:
+    observation = any_tool_call(route)
+    reply = answer_unless_declined(observation)
     if not reply.tool_calls:
         raise Inconclusive("the model called no tool")
-    for anomaly in reply.anomalies:
-        if anomaly.flaw is Flaw.TOOL_DELTA:
-            yield Fault(trial, "deltas that a client can merge", anomaly.detail)
-    # Near the cap, the arguments may be cut off under any finish reason.
+    for deviation in reply.deviations:
+        if deviation.kind is DeviationKind.TOOL_DELTA:
+            yield Fault(observation, "deltas that a client can merge", deviation.detail)
+    # Near max_tokens, the arguments may be cut off under any finish reason.
     tokens = max(reply.output_tokens or 0, len(reply.output_times))
-    reached_cap = reply.finish is Finish.LENGTH or tokens >= cap_of(trial) - 8
+    reached_max_tokens = reply.finish is Finish.LENGTH or tokens >= max_tokens_of(observation) - 8
     for call in reply.tool_calls.values():
-        if not reached_cap and not (call.name and isinstance(parse_or_none(call.arguments.encode() or b"{}"), dict)):
+        if not reached_max_tokens and not (
+            call.name and isinstance(parse_or_none(call.arguments.encode() or b"{}"), dict)
+        ):
             observed = f"the name {quoted(call.name)} and the arguments {quoted(call.arguments)}"
-            yield Fault(trial, "a name, and arguments that are a JSON object", observed, cause="")
+            yield Fault(observation, "a name, and arguments that are a JSON object", observed, cause="")

@@ -2,32 +2,32 @@
 
 from collections.abc import Iterator
 
-from infercheck.probe.check import Fault, Phase, check, offers
-from infercheck.probe.samples import (
+from infercheck.probe.cases.valid_requests import (
     answer_unless_declined,
-    cap_of,
-    everyday_requests,
+    max_tokens_of,
     options_of,
+    ordinary_requests,
     two_choices,
     written,
 )
-from infercheck.probe.surface import Surface
-from infercheck.probe.trial import Inconclusive, Trial
-from infercheck.protocols.ask import Option
-from infercheck.protocols.base import Task
-from infercheck.protocols.reply import Finish
+from infercheck.probe.check import Fault, Phase, check, offers
+from infercheck.probe.client.observation import Inconclusive, Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Finish
+from infercheck.protocols.core.request_spec import Option
 
 _WHY = "Billing, quotas and context budgeting all go by these counts."
 
 
-def _reports_usage(surface: Surface) -> bool:
-    return surface.works and surface.protocol.reports_usage
+def _reports_usage(route: ModelRoute) -> bool:
+    return route.works and route.protocol.reports_usage
 
 
-def _answers(surface: Surface) -> list[Trial]:
-    """Those that owe counts. Some servers fill the other streams with zeros."""
-    on_request = Option.USAGE in surface.protocol.options
-    answers = (trial for trial in everyday_requests(surface) if trial.reply.ok)
+def _answers(route: ModelRoute) -> list[Observation]:
+    """The replies that must have token counts. Some servers fill the other streams' usage with zeros."""
+    on_request = Option.USAGE in route.protocol.options
+    answers = (observation for observation in ordinary_requests(route) if observation.reply.ok)
     return [each for each in answers if not (each.streamed and on_request) or Option.USAGE in options_of(each)]
 
 
@@ -41,13 +41,13 @@ def _answers(surface: Surface) -> list[Trial]:
     level="gentle",
     applies=_reports_usage,
 )
-def missing(surface: Surface) -> Iterator[Fault]:
-    for trial in _answers(surface):
-        reply = trial.reply
+def missing(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _answers(route):
+        reply = observation.reply
         if reply.prompt_tokens is None and reply.output_tokens is None and reply.total_tokens is None:
-            yield Fault(trial, "token counts", "none in the stream" if trial.streamed else "none")
-        elif reply.output_tokens is None and surface.protocol.task is Task.GENERATE:
-            yield Fault(trial, "token counts", "no count of the output")
+            yield Fault(observation, "token counts", "none in the stream" if observation.streamed else "none")
+        elif reply.output_tokens is None and route.protocol.task is Task.GENERATE:
+            yield Fault(observation, "token counts", "no count of the output")
 
 
 @check(
@@ -60,38 +60,40 @@ def missing(surface: Surface) -> Iterator[Fault]:
     level="gentle",
     applies=_reports_usage,
 )
-def wrong_count(surface: Surface) -> Iterator[Fault]:
-    generates = surface.protocol.task is Task.GENERATE
-    for trial in _answers(surface):
-        if fault := _wrong_input_count(trial) or (generates and _wrong_output_count(trial)):
+def wrong_count(route: ModelRoute) -> Iterator[Fault]:
+    generates = route.protocol.task is Task.GENERATE
+    for observation in _answers(route):
+        if fault := _wrong_input_count(observation) or (generates and _wrong_output_count(observation)):
             yield fault
 
 
-def _wrong_input_count(trial: Trial) -> Fault | None:
-    assert trial.attempt.ask
-    reply = trial.reply
+def _wrong_input_count(observation: Observation) -> Fault | None:
+    assert observation.attempt.spec
+    reply = observation.reply
     prompt, output, total = reply.prompt_tokens, reply.output_tokens, reply.total_tokens
     if prompt is None:
         is_left_out = total is not None and total == output
-        return Fault(trial, "a count of the prompt", "a total that is only the output") if is_left_out else None
+        return Fault(observation, "a count of the prompt", "a total that is only the output") if is_left_out else None
     # No tokenizer makes one token of several words, on average.
-    if 2 * prompt < (words := len(trial.attempt.ask.prompt.split())):
-        return Fault(trial, f"about {words} prompt tokens or more", f"{prompt} prompt tokens")
-    if total is not None and total != prompt + (output or 0) and (output is not None or not written(trial)):
-        return Fault(trial, f"a total of {prompt} + {output or 0}", f"a total of {total}")
+    if 2 * prompt < (words := len(observation.attempt.spec.prompt.split())):
+        return Fault(observation, f"about {words} prompt tokens or more", f"{prompt} prompt tokens")
+    if total is not None and total != prompt + (output or 0) and (output is not None or not written(observation)):
+        return Fault(observation, f"a total of {prompt} + {output or 0}", f"a total of {total}")
     if (reply.cached_tokens or 0) > prompt:
-        return Fault(trial, f"at most {prompt} cached tokens", f"{reply.cached_tokens} cached tokens")
+        return Fault(observation, f"at most {prompt} cached tokens", f"{reply.cached_tokens} cached tokens")
     return None
 
 
-def _wrong_output_count(trial: Trial) -> Fault | None:
-    reply, output, words = trial.reply, trial.reply.output_tokens, len(written(trial).split())
-    cap, choices = cap_of(trial), max(len(reply.finishes), 1)
+def _wrong_output_count(observation: Observation) -> Fault | None:
+    reply, output, words = observation.reply, observation.reply.output_tokens, len(written(observation).split())
+    max_tokens, choices = max_tokens_of(observation), max(len(reply.finishes), 1)
     if output is not None and words > 2 * output:
-        return Fault(trial, f"about {words} output tokens or more", f"{output} output tokens for {words} words")
-    # With more words than the cap, it is the cap that was ignored.
-    if (output or 0) > (cap + 1) * choices and reply.finish is Finish.LENGTH and words <= cap:
-        return Fault(trial, f"at most the cap of {cap * choices}", f"{output} output tokens for {words} words")
+        return Fault(observation, f"about {words} output tokens or more", f"{output} output tokens for {words} words")
+    # With more words than max_tokens, it is max_tokens that was ignored.
+    if (output or 0) > (max_tokens + 1) * choices and reply.finish is Finish.LENGTH and words <= max_tokens:
+        return Fault(
+            observation, f"at most the cap of {max_tokens * choices}", f"{output} output tokens for {words} words"
+        )
     return None
 
 
@@ -104,13 +106,13 @@ def _wrong_output_count(trial: Trial) -> Fault | None:
     level="gentle",
     applies=_reports_usage,
 )
-def inconsistent(surface: Surface) -> Iterator[Fault]:
-    first = surface.baseline
-    assert first and first.attempt.ask
-    if not first.reply.prompt_tokens or first.attempt.ask != surface.small():
+def inconsistent(route: ModelRoute) -> Iterator[Fault]:
+    first = route.baseline
+    assert first and first.attempt.spec
+    if not first.reply.prompt_tokens or first.attempt.spec != route.small():
         raise Inconclusive("there are no counts to compare")
-    twins = [surface.call(surface.attempt("the same request again", surface.small()))]
-    twins += [surface.streamed_baseline()] if surface.protocol.streams else []
+    twins = [route.call(route.attempt("the same request again", route.small()))]
+    twins += [route.streamed_baseline()] if route.protocol.streams else []
     for twin in (each for each in twins if each.reply.ok):
         pairs = [("prompt", first.reply.prompt_tokens, twin.reply.prompt_tokens)]
         if first.reply.finish is twin.reply.finish is Finish.LENGTH:
@@ -130,10 +132,14 @@ def inconsistent(surface: Surface) -> Iterator[Fault]:
     fix="Add up the output tokens of all the choices.",
     applies=offers(Option.CHOICES),
 )
-def choices(surface: Surface) -> Iterator[Fault]:
-    trial = two_choices(surface)
-    reply, cap = answer_unless_declined(trial), cap_of(trial)
+def choices(route: ModelRoute) -> Iterator[Fault]:
+    observation = two_choices(route)
+    reply, max_tokens = answer_unless_declined(observation), max_tokens_of(observation)
     if list(reply.finishes.values()) != [Finish.LENGTH] * 2 or reply.output_tokens is None:
         raise Inconclusive("there are not two choices that both reached the cap, with usage")
-    if reply.output_tokens <= cap:
-        yield Fault(trial, f"{2 * cap} output tokens for two choices of {cap}", f"{reply.output_tokens} output tokens")
+    if reply.output_tokens <= max_tokens:
+        yield Fault(
+            observation,
+            f"{2 * max_tokens} output tokens for two choices of {max_tokens}",
+            f"{reply.output_tokens} output tokens",
+        )

@@ -8,7 +8,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from infercheck.reports import findings, judgements, matrix, remarks, stages, text
+from infercheck.reports import findings, load_summary, matrix, probe_notes, stages, text
 from infercheck.reports.html import latency_charts
 from infercheck.reports.html.timeline import timeline
 from infercheck.results.probe import FAMILIES, ProbeResult
@@ -27,10 +27,10 @@ def render_html(result: AnyResult) -> str:
         text=text,
         findings=findings,
         matrix=matrix,
-        remarks=remarks,
+        probe_notes=probe_notes,
         families=FAMILIES,
         stages=stages,
-        judgements=judgements,
+        load_summary=load_summary,
         latency_charts=latency_charts,
         timeline=timeline,
     )
@@ -39,7 +39,7 @@ def render_html(result: AnyResult) -> str:
     style, script = _asset("report.css"), _asset("report.js")
     page = environment.get_template(f"{result.kind}.html").render(
         result=result,
-        headline=findings.headline(result) if isinstance(result, ProbeResult) else judgements.headline(result),
+        headline=findings.headline(result) if isinstance(result, ProbeResult) else load_summary.headline(result),
         style=style,
         script=script,
         policy=f"default-src 'none'; img-src data:; style-src '{_digest(style)}'; script-src '{_digest(script)}'",

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from infercheck.reports.html.chart import Axis, Band, Chart, Dot, Line, Point
 from infercheck.reports.stages import GATE_WORDS, LATENCY_NAMES, latencies
 from infercheck.reports.text import amount, figure, percent
-from infercheck.results.load import GateResult, LoadResult, Stage
+from infercheck.results.load import GateResult, LoadResult, StageResult
 
 _CHARTED = ("ttft", "tpot", "itl", "e2e")
 
 
-def baseline_of(result: LoadResult, index: int) -> Stage | None:
+def baseline_of(result: LoadResult, index: int) -> StageResult | None:
     if result.comparison is None:
         return None
     before = result.comparison.baseline_stages
@@ -42,7 +42,7 @@ def distributions(result: LoadResult, index: int) -> list[Chart]:
     return charts
 
 
-def _quantiles(stage: Stage | None, name: str) -> list[float]:
+def _quantiles(stage: StageResult | None, name: str) -> list[float]:
     return (stage.quantiles_ms.get(name) or [])[:100] if stage else []
 
 
@@ -78,7 +78,7 @@ def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
     observed = {gate.stage: gate.observed for gate in gates if gate.metric == metric}
     unit, throughput = _throughput([result.stages[index] for index in indexes])
 
-    def place(stage: Stage | None, known: float | None = None) -> Point | None:
+    def place(stage: StageResult | None, known: float | None = None) -> Point | None:
         if stage is None:
             return None
         x, y = throughput(stage), known or getattr(getattr(stage, f"{name}_ms"), statistic, None)
@@ -96,7 +96,7 @@ def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
     return chart
 
 
-def _throughput(steps: list[Stage]) -> tuple[str, Callable[[Stage], float | None]]:
+def _throughput(steps: list[StageResult]) -> tuple[str, Callable[[StageResult], float | None]]:
     if any(step.output_tokens_per_s for step in steps):
         return "output tokens/s", lambda stage: stage.output_tokens_per_s
     return "requests/s", lambda stage: stage.requests_per_s

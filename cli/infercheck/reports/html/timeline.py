@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from infercheck.reports.html.chart import Axis, Band, Chart, Line, Point
 from infercheck.reports.text import amount
-from infercheck.results.load import Second, Stage
+from infercheck.results.load import Second, StageResult
 
 _MOST_POINTS = 150
 _RATES = ("sent", "ok", "in_flight", "output_tokens")
@@ -33,7 +33,7 @@ _PANELS: tuple[tuple[str, float, dict[str, str]], ...] = (
 class _Lane(NamedTuple):
     """A stage's place on the time axis."""
 
-    stage: Stage
+    stage: StageResult
     start_s: float
     end_s: float
 
@@ -56,7 +56,7 @@ class _Lane(NamedTuple):
         return steps
 
 
-def timeline(stages: list[Stage]) -> list[Chart]:
+def timeline(stages: list[StageResult]) -> list[Chart]:
     if sum(len(stage.timeline) for stage in stages) < 2:
         return []
     lanes = _lanes([stage for stage in stages if stage.timeline])
@@ -72,7 +72,7 @@ def timeline(stages: list[Stage]) -> list[Chart]:
     return panels
 
 
-def _lanes(stages: list[Stage]) -> list[_Lane]:
+def _lanes(stages: list[StageResult]) -> list[_Lane]:
     """A stage's last second is cut short where the next stage begins within it."""
     starts = [stage.started_s - stages[0].started_s for stage in stages]
     return [

@@ -1,6 +1,6 @@
-"""The report that a command prints. The verdict comes last, where the eye rests when the output stops."""
+"""The report that a command prints. The verdict comes last, so that it is on screen when the output stops."""
 
-from infercheck.reports import findings, judgements
+from infercheck.reports import findings, load_summary
 from infercheck.reports.terminal.load import write_load
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.terminal.probe import write_probe
@@ -15,7 +15,7 @@ def render_terminal(result: AnyResult, width: int = 80, colour: bool = False, sa
         headline = findings.headline(result)
     else:
         write_load(page, result)
-        headline = judgements.headline(result)
+        headline = load_summary.headline(result)
     for warning in result.warnings:
         page.notice("Warning  ", warning, "yellow")
     for problem in result.problems:

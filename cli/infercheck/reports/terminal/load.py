@@ -1,9 +1,9 @@
 """A load result in the terminal."""
 
-from infercheck.reports import judgements, stages
+from infercheck.reports import load_summary, stages
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.text import count, one_line, percent
-from infercheck.results.load import LoadResult, Stage
+from infercheck.results.load import LoadResult, StageResult
 
 _GATE_LABELS = {"met": ("met", "green"), "missed": ("MISSED", "red"), "undecided": ("UNSURE", "yellow")}
 _MOST_FAILURES = 5
@@ -18,7 +18,7 @@ def write_load(page: Page, result: LoadResult) -> None:
             _stage(page, first, f"Stage {indexes[0] + 1}: {first.name}" if len(result.stages) > 1 else first.name)
         else:
             _sweep(page, result, indexes)
-    gates = judgements.deciding_gates(result)
+    gates = load_summary.deciding_gates(result)
     if gates:
         page.heading("Gates")
     for gate in gates:
@@ -27,7 +27,7 @@ def write_load(page: Page, result: LoadResult) -> None:
     if result.comparison:
         page.heading("Against the baseline")
         page.paragraph(f"A change counts above both its noise and {percent(result.comparison.min_effect)}.", 2, "dim")
-        for table in judgements.change_tables(result):
+        for table in load_summary.change_tables(result):
             page.gap()
             page.table(table)
     if facts := stages.run_facts(result):
@@ -35,7 +35,7 @@ def write_load(page: Page, result: LoadResult) -> None:
         page.paragraph(" ".join(facts), style="dim")
 
 
-def _stage(page: Page, stage: Stage, title: str) -> None:
+def _stage(page: Page, stage: StageResult, title: str) -> None:
     page.heading(title)
     for label, text in stages.facts(stage):
         page.labelled(f"  {label:<12}", text)
@@ -61,7 +61,7 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
                 page.labelled("  Server at that load: ", server)
 
 
-def _failures(page: Page, of_stages: list[Stage]) -> None:
+def _failures(page: Page, of_stages: list[StageResult]) -> None:
     failures = stages.failures(of_stages)
     if not failures:
         return

@@ -1,4 +1,4 @@
-"""The probe's matrix in the terminal. Families run down the side, since their thirteen names do not fit across."""
+"""The probe's matrix in the terminal. Families run down the side, since their names do not fit across."""
 
 from infercheck.reports.matrix import Block, Mark, Row
 from infercheck.reports.terminal.page import Page
@@ -31,7 +31,7 @@ def write_matrix(page: Page, blocks: list[Block]) -> None:
         if block.rows and block.model is not None:
             _folded(page, "not run", [family for family in FAMILIES if family not in _ran(block.rows)], wrap=True)
         _folded(page, "not offered", block.not_offered)
-        _folded(page, "not known", [surface.protocol for surface in block.unknown])
+        _folded(page, "not known", [route.protocol for route in block.unknown])
     if any(block.rows for block in blocks):
         page.paragraph(f"({', '.join(_LEGEND.values())})", 2, "dim")
 

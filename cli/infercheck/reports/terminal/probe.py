@@ -1,6 +1,6 @@
 """A probe result in the terminal."""
 
-from infercheck.reports import findings, remarks
+from infercheck.reports import findings, probe_notes
 from infercheck.reports.findings import Group
 from infercheck.reports.matrix import blocks
 from infercheck.reports.terminal.matrix import MARKS, write_matrix
@@ -37,8 +37,8 @@ def _target(page: Page, target: TargetResult) -> None:
     page.gap()
     for line in findings.fixed(target):
         page.labelled("FIXED    ", line, "green")
-    _notes(page, "Notes", [*target.notes, *_brief(remarks.observations(target))])
-    _notes(page, "Could not be checked", _brief(remarks.unchecked(target)))
+    _notes(page, "Notes", [*target.notes, *_brief(probe_notes.observations(target))])
+    _notes(page, "Could not be checked", _brief(probe_notes.unchecked(target)))
     if target.problem:
         page.notice("Problem  ", target.problem, "red")
     if target.surfaces:

@@ -9,16 +9,16 @@ import gevent
 import httpx
 from gevent.socket import getaddrinfo
 
-from infercheck.protocols.exchange import Ending, Request
-from infercheck.protocols.reply import Reply
+from infercheck.protocols.core.exchange import Ending, Request
+from infercheck.protocols.core.reply import Reply
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
-from infercheck.transport.timed.attempt import Attempt, Ended
 from infercheck.transport.timed.connection import TIMESPEC, Connection
 from infercheck.transport.timed.poller import Poller
+from infercheck.transport.timed.request import Ended, TimedRequest
 from infercheck.transport.timed.response import Response
 
 _CROSSING_S = 0.1
-"""A reused connection that closes this soon, beyond the round trip, was closing before the request reached it."""
+"""A reused connection that closes within this time, plus the round trip, was already closing when we wrote to it."""
 
 _CLOCK_STEP_S = 0.25
 _INFLATE_BYTES = 64 << 10
@@ -35,21 +35,21 @@ class TimedClient:
         self._idle: list[Connection] = []
         self._heads: dict[tuple[Any, ...], bytes] = {}
 
-    def send(self, attempt: Attempt) -> Reply:
+    def send(self, timed: TimedRequest) -> Reply:
         """Whatever the network or the server does is in the reply, never raised."""
-        message = self._encode(attempt.request)
+        message = self._encode(timed.request)
         self._poller.request_began()
         try:
             self._poller.catch_up()
             connection = self._take_idle()
-            if connection and (reply := self._exchange(connection, message, attempt, reused=True)):
+            if connection and (reply := self._exchange(connection, message, timed, reused=True)):
                 return reply
-            attempt.resent = connection is not None
-            reply = self._exchange(self._connect(attempt), message, attempt, reused=False)
+            timed.resent = connection is not None
+            reply = self._exchange(self._connect(timed), message, timed, reused=False)
             assert reply is not None
             return reply
         except Ended as end:
-            return attempt.finish(end.ending, end.detail)
+            return timed.finish(end.ending, end.detail)
         finally:
             self._poller.request_ended()
 
@@ -76,8 +76,8 @@ class TimedClient:
                 return connection
         return None
 
-    def _connect(self, attempt: Attempt) -> Connection:
-        started, limit_s = time.monotonic(), attempt.deadlines.connect_s
+    def _connect(self, timed: TimedRequest) -> Connection:
+        started, limit_s = time.monotonic(), timed.deadlines.connect_s
         try:
             with gevent.Timeout(limit_s, Ended(Ending.UNREACHABLE, f"no connection after {limit_s:g} s")):
                 return self._open_any_address()
@@ -85,11 +85,11 @@ class TimedClient:
             ending = Ending.LOCAL_FAULT if error.errno in LOCAL_ERRNOS else Ending.UNREACHABLE
             raise Ended(ending, error.strerror or str(error)) from None
         finally:
-            attempt.sent = time.monotonic()
-            attempt.connect_s = attempt.sent - started
+            timed.sent = time.monotonic()
+            timed.connect_s = timed.sent - started
 
     def _open_any_address(self) -> Connection:
-        """A name's addresses take turns, as they would among many clients."""
+        """Connects to the host's addresses in turn, as many separate clients would."""
         host, port = self._endpoint.address
         addresses = self._addresses or [(a[0], a[4]) for a in getaddrinfo(host, port, type=socket.SOCK_STREAM)]
         for tried, (family, address) in enumerate(addresses, 1):
@@ -112,36 +112,36 @@ class TimedClient:
             raise
         return connection
 
-    def _exchange(self, connection: Connection, message: bytes, attempt: Attempt, reused: bool) -> Reply | None:
+    def _exchange(self, connection: Connection, message: bytes, timed: TimedRequest, reused: bool) -> Reply | None:
         """None if the connection turned out to be closing."""
         connection.serve(response := Response())
-        reading = _Reading(attempt, response, self._poller)
+        reading = _Reading(timed, response, self._poller)
         try:
-            connection.write(message, attempt.patience_s)
+            connection.write(message, timed.patience_s)
             reading.follow(connection)
         finally:
-            response.end(Ending.LEFT)
+            response.end(Ending.DISCONNECTED)
             if self._reuse and response.reusable and connection.is_sound and not response.reads:
                 connection.serve(None)
                 self._idle.append(connection)
             else:
                 connection.close()
-        if reused and not response.stamp and attempt.now() < _CROSSING_S + 2 * connection.round_trip_s:
+        if reused and not response.stamp and timed.now() < _CROSSING_S + 2 * connection.round_trip_s:
             return None
         return reading.finish()
 
 
 class _Reading:
-    """Carries a response's pieces to the judge, with stamps turned into seconds since the request was sent."""
+    """Passes a response's pieces to the judge, with timestamps converted to seconds since the request was sent."""
 
-    def __init__(self, attempt: Attempt, response: Response, poller: Poller) -> None:
-        self._attempt, self._response, self._poller = attempt, response, poller
+    def __init__(self, timed: TimedRequest, response: Response, poller: Poller) -> None:
+        self._timed, self._response, self._poller = timed, response, poller
         self._inflater: Any = None
         self._latest = 0.0
-        self._sent_ns, attempt.sent = time.time_ns(), time.monotonic()
+        self._sent_ns, timed.sent = time.time_ns(), time.monotonic()
 
     def follow(self, connection: Connection) -> None:
-        response, patience_s = self._response, self._attempt.patience_s()
+        response, patience_s = self._response, self._timed.patience_s()
         while True:
             if response.ending or connection.has_unread:
                 gevent.sleep(0)
@@ -152,32 +152,32 @@ class _Reading:
             connection.resume()
             if response.ending:
                 return
-            patience_s = self._attempt.patience_s()
+            patience_s = self._timed.patience_s()
 
     def finish(self) -> Reply:
         response = self._response
         assert response.ending is not None
         at = self._times([response.stamp])[0] if response.ending is Ending.COMPLETE else None
-        return self._attempt.finish(response.ending, response.detail, at)
+        return self._timed.finish(response.ending, response.detail, at)
 
     def _judge_pending(self) -> None:
-        attempt, response = self._attempt, self._response
+        timed, response = self._timed, self._response
         response.parse()
         stamps, pieces = response.take()
-        if response.status and not attempt.answered:
-            attempt.begin_response(response.status, response.headers)
+        if response.status and not timed.answered:
+            timed.begin_response(response.status, response.headers)
             if response.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate"):
                 self._inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
         if not pieces:
             return
         times = self._times(stamps)
-        if times[0] < self._latest or times[-1] > attempt.now():
+        if times[0] < self._latest or times[-1] > timed.now():
             times = self._after_clock_step(stamps)
         self._latest = times[-1]
         if self._inflater:
             self._inflate(times, pieces)
         else:
-            attempt.feed(times, pieces)
+            timed.feed(times, pieces)
         self._poller.catch_up()
 
     def _times(self, stamps: list[bytes]) -> list[float]:
@@ -185,8 +185,8 @@ class _Reading:
         return [s - sent_s + (ns - sent_ns) * 1e-9 for s, ns in TIMESPEC.iter_unpack(b"".join(stamps))]
 
     def _after_clock_step(self, stamps: list[bytes]) -> list[float]:
-        """Stamps are on the wall clock, which can be set. Follow it, and keep the times in order and in the past."""
-        now = self._attempt.now()
+        """Follows a change of the wall clock, which kernel timestamps use, and keeps the times in order."""
+        now = self._timed.now()
         sent_ns = time.time_ns() - round(now * 1e9)
         if abs(sent_ns - self._sent_ns) > _CLOCK_STEP_S * 1e9:
             self._sent_ns = sent_ns
@@ -196,10 +196,10 @@ class _Reading:
         for at, piece in zip(times, pieces, strict=True):
             try:
                 while plain := self._inflater.decompress(piece, _INFLATE_BYTES):
-                    self._attempt.feed([at], [plain])
+                    self._timed.feed([at], [plain])
                     if piece := self._inflater.unconsumed_tail:
                         gevent.sleep(0)
                         self._poller.catch_up()
-                        self._attempt.patience_s()
+                        self._timed.patience_s()
             except zlib.error:
                 raise Ended(Ending.TOO_LARGE, "the compressed body is corrupt") from None

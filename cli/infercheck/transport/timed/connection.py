@@ -27,7 +27,7 @@ _TOKEN_BYTES = 448
 _READ_BYTES = 64 << 10
 _FLOOD_BYTES = 16 << 10
 _LONGEST_BACKLOG = 2 * 32
-"""32 reads. Judging a stream as it goes leaves little for its end, when its user waits to send the next request."""
+"""32 reads. Judging a stream as it goes leaves little work for its end, when its user is waiting to send again."""
 _WRITE_BYTES = 64 << 10
 
 
@@ -90,7 +90,7 @@ class Connection:
         self.alive = True
 
     def serve(self, response: Response | None) -> None:
-        """None makes the connection idle."""
+        """Assigns the response that reads go to. None makes the connection idle."""
         self._response, self._reads = response, response.reads if response else []
         self._quiet_endings: tuple[bytes, ...] = ()
         self._read_bytes = _TOKEN_BYTES
@@ -139,7 +139,9 @@ class Connection:
             self.read()
 
     def write(self, data: bytes, patience_s: Callable[[], float]) -> None:
-        """Gives up quietly if the peer stops listening: its answer, or its leaving, is there to be read."""
+        """Writes the request. If the peer stops listening, this returns quietly, since its answer may be waiting to be
+        read.
+        """
         response = self._response
         assert response is not None
         with suppress(OSError):

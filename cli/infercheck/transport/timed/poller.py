@@ -11,10 +11,10 @@ from gevent import get_hub, monkey
 
 _TICK_S = 0.002
 _LATE_S = 0.005
-"""After an absence this long, one read may hold events that arrived apart."""
+"""If the poller is away this long, one read may hold events that arrived separately."""
 
 _BUSY_REQUESTS = 256
-"""From here on a wake-up for each arrival costs more than it gains, and the tick alone drives the polls."""
+"""With this many requests in flight, polling on a timer is cheaper than waking for each arrival."""
 
 _READ = 1
 _MOST_ABSENCE_MARKS = 100_000
@@ -34,7 +34,7 @@ class Poller:
         """Milliseconds by which polls were overdue, weighted by the reads that waited for them."""
         self._loop = get_hub().loop
         self._absences: list[float] = []
-        """The start and the end of each long one, in turn."""
+        """The start and end times of the poller's long absences, alternating."""
         self._watchers: dict[int, Any] = {}
         self._tick = self._loop.timer(_TICK_S, _TICK_S)
         self._polled = 0.0

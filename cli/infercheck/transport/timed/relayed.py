@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import gevent
 
-from infercheck.protocols.exchange import Exchange
-from infercheck.protocols.reply import Reply
+from infercheck.protocols.core.exchange import Exchange
+from infercheck.protocols.core.reply import Reply
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.timed.attempt import Attempt, Ended
 from infercheck.transport.timed.poller import Poller
+from infercheck.transport.timed.request import Ended, TimedRequest
 
 
 class RelayedClient:
@@ -26,28 +26,28 @@ class RelayedClient:
         self._poller = poller
         self._transport = open_transport(endpoint)
 
-    def send(self, attempt: Attempt) -> Reply:
+    def send(self, timed: TimedRequest) -> Reply:
         def take_chunks(exchange: Exchange) -> bool:
-            if exchange.connect_s is not None and attempt.connect_s is None:
-                attempt.connect_s = exchange.connect_s
-                attempt.sent += exchange.connect_s
-            if exchange.status and not attempt.answered:
-                attempt.begin_response(exchange.status, exchange.headers)
-            if exchange.chunks and attempt.answered:
-                times = [at - (attempt.connect_s or 0) for at, _ in exchange.chunks]
-                attempt.feed(times, [data for _, data in exchange.chunks])
+            if exchange.connect_s is not None and timed.connect_s is None:
+                timed.connect_s = exchange.connect_s
+                timed.sent += exchange.connect_s
+            if exchange.status and not timed.answered:
+                timed.begin_response(exchange.status, exchange.headers)
+            if exchange.chunks and timed.answered:
+                times = [at - (timed.connect_s or 0) for at, _ in exchange.chunks]
+                timed.feed(times, [data for _, data in exchange.chunks])
                 exchange.chunks.clear()
             return False
 
         self._poller.request_began()
-        watchdog = _Watchdog(attempt)
+        watchdog = _Watchdog(timed)
         try:
             # The watchdog's deadline comes first, and says which one it was.
-            exchange = self._transport.send(self._endpoint, attempt.request, attempt.deadlines.total_s + 1, take_chunks)
+            exchange = self._transport.send(self._endpoint, timed.request, timed.deadlines.total_s + 1, take_chunks)
             take_chunks(exchange)
-            return attempt.finish(exchange.ending, exchange.detail, exchange.elapsed_s - (attempt.connect_s or 0))
+            return timed.finish(exchange.ending, exchange.detail, exchange.elapsed_s - (timed.connect_s or 0))
         except Ended as end:
-            return attempt.finish(end.ending, end.detail)
+            return timed.finish(end.ending, end.detail)
         finally:
             watchdog.stop()
             self._poller.request_ended()
@@ -59,8 +59,8 @@ class RelayedClient:
 class _Watchdog:
     """Raises Ended in the sending greenlet, wherever it is waiting, once a deadline has passed."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+    def __init__(self, timed: TimedRequest) -> None:
+        self._timed = timed
         self._sender = gevent.getcurrent()
         self._check_after(0)
 
@@ -75,6 +75,6 @@ class _Watchdog:
     def _check(self) -> None:
         self.stop()
         try:
-            self._check_after(self._attempt.patience_s())
+            self._check_after(self._timed.patience_s())
         except Ended as end:
             self._sender.throw(end)

@@ -3,7 +3,7 @@
 import httptools
 from gevent.event import Event
 
-from infercheck.protocols.exchange import Ending
+from infercheck.protocols.core.exchange import Ending
 
 _MAX_FRAMING_BYTES = 256 << 10
 
@@ -16,14 +16,14 @@ class Response:
         self.reads: list[bytes] = []
         """Each read's stamp, a packed timespec on the wall clock, and then its data."""
         self.hang_up: str | None = None
-        """Set once the peer has left: the error, or empty if it closed in good order."""
+        """Set once the peer has closed the connection: the error, or empty for an orderly close."""
         self.needs_attention = Event()
         self.status: int | None = None
         self.headers: dict[str, str] = {}
         self.quiet_endings: tuple[bytes, ...] = ()
         """A read that ends with one of these cannot have completed the response."""
         self.stamp = b""
-        """Of the latest read parsed; empty until a byte has come."""
+        """The timestamp of the latest parsed read; empty until a byte has come."""
         self.ending: Ending | None = None
         self.detail = ""
         self.reusable = False
@@ -53,7 +53,7 @@ class Response:
             self.end(Ending.DROPPED, self.hang_up or "the server closed the connection without a response")
 
     def take(self) -> tuple[list[bytes], list[bytes]]:
-        """The pieces of the body parsed since the last call, and before them their stamps."""
+        """Returns the timestamps and the pieces of the body that were parsed since the last call."""
         taken, self._stamps, self._pieces = (self._stamps, self._pieces), [], []
         return taken
 

@@ -1,0 +1,33 @@
+"""Small valid requests, and the protocols to try them on."""
+
+from collections.abc import Iterable
+
+from infercheck.discovery.server import ListedModel, Server
+from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.core.request_spec import Question, RequestSpec
+
+QUESTIONS = (
+    Question("late", "predicate", "Did the train arrive late?"),
+    Question("desk", "choice", "Which desk should reply?", ("refunds", "lost-property", "timetables")),
+    Question("mood", "score", "How annoyed is the writer?", ("calm", "annoyed", "furious")),
+)
+_DOCUMENTS = ("Bread is baked in an oven.", "Whales live in the ocean.", "The violin has four strings.")
+
+
+def small_request(protocol: Protocol, max_tokens: int = 8) -> RequestSpec:
+    match protocol.task:
+        case Task.EMBED:
+            return RequestSpec("Whales live in the ocean.")
+        case Task.RANK:
+            return RequestSpec("Where do whales live?", texts=_DOCUMENTS)
+        case Task.DECIDE:
+            return RequestSpec("My train was two hours late and I want my money back.", questions=QUESTIONS)
+        case _:
+            # It reads on as a text to continue, and has a short answer if a server ignores max_tokens.
+            return RequestSpec("The days of the week are Monday, Tuesday,", max_tokens)
+
+
+def protocols_to_try(server: Server, listed: ListedModel, protocols: Iterable[Protocol]) -> list[Protocol]:
+    """Those that the server advertises for the model come first."""
+    fitting = (each for each in protocols if each.is_grpc == server.endpoint.is_grpc and each.applies_to(listed.model))
+    return sorted(fitting, key=lambda protocol: not listed.advertises(protocol))

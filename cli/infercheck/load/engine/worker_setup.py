@@ -1,0 +1,64 @@
+"""What a worker sets up once for a run: the workload, and a client for each target."""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from infercheck import __version__
+from infercheck.errors import InputError
+from infercheck.load.engine.endpoints import endpoint_of
+from infercheck.load.engine.messages import Job, ProcessConfig
+from infercheck.load.scenario import Scenario, scenario_from_written
+from infercheck.load.workload.preparation import Preparation
+from infercheck.load.workload.source import Workload
+from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.timed.client import TimedClient
+from infercheck.transport.timed.connection import keep_kernel_stamping
+from infercheck.transport.timed.poller import Poller, best_poller
+from infercheck.transport.timed.relayed import RelayedClient
+from infercheck.transport.timed.request import Deadlines
+
+
+class WorkerSetup:
+    def __init__(self, job: Job, config: ProcessConfig) -> None:
+        if job.version != __version__:
+            raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
+        scenario = _scenario(job, config)
+        endpoints = list(_endpoints(scenario, job, config))
+        relayed = [endpoint.is_grpc or endpoint.is_proxied for endpoint in endpoints]
+        self._stamping = keep_kernel_stamping()
+        self.kernel_stamps = bool(self._stamping) and not any(relayed)
+        self.poller = Poller() if any(relayed) else best_poller()
+        self.clients: list[TimedClient | RelayedClient] = [
+            RelayedClient(endpoint, self.poller)
+            if is_relayed
+            else TimedClient(endpoint, self.poller, bool(self._stamping), scenario.reuse_connections)
+            for endpoint, is_relayed in zip(endpoints, relayed, strict=True)
+        ]
+        limits = scenario.timeouts
+        self.deadlines = Deadlines(limits.connect, limits.first_output, limits.idle, limits.request)
+        self.workload = Workload(scenario, msgspec.msgpack.decode(job.preparation, type=Preparation))
+
+
+def _endpoints(scenario: Scenario, job: Job, config: ProcessConfig) -> Iterator[Endpoint]:
+    for part, url, needs_credentials in zip(scenario.parts, job.urls, job.need_credentials, strict=True):
+        endpoint = replace(endpoint_of(part.target, config.connection), url=url)
+        if needs_credentials and not endpoint.has_credentials:
+            hint = "Keys are never sent to workers: give it --api-key, --header or INFERCHECK_API_KEY."
+            raise InputError(f"a worker has no credentials for {url}", hint)
+        yield endpoint
+
+
+def _scenario(job: Job, config: ProcessConfig) -> Scenario:
+    if config.scenario:
+        scenario: Scenario = pickle.loads(config.scenario)
+        return scenario
+    folder = Path(job.folder)
+    try:
+        return scenario_from_written(job.scenario, folder if folder.is_dir() else Path.cwd())
+    except InputError as error:
+        hint = "A worker needs the scenario's variables in its own environment, and its files on its own disk."
+        raise InputError(f"on a worker, {error.message}", hint) from None

@@ -1,1 +1,0 @@
-"""From the records of a run to its figures, gates and verdict."""

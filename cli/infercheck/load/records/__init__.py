@@ -1,0 +1,1 @@
+"""The raw record of a load run, as saved in requests.jsonl."""

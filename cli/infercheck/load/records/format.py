@@ -1,0 +1,123 @@
+"""The lines of requests.jsonl. Every figure of a load run is computed from them."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from infercheck import __version__
+from infercheck.load.plan import StagePlan
+from infercheck.results.base import FORMAT
+from infercheck.results.outcomes import Outcome
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    """Times ending in `_s` are seconds since the stage began; those in `_ms` count from `sent_s`."""
+
+    stage: int
+    """`StagePlan.index`."""
+    number: int
+    outcome: Outcome
+    scheduled_s: float
+    sent_s: float
+    """Just before the request was written, with the connection open."""
+    e2e_ms: float
+    part: int = 0
+    """The index of its entry in the mix."""
+    turn: int = 0
+    worker: int = 0
+    connect_ms: float | None = None
+    """None if the connection was reused."""
+    turnaround_ms: float | None = None
+    """In a closed loop, the time that the generator took between the user's last reply and this request, without
+    think time and connecting. None for a user's first request."""
+    ttft_ms: float | None = None
+    """None unless the reply was streamed."""
+    ttfo_ms: float | None = None
+    gaps_us: list[int] = []
+    """Between each output event and the next."""
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    """From the server's usage; None if it sent none."""
+    cached_tokens: int | None = None
+    asked_prompt_tokens: int | None = None
+    asked_output_tokens: int | None = None
+    items: int | None = None
+    """Texts, documents, questions or rows in the request."""
+    status: int | None = None
+    message: str = ""
+
+
+class RecordedPart(Struct, kw_only=True):
+    """One entry of the mix, or the only target."""
+
+    name: str
+    url: str
+    protocol: str
+    model: str
+    server: str | None = None
+    item_name: str | None = None
+    shares_prefixes: bool = False
+    """Prompts may repeat on purpose, so hits in the server's prefix cache are expected."""
+    forces_length: bool = True
+    """The server was asked for exactly the output length, not just for at most that many tokens."""
+
+
+class RunHeader(Struct, kw_only=True):
+    format: int = FORMAT
+    kind: Literal["requests"] = "requests"
+    infercheck_version: str = __version__
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    parts: list[RecordedPart]
+    gates: tuple[str, ...] = ()
+    slo_ms: dict[str, float] = {}
+    """Limits for each request, by the name of a latency."""
+    scenario: dict[str, Any] = {}
+    workload: dict[str, Any] = {}
+    seed: int | None = None
+    workers: int = 1
+    waited_s: float | None = None
+
+
+class Mark(Struct, tag_field="mark", kw_only=True):
+    """A line of requests.jsonl that is not a request."""
+
+
+class StageBegin(Mark, tag="stage-begin"):
+    plan: StagePlan
+    started_s: float
+
+
+class StageEnd(Mark, tag="stage-end"):
+    stopped_s: float | None = None
+    """Seconds into the stage at which sending was stopped early; None if it ran as planned."""
+    server_gone: bool = False
+    """Sending was stopped because the server answered nothing."""
+    lost_workers: int = 0
+    cpu_share: float | None = None
+    """Of one core, in the busiest worker."""
+    loop_delay_p99_ms: float | None = None
+    """How long a worker left its sockets unread."""
+    merged_read_share: float | None = None
+    """The share of output events that were read together with a later one, and so took its timestamp."""
+    timestamps: Literal["kernel", "user-space"] | None = None
+    server: dict[str, Any] | None = None
+    """A `ServerMetrics`, dumped."""
+
+
+class OverheadMark(Mark, tag="overhead"):
+    requests: int
+    prompt_tokens: int
+    output_tokens: int
+
+
+class Aborted(Mark, tag="abort"):
+    rule: str
+
+
+class RunEnd(Mark, tag="end"):
+    duration_s: float | None = None
+    interrupted: bool = False
+    recovered: bool | None = None
+    problems: list[dict[str, Any]] = []
+    warnings: list[dict[str, Any]] = []

@@ -1,0 +1,109 @@
+"""Adds up the records of one stage into its figures."""
+
+import math
+
+from infercheck.load.plan import StagePlan
+from infercheck.load.records.format import Record, RunHeader, StageEnd
+from infercheck.load.stats.latency_rows import Row
+from infercheck.load.stats.queueing import queue_growth_ms_per_s
+from infercheck.load.stats.request_stats import RequestStats
+from infercheck.load.stats.summary import Period, ratio, summarise
+from infercheck.load.stats.timeline import Timeline
+from infercheck.results.load import GeneratorHealth, ServerMetrics, StageResult
+from infercheck.results.outcomes import Outcome
+
+_UNSENT = (Outcome.CONNECTION, Outcome.CLIENT)
+
+
+class StageStats:
+    def __init__(self, header: RunHeader, plan: StagePlan, started_s: float) -> None:
+        self.plan = plan
+        self.last_end_s = 0.0
+        self._header = header
+        self._started_s = started_s
+        self._window_s = plan.duration_s if plan.duration_s and plan.requests is None else math.inf
+        self._timeline = Timeline(self._window_s)
+        self.part_stats = [RequestStats(header.slo_ms, self._window_s, self._timeline) for _ in header.parts]
+        self._begun = 0
+        self._first_send_s, self._last_send_s = math.inf, 0.0
+        self._sent = self._sent_in_window = 0
+        self._busy_s = self._busy_in_window_s = 0.0
+        self._turnaround_ms = 0.0
+        self._turnarounds = 0
+
+    def add(self, record: Record) -> Row | None:
+        """Returns the latencies of a successful request."""
+        end_s = record.sent_s + record.e2e_ms / 1000
+        stats = self.part_stats[record.part]
+        row = stats.add(record, end_s)
+        self._timeline.add_request(record, end_s)
+        self._begun = max(self._begun, record.number)
+        self.last_end_s = max(self.last_end_s, end_s)
+        if record.outcome != Outcome.DROPPED:
+            self._add_send(record.sent_s, end_s)
+        # A user pauses after a request that found no server, and that is neither our time nor the server's.
+        if record.turnaround_ms is not None and not (record.status is None and record.outcome in _UNSENT):
+            self._turnaround_ms += record.turnaround_ms
+            self._turnarounds += 1
+        return row
+
+    @property
+    def requests_begun(self) -> int:
+        return max(self._begun + 1, self._sent)
+
+    @property
+    def mean_turnaround_ms(self) -> float:
+        return self._turnaround_ms / max(1, self._turnarounds)
+
+    def _add_send(self, sent_s: float, end_s: float) -> None:
+        self._first_send_s = min(self._first_send_s, sent_s)
+        self._last_send_s = max(self._last_send_s, sent_s)
+        self._sent += 1
+        self._busy_s += end_s - sent_s
+        if sent_s < self._window_s:
+            self._sent_in_window += 1
+            self._busy_in_window_s += min(end_s, self._window_s) - sent_s
+
+    def figures(self, whole: RequestStats, end: StageEnd) -> StageResult:
+        plan, parts, slo_ms = self.plan, self._header.parts, self._header.slo_ms
+        whole_run = Period(max(0.0, self.last_end_s - self._first_send_s), is_window=False)
+        # A window that was cut short would be divided by time in which nothing was sent.
+        ran_window = self._window_s < math.inf and (end.stopped_s is None or end.stopped_s >= self._window_s)
+        period = Period(self._window_s, is_window=True) if ran_window else whole_run
+        item_names = {part.item_name for part in parts}
+        stage = StageResult(
+            **dict(summarise(plan.name, whole, period, slo_ms, item_names.pop() if len(item_names) == 1 else None))
+        )
+        if len(parts) > 1:
+            each = zip(parts, self.part_stats, strict=True)
+            stage.parts = [summarise(part.name, stats, period, slo_ms, part.item_name) for part, stats in each]
+        stage.journal_stage, stage.sweep, stage.users, stage.rate = plan.index, plan.sweep, plan.users, plan.rate
+        if plan.rate is not None and plan.end_rate is not None:
+            stage.rate = (plan.rate + plan.end_rate) / 2
+        stage.started_s, stage.duration_s = round(self._started_s, 3), round(period.seconds, 6)
+        stage.rate_basis = "window" if ran_window else "whole-run"
+        stage.stopped_early = end.stopped_s is not None
+        stage.sent_per_s = period.rate(self._sent, self._sent_in_window)
+        if plan.users is None and not ran_window:
+            stage.sent_per_s = ratio(self._sent - 1, self._last_send_s - self._first_send_s)
+        stage.mean_concurrency = period.rate(self._busy_s, self._busy_in_window_s)
+        stage.timeline = self._timeline.seconds(whole.rows)
+        if plan.users is None and plan.arrivals != "trace":
+            stage.queue_growth_ms_per_s = max(filter(None, map(queue_growth_ms_per_s, whole.rows)), default=None)
+        stage.generator = self._health(end)
+        if end.server:
+            stage.server = ServerMetrics.model_validate(end.server)
+            if stage.output_tokens is not None:
+                stage.tokens_per_joule = ratio(stage.output_tokens, stage.server.summary.get("gpu_energy_j", 0))
+        return stage
+
+    def _health(self, end: StageEnd) -> GeneratorHealth:
+        waiting_s = self._turnaround_ms / 1000
+        cycle_s = waiting_s + self._busy_s + self.plan.think_s * self._turnarounds
+        return GeneratorHealth(
+            cpu_share=end.cpu_share,
+            loop_delay_p99_ms=end.loop_delay_p99_ms,
+            merged_read_share=end.merged_read_share,
+            timestamps=end.timestamps,
+            turnaround_share=ratio(waiting_s, cycle_s) if self._turnarounds else None,
+        )

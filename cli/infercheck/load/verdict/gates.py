@@ -1,0 +1,164 @@
+"""Checks one gate against one stage."""
+
+import math
+from dataclasses import dataclass
+
+from infercheck.load.stats.percentiles import Samples
+from infercheck.load.stats.request_stats import RequestStats
+from infercheck.load.verdict.generator_health import generator_remedy, true_range
+from infercheck.results.base import Notice
+from infercheck.results.gates import Gate
+from infercheck.results.load import Figures, GateResult, StageResult
+from infercheck.results.notice_codes import NoticeCode
+from infercheck.results.outcomes import Outcome
+
+_MORE_REQUESTS = "Give the stage more requests or a longer duration, or gate on a lower percentile."
+_LONGER = "Make the stage several times as long as a reply, or give it `requests` instead."
+_DOUBT = 0.05
+
+
+@dataclass(frozen=True)
+class GateInput:
+    """A finished stage, with the figures that a gate is about: the whole stage's, or one part's."""
+
+    stage: StageResult
+    figures: Figures
+    stats: RequestStats
+    lost_workers: int
+    aborted_by: str | None
+    server_gone: bool
+
+
+@dataclass
+class GateOutcome:
+    result: GateResult
+    problem: Notice | None = None
+    """Why the gate is undecided, unless the stage has a problem that says so already."""
+    warning: Notice | None = None
+
+
+def judge_gate(gate: Gate, position: int, inputs: GateInput) -> GateOutcome:
+    samples = inputs.stats.samples(gate.metric) if gate.statistic else None
+    observed = _observe(gate, inputs, samples)
+    result = GateResult(
+        rule=gate.rule,
+        stage=position,
+        observed=observed,
+        passed=observed is not None and gate.holds(observed),
+        metric=gate.name,
+        threshold=gate.threshold,
+        unit=gate.unit,
+        part=gate.part,
+    )
+    if gate.rule == inputs.aborted_by and observed is not None and not result.passed:
+        return GateOutcome(result)
+    if doubt := _doubt(gate, observed, inputs, samples):
+        result.passed, result.note = False, doubt.message
+        if doubt.remedy is None:
+            return GateOutcome(result)
+        doubt.message = f"{inputs.stage.name}: '{gate.rule}' is undecided: {doubt.message}."
+        return GateOutcome(result, problem=doubt)
+    return GateOutcome(result, warning=_wide_bounds(gate, inputs, samples) if result.passed else None)
+
+
+def _observe(gate: Gate, inputs: GateInput, samples: Samples | None) -> float | None:
+    figures, counts = inputs.figures, inputs.figures.requests
+    family, _, name = gate.metric.partition(".")
+    value: float | None
+    if family == "server":
+        value = inputs.stage.server.summary.get(name) if inputs.stage.server else None
+    elif not counts.total:
+        value = None
+    elif samples is not None:
+        distribution = getattr(figures, f"{gate.metric}_ms")
+        if gate.percentile:
+            value = samples.percentile(gate.percentile) if samples.count else None
+        else:
+            value = getattr(distribution, gate.statistic or "")
+    elif family == "failed":
+        value = _failures(gate, figures, counts.failed.get(name, 0) if name else sum(counts.failed.values()))
+    else:
+        value = getattr(counts, name) if family == "requests" else getattr(figures, gate.metric)
+    return value
+
+
+def _failures(gate: Gate, figures: Figures, count: int) -> float | None:
+    judged = figures.requests.total - figures.requests.cancelled
+    return None if not judged else count / judged if gate.unit == "share" else count
+
+
+def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Samples | None) -> Notice | None:
+    """Why the gate cannot be decided. A notice without a remedy follows from a problem that is reported elsewhere."""
+    stage = inputs.stage
+    if observed is None:
+        reason, remedy = _no_data(gate, inputs.figures)
+        return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy=None if stage.stopped_early else remedy)
+    if samples is not None and gate.percentile and samples.count < gate.fewest_samples:
+        reason = f"{gate.statistic} needs {gate.fewest_samples:,} samples, and there are {samples.count:,}"
+        return Notice(
+            code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy=None if stage.stopped_early else _MORE_REQUESTS
+        )
+    if gate.unit == "per_s" and not observed and inputs.figures.requests.ok and not stage.requests_per_s:
+        return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message="no reply ended within the stage", remedy=_LONGER)
+    if not gate.holds(observed) and (excuse := _excuse(gate, inputs)):
+        return Notice(code=NoticeCode.EXCUSED, message=excuse)
+    low, high = true_range(gate, observed, stage, inputs.figures, samples)
+    if gate.holds(low) != gate.holds(high):
+        reason = f"the generator's own error puts it anywhere from {gate.show(max(low, 0))} to {gate.show(high)}"
+        return Notice(code=NoticeCode.GENERATOR_BEHIND, message=reason, remedy=generator_remedy(stage))
+    return None
+
+
+def _excuse(gate: Gate, inputs: GateInput) -> str | None:
+    """Why a missed gate may not be the server's fault."""
+    stage, figures = inputs.stage, inputs.figures
+    needs_full_load = not gate.is_ceiling and gate.metric != "attainment"
+    if stage.stopped_early and not inputs.server_gone:
+        return "the stage was stopped early"
+    if inputs.lost_workers and needs_full_load:
+        return "a worker was lost"
+    if ours := figures.requests.failed.get(Outcome.CLIENT, 0):
+        share = ours / (figures.requests.total - figures.requests.cancelled)
+        if needs_full_load or _holds_without(gate, figures, ours, share):
+            return "requests failed on this machine"
+    if not stage.generator.kept_up and not gate.counts_failures:
+        return "the load generator fell behind"
+    return None
+
+
+def _holds_without(gate: Gate, figures: Figures, ours: int, share: float) -> bool:
+    if gate.metric == "attainment":
+        return gate.holds((figures.attainment or 0) + share)
+    if gate.metric in ("error_rate", "failed"):
+        return gate.holds(_failures(gate, figures, sum(figures.requests.failed.values()) - ours) or 0)
+    return gate.metric == "failed.client"
+
+
+def _no_data(gate: Gate, figures: Figures) -> tuple[str, str | None]:
+    if gate.metric.startswith("server.") or gate.metric == "tokens_per_joule":
+        return "no metrics URL reported this figure", "Check the scenario's `metrics` URLs, or remove the gate."
+    if figures.requests.total == figures.requests.cancelled:
+        return "no request ran to its end", "Give the stage more requests or a longer duration."
+    if not figures.requests.ok:
+        return "no request succeeded", "Mend the failures first."
+    if gate.metric in ("attainment", "goodput_per_s"):
+        return "the scenario has no `slo`", "Add an `slo`, or remove the gate."
+    if gate.statistic and not figures.ttft_ms.count:
+        return f"{gate.metric} is undefined for replies that are not streamed", "Stream the replies, or gate on e2e."
+    return f"no reply gave a value for {gate.metric}", "Gate on a figure that this workload reports."
+
+
+def _wide_bounds(gate: Gate, inputs: GateInput, samples: Samples | None) -> Notice | None:
+    """Warns when a gate passed on too few samples for 95% confidence."""
+    counts = inputs.figures.requests
+    if gate.percentile and samples is not None and gate.is_ceiling:
+        have, allowed = samples.count, 1 - float(gate.percentile)
+    elif gate.counts_failures and gate.unit == "share" and gate.is_ceiling and 0 < gate.threshold < 1:
+        have, allowed = counts.total - counts.cancelled, gate.threshold
+    else:
+        return None
+    needed = math.ceil(math.log(_DOUBT) / math.log1p(-allowed))
+    if have >= needed:
+        return None
+    message = f"{inputs.stage.name}: '{gate.rule}' was met by {have:,} samples; 95% confidence takes {needed:,}."
+    return Notice(code=NoticeCode.WIDE_BOUNDS, message=message, remedy="Run more requests.")

@@ -1,0 +1,134 @@
+"""Judges one stage: its gates, the problems that leave it undecided, and its warnings."""
+
+from dataclasses import dataclass, field
+
+from infercheck.load.plan import StagePlan
+from infercheck.load.records.format import Record, RunHeader, StageEnd
+from infercheck.load.stats.request_stats import RequestStats
+from infercheck.load.stats.stage_stats import StageStats
+from infercheck.load.verdict import warnings
+from infercheck.load.verdict.abort import AbortBudget
+from infercheck.load.verdict.gates import GateInput, judge_gate
+from infercheck.load.verdict.generator_health import fell_behind
+from infercheck.results.base import Notice
+from infercheck.results.gates import DEFAULT_RULE, Gate, parse_gate
+from infercheck.results.load import GateResult, StageResult
+from infercheck.results.load_verdict import stage_verdict
+from infercheck.results.metrics import CAPACITY
+from infercheck.results.notice_codes import NoticeCode
+from infercheck.results.outcomes import Outcome
+
+_DEFAULT_GATE = parse_gate(DEFAULT_RULE)
+
+
+@dataclass
+class JudgedStage:
+    stage: StageResult
+    gates: list[GateResult] = field(default_factory=list)
+    problems: list[Notice] = field(default_factory=list)
+    """The reasons why the stage cannot show whether the server is good enough."""
+    warnings: list[Notice] = field(default_factory=list)
+    capacity_gates: list[Gate] = field(default_factory=list)
+    """Those for the whole sweep that the stage is a step of."""
+
+    @property
+    def missed(self) -> list[GateResult]:
+        return [gate for gate in self.gates if gate.missed]
+
+    @property
+    def allows_higher_load(self) -> bool:
+        """True if the stage passed, or lacked only samples and looks good so far. More users bring more samples."""
+        if self.stage.verdict != "invalid" or self.stage.users is None or self.stage.stopped_early:
+            return self.stage.verdict == "pass"
+        look_good = all(gate.observed is not None and parse_gate(gate.rule).holds(gate.observed) for gate in self.gates)
+        return look_good and all(problem.code == NoticeCode.TOO_FEW_SAMPLES for problem in self.problems)
+
+
+class StageJudge:
+    """Watches the gates marked `abort` while the stage runs, and judges all gates when it ends."""
+
+    def __init__(self, header: RunHeader, plan: StagePlan, started_s: float) -> None:
+        self.plan = plan
+        self.stats = StageStats(header, plan, started_s)
+        self.aborted_by: str | None = None
+        self._header = header
+        gates = _gates_for(header, plan)
+        self._gates = [gate for gate in gates if gate.metric != CAPACITY]
+        self._capacity_gates = [gate for gate in gates if gate.metric == CAPACITY]
+        self._budgets = [AbortBudget(gate, plan, self._part_of(gate)) for gate in self._gates if gate.abort]
+
+    def add(self, record: Record) -> None:
+        row = self.stats.add(record)
+        for budget in self._budgets:
+            budget.add(record, row, row is not None and self.stats.part_stats[record.part].meets_slo(row))
+
+    def lost_gate(self, elapsed_s: float) -> str | None:
+        begun = self.stats.requests_begun
+        return next((budget.gate.rule for budget in self._budgets if budget.is_spent(begun, elapsed_s)), None)
+
+    def close(self, end: StageEnd, position: int) -> JudgedStage:
+        part_stats = self.stats.part_stats
+        whole = RequestStats.together(part_stats)
+        stage = self.stats.figures(whole, end)
+        judged = JudgedStage(stage, capacity_gates=self._capacity_gates)
+        if behind := fell_behind(stage, self.stats.mean_turnaround_ms):
+            stage.generator.kept_up = False
+            judged.problems.append(behind)
+        judged.problems += _own_failures(stage, end)
+        for gate in self._gates:
+            part = self._part_of(gate) if stage.parts else None
+            figures, stats = (stage, whole) if part is None else (stage.parts[part], part_stats[part])
+            inputs = GateInput(stage, figures, stats, end.lost_workers, self.aborted_by, end.server_gone)
+            outcome = judge_gate(gate, position, inputs)
+            judged.gates.append(outcome.result)
+            if outcome.problem:
+                judged.problems.append(outcome.problem)
+            # Every run has the default gate, so short smoke runs would all carry this warning.
+            if outcome.warning and gate.rule != DEFAULT_RULE:
+                judged.warnings.append(outcome.warning)
+        if not (judged.missed or stage.queue_growth_ms_per_s) and self._was_one_burst(stage):
+            judged.problems.append(_one_burst(stage))
+        stage.verdict = stage_verdict(stage, judged.gates, judged.problems)
+        for part_of_mix, stats, figures in zip(self._header.parts, part_stats, stage.parts or [stage], strict=True):
+            label = f"{stage.name}, {part_of_mix.name}" if stage.parts else stage.name
+            judged.warnings += warnings.part_warnings(label, part_of_mix, figures, stats.sums, stage)
+        judged.warnings += warnings.stage_warnings(stage)
+        return judged
+
+    def _was_one_burst(self, stage: StageResult) -> bool:
+        """A rate step that is over before any reply ends never fills the server, so it would pass at any rate."""
+        if stage.sweep is None or not self.plan.rate or stage.stopped_early:
+            return False
+        sending_s = self.plan.duration_s or stage.requests.total / self.plan.rate
+        return sending_s < warnings.fastest_reply_s(stage)
+
+    def _part_of(self, gate: Gate) -> int | None:
+        return None if gate.part is None else [part.name for part in self._header.parts].index(gate.part)
+
+
+def _gates_for(header: RunHeader, plan: StagePlan) -> list[Gate]:
+    gates = [parse_gate(rule) for rule in dict.fromkeys((*header.gates, *plan.gates))]
+    has_own = any(gate.metric == "error_rate" and gate.part is None for gate in gates)
+    return gates if has_own else [*gates, _DEFAULT_GATE]
+
+
+def _one_burst(stage: StageResult) -> Notice:
+    message = f"{stage.name}: sending was over before a reply could end, so the step cannot show that this rate lasts."
+    return Notice(
+        code=NoticeCode.STEP_TOO_SHORT, message=message, remedy="Give each step a `duration` of 20 times a reply's."
+    )
+
+
+def _own_failures(stage: StageResult, end: StageEnd) -> list[Notice]:
+    problems = []
+    if end.lost_workers:
+        lost = "a worker was lost" if end.lost_workers == 1 else f"{end.lost_workers} workers were lost"
+        message = f"{stage.name}: {lost}, so part of the load was not sent or not recorded."
+        remedy = "Look at the worker's output and its machine's memory and network, then run again."
+        problems.append(Notice(code=NoticeCode.WORKER_LOST, message=message, remedy=remedy))
+    if ours := stage.requests.failed.get(Outcome.CLIENT):
+        cause = next(group.message for group in stage.failures if group.outcome == Outcome.CLIENT)
+        message = f"{stage.name}: {ours:,} of the requests failed on this machine, not on the server: {cause}"
+        remedy = "If files or ports ran out, raise `ulimit -n`, reuse connections, or use workers on more machines."
+        problems.append(Notice(code=NoticeCode.CLIENT_FAILURES, message=message, remedy=remedy))
+    return problems

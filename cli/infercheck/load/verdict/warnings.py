@@ -1,0 +1,131 @@
+"""Warnings that a stage measured something other than what its scenario describes."""
+
+from collections.abc import Iterator
+
+from infercheck.load.records.format import RecordedPart
+from infercheck.load.stats.request_stats import Sums
+from infercheck.load.verdict.generator_health import (
+    NOTICEABLE_MS,
+    NOTICEABLE_SHARE,
+    generator_remedy,
+    kept_users_waiting,
+)
+from infercheck.results.base import Notice
+from infercheck.results.load import Figures, StageResult
+from infercheck.results.notice_codes import NoticeCode
+
+_SHORT_OUTPUT_SHARE = 0.95
+_PROMPT_TOLERANCE = 0.02
+_TOKEN_TOLERANCE = 2
+_TEMPLATE_TOKENS = 64
+"""A chat template's opening is the same in every prompt, and is cached whatever we send."""
+_ACCIDENTAL_HIT_SHARE = 0.1
+_FEWEST_BUFFERED_MS = 50
+_MERGED_TAIL_SHARE = 0.005
+"""Enough to move a 99th percentile."""
+_FEWEST_MERGED = 100
+_IDLE_WINDOW_SHARE = 0.2
+
+
+def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, stage: StageResult) -> Iterator[Notice]:
+    asked, got = figures.asked_output_tokens_mean, figures.output_tokens_mean
+    if figures.output_tokens_estimated:
+        yield Notice(
+            code=NoticeCode.TOKENS_ESTIMATED,
+            message=f"{label}: the server sent no token counts, so each output event was counted as one token.",
+            remedy="If events hold several tokens, tokens a second read low and tpot high. Turn on usage in streams.",
+        )
+    elif part.forces_length and asked and got and got < min(asked * _SHORT_OUTPUT_SHARE, asked - 1):
+        yield Notice(
+            code=NoticeCode.SHORT_OUTPUTS,
+            message=f"{label}: replies averaged {got:,.0f} tokens, not the {asked:,.0f} asked for.",
+            remedy="The model stops early or runs out of context, so this load is lighter than the scenario's.",
+        )
+    asked, got = figures.asked_prompt_tokens_mean, figures.prompt_tokens_mean
+    comparable = sums.with_asked_prompt_tokens == sums.with_prompt_tokens
+    if asked and got and comparable and abs(got - asked) > max(_TOKEN_TOLERANCE, asked * _PROMPT_TOLERANCE):
+        yield Notice(
+            code=NoticeCode.PROMPT_LENGTHS,
+            message=f"{label}: the server counted {got:,.0f} tokens a prompt, not the {asked:,.0f} asked for.",
+            remedy="A chat template sets a least length, and a server may cut what exceeds its context.",
+        )
+    if not part.shares_prefixes and (share := _accidental_hits(figures, sums, stage)):
+        yield Notice(
+            code=NoticeCode.CACHE_HITS,
+            message=f"{label}: {share:.0%} of prompt tokens came from the server's cache, though no prefix is shared.",
+            remedy="This shortens ttft. A long system prompt, or other traffic to the server, can cause it.",
+        )
+    if _buffered(figures, sums, stage):
+        yield Notice(
+            code=NoticeCode.BUFFERED_STREAM,
+            message=f"{label}: {sums.burst_streams:,} of {sums.long_streams:,} streams arrived all at once, "
+            "so ttft includes the whole generation, and tpot and itl mean nothing.",
+            remedy="Turn off response buffering and compression in the proxy (nginx: proxy_buffering off; gzip off).",
+        )
+
+
+def stage_warnings(stage: StageResult) -> Iterator[Notice]:
+    if stage.queue_growth_ms_per_s and stage.sweep is None:
+        yield Notice(
+            code=NoticeCode.QUEUE_GROWING,
+            message=f"{stage.name}: the queue was still growing: each second added "
+            f"{stage.queue_growth_ms_per_s:,.0f} ms to the wait, so the latencies depend on the length of the stage.",
+            remedy="This rate is above the server's capacity. A capacity search finds the rate that it sustains.",
+        )
+    if stage.users and 0 < stage.requests.total < stage.users and not stage.stopped_early:
+        yield Notice(
+            code=NoticeCode.IDLE_USERS,
+            message=f"{stage.name}: only {stage.requests.total:,} of the {stage.users:,} users sent a request.",
+            remedy="Give the stage several requests for each user.",
+        )
+    fastest_s = fastest_reply_s(stage)
+    if stage.rate_basis == "window" and fastest_s > _IDLE_WINDOW_SHARE * (stage.duration_s or 0):
+        yield Notice(
+            code=NoticeCode.SHORT_WINDOW,
+            message=f"{stage.name}: a reply takes {fastest_s:,.2f} s or more and the stage lasted "
+            f"{stage.duration_s:g} s, so its rates read low: they count only what arrived within it.",
+            remedy="Make the stage at least 20 times as long as a reply, or give it `requests` instead.",
+        )
+    health = stage.generator
+    if not health.kept_up:
+        return
+    delay_ms, first_ms = health.loop_delay_p99_ms or 0, stage.ttft_ms.p50 or stage.e2e_ms.p50 or 0
+    merged = health.merged_read_share or 0
+    stamps_suffer = health.timestamps == "user-space" or merged > NOTICEABLE_SHARE
+    if kept_users_waiting(stage):
+        reason = f"users spent {health.turnaround_share:.0%} of their time in the generator, which lowers the rates"
+    elif stamps_suffer and first_ms and delay_ms > max(NOTICEABLE_MS, NOTICEABLE_SHARE * first_ms):
+        reason = f"replies were read up to {delay_ms:,.0f} ms late (p99), which blurs the slowest timings"
+    elif merged > _MERGED_TAIL_SHARE and merged * stage.itl_ms.count >= _FEWEST_MERGED:
+        reason = (
+            f"the generator was held up, and timed {merged:.1%} of the output by what came after it, "
+            "so about that share of the slowest ttft, itl and stall figures may be too high"
+        )
+    else:
+        return
+    yield Notice(code=NoticeCode.GENERATOR_BUSY, message=f"{stage.name}: {reason}.", remedy=generator_remedy(stage))
+
+
+def fastest_reply_s(stage: StageResult) -> float:
+    """The shortest end-to-end latency. Unlike the mean, it includes no time spent in a queue."""
+    return min(stage.quantiles_ms.get("e2e", [0])) / 1000
+
+
+def _accidental_hits(figures: Figures, sums: Sums, stage: StageResult) -> float | None:
+    if not figures.prompt_tokens:
+        return None
+    if figures.cached_tokens is not None:
+        share = figures.cached_tokens / figures.prompt_tokens
+    elif stage.server and not stage.parts:
+        share = stage.server.summary.get("prefix_hit_rate", 0)
+    else:
+        return None
+    template_share = _TEMPLATE_TOKENS * sums.with_prompt_tokens / figures.prompt_tokens
+    return share if share > _ACCIDENTAL_HIT_SHARE + template_share else None
+
+
+def _buffered(figures: Figures, sums: Sums, stage: StageResult) -> bool:
+    waited_ms = figures.ttft_ms.p50 or 0
+    # A generator that looks away for as long as a stream lasts also sees it all at once.
+    long_enough = waited_ms > max(_FEWEST_BUFFERED_MS, 2 * (stage.generator.loop_delay_p99_ms or 0))
+    return long_enough and sums.burst_streams * 2 > sums.long_streams

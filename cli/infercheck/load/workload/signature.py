@@ -1,0 +1,54 @@
+"""What two runs must have in common for their results to be compared."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from infercheck.load.scenario.credentials import without_credentials
+from infercheck.load.scenario.model import Part, Scenario
+from infercheck.load.scenario.stage import StageConfig
+from infercheck.load.workload.preparation import Preparation, PreparedPart
+
+
+def workload_signature(scenario: Scenario, preparation: Preparation) -> dict[str, Any]:
+    """Leaves out the URL, seed, gates, names and warm-ups. Files are identified by their content."""
+    return {
+        "parts": [_part(part, prepared) for part, prepared in zip(scenario.parts, preparation.parts, strict=True)],
+        "stages": [_stage(stage) for stage in scenario.stages if not stage.warmup],
+        "slo_ms": scenario.slo.limits_ms,
+        "reuse_connections": scenario.reuse_connections,
+    }
+
+
+def _part(part: Part, prepared: PreparedPart) -> dict[str, Any]:
+    workload = part.workload
+    settings = workload.model_dump(mode="json", exclude_defaults=True, exclude={"file_format", "prompt_tokens"})
+    if workload.file:
+        settings["file"] = _digest(workload.file)
+    else:
+        settings["prompt_tokens"] = workload.prompt_length.model_dump(exclude_defaults=True)
+        settings["output_tokens"] = workload.output_length.model_dump(exclude_defaults=True)
+    if part.target.input_file:
+        settings["input_file"] = _digest(part.target.input_file)
+    for key in ("prompt_tokens", "output_tokens", "turns"):
+        settings |= {key: _short(settings[key]["choices"])} if "choices" in settings.get(key, ()) else {}
+    identity = {"protocol": prepared.protocol, "model": prepared.model.name, "share": round(part.share, 6)}
+    return identity | dict(without_credentials(settings))
+
+
+def _stage(stage: StageConfig) -> dict[str, Any]:
+    settings = stage.model_dump(mode="json", exclude_defaults=True, exclude={"name", "gates", "drain"})
+    if settings.get("arrivals") == "poisson":
+        del settings["arrivals"]
+    if stage.trace:
+        settings["trace"]["file"] = _digest(stage.trace.file)
+    return {key: _short(value) for key, value in settings.items()}
+
+
+def _short(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()[:16]

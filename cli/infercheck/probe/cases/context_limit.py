@@ -1,0 +1,206 @@
+"""The requests at a model's context limit, shared by the checks that judge them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from infercheck.discovery.limits import limit_in_error
+from infercheck.discovery.server import ContextLimit
+from infercheck.probe.cases.sized_prompts import PromptSizer, SizedPrompt, calibrated_sizer, new_opening
+from infercheck.probe.cases.valid_requests import max_tokens_of
+from infercheck.probe.client.observation import Inconclusive
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Finish
+
+SEARCHED = "a search"
+
+_ROOM = 24
+"""Tokens left free by a nearly full prompt. Servers reserve a few of their own."""
+_TOKENS_PAST_THE_LIMIT = 2 * _ROOM
+_SEARCH_FROM = 128
+"""Less than twice the longer of the two calibration prompts."""
+_SEARCH_UP_TO = 1 << 19
+_HUGE_MAX_TOKENS = 10_000_000
+_MANY_TIMES = 4
+
+
+def has_a_context(route: ModelRoute) -> bool:
+    return route.works and route.protocol.task is not Task.INFER
+
+
+def overflows(route: ModelRoute) -> list[SizedPrompt]:
+    """A prompt just over the limit, unstreamed and streamed."""
+
+    def send() -> list[SizedPrompt]:
+        tokens = _just_over(route)
+        sent = [_sizer(route).send("a prompt just over the limit", tokens, stream=mode) for mode in _modes(route)]
+        return _survived(route, sent)
+
+    return route.once("overflows", send)
+
+
+def long_conversation(route: ModelRoute) -> list[SizedPrompt]:
+    def send() -> list[SizedPrompt]:
+        if "messages" not in route.protocol.body(route.model, route.small()):
+            return []
+        sized = _sizer(route).send_conversation("a conversation just over the limit", _just_over(route))
+        return _survived(route, [sized])
+
+    return route.once("conversation", send)
+
+
+def nearly_full(route: ModelRoute) -> list[SizedPrompt]:
+    """A prompt that just fits, with a `max_tokens` that does not."""
+
+    def send() -> list[SizedPrompt]:
+        limit, sizer, opening = context_limit(route), _sizer(route), new_opening()
+        if not sizer.exact and limit.source != SEARCHED:
+            raise Inconclusive("the server gives no token counts, so a prompt just under the limit cannot be made")
+        tokens = limit.for_prompt - _ROOM
+        if route.protocol.task is not Task.GENERATE:
+            return _survived(route, [sizer.send("a prompt just under the limit", tokens)])
+        case, max_tokens = (
+            "prompt + max_tokens over the limit",
+            limit.tokens - limit.for_prompt + _TOKENS_PAST_THE_LIMIT,
+        )
+        sent = _streamed_first(route, sizer, case, tokens, max_tokens, opening)
+        if not any(each.fits for each in sent):
+            sent.append(sizer.send("a prompt just under the limit", tokens, opening=opening))
+        return _survived(route, sent)
+
+    return route.once("nearly full", send)
+
+
+def large_max_tokens(route: ModelRoute) -> list[SizedPrompt]:
+    """A short prompt with a `max_tokens` beyond the whole context."""
+
+    def send() -> list[SizedPrompt]:
+        if route.protocol.task is not Task.GENERATE or not route.can_disconnect_early():
+            return []
+        max_tokens = route.probed.limit.tokens + _TOKENS_PAST_THE_LIMIT if route.probed.limit else _HUGE_MAX_TOKENS
+        return _survived(route, _streamed_first(route, _sizer(route), "max_tokens over the limit", 1, max_tokens))
+
+    return route.once("large cap", send)
+
+
+def far_over(route: ModelRoute) -> list[SizedPrompt]:
+    """A prompt many times the context, which has frozen real servers."""
+
+    def send() -> list[SizedPrompt]:
+        if not (route.is_primary and route.session.settings.reaches("disruptive")):
+            return []
+        case, tokens = f"a prompt {_MANY_TIMES} times the limit", _MANY_TIMES * context_limit(route).tokens
+        return _survived(route, [_sizer(route).send(case, tokens, stream=_modes(route)[-1])])
+
+    return route.once("far over", send)
+
+
+def well_under(route: ModelRoute) -> SizedPrompt:
+    tokens = context_limit(route).for_prompt * 9 // 10 - _ROOM
+    return route.once("well under", lambda: _sizer(route).send("a prompt at 90% of the limit", tokens))
+
+
+def everything_sent(route: ModelRoute) -> Iterator[SizedPrompt]:
+    """Yields the outcome of every case above that could run. Raises Inconclusive if no prompt went over the limit."""
+    for experiment in (overflows, large_max_tokens, nearly_full, long_conversation, far_over):
+        with suppress(Inconclusive):
+            yield from experiment(route)
+    overflows(route)
+
+
+def context_limit(route: ModelRoute) -> ContextLimit:
+    """The limit belongs to the model, so an unpublished one is looked for on its first route only."""
+    first = next(filter(has_a_context, route.probed.routes))
+
+    def find() -> ContextLimit:
+        stated = (
+            limit_in_error(each.observation.exchange.body)
+            for each in large_max_tokens(first)
+            if not each.observation.answered
+        )
+        return next(filter(None, stated), None) or _search(first)
+
+    if route.probed.limit is None:
+        route.probed.limit = first.once("limit", find)
+    return route.probed.limit
+
+
+def handling(sized: SizedPrompt) -> str:
+    """What the server did with it, in a word or two."""
+    observation, reply = sized.observation, sized.observation.reply
+    if observation.answered and not sized.truncated:
+        max_tokens = max_tokens_of(observation)
+        return (
+            "clamped"
+            if reply.finish is Finish.LENGTH and (reply.output_tokens or max_tokens) < max_tokens
+            else "answered"
+        )
+    labels = (
+        (sized.truncated, "silently truncated"),
+        (observation.refused, f"refused with {observation.exchange.status_name}"),
+        (observation.crashed, f"failed with {observation.exchange.status_name}"),
+        (observation.hung, "hung"),
+        (observation.hid_an_error, "error hidden in a 200"),
+        (observation.is_empty, "empty answer"),
+    )
+    return next((label for applies, label in labels if applies), reply.outcome.value)
+
+
+def _search(route: ModelRoute) -> ContextLimit:
+    """Doubles the last accepted prompt until one fails, then closes in to 2%."""
+    sizer, opening = _sizer(route), new_opening()
+    accepted, rejected = 0, None
+    while rejected is None or rejected - accepted > max(8, accepted // 50):
+        tokens = max(_SEARCH_FROM, 2 * accepted) if rejected is None else (accepted + rejected) // 2
+        if tokens > _SEARCH_UP_TO:
+            raise Inconclusive(f"no limit is published, and a prompt of {accepted:,} tokens was answered")
+        sized = sizer.send(f"a prompt of {tokens:,} tokens", tokens, opening=opening if rejected else "")
+        if sized.observation.answered and not (sized.truncated and sizer.exact):
+            accepted = tokens
+            continue
+        if stated := limit_in_error(sized.observation.exchange.body):
+            return stated
+        if sized.observation.hung:
+            # Closing in would cost a timeout a step.
+            route.probed.hung_at = tokens
+            break
+        rejected = tokens
+    if accepted <= 2 * _ROOM:
+        raise Inconclusive("no prompt long enough to search from was answered")
+    return ContextLimit(accepted, SEARCHED)
+
+
+def _just_over(route: ModelRoute) -> int:
+    limit = context_limit(route)
+    # A searched limit is a lower bound, up to 2% short.
+    margin = 16 + limit.for_prompt // (30 if limit.source == SEARCHED else 100)
+    return route.probed.hung_at or limit.for_prompt + margin
+
+
+def _streamed_first(
+    route: ModelRoute, sizer: PromptSizer, case: str, tokens: int, max_tokens: int, opening: str = ""
+) -> list[SizedPrompt]:
+    """Sends the streamed form first. A large `max_tokens` is sent unstreamed only if the stream was refused."""
+    is_small = max_tokens <= _TOKENS_PAST_THE_LIMIT + 16
+    streams = route.working_stream() if is_small else route.can_disconnect_early()
+    sent = [sizer.send(case, tokens, max_tokens, stream=True, opening=opening)] if streams else []
+    if is_small or any(
+        each.observation.refused or each.observation.crashed or each.observation.hid_an_error for each in sent
+    ):
+        sent.insert(0, sizer.send(case, tokens, max_tokens, opening=opening))
+    return sent
+
+
+def _survived(route: ModelRoute, sent: list[SizedPrompt]) -> list[SizedPrompt]:
+    route.session.confirm_alive(route.model.name)
+    # Without counts to calibrate on, the server's count of a prompt says nothing about truncation.
+    return sent if _sizer(route).exact else [replace(each, tokens=0) for each in sent]
+
+
+def _sizer(route: ModelRoute) -> PromptSizer:
+    return route.once("ruler", lambda: calibrated_sizer(route))
+
+
+def _modes(route: ModelRoute) -> tuple[bool, ...]:
+    return (False, True) if route.working_stream() else (False,)

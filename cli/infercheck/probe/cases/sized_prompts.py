@@ -1,0 +1,118 @@
+"""Builds prompts of a chosen token count with no tokenizer, from the server's own counts."""
+
+import random
+from dataclasses import dataclass, replace
+
+from infercheck.discovery.token_counts import TokenFit
+from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.request_spec import Option, RequestSpec
+from infercheck.results.outcomes import Outcome
+
+_WORD = " hello"
+_SHORT, _LONG = 8, 72
+_WHOLE_ANSWER_TOKENS = 64
+"""With a larger `max_tokens`, the client disconnects at the first token."""
+_PREFILL_SLOWDOWN = 4
+_LONGEST_PREFILL_S = 900.0
+
+
+@dataclass(frozen=True)
+class SizedPrompt:
+    observation: Observation
+    tokens: int
+    """The tokens sent. Without the server's counts, this is a lower bound."""
+
+    @property
+    def truncated(self) -> bool:
+        """The server counted clearly fewer tokens than it was sent."""
+        reply = self.observation.reply
+        finished = reply.outcome in (Outcome.OK, Outcome.EMPTY)
+        return finished and 0 < (reply.prompt_tokens or 0) < self.tokens - 8 - self.tokens // 500
+
+    @property
+    def fits(self) -> bool:
+        return self.observation.answered and not self.truncated
+
+
+@dataclass(frozen=True)
+class PromptSizer:
+    route: ModelRoute
+    exact: bool
+    """False if the server gives no counts, so that all we know is that a word is at least a token."""
+    fit: TokenFit
+    seconds_per_token: float = 0.0
+
+    def send(self, case: str, tokens: int, max_tokens: int = 1, stream: bool = False, opening: str = "") -> SizedPrompt:
+        """Prompts with the same `opening` share the server's prefix cache; by default each has its own."""
+        words = self.fit.words_for(tokens)
+        options = self.route.accepted(
+            *[Option.USAGE] * stream, *[Option.FORCE_LENGTH] * (1 < max_tokens <= _WHOLE_ANSWER_TOKENS)
+        )
+        spec = replace(_filled(self.route, words, opening), max_tokens=max_tokens, stream=stream, options=options)
+        return self._call(case, spec, words)
+
+    def send_conversation(self, case: str, tokens: int) -> SizedPrompt:
+        """Each message fits by itself, so a server can make room by dropping the first."""
+        half = self.fit.words_for(tokens) // 2 + 1
+        history = (("user", _filled(self.route, half).prompt), ("assistant", "Hello."))
+        return self._call(case, replace(self.route.small(1), prompt=_WORD * half, history=history), 2 * half)
+
+    def _call(self, case: str, spec: RequestSpec, words: int) -> SizedPrompt:
+        route, tokens = self.route, self.fit.tokens_for(words)
+        if not self._spend(tokens):
+            raise Inconclusive(f"a prompt of {tokens:,} tokens does not fit in what is left of --prompt-budget")
+        prefill_s = min(_PREFILL_SLOWDOWN * self.seconds_per_token * tokens, _LONGEST_PREFILL_S)
+        attempt = route.attempt(case, spec, Purpose.CONTEXT_LIMIT)
+        attempt = replace(
+            attempt,
+            timeout_s=route.deadline_s(min(spec.max_tokens, _WHOLE_ANSWER_TOKENS)) + prefill_s,
+            disconnect_after=1 if spec.max_tokens > _WHOLE_ANSWER_TOKENS else attempt.disconnect_after,
+            repeatable=False,
+            # Twins begin with different words, to miss the prefix cache.
+            twin_key=(words, spec.max_tokens, len(spec.history)),
+        )
+        observation = route.call(attempt)
+        # On a server that fails at random, one failure says nothing about the prompt's length.
+        for _ in range(route.session.repeats_if_flaky):
+            if (observation.crashed or observation.dropped) and self._spend(tokens):
+                observation = route.call(attempt)
+        return SizedPrompt(observation, tokens)
+
+    def _spend(self, tokens: int) -> bool:
+        probed = self.route.probed
+        affordable = probed.long_prompt_tokens + tokens <= self.route.session.settings.prompt_budget
+        probed.long_prompt_tokens += tokens * affordable
+        return affordable
+
+
+def new_opening() -> str:
+    """Six random words that keep a prompt out of the prefix cache. Every opening has the same token count."""
+    words = ("red", "green", "blue", "black", "white", "brown", "gold", "dark")
+    return "List " + " ".join(random.choices(words, k=6))
+
+
+def calibrated_sizer(route: ModelRoute) -> PromptSizer:
+    limit = route.probed.limit
+    long_words = min(_LONG, max(_SHORT + 8, limit.for_prompt // 4)) if limit else _LONG
+    short, long = (
+        route.call(route.attempt(f"a prompt of {words} words", _filled(route, words), Purpose.OWN))
+        for words in (_SHORT, long_words)
+    )
+    for observation in (short, long):
+        if not observation.exchange.succeeded or observation.failed:
+            raise Inconclusive(f"{observation.case}: {observation.summary}")
+    seconds_per_token = long.exchange.elapsed_s / long_words
+    fit = TokenFit.through((_SHORT, short.reply.prompt_tokens), (long_words, long.reply.prompt_tokens))
+    if fit is None or not 0.9 <= fit.tokens_per_word <= 8:
+        return PromptSizer(route, False, TokenFit(), seconds_per_token)
+    return PromptSizer(route, True, fit, seconds_per_token)
+
+
+def _filled(route: ModelRoute, words: int, opening: str = "") -> RequestSpec:
+    text = (opening or new_opening()) + _WORD * words
+    spec = route.small(1)
+    if route.protocol.task is Task.RANK:
+        return replace(spec, texts=(text,))
+    return replace(spec, prompt=text, questions=spec.questions[:1])

@@ -1,0 +1,1 @@
+"""Sends the probe's requests, retries them, and remembers what came back."""

@@ -1,0 +1,146 @@
+"""One request of a probe (`Attempt`), and what came back for it (`Observation`)."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from infercheck.discovery.diagnosis import answer_of
+from infercheck.protocols.core.exchange import Ending, Exchange, Request
+from infercheck.protocols.core.protocol import InvalidRequest
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import RequestSpec
+from infercheck.results.outcomes import Outcome
+from infercheck.results.redaction import excerpt
+from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.reproduce import KEY_VARIABLE
+
+
+class Inconclusive(Exception):
+    """A check could not decide, for the reason given."""
+
+
+class Declined(Inconclusive):
+    """The server refused the option under test. That is honest, so the check passes."""
+
+
+class Purpose(Enum):
+    VALID = auto()
+    INVALID = auto()
+    CONTEXT_LIMIT = auto()
+    OWN = auto()
+    """Judged only by the check that sent it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    case: str
+    request: Request
+    purpose: Purpose = Purpose.VALID
+    spec: RequestSpec | None = None
+    invalid: InvalidRequest | None = None
+    timeout_s: float | None = None
+    disconnect_after: int | None = None
+    """Disconnect from a stream after this many output events."""
+    repeatable: bool = True
+    """False where a failure must be taken as it is, because sending the request again costs too much."""
+    endpoint: Endpoint | None = None
+    """Set to send the request with another credential."""
+    key_variable: str | None = KEY_VARIABLE
+    twin_key: Hashable | None = None
+    """Equal for the streamed and the unstreamed form of one request."""
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    attempt: Attempt
+    exchange: Exchange
+    reply: Reply
+    overlapped: bool = False
+    backend_failure_status: int | None = None
+    """A 4xx that this server uses for its own failures."""
+
+    @property
+    def case(self) -> str:
+        return self.attempt.case
+
+    @property
+    def streamed(self) -> bool:
+        return self.exchange.request.stream
+
+    @property
+    def status(self) -> int:
+        return self.exchange.status or 0
+
+    @property
+    def answered(self) -> bool:
+        """The request got a real answer, or the start of one before we disconnected."""
+        return self.reply.ok or (self.reply.outcome is Outcome.CANCELLED and self.reply.has_output)
+
+    @property
+    def ran_the_model(self) -> bool:
+        """It was answered, or the model ended before its first word."""
+        return self.answered or (self.reply.outcome is Outcome.EMPTY and self.reply.finish is not None)
+
+    @property
+    def busy(self) -> bool:
+        return self.status in (429, 503, 529)
+
+    @property
+    def refused(self) -> bool:
+        return (400 <= self.status < 500 or self.status == 501) and not self.crashed
+
+    @property
+    def crashed(self) -> bool:
+        return (self.status >= 500 and self.status != 501) or self.status == self.backend_failure_status
+
+    @property
+    def hung(self) -> bool:
+        return self.reply.outcome is Outcome.TIMEOUT
+
+    @property
+    def dropped(self) -> bool:
+        """The connection was lost before any status."""
+        return self.reply.outcome is Outcome.CONNECTION
+
+    @property
+    def unreachable(self) -> bool:
+        """No connection was made, so nothing in the request can be the cause."""
+        return self.exchange.ending is Ending.UNREACHABLE
+
+    @property
+    def hid_an_error(self) -> bool:
+        return self.reply.outcome in (Outcome.STREAM_ERROR, Outcome.TRUNCATED)
+
+    @property
+    def is_empty(self) -> bool:
+        """A success status over a body with neither output nor an error in it."""
+        return self.reply.outcome in (Outcome.EMPTY, Outcome.MALFORMED) and not self.reply.has_output
+
+    @property
+    def failed(self) -> bool:
+        """The request failed in a way that is wrong even for an invalid request."""
+        return self.crashed or self.hung or self.dropped or self.hid_an_error
+
+    @property
+    def summary(self) -> str:
+        reply, status = self.reply, self.exchange.status_name
+        if self.dropped:
+            return f"the connection was lost: {reply.message}"
+        if not self.exchange.succeeded:
+            return answer_of(self.exchange)
+        if reply.error_form:
+            return f"{status} with {reply.error_form}: {excerpt(reply.message, 200)}"
+        if self.answered:
+            return f"{status} with the answer {quoted(reply.text)}" if reply.text else f"{status} with an answer"
+        return f"{status}, but {excerpt(reply.message, 200)}"
+
+
+def quoted(text: str, limit: int = 80) -> str:
+    return f'"{excerpt(text, limit)}"'
+
+
+def answer_or_inconclusive(observation: Observation) -> Reply:
+    """Returns the reply, or raises Inconclusive if the request failed. Other checks report the failure."""
+    if not observation.reply.ok:
+        raise Inconclusive(f"{observation.case}: {observation.summary}")
+    return observation.reply

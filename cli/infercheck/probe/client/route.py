@@ -1,0 +1,163 @@
+"""One model behind one route. Checks send their requests through it."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+from infercheck.discovery.sample_requests import small_request
+from infercheck.discovery.server import ContextLimit, ListedModel
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
+from infercheck.probe.client.sender import Stopped
+from infercheck.probe.client.session import Session
+from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.results.probe import RouteState
+
+T = TypeVar("T")
+
+# Overlapping requests share the model, so each may be this many times slower than the first was alone.
+_SLOWDOWN = 6
+_OPTION_CASES = {
+    Option.TEMPERATURE: "with temperature 0",
+    Option.USAGE: "with include_usage",
+    Option.FORCE_LENGTH: "with ignore_eos or a minimum length",
+}
+
+
+@dataclass(eq=False)
+class ProbedModel:
+    listed: ListedModel
+    target_models: list["ProbedModel"]
+    """All the models that are probed on the same target, this one included."""
+    limit: ContextLimit | None = None
+    hung_at: int = 0
+    """The size of prompt at which a search for the limit got no answer."""
+    long_prompt_tokens: int = 0
+    routes: list["ModelRoute"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class ModelRoute:
+    session: Session
+    probed: ProbedModel
+    protocol: Protocol
+    state: RouteState = "unknown"
+    note: str | None = None
+    baseline: Observation | None = None
+    """The first small valid request, sent alone."""
+    wrong_protocol: bool = False
+    """The baseline request failed badly, but the model is not meant to speak this protocol."""
+    busy_status: int | None = None
+    """The status with which the baseline was turned away as overload."""
+    needs_sample: bool = False
+    ignores_max_tokens: bool = False
+    observations: list[Observation] = field(default_factory=list)
+    _results: dict[Hashable, Any] = field(default_factory=dict)
+    _locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
+
+    @property
+    def model(self) -> Model:
+        return self.probed.listed.model
+
+    @property
+    def works(self) -> bool:
+        return self.state == "working"
+
+    @property
+    def is_primary(self) -> bool:
+        """The model's first working route for its task. Costly checks of the model itself run only there."""
+        peers = (each for each in self.probed.routes if each.works and each.protocol.task is self.protocol.task)
+        return next(peers, None) is self
+
+    def sent(self, *purposes: Purpose) -> list[Observation]:
+        return [observation for observation in self.observations if observation.attempt.purpose in purposes]
+
+    def answers(self) -> list[Observation]:
+        return [observation for observation in self.sent(Purpose.VALID) if observation.reply.ok]
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Runs `work` for the first check that asks, and gives later checks the same outcome."""
+        if self.session.interrupted and key not in self._results:
+            raise Stopped
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._results:
+                try:
+                    self._results[key] = work()
+                except Inconclusive as reason:
+                    self._results[key] = reason
+        if isinstance(self._results[key], Inconclusive):
+            raise self._results[key]
+        return cast(T, self._results[key])
+
+    def attempt(self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID) -> Attempt:
+        request = self.protocol.build(self.model, spec)
+        case += ", streamed" if request.stream else ""
+        runaway = 2 * spec.max_tokens * spec.options.get(Option.CHOICES, 1) + 8
+        plain = replace(spec, stream=False, options={k: v for k, v in spec.options.items() if k is not Option.USAGE})
+        return Attempt(
+            case,
+            request,
+            purpose,
+            spec,
+            timeout_s=self.deadline_s(spec.max_tokens),
+            disconnect_after=runaway,
+            twin_key=repr(plain),
+        )
+
+    def send(self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID) -> Observation:
+        """Sends a request, or returns the earlier observation if an equal one has been sent."""
+        attempt = self.attempt(case, spec, purpose)
+        return self.once((attempt.request.path, attempt.request.content()), lambda: self.call(attempt))
+
+    def call(self, attempt: Attempt) -> Observation:
+        observation = self.session.call(self.protocol, self.model.name, attempt)
+        if observation.hung and self.ignores_max_tokens:
+            raise Inconclusive("the server ignores the token cap, so the answer did not end in time")
+        self.observations.append(observation)
+        return observation
+
+    def small(self, max_tokens: int = 8, **changes: Any) -> RequestSpec:
+        return replace(small_request(self.protocol, max_tokens), **changes)
+
+    def accepted(self, *wanted: Option) -> dict[Option, Any]:
+        """Returns those of the wanted options (temperature 0, stream usage, forced length) that the server accepts."""
+        values = {Option.TEMPERATURE: 0, Option.USAGE: True, Option.FORCE_LENGTH: True}
+        chosen = {}
+        for option in wanted:
+            if option in self.protocol.options:
+                spec = self.small(2, stream=option is Option.USAGE, options={option: values[option]})
+                observation = self.send(f"a valid request {_OPTION_CASES[option]}", spec)
+                if not (observation.refused or observation.crashed):
+                    chosen[option] = values[option]
+        return chosen
+
+    def streamed_baseline(self) -> Observation:
+        return self.send("a valid request", self.small(stream=True, options=self.accepted(Option.USAGE)))
+
+    def working_stream(self) -> Observation | None:
+        """The streamed baseline, if the route gives one."""
+        if not (self.works and self.protocol.streams):
+            return None
+        observation = self.streamed_baseline()
+        return observation if observation.reply.has_output or observation.reply.ok else None
+
+    def can_disconnect_early(self) -> bool:
+        """Whether tokens arrive as they are generated, so that disconnecting can stop an answer that has no
+        `max_tokens`.
+        """
+        observation = self.working_stream()
+        times = observation.reply.output_times if observation else []
+        return observation is not None and not (len(times) > 1 and times[0] == times[-1])
+
+    def deadline_s(self, max_tokens: int) -> float:
+        """The timeout for a request. It grows with `max_tokens`, so that a slow model is not taken for a hang."""
+        timeout_s = self.session.server.endpoint.timeout_s
+        if self.baseline is None or not self.works or self.protocol.task is not Task.GENERATE:
+            return timeout_s
+        token_s = self.baseline.exchange.elapsed_s / max(self.baseline.reply.output_tokens or 8, 1)
+        return timeout_s + min(_SLOWDOWN * token_s * max_tokens, 4 * timeout_s)
+
+
+def all_routes(models: Iterable[ProbedModel]) -> list[ModelRoute]:
+    return [route for probed in models for route in probed.routes]

@@ -1,0 +1,196 @@
+"""Chooses the models to probe, and detects each one's protocols by sending one small valid request to each."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from infercheck.discovery.diagnosis import key_refused
+from infercheck.discovery.limits import published_limit
+from infercheck.discovery.sample_requests import protocols_to_try
+from infercheck.discovery.server import ListedModel, NoSuchModel, Server
+from infercheck.probe.client.observation import Observation, Purpose
+from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
+from infercheck.probe.client.session import Busy, Session
+from infercheck.probe.settings import ProbeTarget
+from infercheck.protocols.core.exchange import Ending, media_type
+from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.registry import protocols_named
+from infercheck.results.outcomes import Outcome
+
+_MOST_HANGS = 2
+_TIMEOUT_AFTER_A_HANG_S = 10.0
+_ROOMY_MAX_TOKENS = 64
+_LISTINGS_OF_ANY_TASK = ("openai", "ollama", "tei")
+_NEEDS_SAMPLE = "the server does not describe the model's inputs; give a valid request with --input FILE"
+
+
+def detect_protocols(session: Session, probed: ProbedModel) -> None:
+    try:
+        for protocol in protocols_to_try(session.server, probed.listed, session.settings.protocols):
+            if not _has_a_working_twin(probed, protocol):
+                route = ModelRoute(session, probed, protocol)
+                probed.routes.append(route)
+                _try(route)
+    finally:
+        _tell_broken_from_mismatched(probed)
+    refusals = [each.baseline for each in probed.routes if each.baseline and each.baseline.status in (401, 403)]
+    if refusals and not any(each.state in ("working", "broken") or each.needs_sample for each in probed.routes):
+        raise key_refused(session.server.endpoint, refusals[0].exchange)
+    probed.limit = published_limit(session.server, probed.listed, session.transport)
+
+
+def is_silent(session: Session, models: list[ProbedModel]) -> bool:
+    """No model has answered, and requests hang, so each further model would only cost more timeouts."""
+    return not session.known_good and _hangs(all_routes(models)) >= _MOST_HANGS
+
+
+def _hangs(routes: list[ModelRoute]) -> int:
+    return sum(1 for each in routes if each.baseline and each.baseline.hung)
+
+
+def _has_a_working_twin(probed: ProbedModel, protocol: Protocol) -> bool:
+    twins = (each for each in probed.routes if each.works and each.protocol.name == protocol.name)
+    family = protocol.fallback_of
+    return family is not None and any(family in (each.protocol.variant, each.protocol.fallback_of) for each in twins)
+
+
+def _try(route: ModelRoute) -> None:
+    session, probed = route.session, route.probed
+    hangs = _hangs(probed.routes)
+    named = (*session.settings.required, *(each.protocol for each in session.target.expectations))
+    if not (session.settings.reaches("standard") or _is_meant_for_it(route) or route.protocol.name in named):
+        route.note = "not advertised for this model, so not tried at the gentle level"
+    elif not (session.settings.reaches("standard") or route.protocol.knows_valid_request(route.model)):
+        route.needs_sample, route.note = True, _NEEDS_SAMPLE
+    elif hangs >= _MOST_HANGS:
+        route.note = "not tried after other routes hung"
+    else:
+        try:
+            _classify(route, _baseline(route, hurry=hangs > 0))
+        except Busy as reason:
+            route.note, route.busy_status = str(reason), reason.status
+        if route.baseline and not route.works and route.baseline.status not in (404, 405):
+            session.confirm_alive(route.model.name)
+
+
+def _baseline(route: ModelRoute, hurry: bool) -> Observation:
+    attempt = route.attempt("a valid request", route.small(), Purpose.OWN)
+    if hurry:
+        attempt = replace(attempt, timeout_s=min(route.deadline_s(8), _TIMEOUT_AFTER_A_HANG_S))
+    observation = route.call(attempt)
+    if observation.reply.outcome is Outcome.EMPTY and route.protocol.task is Task.GENERATE and observation.reply.finish:
+        return route.call(
+            route.attempt("a valid request", route.small(_ROOMY_MAX_TOKENS, prompt="Name a fruit."), Purpose.OWN)
+        )
+    if observation.hung and route.protocol.streams and not hurry:
+        # A server that ignores max_tokens is still writing, which a stream shows at once.
+        twin = route.attempt("a valid request", route.small(stream=True), Purpose.OWN)
+        streamed = route.call(replace(twin, timeout_s=min(route.deadline_s(8), _TIMEOUT_AFTER_A_HANG_S)))
+        if streamed.exchange.ending is Ending.DISCONNECTED:
+            route.ignores_max_tokens = True
+            return streamed
+        if streamed.answered:
+            # The first request may have waited for the model to load.
+            return route.call(attempt)
+    return observation
+
+
+def _classify(route: ModelRoute, observation: Observation) -> None:
+    route.baseline = observation
+    guessed = not route.protocol.knows_valid_request(route.model)
+    is_web_page = (
+        observation.exchange.succeeded
+        and media_type(observation.exchange.headers) == "text/html"
+        and not observation.answered
+    )
+    if observation.answered:
+        route.state = "working"
+        smallest = route.attempt("a known-good request", route.small(1, stream=route.ignores_max_tokens), Purpose.OWN)
+        route.session.known_good.setdefault(route.model.name, (route.protocol, smallest))
+    elif observation.status in (401, 403):
+        route.note = f"the key was refused ({observation.summary})"
+    elif observation.status in (404, 405, 501):
+        route.state = "not-offered"
+    elif observation.status // 100 == 3 or is_web_page:
+        instead = "an HTML page" if is_web_page else observation.reply.message
+        route.state, route.note = "not-offered", f"{observation.status}: {instead}"
+    elif guessed and _is_listed(route) and not observation.hung:
+        # A wrong guess excuses any error, but not silence.
+        route.needs_sample, route.note = True, _NEEDS_SAMPLE
+    elif observation.refused:
+        route.state, route.note = "not-offered", observation.summary
+    else:
+        route.wrong_protocol, route.note = True, observation.summary
+
+
+def _tell_broken_from_mismatched(probed: ProbedModel) -> None:
+    """A failure is a mismatch if the model is meant for something else, and otherwise a broken route."""
+    served_tasks = {each.protocol.task for each in probed.routes if each.works}
+    if served_tasks - {Task.INFER}:
+        _drop_guesses(probed)
+    failures = [each for each in probed.routes if each.wrong_protocol]
+    for route in failures:
+        if _is_listed(route) and (not served_tasks or route.protocol.task in served_tasks):
+            route.state, route.wrong_protocol = "broken", False
+    nothing_works = not served_tasks and any(each.state == "broken" for each in failures)
+    for route in failures:
+        if route.wrong_protocol:
+            route.state, route.wrong_protocol = ("unknown", False) if nothing_works else ("not-offered", True)
+    for route in probed.routes:
+        if route.baseline and route.state in ("working", "broken"):
+            route.baseline = replace(route.baseline, attempt=replace(route.baseline.attempt, purpose=Purpose.VALID))
+            route.observations.insert(0, route.baseline)
+
+
+def _drop_guesses(probed: ProbedModel) -> None:
+    """Stops asking for a sample tensor once the model has answered in text. KServe lists all under V1 and V2."""
+    for route in probed.routes:
+        if route.needs_sample and route.baseline and route.protocol.task is Task.INFER:
+            route.needs_sample, route.note = False, route.baseline.summary
+            route.state, route.wrong_protocol = "not-offered", not route.baseline.refused
+
+
+def _is_meant_for_it(route: ModelRoute) -> bool:
+    """Whether the protocol suits the model. Where the model list does not say, the model's first answer does."""
+    served_tasks = {each.protocol.task for each in route.probed.routes if each.works}
+    is_vague = route.protocol.listing in _LISTINGS_OF_ANY_TASK
+    return _is_listed(route) and not (is_vague and served_tasks and route.protocol.task not in served_tasks)
+
+
+def _is_listed(route: ModelRoute) -> bool:
+    return route.probed.listed.advertises(route.protocol)
+
+
+DEFAULT_MODELS = 4
+
+
+def choose_models(server: Server, target: ProbeTarget, all_models: bool) -> list[ListedModel]:
+    """The models that the user named. Otherwise those with expectations, and a few of each kind."""
+    chosen = [server.find(name) for name in target.models]
+    if not chosen:
+        for expectation in target.expectations:
+            with suppress(NoSuchModel):
+                chosen += [server.find(expectation.model)] if expectation.model else []
+        if all_models:
+            chosen += server.candidates()
+        elif not chosen or any(listed.loaded is not False for listed in server.models):
+            chosen += _varied(server.candidates())[:DEFAULT_MODELS]
+    chosen = list({listed.model.name: listed for listed in chosen}.values())
+    for listed in chosen:
+        listed.model = replace(listed.model, sample=_sample(target, listed))
+    return chosen
+
+
+def _varied(models: list[ListedModel]) -> list[ListedModel]:
+    firsts = {frozenset(listed.listings): listed.model.name for listed in reversed(models)}.values()
+    return sorted(models, key=lambda listed: listed.model.name not in firsts)
+
+
+def _sample(target: ProbeTarget, listed: ListedModel) -> object:
+    """A tensor model's expectation holds a valid request, which the other checks can use too."""
+    inputs = (
+        each.input
+        for each in target.expectations
+        if each.model in (None, listed.model.name)
+        and protocols_named(each.protocol, each.variant)[0].task is Task.INFER
+    )
+    return target.sample if target.sample is not None else next(inputs, None)

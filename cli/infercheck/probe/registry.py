@@ -1,0 +1,70 @@
+"""Lists every check, and selects checks by id or family."""
+
+from collections.abc import Sequence
+
+from infercheck.errors import InputError, did_you_mean
+from infercheck.probe.check import Check
+from infercheck.probe.checks import (
+    auth,
+    concurrency,
+    context,
+    expect,
+    gateway,
+    health,
+    hidden,
+    mismatch,
+    parameter,
+    parameter_formats,
+    response,
+    response_numbers,
+    status,
+    stream,
+    usage,
+)
+from infercheck.results.probe import FAMILIES, LEVELS, Level
+
+_FAMILY_MODULES = (
+    health,
+    response,
+    response_numbers,
+    status,
+    mismatch,
+    hidden,
+    context,
+    stream,
+    parameter,
+    parameter_formats,
+    usage,
+    auth,
+    gateway,
+    concurrency,
+    expect,
+)
+
+CHECKS = tuple(value for module in _FAMILY_MODULES for value in vars(module).values() if isinstance(value, Check))
+
+
+def find_check(check_id: str) -> Check:
+    found = checks_named(check_id)
+    if "." not in check_id:
+        raise InputError(f"{check_id!r} is a family", f"Name one of its checks, such as {found[0].id}.")
+    return found[0]
+
+
+def checks_named(name: str) -> list[Check]:
+    """By id or by family."""
+    found = [check for check in CHECKS if name.strip().lower() in (check.id, check.family)]
+    if not found:
+        hint = did_you_mean(name.lower(), [*(check.id for check in CHECKS), *FAMILIES])
+        raise InputError(f"unknown check {name!r}", hint or "See `infercheck checks`.")
+    return found
+
+
+def select_checks(level: Level, only: Sequence[str] = (), skip: Sequence[str] = ()) -> tuple[Check, ...]:
+    wanted = {check.id for name in only for check in checks_named(name)} or {check.id for check in CHECKS}
+    wanted -= {check.id for name in skip for check in checks_named(name)}
+    chosen = tuple(each for each in CHECKS if each.id in wanted and LEVELS.index(each.level) <= LEVELS.index(level))
+    if not chosen:
+        hint = "They need a higher --level." if wanted else "Loosen --only or --skip."
+        raise InputError("no check is selected", hint)
+    return chosen

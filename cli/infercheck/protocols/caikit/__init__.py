@@ -1,0 +1,1 @@
+"""Caikit and TGIS, over REST and gRPC."""

@@ -1,0 +1,161 @@
+"""The one judge: decides for both commands whether a response was a real answer."""
+
+from collections.abc import Mapping
+
+from infercheck.protocols.core.error_bodies import PARSE_ERRORS, is_error, message_of, parse_or_none
+from infercheck.protocols.core.exchange import UNPARSED_MESSAGE, Ending, Exchange, Request, media_type
+from infercheck.protocols.core.framing import ERROR_FIELD
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.reply import Deviation, DeviationKind, Event, Reply
+from infercheck.results.outcomes import Outcome
+from infercheck.results.redaction import excerpt
+
+MAX_DOCUMENT_BYTES = 32 << 20
+"""For an unstreamed body, or one event of a stream."""
+
+_UNREADABLE = (*PARSE_ERRORS, ValueError, OverflowError)
+_STREAM_HEAD_BYTES = 1 << 16
+_LARGEST_FAILURE_KEPT_BYTES = 1 << 16
+"""The probe keeps every reply, and parsed JSON takes many times the room of its text."""
+
+_TRANSPORT_OUTCOMES = {
+    Ending.DISCONNECTED: Outcome.CANCELLED,
+    Ending.DROPPED: Outcome.CONNECTION,
+    Ending.TIMEOUT: Outcome.TIMEOUT,
+    Ending.TOO_LARGE: Outcome.MALFORMED,
+    Ending.UNREACHABLE: Outcome.CONNECTION,
+    Ending.LOCAL_FAULT: Outcome.CLIENT,
+}
+
+
+class Judge:
+    """Reads one response as its bytes come, and never raises on what a server sends."""
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        request: Request,
+        status: int | None,
+        headers: Mapping[str, str],
+        keep_events: bool = False,
+    ) -> None:
+        self.reply = Reply(status=status)
+        self._protocol = protocol
+        self._headers = headers
+        self._keep_events = keep_events
+        self._succeeded = status is not None and 200 <= status < 300
+        streamed = request.stream and self._succeeded
+        self._splitter = protocol.splitter() if streamed and protocol.splitter else None
+        # Of a stream only the head is kept: it may turn out to be a plain document instead.
+        self._body = bytearray()
+
+    @property
+    def too_large(self) -> bool:
+        """The reader should stop, and finish with Ending.TOO_LARGE."""
+        return (self._splitter.pending_bytes if self._splitter else len(self._body)) > MAX_DOCUMENT_BYTES
+
+    def feed(self, at: float, data: bytes) -> None:
+        if self._splitter is None or len(self._body) < _STREAM_HEAD_BYTES:
+            self._body += data
+        if self._splitter is not None:
+            self._read_events(self._splitter.feed(at, data))
+
+    def feed_many(self, times: list[float], pieces: list[bytes]) -> None:
+        """The same as feeding each in turn, with a shortcut for the usual piece: one whole event of plain text."""
+        reply, plain_text = self.reply, self._protocol.plain_text
+        lone_event = self._splitter.lone_event if self._splitter and not self._keep_events else None
+        for at, data in zip(times, pieces, strict=True):
+            event = lone_event(data) if lone_event and reply.first_answer_at is not None else None
+            if event and (text := plain_text(event)):
+                reply.pieces.append(text)
+                reply.output_times.append(at)
+            else:
+                self.feed(at, data)
+
+    def finish(self, ending: Ending, at: float, detail: str = "") -> Reply:
+        reply = self.reply
+        if self._splitter is not None:
+            self._close_stream(ending, at)
+        elif self._succeeded and ending is Ending.COMPLETE and self._body.strip():
+            self._read_body(at)
+        reply.outcome, message = self._decide(ending, detail)
+        reply.message = excerpt(message, 500) if message else ""
+        return reply
+
+    def _read_events(self, events: list[Event]) -> None:
+        if self._keep_events:
+            self.reply.events += events
+        for event in events:
+            if not event.data.strip():
+                self.reply.malformed = self.reply.malformed or "an event has no data"
+                continue
+            try:
+                self._protocol.read_event(event, self.reply)
+            except _UNREADABLE as error:
+                self.reply.malformed = self.reply.malformed or _unreadable(error, event.data)
+
+    def _read_body(self, at: float) -> None:
+        body = bytes(self._body)
+        try:
+            self._protocol.read_body(body, self._headers, at, self.reply)
+        except _UNREADABLE as error:
+            self.reply.malformed = _unreadable(error, body)
+
+    def _close_stream(self, ending: Ending, at: float) -> None:
+        assert self._splitter is not None
+        reply, splitter = self.reply, self._splitter
+        if ending is Ending.COMPLETE:
+            self._read_events(splitter.close(at))
+            reply.ended = reply.ended or not self._protocol.reports_finish
+        head = bytes(self._body)
+        if not reply.output_times and is_error(parse_or_none(head)):
+            reply.add_error(message_of(head), "an error body in place of the stream")
+        for kind, data in splitter.dropped:
+            if kind == ERROR_FIELD or is_error(parse_or_none(data)):
+                reply.add_error(message_of(data), kind)
+            splitter.irregularities.add(f"the stream has {kind}")
+        reply.deviations += [Deviation(DeviationKind.FRAMING, detail) for detail in sorted(splitter.irregularities)]
+        label = media_type(self._headers)
+        if splitter.media_types and label not in splitter.media_types and head.strip():
+            problem = f"the content type is {label or 'missing'}, not {splitter.media_types[0]}"
+            reply.deviations.append(Deviation(DeviationKind.CONTENT_TYPE, problem))
+            reply.malformed = reply.malformed or problem
+
+    def _decide(self, ending: Ending, detail: str) -> tuple[Outcome, str]:
+        reply = self.reply
+        if reply.status is not None and not self._succeeded:
+            location = self._headers.get("location")
+            return Outcome.HTTP_ERROR, f"redirected to {location}" if location else message_of(bytes(self._body))
+        if reply.error_form:
+            return Outcome.STREAM_ERROR, reply.message
+        if ending is Ending.DROPPED and self._succeeded:
+            return Outcome.TRUNCATED, "the connection broke before the response was whole"
+        if ending is not Ending.COMPLETE:
+            return _TRANSPORT_OUTCOMES[ending], detail
+        if reply.malformed:
+            return Outcome.MALFORMED, reply.malformed
+        if not (reply.has_output or reply.output_tokens):
+            return Outcome.EMPTY, "the response holds no output"
+        if self._splitter is not None and not reply.ended:
+            return Outcome.TRUNCATED, "the stream stopped before its ending"
+        return Outcome.OK, ""
+
+
+def judge(protocol: Protocol, exchange: Exchange) -> Reply:
+    """Judges a recorded exchange, and also checks a successful reply against its protocol's format."""
+    reader = Judge(protocol, exchange.request, exchange.status, exchange.headers, keep_events=True)
+    for at, data in exchange.chunks:
+        reader.feed(at, data)
+    reply = reader.finish(exchange.ending, exchange.elapsed_s, exchange.detail)
+    if reply.ok:
+        reply.deviations += dict.fromkeys(protocol.deviations(exchange.request, reply))
+    elif len(exchange.body) > _LARGEST_FAILURE_KEPT_BYTES:
+        reply.document = None
+    return reply
+
+
+def _unreadable(error: Exception, data: bytes) -> str:
+    if data.startswith(UNPARSED_MESSAGE):
+        return excerpt(data)
+    reason = "JSON is nested too deeply" if isinstance(error, RecursionError) else error
+    return f"{reason}, in: {excerpt(data, 120)}"

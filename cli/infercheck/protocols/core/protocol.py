@@ -1,0 +1,166 @@
+"""The base class of every protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+from urllib.parse import quote
+
+from infercheck.protocols.core.error_bodies import is_error, message_of, parse
+from infercheck.protocols.core.exchange import GRPC, Request
+from infercheck.protocols.core.fields import merged
+from infercheck.protocols.core.framing import Splitter
+from infercheck.protocols.core.reply import Deviation, Event, Reply
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+
+
+class Task(StrEnum):
+    GENERATE = "generate"
+    EMBED = "embed"
+    RANK = "rank"
+    DECIDE = "decide"
+    INFER = "infer"
+
+
+@dataclass(frozen=True, slots=True)
+class InvalidRequest:
+    """An invalid request, as fields to set on a valid body by dotted path. The value ABSENT removes a field."""
+
+    case: str
+    changes: Mapping[str, Any]
+    disruptive: bool = False
+    """It has crashed or hung real servers."""
+    unanswerable: bool = False
+    """No answer could be right, so a 200 is a fault and not merely lenient."""
+
+
+class Protocol(ABC):
+    """One route of one wire protocol. A protocol with several dialects or tasks has an instance for each.
+
+    Readers may assume the shape they expect: the judge turns a msgspec error or a ValueError into `malformed`.
+    """
+
+    name: str
+    variant: str | None = None
+    fallback_of: str | None = None
+    """The variant that this one is another dialect or spelling of. Only the first of them that works is used."""
+    task: Task
+    listing: str
+    """The kind of model list that advertises this protocol; see `discovery.listings`."""
+    method = "POST"
+    path: str
+    """May hold `{root}`, `{model}` and `{version}`."""
+    stream_path: str | None = None
+    """Where streaming has a route of its own."""
+    aliases: tuple[str, ...] = ()
+    """Other paths where some servers run the same inference."""
+    splitter: type[Splitter] | None = None
+    """None if the protocol cannot stream."""
+    options: frozenset[Option] = frozenset()
+    headers: Mapping[str, str] = {}
+    key_header: str | None = None
+    reports_usage = True
+    reports_finish = True
+    """False where a stream's only ending is the end of the body."""
+    keeps_stop_string = False
+    """True where the text is meant to end with the stop string that matched."""
+    takes_batches = True
+    """False where a request embeds only `spec.prompt`, and not `spec.texts` too."""
+    refuses_in_messages = False
+    """True where an error under a success status is the protocol's own way to refuse, which its clients read."""
+
+    required: tuple[str, ...] = ()
+    """Dotted paths of the fields without which the request means nothing."""
+    max_tokens_field: str | None = None
+    names_model = True
+    """False where the server has one model and the request does not name it."""
+    known_invalid_requests: tuple[InvalidRequest, ...] = ()
+    """Invalid requests to try besides the missing and mistyped fields, which the probe derives from the body."""
+
+    @abstractmethod
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def read(self, document: Any, at: float, reply: Reply) -> None:
+        """Take the output, usage and finish from an unstreamed response."""
+
+    def read_chunk(self, document: Any, at: float, reply: Reply) -> None:
+        """Take the same from one event of a stream, and set `reply.ended` at the protocol's ending."""
+        self.read(document, at, reply)
+
+    def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
+        """Yields the ways in which a successful reply's `document` or `events` depart from the format. Probe only."""
+        return iter(())
+
+    def invalid_requests(self, model: Model) -> tuple[InvalidRequest, ...]:
+        return self.known_invalid_requests
+
+    def applies_to(self, model: Model) -> bool:
+        """False if there is no point in trying, as with a versioned route for a model without versions."""
+        return True
+
+    def knows_valid_request(self, model: Model) -> bool:
+        """False if `body` can only guess, so that a failure says nothing about the model."""
+        return True
+
+    def build(self, model: Model, spec: RequestSpec) -> Request:
+        return self.wrap(model, merged(self.body(model, spec), spec.extra), spec.stream and self.streams)
+
+    def wrap(self, model: Model, body: Any, stream: bool) -> Request:
+        """Turns a finished JSON body, valid or not, into a request for this route."""
+        path = self.fill(self._template(stream), model)
+        return Request(self.method, path, body, self.headers, stream, self.key_header)
+
+    def read_body(self, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
+        reply.document = parse(body)
+        if is_error(reply.document):
+            reply.add_error(message_of(body), "an error body")
+        else:
+            self.read(reply.document, at, reply)
+
+    def read_event(self, event: Event, reply: Reply) -> None:
+        if event.name == "error":
+            reply.add_error(message_of(event.data), "an `event: error`")
+        elif event.data != b"[DONE]":
+            document = parse(event.data)
+            if is_error(document):
+                reply.add_error(message_of(event.data), "an error in an event")
+            else:
+                self.read_chunk(document, event.at, reply)
+
+    def plain_text(self, data: bytes) -> str | None:
+        """A fast path for load: returns the text of an event that holds only text, and None for any other event."""
+        return None
+
+    def route(self, model: Model, stream: bool = False) -> str:
+        """The route as reports name it, the same for every model."""
+        return f"{self.method} {self._template(stream).replace('{root}', model.api_root)}"
+
+    @staticmethod
+    def fill(template: str, model: Model) -> str:
+        name, version = quote(model.name, safe=""), quote(model.version or "1", safe="")
+        return template.format(root=model.api_root, model=name, version=version)
+
+    @property
+    def streams(self) -> bool:
+        return self.splitter is not None
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.method == GRPC
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
+
+    def _template(self, stream: bool) -> str:
+        return self.stream_path if stream and self.stream_path else self.path
+
+
+def grpc_request(
+    path: str, message: Any, model: Model, stream: bool = False, metadata: Mapping[str, str] | None = None
+) -> Request:
+    """ModelMesh and Caikit route by `mm-model-id`, which other servers ignore. Metadata can hold only ASCII."""
+    routing = {"mm-model-id": model.name} if model.name.isascii() and model.name.isprintable() else {}
+    return Request(GRPC, path, message, routing | dict(metadata or {}), stream)

@@ -1,0 +1,170 @@
+"""What a response meant, in terms common to all protocols."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta, Struct
+
+from infercheck.results.outcomes import Outcome
+
+Count = Annotated[int, Meta(gt=-(2**31), lt=2**31)]
+"""A server's token count. JSON has integers of any size, which would overflow the records and sums."""
+
+
+class TokenLogprobs(Struct, gc=False):
+    """One token's entry in OpenAI's log probabilities, which llama.cpp and Ollama write in the same way."""
+
+    top_logprobs: list[Any] | None = None
+
+
+class Finish(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALL = "tool_call"
+    OTHER = "other"
+
+
+class DeviationKind(StrEnum):
+    """A departure from the protocol that still leaves a usable answer."""
+
+    CONTENT_TYPE = "content-type"
+    MISSING_FIELD = "missing-field"
+    ILLEGAL_VALUE = "illegal-value"
+    FRAMING = "framing"
+    EVENT_ORDER = "event-order"
+    NO_TERMINATOR = "no-terminator"
+    INCONSISTENT_CHUNKS = "inconsistent-chunks"
+    USAGE_PLACEMENT = "usage-placement"
+    TOOL_DELTA = "tool-delta"
+
+
+class Deviation(NamedTuple):
+    kind: DeviationKind
+    detail: str
+
+
+class Event(NamedTuple):
+    """One server-sent event, NDJSON line or gRPC message."""
+
+    at: float
+    name: str
+    """The SSE `event:` field, or empty."""
+    data: bytes
+
+
+@dataclass(slots=True)
+class ToolCall:
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass(slots=True)
+class DecisionAnswer:
+    """The answer to one question of a decision request."""
+
+    name: str | None
+    kind: str
+    probabilities: dict[str, float]
+    """By option; for a score, in the order of the levels. A lone probability of yes comes with its complement."""
+    choice: str | None = None
+    score: float | None = None
+    confidence: float | None = None
+
+
+@dataclass(slots=True)
+class Tensor:
+    name: str
+    datatype: str
+    shape: list[int]
+    values: list[Any]
+
+
+@dataclass(slots=True)
+class Reply:
+    outcome: Outcome = Outcome.OK
+    status: int | None = None
+    message: str = ""
+    """For any outcome but OK: the server's own words where it had any, otherwise ours. Redacted and short."""
+    error_form: str | None = None
+    """How an error under a success status was delivered, such as "an `error:` field"."""
+    malformed: str | None = None
+
+    pieces: list[str] = field(default_factory=list)
+    """The answer's text as it arrived; of the first choice only."""
+    reasoning: list[str] = field(default_factory=list)
+    tool_calls: dict[int, ToolCall] = field(default_factory=dict)
+    output_times: list[float] = field(default_factory=list)
+    """When each event with text, reasoning or a tool call arrived."""
+    first_answer_at: float | None = None
+    """When the first output other than reasoning arrived."""
+    finishes: dict[int, Finish] = field(default_factory=dict)
+    """By choice."""
+    ended: bool = False
+    """The stream reached the protocol's own ending."""
+    logprob_counts: list[int] = field(default_factory=list)
+    """For each token that came with a log probability, the number of alternatives."""
+
+    prompt_tokens: int | None = None
+    """Includes cached tokens."""
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    cached_tokens: int | None = None
+
+    vectors: list[list[float]] = field(default_factory=list)
+    base64: bool = False
+    scores: list[tuple[int, float]] = field(default_factory=list)
+    """The document's index and its score, in the server's order."""
+    answers: list[DecisionAnswer] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
+    predictions: Any = None
+    """Output whose form only the model defines."""
+
+    memo: Any = None
+    """What a protocol's reader carries from one event to the next."""
+    document: Any = None
+    """The parsed body of an unstreamed response."""
+    events: list[Event] = field(default_factory=list)
+    """Kept by the probe only."""
+    deviations: list[Deviation] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome is Outcome.OK
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def finish(self) -> Finish | None:
+        return self.finishes.get(0)
+
+    @property
+    def has_output(self) -> bool:
+        listed = self.output_times or self.vectors or self.scores or self.answers or self.tensors
+        return bool(listed) or self.predictions not in (None, [], {})
+
+    def add_output(self, at: float, text: str | None = None, reasoning: str | None = None, other: bool = False) -> None:
+        """Record one event's output. `other` is output without text of its own, such as a tool call."""
+        if text:
+            self.pieces.append(text)
+        if reasoning:
+            self.reasoning.append(reasoning)
+        if text or other or reasoning:
+            self.output_times.append(at)
+            if self.first_answer_at is None and (text or other):
+                self.first_answer_at = at
+
+    def add_logprobs(self, tokens: list[TokenLogprobs] | None) -> None:
+        if tokens:
+            self.logprob_counts += [len(token.top_logprobs or ()) for token in tokens]
+
+    def add_vectors(self, vectors: list[list[float]]) -> None:
+        """Vectors without a number in them are no output."""
+        if any(vectors):
+            self.vectors += vectors
+
+    def add_error(self, message: str, form: str) -> None:
+        if self.error_form is None:
+            self.message, self.error_form = message, form

@@ -1,0 +1,99 @@
+"""Describes a request and its model in terms common to all protocols."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class TensorSpec:
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    """-1 is a free dimension."""
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """What a protocol needs to know to address a model."""
+
+    name: str
+    api_root: str = "/v1"
+    """Where the OpenAI-style routes are: `/v1`, KServe's `/openai/v1`, or directly under the URL."""
+    version: str | None = None
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+    extensions: tuple[str, ...] = ()
+    """Those that its server declares, in the Open Inference Protocol."""
+    sample: Any = None
+    """The user's example of a valid tensor request, as parsed JSON."""
+
+
+class Option(StrEnum):
+    """A request parameter that some protocols can express. The comment gives the value's type."""
+
+    TEMPERATURE = "temperature"  # float; 0 asks for greedy decoding in whatever way the protocol does
+    USAGE = "usage"  # True: ask for token counts in a stream
+    FORCE_LENGTH = "force_length"  # True: generate exactly max_tokens
+    MAX_COMPLETION_TOKENS = "max_completion_tokens"  # True: send max_tokens as max_completion_tokens
+    STOP = "stop"  # list[str]
+    CHOICES = "choices"  # int
+    LOGPROBS = "logprobs"  # int: alternatives for each token
+    JSON_OBJECT = "json_object"  # True
+    JSON_SCHEMA = "json_schema"  # the schema
+    TOOL = "tool"  # Tool
+    TOOL_CHOICE = "tool_choice"  # "auto", "none", or "named" to force the tool
+    BASE64 = "base64"  # True
+    DIMENSIONS = "dimensions"  # int
+    TOP_N = "top_n"  # int
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    schema: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    name: str
+    kind: Literal["predicate", "choice", "score"]
+    text: str
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class RequestSpec:
+    prompt: str
+    """The text to continue or embed, the query to rank by, or the evidence to decide on."""
+    max_tokens: int = 8
+    stream: bool = False
+    history: tuple[tuple[str, str], ...] = ()
+    """Earlier messages as (role, text). A protocol without messages gets `flat_prompt`."""
+    texts: tuple[str, ...] = ()
+    """Documents to rank, or further texts to embed after the prompt."""
+    questions: tuple[Question, ...] = ()
+    rows: int = 1
+    """The batch size of a tensor request built from metadata."""
+    options: Mapping[Option, Any] = field(default_factory=dict)
+    """Options that the protocol cannot express are left out of the request."""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """Merged into the body last."""
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        return [{"role": role, "content": text} for role, text in (*self.history, ("user", self.prompt))]
+
+    def options_named(self, names: Mapping[Option, str]) -> dict[str, Any]:
+        """The options that were asked for, under a protocol's own names for them."""
+        return {name: self.options[option] for option, name in names.items() if option in self.options}
+
+    @property
+    def embedding_input(self) -> str | list[str]:
+        return [self.prompt, *self.texts] if self.texts else self.prompt
+
+    @property
+    def flat_prompt(self) -> str:
+        return "\n".join((*(text for _, text in self.history), self.prompt))

@@ -1,0 +1,1 @@
+"""OpenAI's APIs, as self-hosted servers and gateways implement them."""

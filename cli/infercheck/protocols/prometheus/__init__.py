@@ -1,0 +1,1 @@
+"""Reads model servers' Prometheus metrics under common names."""

@@ -1,0 +1,26 @@
+"""The ways in which a request can end. Results and gates use the values."""
+
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    CANCELLED = "cancelled"
+    """The client disconnected on purpose."""
+    HTTP_ERROR = "http_error"
+    STREAM_ERROR = "stream_error"
+    """An error under a success status, streamed or not."""
+    TRUNCATED = "truncated"
+    EMPTY = "empty"
+    MALFORMED = "malformed"
+    TIMEOUT = "timeout"
+    CONNECTION = "connection"
+    CLIENT = "client"
+    """This machine failed, for example by running out of files or ports."""
+    UNFINISHED = "unfinished"
+    """Still running when the stage's drain time ran out."""
+    DROPPED = "dropped"
+    """Never sent, because `max_in_flight` was reached."""
+
+
+FAILURE_CLASSES = tuple(outcome.value for outcome in Outcome if outcome not in (Outcome.OK, Outcome.CANCELLED))

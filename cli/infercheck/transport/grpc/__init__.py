@@ -1,0 +1,1 @@
+"""gRPC, recorded in the same form as HTTP."""

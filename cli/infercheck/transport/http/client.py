@@ -1,0 +1,158 @@
+"""HTTP through httpx: for probing, discovery, and load through a proxy."""
+
+import socket
+import ssl
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from infercheck.errors import InputError
+from infercheck.protocols.core.exchange import Ending, Exchange, Request
+from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES
+from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
+
+Watcher = Callable[[Exchange], bool]
+"""Called after each chunk is added to the exchange. True closes the connection."""
+
+_Trace = Callable[[str, dict[str, Any]], None]
+
+_MOST_REDIRECTS = 3
+_MOST_CHUNKS = 200_000
+
+
+class HttpTransport:
+    """Each request gets a new connection, so that a stale or poisoned one is never blamed on the next request."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        # Loading the system's certificates takes tens of milliseconds, which plain HTTP can skip.
+        context = endpoint.tls.context() if endpoint.uses_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        try:
+            # Clients ask for gzip by default, and a gateway that obliges may hold the stream back.
+            self._client = httpx.Client(verify=context, limits=limits, headers={"accept-encoding": "gzip"})
+        except (ValueError, ImportError, httpx.InvalidURL) as error:
+            raise InputError("cannot use the proxy named in the environment", "Only HTTP proxies work.") from error
+
+    def can_encode(self, request: Request) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._client.close()
+
+    def send(self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None = None) -> Exchange:
+        exchange = Exchange(request)
+        started = time.monotonic()
+
+        def trace(event: str, info: dict[str, Any]) -> None:
+            if event.endswith("connect_tcp.complete"):
+                deadline.cover(info["return_value"].get_extra_info("socket"))
+            elif event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
+                exchange.connect_s = time.monotonic() - started
+
+        with _Deadline(timeout_s) as deadline:
+            try:
+                response = self._open(endpoint, request, timeout_s, trace)
+                try:
+                    _read(response, exchange, started, watch)
+                finally:
+                    response.close()
+            except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error) as error:
+                exchange.ending, exchange.detail = _classify(error)
+        if exchange.ending is Ending.TIMEOUT or (deadline.passed and exchange.ending is not Ending.UNREACHABLE):
+            awaited = "the response was not whole" if exchange.status else "no response"
+            exchange.ending, exchange.detail = Ending.TIMEOUT, f"{awaited} after {timeout_s:.3g} s"
+        exchange.elapsed_s = time.monotonic() - started
+        return exchange
+
+    def _open(self, endpoint: Endpoint, request: Request, timeout_s: float, trace: _Trace) -> httpx.Response:
+        url = httpx.URL(endpoint.url_for(request.path))
+        for redirects_left in range(_MOST_REDIRECTS, -1, -1):
+            # A cookie from a keyed request must not let a keyless one in.
+            self._client.cookies = httpx.Cookies()
+            outgoing = self._client.build_request(
+                request.method,
+                url,
+                content=None if request.body is None else request.content(),
+                headers=endpoint.headers_for(request),
+                timeout=timeout_s,
+                extensions={"trace": trace},
+            )
+            response = self._client.send(outgoing, stream=True)
+            moved = response.next_request
+            same_origin = moved and (moved.url.scheme, moved.url.netloc) == (url.scheme, url.netloc)
+            if not (moved and same_origin and moved.method == request.method and redirects_left):
+                break
+            response.close()
+            url = moved.url
+        return response
+
+
+class _Deadline:
+    """httpx times each read, so a server that drips bytes could hold a request for ever. This cuts the socket."""
+
+    def __init__(self, seconds: float) -> None:
+        self.passed = False
+        self._sockets: list[socket.socket] = []
+        self._timer = threading.Timer(seconds, self._cut)
+        self._timer.daemon = True
+
+    def __enter__(self) -> "_Deadline":
+        self._timer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+        for held in self._sockets:
+            held.close()
+
+    def cover(self, connected: socket.socket) -> None:
+        # A duplicate, because TLS takes the descriptor away from the original.
+        self._sockets.append(connected.dup())
+        if self.passed:
+            self._cut()
+
+    def _cut(self) -> None:
+        self.passed = True
+        for held in self._sockets:
+            with suppress(OSError):
+                held.shutdown(socket.SHUT_RDWR)
+
+
+def _read(response: httpx.Response, exchange: Exchange, started: float, watch: Watcher | None) -> None:
+    exchange.status, exchange.headers = response.status_code, dict(response.headers)
+    size = 0
+    for data in _decoded(response):
+        exchange.chunks.append((time.monotonic() - started, data))
+        size += len(data)
+        if size > MAX_DOCUMENT_BYTES or len(exchange.chunks) > _MOST_CHUNKS:
+            limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB" if size > MAX_DOCUMENT_BYTES else f"{_MOST_CHUNKS:,} pieces"
+            exchange.ending, exchange.detail = Ending.TOO_LARGE, f"the response went on past {limit}"
+            return
+        if watch and watch(exchange):
+            exchange.ending = Ending.DISCONNECTED
+            return
+
+
+def _decoded(response: httpx.Response) -> Iterator[bytes]:
+    if response.headers.get("content-encoding", "").lower() != "gzip":
+        return response.iter_raw()
+    # Inflated here because httpx puts no bound on the size.
+    inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
+    return filter(None, (inflater.decompress(data, MAX_DOCUMENT_BYTES + 1) for data in response.iter_raw()))
+
+
+def _classify(error: Exception) -> tuple[Ending, str]:
+    cause: BaseException = error
+    while not isinstance(cause, OSError) and (inner := cause.__cause__ or cause.__context__):
+        cause = inner
+    detail = str(getattr(cause, "strerror", None) or error) or type(error).__name__
+    if isinstance(cause, OSError) and cause.errno in LOCAL_ERRNOS:
+        return Ending.LOCAL_FAULT, detail
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        return Ending.UNREACHABLE, detail
+    return (Ending.TIMEOUT if isinstance(error, httpx.TimeoutException) else Ending.DROPPED), detail

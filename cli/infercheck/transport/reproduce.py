@@ -1,0 +1,121 @@
+"""A shell command that repeats a request. Credentials appear only as environment variables."""
+
+import base64
+import gzip
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from infercheck.protocols.core.exchange import Request
+from infercheck.transport.endpoint import Endpoint, is_credential
+from infercheck.transport.grpc import proto_files
+
+KEY_VARIABLE = "INFERCHECK_API_KEY"
+
+_REPEATED_WORD = re.compile(r"( [a-z]{1,20})\1{23,}+")
+_LONGEST_INLINE = 4000
+
+
+def curl_line(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
+    """With no `key_variable` the key is written out, which is for a made-up one."""
+    words = ["curl", "-siSN" if request.stream else "-siS", *flags.split(), *_curl_tls_flags(endpoint)]
+    if "[" in endpoint.url:
+        words.append("-g")
+    words.append(_url(endpoint, request))
+    for header in header_words(endpoint, request, key_variable):
+        words += ["-H", header]
+    if request.body is None:
+        return " ".join(words + (["-X", request.method] if request.method != "GET" else []))
+    source, body = body_words(request)
+    return source + " ".join([*words, "--data-binary", body or "@-"])
+
+
+def header_words(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE) -> Iterator[str]:
+    for name, value in endpoint.headers_for(request).items():
+        if name in endpoint.headers and is_credential(name):
+            yield shlex.quote(f"{name}: ") + _variable(name)
+        elif endpoint.api_key and key_variable and name in ("authorization", request.key_header):
+            yield f'"{name}: {"Bearer " if name == "authorization" else ""}${key_variable}"'
+        elif name != "user-agent" or name in endpoint.headers:
+            yield shlex.quote(f"{name}: {value}")
+
+
+def body_words(request: Request) -> tuple[str, str | None]:
+    """A short body as ("", one word); any other as (a pipeline that writes it, None).
+
+    An argument cannot hold a NUL or more than 128 kB, so those go through standard input.
+    """
+    content = (
+        request.body if isinstance(request.body, bytes) else json.dumps(request.body, separators=(",", ":")).encode()
+    )
+    text = content.decode(errors="replace")
+    if text.isascii() and (text.isprintable() or not text):
+        if not _REPEATED_WORD.search(text) and len(text) <= _LONGEST_INLINE:
+            return "", shlex.quote(text)
+        if len(built := _built_in_shell(text)) <= _LONGEST_INLINE:
+            return f"printf %s {built} | ", None
+    packed = base64.b64encode(gzip.compress(content, mtime=0)).decode()
+    return f"echo {packed} | base64 -d | gunzip | ", None
+
+
+def _built_in_shell(text: str) -> str:
+    parts, position = [], 0
+    for run in _REPEATED_WORD.finditer(text):
+        repeats = len(run[0]) // len(run[1])
+        parts += [shlex.quote(text[position : run.start()]), f"\"$(printf '{run[1]}%.0s' $(seq {repeats}))\""]
+        position = run.end()
+    return "".join(parts) + shlex.quote(text[position:])
+
+
+def _url(endpoint: Endpoint, request: Request) -> str:
+    word = shlex.quote(endpoint.url + request.path)
+    for position, pair in enumerate(filter(None, endpoint.query.split("&"))):
+        name, lead = pair.partition("=")[0], "&" if position else "?"
+        word += shlex.quote(f"{lead}{name}=") + _variable(name) if is_credential(name) else shlex.quote(lead + pair)
+    return word
+
+
+def _variable(name: str) -> str:
+    return f'"$INFERCHECK_SECRET_{re.sub(r"[^A-Z0-9]", "_", name.upper())}"'
+
+
+def _curl_tls_flags(endpoint: Endpoint) -> Iterator[str]:
+    if not endpoint.uses_tls:
+        return
+    tls = endpoint.tls
+    if tls.insecure:
+        yield "-k"
+    for flag, file in (("--cacert", tls.ca_bundle), ("--cert", tls.client_cert), ("--key", tls.client_key)):
+        if file:
+            yield f"{flag} {shlex.quote(str(file))}"
+
+
+def grpcurl_line(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE) -> str:
+    """With no `key_variable` the key is written out, which is for a made-up one."""
+    words = ["grpcurl", *_grpcurl_tls_flags(endpoint)]
+    if proto := proto_files.BY_SERVICE.get(proto_files.service_of(request.path)):
+        words += ['-import-path "$(infercheck protos)" -proto', proto]
+    headers = dict(endpoint.headers)
+    if authority := headers.pop("host", None):
+        words += ["-authority", shlex.quote(authority)]
+    for header in header_words(replace(endpoint, headers=headers), request, key_variable):
+        words += ["-H", header]
+    source, body = body_words(request)
+    return source + " ".join(
+        [*words, "-d", body or "@", shlex.quote(endpoint.host_and_port), shlex.quote(request.path[1:])]
+    )
+
+
+def _grpcurl_tls_flags(endpoint: Endpoint) -> Iterator[str]:
+    if not endpoint.uses_tls:
+        yield "-plaintext"
+        return
+    tls = endpoint.tls
+    if tls.insecure:
+        yield "-insecure"
+    key = tls.client_cert and (tls.client_key or tls.client_cert)
+    for flag, file in (("-cacert", tls.ca_bundle), ("-cert", tls.client_cert), ("-key", key)):
+        if file:
+            yield f"{flag} {shlex.quote(str(file))}"

@@ -1,0 +1,94 @@
+"""One request under way: its clock, its deadlines and its judge."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from infercheck.protocols.core.exchange import Ending, Request
+from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES, Judge
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.reply import Reply
+
+MAX_STREAM_BYTES = 128 << 20
+MAX_OUTPUT_EVENTS = 250_000
+
+
+@dataclass(frozen=True, slots=True)
+class Deadlines:
+    """Only output counts as progress: keep-alive comments and empty events reset nothing."""
+
+    connect_s: float
+    first_output_s: float
+    idle_s: float
+    total_s: float
+
+
+class Ended(Exception):
+    """The exchange cannot go on."""
+
+    def __init__(self, ending: Ending, detail: str = "") -> None:
+        self.ending, self.detail = ending, detail
+
+
+class TimedRequest:
+    """Times called `at` are seconds since the request was sent."""
+
+    def __init__(
+        self, protocol: Protocol, request: Request, deadlines: Deadlines, leave_after_s: float | None = None
+    ) -> None:
+        self.request = request
+        self.deadlines = deadlines
+        self.sent = time.monotonic()
+        self.connect_s: float | None = None
+        self.elapsed_s = 0.0
+        self.resent = False
+        """The server closed a kept-alive connection just as the request was written to it."""
+        self._protocol = protocol
+        self._leave_after_s = leave_after_s
+        self._judge: Judge | None = None
+        self._size = 0
+
+    @property
+    def answered(self) -> bool:
+        return self._judge is not None
+
+    def now(self) -> float:
+        return time.monotonic() - self.sent
+
+    def begin_response(self, status: int | None, headers: Mapping[str, str]) -> None:
+        self._judge = Judge(self._protocol, self.request, status, headers)
+
+    def feed(self, times: list[float], pieces: list[bytes]) -> None:
+        assert self._judge is not None
+        self._judge.feed_many(times, pieces)
+        self._size += sum(map(len, pieces))
+        if self._judge.too_large:
+            raise Ended(Ending.TOO_LARGE, f"a body or event went on past {MAX_DOCUMENT_BYTES >> 20} MiB")
+        if self._size > MAX_STREAM_BYTES:
+            raise Ended(Ending.TOO_LARGE, f"the stream went on past {MAX_STREAM_BYTES >> 20} MiB")
+        if len(self._judge.reply.output_times) > MAX_OUTPUT_EVENTS:
+            raise Ended(Ending.TOO_LARGE, f"the stream went on past {MAX_OUTPUT_EVENTS:,} events")
+
+    def patience_s(self) -> float:
+        """How long to sleep before asking again. Raises Ended once a deadline has passed."""
+        limits, now = self.deadlines, self.now()
+        outputs = self._judge.reply.output_times if self._judge else ()
+        due, problem, limit = limits.total_s, "the response was not whole after", limits.total_s
+        if outputs and outputs[-1] + limits.idle_s < due:
+            due, problem, limit = outputs[-1] + limits.idle_s, "no further output for", limits.idle_s
+        elif not outputs and self.request.stream and limits.first_output_s < due:
+            due, problem, limit = limits.first_output_s, "no output after", limits.first_output_s
+        leaving = self._leave_after_s is not None and self._leave_after_s < due
+        if self._leave_after_s is not None and leaving:
+            due = self._leave_after_s
+        if now < due:
+            # Output that comes meanwhile is not judged at once, yet it starts the idle timer.
+            return min(due - now, limits.idle_s)
+        if leaving:
+            raise Ended(Ending.DISCONNECTED)
+        raise Ended(Ending.TIMEOUT, f"{problem if self.answered else 'no response after'} {limit:g} s")
+
+    def finish(self, ending: Ending, detail: str = "", at: float | None = None) -> Reply:
+        self.elapsed_s = self.now() if at is None else at
+        judge = self._judge or Judge(self._protocol, self.request, None, {})
+        return judge.finish(ending, self.elapsed_s, detail)
