@@ -9,10 +9,11 @@ from itertools import pairwise
 import pytest
 
 from infercheck.discovery.sample_requests import QUESTIONS, small_request
+from infercheck.protocols.core.conversation import Message, Tool
 from infercheck.protocols.core.fields import ABSENT, field_paths, with_field
 from infercheck.protocols.core.judge import judge
 from infercheck.protocols.core.protocol import Task
-from infercheck.protocols.core.request_spec import Model, Option, Tool
+from infercheck.protocols.core.request_spec import Model, Option
 from infercheck.protocols.registry import PROTOCOLS
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.http.client import HttpTransport
@@ -86,7 +87,7 @@ def spec(send):
 
 @pytest.mark.parametrize("label", labels(Task.GENERATE))
 def test_streamed_and_whole_answers_agree(spec, label):
-    changes = {"history": (("system", "Be brief."),), "options": {Option.USAGE: True, Option.TEMPERATURE: 0}}
+    changes = {"history": (Message("system", "Be brief."),), "options": {Option.USAGE: True, Option.TEMPERATURE: 0}}
     whole, streamed = (spec(label, stream=stream, **changes) for stream in (False, True))
     assert whole.text == streamed.text
     assert len(whole.text.split()) == len(streamed.output_times) == whole.output_tokens == streamed.output_tokens == 8
@@ -121,9 +122,9 @@ def test_json_schema(spec, label):
     assert "city" in json.loads(spec(label, max_tokens=50, options={Option.JSON_SCHEMA: CLOCK.schema}).text)
 
 
-@pytest.mark.parametrize(("label", "stream"), modes(option=Option.TOOL))
+@pytest.mark.parametrize(("label", "stream"), modes(option=Option.TOOLS))
 def test_reasoning_and_tool_calls_are_output(spec, label, stream):
-    options = {Option.TOOL: CLOCK, Option.TOOL_CHOICE: "named"}
+    options = {Option.TOOLS: (CLOCK,), Option.TOOL_CHOICE: "named"}
     reply = spec(label, engine=["reasoning"], prompt="Use the clock", max_tokens=50, stream=stream, options=options)
     assert (list(reply.tool_calls), reply.tool_calls[0].name, reply.text) == ([0], "clock", "")
     assert "city" in json.loads(reply.tool_calls[0].arguments)
@@ -197,8 +198,8 @@ def corruptions(body, chance, each):
 @pytest.mark.parametrize(("label", "stream"), modes())
 def test_no_wrong_value_in_any_field_makes_the_judge_raise(send, label, stream):
     exchanges = [rich_exchange(send, label, stream)]
-    if Option.TOOL in BY_LABEL[label].options:
-        exchanges.append(send(label, prompt="Use the clock", stream=stream, options={Option.TOOL: CLOCK}))
+    if Option.TOOLS in BY_LABEL[label].options:
+        exchanges.append(send(label, prompt="Use the clock", stream=stream, options={Option.TOOLS: (CLOCK,)}))
     outcomes = {
         judge(BY_LABEL[label], replace(exchange, chunks=[(1.0, body)])).outcome
         for exchange in exchanges

@@ -7,12 +7,14 @@ import msgspec
 from msgspec import Struct
 
 from infercheck.protocols.core.conformance import allow, ends_last, event_objects, require
+from infercheck.protocols.core.conversation import SYSTEM_ROLES, Message, ToolCall
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import NdjsonSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply, TokenLogprobs, ToolCall
+from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.openai.chat_messages import function_of
 
 _FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
 
@@ -24,6 +26,7 @@ class _Function(Struct, gc=False):
 
 class _ToolCall(Struct, gc=False):
     function: _Function
+    id: str | None = None
 
 
 class _Message(Struct, gc=False):
@@ -85,7 +88,7 @@ class _Generation(Protocol):
         if message := line.message:
             for call in message.tool_calls or ():
                 arguments = msgspec.json.encode(call.function.arguments or {}).decode()
-                reply.tool_calls[len(reply.tool_calls)] = ToolCall(call.function.name, arguments)
+                reply.tool_calls[len(reply.tool_calls)] = ToolCall(call.function.name, arguments, call.id or "")
             reply.add_output(at, message.content, message.thinking, bool(message.tool_calls))
         else:
             reply.add_output(at, line.response, line.thinking)
@@ -113,7 +116,8 @@ class _Generation(Protocol):
 class OllamaChat(_Generation):
     name = "ollama-chat"
     path = "/api/chat"
-    options = _Generation.options | {Option.TOOL}
+    options = _Generation.options | {Option.TOOLS}
+    takes_messages = True
     output_field = "message.role"
     known_invalid_requests = (
         InvalidRequest("unknown role", {"messages.0.role": "wizard"}),
@@ -122,11 +126,35 @@ class OllamaChat(_Generation):
     )
 
     def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
-        body = {"model": model.name, "messages": spec.messages, **self._settings(spec)}
-        if tool := spec.options.get(Option.TOOL):
-            function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-            body["tools"] = [{"type": "function", "function": function}]
+        body = {
+            "model": model.name,
+            "messages": [_chat_message(each) for each in spec.messages],
+            **self._settings(spec),
+        }
+        if tools := spec.options.get(Option.TOOLS):
+            body["tools"] = [{"type": "function", "function": function_of(tool)} for tool in tools]
         return body
+
+    def turn_in(self, document: Any) -> Any:
+        return document.get("message")
+
+
+def _chat_message(message: Message) -> Any:
+    """Ollama has neither content parts nor a developer role, and takes arguments as an object."""
+    if message.verbatim is not None:
+        return message.verbatim
+    role = "system" if message.role in SYSTEM_ROLES else message.role
+    written: dict[str, Any] = {"role": role, "content": message.text}
+    if message.reasoning:
+        written["thinking"] = message.reasoning
+    if message.tool_calls:
+        written["tool_calls"] = [
+            {"id": call.id, "function": {"name": call.name, "arguments": msgspec.json.decode(call.arguments)}}
+            for call in message.tool_calls
+        ]
+    if message.result_of:
+        written |= {"tool_name": message.result_of.name, "tool_call_id": message.result_of.id}
+    return written
 
 
 class OllamaGenerate(_Generation):

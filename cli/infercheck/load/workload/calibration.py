@@ -6,6 +6,7 @@ from itertools import count
 
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.load.workload.text import story_prompt
+from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.outcomes import Outcome
@@ -15,7 +16,7 @@ _LONG_WORDS = range(48, 1025)
 _ATTEMPTS = 3
 _NO_ANSWER = (Outcome.TIMEOUT, Outcome.CONNECTION, Outcome.CLIENT)
 
-History = tuple[tuple[str, str], ...]
+History = tuple[Message, ...]
 Send = Callable[[str, tuple[Option, ...]], Reply]
 
 
@@ -71,7 +72,7 @@ def turn_tokens(send: Callable[[str, History], Reply], identity: str, fit: Calib
     """What the chat template adds for each further answer and question."""
     question, answer, next_question = (story_prompt(f"{identity} turn {part}", _SHORT_WORDS) for part in range(3))
     for _ in range(_ATTEMPTS if fit.measured else 0):
-        reply = send(next_question, (("user", question), ("assistant", answer)))
+        reply = send(next_question, (Message("user", question), Message("assistant", answer)))
         if reply.ok and reply.prompt_tokens:
             return max(0.0, reply.prompt_tokens - fit.template_tokens - 3 * _SHORT_WORDS * fit.tokens_per_word)
         if reply.outcome in _NO_ANSWER:

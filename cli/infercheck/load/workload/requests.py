@@ -12,6 +12,7 @@ from infercheck.load.workload.draws import CANCEL, evenly
 from infercheck.load.workload.preparation import Preparation
 from infercheck.load.workload.prompts import FilePrompts, Prompt, RequestPosition, SyntheticPrompts
 from infercheck.load.workload.text import passage
+from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import get_field, merged
 from infercheck.protocols.core.protocol import Task
@@ -57,7 +58,7 @@ class PartCalls:
     def _turn(self, place: RequestPosition, prompt: Prompt, history: History) -> Call:
         settings = self._settings
         if prompt.system and not history:
-            history = (("system", prompt.system),)
+            history = (Message("system", prompt.system),)
         spec = RequestSpec(
             prompt.text, prompt.output_tokens, settings.stream, history, options=self._options, extra=settings.extra
         )
@@ -66,7 +67,7 @@ class PartCalls:
         call.asked_prompt_tokens = prompt.tokens if prompt.is_last and not place.turn else None
         call.asked_output_tokens = prompt.output_tokens
         if not prompt.is_last:
-            call.follow_up = partial(self._next_turn, place, (*history, ("user", prompt.text)))
+            call.follow_up = partial(self._next_turn, place, (*history, Message("user", prompt.text)))
         return call
 
     def _next_turn(self, previous: RequestPosition, history: History, reply: Reply) -> Call | None:
@@ -80,7 +81,7 @@ class PartCalls:
         # A file's conversations are of any length; synthetic ones were checked against the context beforehand.
         if self._file and limit and needed > limit.tokens:
             return None
-        return self._turn(place, prompt, (*history, ("assistant", answer)))
+        return self._turn(place, prompt, (*history, Message("assistant", answer)))
 
     def _whole(self, place: RequestPosition, prompts: list[Prompt]) -> Call:
         """A request to embed, rank or decide."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.outcomes import Outcome
@@ -56,7 +57,7 @@ class PromptSizer:
     def send_conversation(self, case: str, tokens: int) -> SizedPrompt:
         """Each message fits by itself, so a server can make room by dropping the first."""
         half = self.fit.words_for(tokens) // 2 + 1
-        history = (("user", _filled(self.route, half).prompt), ("assistant", "Hello."))
+        history = (Message("user", _filled(self.route, half).prompt), Message("assistant", "Hello."))
         return self._call(case, replace(self.route.small(1), prompt=_WORD * half, history=history), 2 * half)
 
     def _call(self, case: str, spec: RequestSpec, words: int) -> SizedPrompt:

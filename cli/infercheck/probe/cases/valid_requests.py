@@ -9,9 +9,10 @@ from infercheck.probe.check import Fault
 from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose, answer_or_inconclusive
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
+from infercheck.protocols.core.conversation import Tool
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import DeviationKind, Finish, Reply
-from infercheck.protocols.core.request_spec import Option, RequestSpec, Tool
+from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 GREEDY_TOKENS = 16
 LONG_ANSWER_PROMPTS = (
@@ -96,7 +97,7 @@ def two_choices(route: ModelRoute) -> Observation:
 
 
 def forced_tool_call(route: ModelRoute) -> Observation:
-    options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "named", **route.accepted(Option.TEMPERATURE)}
+    options = {Option.TOOLS: (WEATHER_TOOL,), Option.TOOL_CHOICE: "named", **route.accepted(Option.TEMPERATURE)}
     spec = route.small(TOOL_TOKENS, prompt="Say hello.", stream=route.protocol.streams, options=options)
     return send_with_room_to_reason(route, "a forced tool call", spec)
 
@@ -105,7 +106,7 @@ def any_tool_call(route: ModelRoute) -> Observation:
     """Forced if the server can force one, and otherwise only invited."""
     if Option.TOOL_CHOICE in route.protocol.options and (forced := forced_tool_call(route)).reply.tool_calls:
         return forced
-    options = {Option.TOOL: WEATHER_TOOL, **route.accepted(Option.TEMPERATURE)}
+    options = {Option.TOOLS: (WEATHER_TOOL,), **route.accepted(Option.TEMPERATURE)}
     spec = route.small(TOOL_TOKENS, prompt=WEATHER_PROMPT, stream=route.protocol.streams, options=options)
     return route.send("a tool call", spec)
 

@@ -90,7 +90,7 @@ def json_schema(route: ModelRoute) -> Iterator[Fault]:
 def tool_choice(route: ModelRoute) -> Iterator[Fault]:
     # Ruling out a call proves nothing on a model that makes none anyway.
     if any_tool_call(route).reply.tool_calls:
-        options = {Option.TOOL: WEATHER_TOOL, Option.TOOL_CHOICE: "none", **route.accepted(Option.TEMPERATURE)}
+        options = {Option.TOOLS: (WEATHER_TOOL,), Option.TOOL_CHOICE: "none", **route.accepted(Option.TEMPERATURE)}
         forbidden = route.send("tool_choice none", route.small(TOOL_TOKENS, prompt=WEATHER_PROMPT, options=options))
         if forbidden.reply.tool_calls:
             yield Fault(forbidden, "no tool call", "a tool call", cause="")

@@ -207,7 +207,7 @@ def _destroys(streamed: str, whole: str) -> bool:
     "Tool-call deltas do not join into a call",
     why="Client libraries merge the deltas by index; they raise, or run the tool with broken arguments.",
     fix="Give every delta an `index`, the first an `id` and a name, and send the arguments' text exactly once.",
-    applies=lambda route: streams(route) and Option.TOOL in route.protocol.options,
+    applies=lambda route: streams(route) and Option.TOOLS in route.protocol.options,
 )
 def tool_call(route: ModelRoute) -> Iterator[Fault]:
     observation = any_tool_call(route)

@@ -7,10 +7,12 @@ import msgspec
 from msgspec import Struct
 
 from infercheck.protocols.anthropic.conformance import message_deviations, stream_deviations
+from infercheck.protocols.anthropic.conversation import conversation_fields, tool_fields
+from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Count, Deviation, Finish, Reply, ToolCall
+from infercheck.protocols.core.reply import Count, Deviation, Finish, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
 _FINISHES = {
@@ -33,6 +35,7 @@ class _Block(Struct, gc=False):
     type: str
     text: str | None = None
     thinking: str | None = None
+    id: str | None = None
     name: str | None = None
     input: Any = None
 
@@ -75,8 +78,18 @@ class Messages(Protocol):
     headers = {"anthropic-version": "2023-06-01"}
     key_header = "x-api-key"
     options = frozenset(
-        {Option.TEMPERATURE, Option.FORCE_LENGTH, Option.STOP, Option.JSON_SCHEMA, Option.TOOL, Option.TOOL_CHOICE}
+        {
+            Option.TEMPERATURE,
+            Option.FORCE_LENGTH,
+            Option.STOP,
+            Option.JSON_SCHEMA,
+            Option.TOOLS,
+            Option.TOOL_CHOICE,
+            Option.PARALLEL_CALLS,
+        }
     )
+    takes_messages = True
+    takes_content_parts = True
     # max_tokens is required too, but a server that lets it go missing would generate without a limit.
     required = ("messages", "messages.0.role", "messages.0.content")
     max_tokens_field = "max_tokens"
@@ -99,23 +112,22 @@ class Messages(Protocol):
         options = spec.options
         body = {
             "model": model.name,
-            "messages": [message for message in spec.messages if message["role"] != "system"],
+            **conversation_fields(spec),
             "max_tokens": spec.max_tokens,
             **spec.options_named({Option.TEMPERATURE: "temperature", Option.STOP: "stop_sequences"}),
         }
-        if system := "\n".join(text for role, text in spec.history if role == "system"):
-            body["system"] = system
         if spec.stream:
             body["stream"] = True
         if Option.FORCE_LENGTH in options:
             body["min_tokens"] = spec.max_tokens
         if Option.JSON_SCHEMA in options:
             body["output_config"] = _schema_format(options[Option.JSON_SCHEMA])
-        if tool := options.get(Option.TOOL):
-            body["tools"] = [{"name": tool.name, "description": tool.description, "input_schema": tool.schema}]
-            if choice := options.get(Option.TOOL_CHOICE):
-                body["tool_choice"] = {"type": "tool", "name": tool.name} if choice == "named" else {"type": choice}
+        if Option.TOOLS in options:
+            body |= tool_fields(spec)
         return body
+
+    def turn_in(self, document: Any) -> Any:
+        return document["content"]
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         message = msgspec.convert(document, _Message)
@@ -154,13 +166,13 @@ class Messages(Protocol):
 def _take_block(block: _Block, index: int, at: float, reply: Reply) -> None:
     if block.type == "tool_use":
         arguments = msgspec.json.encode(block.input).decode() if block.input else ""
-        reply.tool_calls[index] = ToolCall(block.name or "", arguments)
+        reply.tool_calls[index] = ToolCall(block.name or "", arguments, block.id or "")
     reply.add_output(at, block.text, block.thinking, block.type == "tool_use")
 
 
 def _close_tool_calls(reply: Reply) -> None:
     """Number the calls from 0 rather than by block. A call without deltas has the empty object as its input."""
-    calls = (ToolCall(call.name, call.arguments or "{}") for call in reply.tool_calls.values())
+    calls = (ToolCall(call.name, call.arguments or "{}", call.id) for call in reply.tool_calls.values())
     reply.tool_calls = dict(enumerate(calls))
 
 

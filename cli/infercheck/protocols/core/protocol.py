@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 from urllib.parse import quote
 
+from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.error_bodies import is_error, message_of, parse
 from infercheck.protocols.core.exchange import GRPC, Request
 from infercheck.protocols.core.fields import merged
@@ -65,6 +66,9 @@ class Protocol(ABC):
     """False where a stream's only ending is the end of the body."""
     keeps_stop_string = False
     """True where the text is meant to end with the stop string that matched."""
+    takes_messages = False
+    """True where the server turns a conversation into the prompt with a chat template."""
+    takes_content_parts = False
     takes_batches = True
     """False where a request embeds only `spec.prompt`, and not `spec.texts` too."""
     refuses_in_messages = False
@@ -92,6 +96,16 @@ class Protocol(ABC):
     def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         """Yields the ways in which a successful reply's `document` or `events` depart from the format. Probe only."""
         return iter(())
+
+    def own_turn(self, reply: Reply) -> Message:
+        """The model's turn as a client sends it back: as it came, or joined from its pieces if it was streamed."""
+        verbatim = None if reply.document is None else self.turn_in(reply.document)
+        calls = tuple(reply.tool_calls.values())
+        return Message("assistant", reply.text, "".join(reply.reasoning), calls, verbatim=verbatim)
+
+    def turn_in(self, document: Any) -> Any:
+        """The part of an unstreamed response that clients append to the conversation."""
+        return None
 
     def invalid_requests(self, model: Model) -> tuple[InvalidRequest, ...]:
         return self.known_invalid_requests

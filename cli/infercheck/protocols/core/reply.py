@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
+from infercheck.protocols.core.conversation import ToolCall
 from infercheck.results.outcomes import Outcome
 
 Count = Annotated[int, Meta(gt=-(2**31), lt=2**31)]
@@ -51,12 +52,6 @@ class Event(NamedTuple):
     name: str
     """The SSE `event:` field, or empty."""
     data: bytes
-
-
-@dataclass(slots=True)
-class ToolCall:
-    name: str = ""
-    arguments: str = ""
 
 
 @dataclass(slots=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
+from infercheck.protocols.core.conversation import Message
+
 
 @dataclass(frozen=True, slots=True)
 class TensorSpec:
@@ -42,18 +44,12 @@ class Option(StrEnum):
     LOGPROBS = "logprobs"  # int: alternatives for each token
     JSON_OBJECT = "json_object"  # True
     JSON_SCHEMA = "json_schema"  # the schema
-    TOOL = "tool"  # Tool
-    TOOL_CHOICE = "tool_choice"  # "auto", "none", or "named" to force the tool
+    TOOLS = "tools"  # tuple[Tool, ...]
+    TOOL_CHOICE = "tool_choice"  # "auto", "none", "required", or "named" to force the first tool
+    PARALLEL_CALLS = "parallel_calls"  # bool: whether the model may call several tools in one turn
     BASE64 = "base64"  # True
     DIMENSIONS = "dimensions"  # int
     TOP_N = "top_n"  # int
-
-
-@dataclass(frozen=True, slots=True)
-class Tool:
-    name: str
-    description: str
-    schema: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +66,11 @@ class RequestSpec:
     """The text to continue or embed, the query to rank by, or the evidence to decide on."""
     max_tokens: int = 8
     stream: bool = False
-    history: tuple[tuple[str, str], ...] = ()
-    """Earlier messages as (role, text). A protocol without messages gets `flat_prompt`."""
+    history: tuple[Message, ...] = ()
+    """The messages before the prompt, or the whole conversation if the prompt is empty.
+
+    A protocol without messages gets `flat_prompt`.
+    """
     texts: tuple[str, ...] = ()
     """Documents to rank, or further texts to embed after the prompt."""
     questions: tuple[Question, ...] = ()
@@ -83,8 +82,8 @@ class RequestSpec:
     """Merged into the body last."""
 
     @property
-    def messages(self) -> list[dict[str, str]]:
-        return [{"role": role, "content": text} for role, text in (*self.history, ("user", self.prompt))]
+    def messages(self) -> tuple[Message, ...]:
+        return (*self.history, Message("user", self.prompt)) if self.prompt or not self.history else self.history
 
     def options_named(self, names: Mapping[Option, str]) -> dict[str, Any]:
         """The options that were asked for, under a protocol's own names for them."""
@@ -96,4 +95,4 @@ class RequestSpec:
 
     @property
     def flat_prompt(self) -> str:
-        return "\n".join((*(text for _, text in self.history), self.prompt))
+        return "\n".join(message.text for message in self.messages) if self.history else self.prompt

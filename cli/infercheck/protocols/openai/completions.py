@@ -6,13 +6,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.error_bodies import PARSE_ERRORS
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Deviation, Event, Finish, Reply, TokenLogprobs, ToolCall
+from infercheck.protocols.core.reply import Deviation, Event, Finish, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.openai.chat_messages import chat_message, tool_fields
 from infercheck.protocols.openai.conformance import body_deviations, stream_deviations
 from infercheck.protocols.openai.usage import Usage
 
@@ -34,6 +36,7 @@ class _Function(Struct, gc=False):
 
 class _ToolCall(Struct, gc=False):
     index: int | None = None
+    id: str | None = None
     function: _Function | None = None
 
 
@@ -184,12 +187,13 @@ class _Completions(Protocol):
 def _take_tool_calls(message: _Message, streamed: bool, reply: Reply) -> bool:
     has_output = False
     for position, piece in enumerate(message.tool_calls or ()):
-        if piece.function and (piece.function.name or piece.function.arguments):
+        function = piece.function or _Function()
+        if piece.id or function.name or function.arguments:
             index = piece.index if streamed and piece.index is not None else position
             call = reply.tool_calls.setdefault(index, ToolCall())
-            call.name = call.name or piece.function.name or ""
-            call.arguments += piece.function.arguments or ""
-            has_output = True
+            call.id, call.name = call.id or piece.id or "", call.name or function.name or ""
+            call.arguments += function.arguments or ""
+            has_output = has_output or bool(function.name or function.arguments)
     return has_output
 
 
@@ -224,9 +228,12 @@ class Chat(_Completions):
         Option.MAX_COMPLETION_TOKENS,
         Option.JSON_OBJECT,
         Option.JSON_SCHEMA,
-        Option.TOOL,
+        Option.TOOLS,
+        Option.PARALLEL_CALLS,
         Option.TOOL_CHOICE,
     }
+    takes_messages = True
+    takes_content_parts = True
     required = ("messages", "messages.0.role", "messages.0.content")
     known_invalid_requests = (
         InvalidRequest("no messages", {"messages": []}),
@@ -249,7 +256,7 @@ class Chat(_Completions):
     )
 
     def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
-        body = {"model": model.name, "messages": spec.messages, **self._settings(spec)}
+        body = {"model": model.name, "messages": [chat_message(each) for each in spec.messages], **self._settings(spec)}
         options = spec.options
         if Option.MAX_COMPLETION_TOKENS in options:
             body["max_completion_tokens"] = body.pop("max_tokens")
@@ -259,13 +266,12 @@ class Chat(_Completions):
             body["response_format"] = {"type": "json_object"}
         if Option.JSON_SCHEMA in options:
             body["response_format"] = _schema_format(options[Option.JSON_SCHEMA])
-        if tool := options.get(Option.TOOL):
-            function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-            body["tools"] = [{"type": "function", "function": function}]
-            if choice := options.get(Option.TOOL_CHOICE):
-                named = {"type": "function", "function": {"name": tool.name}}
-                body["tool_choice"] = named if choice == "named" else choice
+        if Option.TOOLS in options:
+            body |= tool_fields(spec)
         return body
+
+    def turn_in(self, document: Any) -> Any:
+        return document["choices"][0].get("message") if document["choices"] else None
 
 
 class TextCompletions(_Completions):

@@ -6,14 +6,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.error_bodies import message_of
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Deviation, Finish, Reply, TokenLogprobs, ToolCall
+from infercheck.protocols.core.reply import Deviation, Finish, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.protocols.openai.responses_conformance import ENDINGS, response_deviations, stream_deviations
+from infercheck.protocols.openai.responses_input import input_items, tool_fields
 from infercheck.protocols.openai.usage import ResponsesUsage
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -90,10 +92,13 @@ class Responses(Protocol):
             Option.LOGPROBS,
             Option.JSON_OBJECT,
             Option.JSON_SCHEMA,
-            Option.TOOL,
+            Option.TOOLS,
+            Option.PARALLEL_CALLS,
             Option.TOOL_CHOICE,
         }
     )
+    takes_messages = True
+    takes_content_parts = True
     required = ("input",)
     max_tokens_field = "max_output_tokens"
     known_invalid_requests = (
@@ -116,7 +121,7 @@ class Responses(Protocol):
         options = spec.options
         body = {
             "model": model.name,
-            "input": spec.messages if spec.history else spec.prompt,
+            "input": input_items(spec) if spec.history else spec.prompt,
             "max_output_tokens": spec.max_tokens,
             **spec.options_named({Option.TEMPERATURE: "temperature", Option.FORCE_LENGTH: "ignore_eos"}),
         }
@@ -128,12 +133,12 @@ class Responses(Protocol):
             body["text"] = {"format": {"type": "json_object"}}
         if Option.JSON_SCHEMA in options:
             body["text"] = _schema_format(options[Option.JSON_SCHEMA])
-        if tool := options.get(Option.TOOL):
-            function = {"type": "function", "name": tool.name}
-            body["tools"] = [function | {"description": tool.description, "parameters": tool.schema}]
-            if choice := options.get(Option.TOOL_CHOICE):
-                body["tool_choice"] = function if choice == "named" else choice
+        if Option.TOOLS in options:
+            body |= tool_fields(spec)
         return body
+
+    def turn_in(self, document: Any) -> Any:
+        return document["output"]
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         response = msgspec.convert(document, _Response)
@@ -178,7 +183,9 @@ def _take_output(response: _Response, at: float, reply: Reply) -> None:
             for part in item.content or item.summary or ():
                 reply.add_output(at, reasoning=part.text)
         elif item.type == "function_call":
-            reply.tool_calls[len(reply.tool_calls)] = ToolCall(item.name or "", item.arguments or "")
+            reply.tool_calls[len(reply.tool_calls)] = ToolCall(
+                item.name or "", item.arguments or "", item.call_id or ""
+            )
             reply.add_output(at, other=True)
 
 
@@ -194,7 +201,7 @@ def _take_item_event(event: _ItemEvent, done: bool, at: float, reply: Reply) -> 
     if item.type == "function_call":
         call = _streamed_call(event.output_index, item.id or item.call_id, reply)
         reply.add_output(at, other=bool(item.name) and not call.name)
-        call.name = call.name or item.name or ""
+        call.id, call.name = call.id or item.call_id or "", call.name or item.name or ""
         if done:
             call.arguments = call.arguments or item.arguments or ""
 
