@@ -39,6 +39,10 @@ class Fault:
     curl_flags: str = ""
     server_wide: bool = False
     """The finding belongs to no protocol or model."""
+    answer: str | None = None
+    """The text that came back, where the fault is in the text. Reports show it with its white space."""
+    good_answer: str | None = None
+    """What the same model said where it worked, to show beside `answer`."""
 
 
 @dataclass(frozen=True)

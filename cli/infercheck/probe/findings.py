@@ -13,9 +13,11 @@ from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.hints import hint_for
 from infercheck.protocols.core.exchange import GRPC, Ending, Exchange, Request
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
-from infercheck.results.redaction import excerpt
+from infercheck.results.redaction import excerpt, redact
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.reproduce import KEY_VARIABLE, curl_line
+
+_LONGEST_ANSWER = 280
 
 
 class _Scope(NamedTuple):
@@ -72,6 +74,8 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         title=check.title,
         expected=excerpt(first.expected, 500),
         observed=observed,
+        answer=_shortened(first.answer),
+        good_answer=_shortened(first.good_answer),
         why=check.why,
         fix=hint.fix if hint else check.fix,
         by_design=bool(hint and hint.by_design),
@@ -84,6 +88,14 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         ),
         evidence=_evidence(observation.exchange),
     )
+
+
+def _shortened(answer: str | None) -> str | None:
+    """Unlike an excerpt, this keeps the white space at both ends, which may be the fault."""
+    if answer is None:
+        return None
+    text = redact(answer, shortest=3)
+    return text if len(text) <= _LONGEST_ANSWER else text[: _LONGEST_ANSWER - 3] + "..."
 
 
 def _time_limit(observation: Observation) -> str:

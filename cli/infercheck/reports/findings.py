@@ -1,5 +1,6 @@
 """How the findings of a probe are grouped, counted and summed up, in every report."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
 
@@ -67,6 +68,12 @@ def group(findings: list[Finding]) -> list[Group]:
 
 def _urgency(finding: Finding) -> tuple[bool, int, bool]:
     return finding.waived is not None, SEVERITIES.index(finding.severity), finding.baseline == "unchanged"
+
+
+def answers(finding: Finding) -> dict[str, str]:
+    """The text that came back and the good answer, by label. They are quoted, so that white space shows."""
+    texts = {"Answer": finding.answer, "Good answer": finding.good_answer}
+    return {label: json.dumps(text, ensure_ascii=False) for label, text in texts.items() if text is not None}
 
 
 def count_by_severity(*targets: TargetResult) -> str:

@@ -88,6 +88,7 @@ def _finding_case(finding: Finding, result: ProbeResult) -> _Case:
         "Sent": "; ".join(finding.cases),
         "Expected": finding.expected,
         "Observed": finding.observed,
+        **findings.answers(finding),
         "Why": finding.why,
         "Fix": finding.fix,
         "Reproduce": finding.curl,

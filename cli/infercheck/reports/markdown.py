@@ -109,7 +109,9 @@ def _row(group: Group, marks: list[str]) -> list[str]:
 def _details(group: Group) -> str:
     finding = group.first
     fields = {"Sent": "; ".join(group.cases[:1]), "Expected": finding.expected, "Observed": finding.observed}
-    lines = [f"- **{label}:** {_text(text)}" for label, text in (fields | {"Fix": finding.fix}).items() if text]
+    shown = {label: _text(text) for label, text in fields.items()}
+    shown |= {label: _code(text) for label, text in findings.answers(finding).items()} | {"Fix": _text(finding.fix)}
+    lines = [f"- **{label}:** {text}" for label, text in shown.items() if text]
     command = printable(finding.curl)
     if 0 < len(command) <= _LONGEST_COMMAND:
         lines += ["", f"{_fence(command, 3)}sh", command, _fence(command, 3)]

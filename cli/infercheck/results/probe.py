@@ -67,6 +67,8 @@ class Finding(BaseModel):
     title: str
     expected: str
     observed: str
+    answer: str | None = Field(default=None, description="The text that came back, where the fault is in the text.")
+    good_answer: str | None = Field(default=None, description="What the same model said where it worked.")
     why: str = ""
     fix: str
     by_design: bool = Field(default=False, description="The server's maintainers intend this behaviour.")

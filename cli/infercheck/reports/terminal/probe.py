@@ -59,12 +59,14 @@ def _finding(page: Page, group: Group) -> None:
         "Also": listing(others, 4, "; "),
         "Expected": finding.expected,
         "Observed": finding.observed,
+        **findings.answers(finding),
         "Why": finding.why,
         "Fix": finding.fix,
     }
+    width = max(10, *(len(label) + 2 for label in details))
     for label, text in details.items():
         if text:
-            page.labelled(f"  {label:<10}", text)
+            page.labelled(f"  {label:<{width}}", text)
     if finding.curl:
         page.command(finding.curl, 2)
 

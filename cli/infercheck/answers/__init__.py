@@ -1,0 +1,1 @@
+"""Judges what a reply says, for both commands. Nothing here does I/O or knows a protocol."""

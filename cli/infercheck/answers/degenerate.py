@@ -1,0 +1,97 @@
+"""Finds text that no working model writes in answer to an easy question in English."""
+
+import json
+import re
+import unicodedata
+from typing import NamedTuple
+
+from infercheck.answers.defects import Defect, DefectKind
+
+# Only the end of a long reply is read, which bounds the work. A model that has broken down stays broken.
+_TAIL = 2000
+_LONGEST_PHRASE = 200
+_TOKEN_REPEATS = 8
+_PHRASE_REPEATS = 3
+_FEWEST_NOISY_WORDS = 6
+
+_ODD_WORDS = {
+    "identifier": re.compile(r"[a-z]{2}[A-Z][a-z]|^[a-z][A-Z]|(?<![^\W_])_[A-Za-z]+$|[a-z]_[a-z]"),
+    "leading punctuation": re.compile(r"^[./\\:;=>)\]}]+[A-Za-z]"),
+    "brackets": re.compile(r"[(){}\[\];\\<>=]{3}|\\\\"),
+}
+# Japanese mixes these in ordinary writing.
+_SAME_SCRIPT = {"HIRAGANA": "CJK", "KATAKANA": "CJK", "KATAKANA-HIRAGANA": "CJK", "IDEOGRAPHIC": "CJK"}
+_NOT_FOREIGN = {"LATIN", "MODIFIER", "MASCULINE", "FEMININE", "MICRO", ""}
+
+
+class _Loop(NamedTuple):
+    unit: str
+    repeats: int
+
+
+def find_degeneration(text: str) -> Defect | None:
+    """Returns the plainest sign that the text is degenerate, or None.
+
+    It is meant for replies to natural questions. Code, tables and forced-length output can look degenerate.
+    """
+    if not text.strip():
+        return Defect(DefectKind.BLANK, "is only white space" if text else "has no text")
+    tail = text[-_TAIL:]
+    return find_replacement_characters(tail) or _repetition(tail) or _noise(tail)
+
+
+def find_replacement_characters(text: str) -> Defect | None:
+    """One at the very end is ignored, because `max_tokens` can cut a character in two."""
+    count = text.rstrip().removesuffix("\ufffd").count("\ufffd")
+    if not count:
+        return None
+    return Defect(DefectKind.REPLACEMENT_CHARACTERS, f"has the replacement character U+FFFD in {count} place(s)")
+
+
+def _repetition(text: str) -> Defect | None:
+    loop = _final_loop(text)
+    if loop is None:
+        return None
+    unit = loop.unit.strip()
+    if not unit:
+        return Defect(DefectKind.REPEATED_TOKEN, f"runs on in {loop.repeats * len(loop.unit)} blank characters")
+    detail = f"repeats {json.dumps(unit, ensure_ascii=False)} {loop.repeats} times"
+    return Defect(DefectKind.LOOPING_PHRASE if len(unit.split()) > 1 else DefectKind.REPEATED_TOKEN, detail)
+
+
+def _final_loop(text: str) -> _Loop | None:
+    """The shortest unit whose repeats end the text and make up at least half of it."""
+    for period in range(1, min(len(text) // _PHRASE_REPEATS, _LONGEST_PHRASE) + 1):
+        start = len(text) - period
+        while start > 0 and text[start - 1] == text[start - 1 + period]:
+            start -= 1
+        length = len(text) - start
+        if 2 * length < len(text):
+            continue
+        unit = text[start : start + period]
+        # The loop may begin in the middle of a word. Begin the unit at a space, so that its words are counted right.
+        if space := re.search(r"\s", unit):
+            unit = unit[space.start() :] + unit[: space.start()]
+        if length // period >= (_PHRASE_REPEATS if len(unit.split()) > 1 else _TOKEN_REPEATS):
+            return _Loop(unit, length // period)
+    return None
+
+
+def _noise(text: str) -> Defect | None:
+    """Tokens drawn at random from a vocabulary mix scripts, identifiers and punctuation as no sentence does."""
+    words = text.split()
+    oddities = [_oddities(word) for word in words]
+    kinds = set[str]().union(*oddities)
+    odd_words = sum(map(bool, oddities))
+    mixed = len(words) >= _FEWEST_NOISY_WORDS and len(kinds) >= 3 and 10 * odd_words >= 3 * len(words)
+    if mixed or len(kinds - _ODD_WORDS.keys()) >= 4:
+        return Defect(DefectKind.NOISE, "is a jumble of unrelated tokens")
+    return None
+
+
+def _oddities(word: str) -> set[str]:
+    found = {name for name, pattern in _ODD_WORDS.items() if pattern.search(word)}
+    if not word.isascii():
+        scripts = {unicodedata.name(letter, "").partition(" ")[0] for letter in word if letter.isalpha()}
+        found |= {_SAME_SCRIPT.get(script, script) for script in scripts - _NOT_FOREIGN}
+    return found
