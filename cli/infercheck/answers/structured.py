@@ -19,7 +19,9 @@ def find_json_defect(text: str, schema: Mapping[str, Any] | None = None, *, fini
     if not finished:
         blank = len(text) - len(text.rstrip())
         if blank >= _ENDLESS_WHITE_SPACE:
-            return Defect(DefectKind.ENDLESS_WHITE_SPACE, f"runs on in white space ({blank} characters) until it is cut")
+            return Defect(
+                DefectKind.ENDLESS_WHITE_SPACE, f"runs on in white space ({blank} characters) until it is cut"
+            )
         return None
     try:
         value = json.loads(text, parse_constant=_refuse_constant)
