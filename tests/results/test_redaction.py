@@ -4,8 +4,9 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from infercheck.results.redaction import excerpt, keep_secret, redact, secret_scope
+from infercheck.results.redaction import excerpt, keep_model_names, keep_secret, redact, secret_scope
 from infercheck.threads import in_parallel
+from infercheck.transport.endpoint import Endpoint
 
 KEY = 'sk-a/b+c&d"e=='
 
@@ -51,3 +52,36 @@ def test_a_secret_is_forgotten_with_its_scope_and_known_to_its_threads():
         keep_secret("only-in-here")
         assert in_parallel(redact, ["only-in-here"], 1) == ["[redacted]"]
     assert redact("only-in-here") == "only-in-here"
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"api_key": "lm-studio"},
+        {"api_key": "studio"},
+        {"headers": {"x-routing-key": "lm-studio/Qwen2.5-7B-Instruct"}},
+        {"typed": "localhost:1?pool=Qwen2.5-7B"},
+    ],
+    ids=str,
+)
+def test_masking_never_rewrites_a_models_name(given):
+    Endpoint.parse(**{"typed": "localhost:1"} | given)
+    keep_model_names([name := "lm-studio/Qwen2.5-7B-Instruct"])
+    assert redact(name) == name
+    assert excerpt(f"{name} is loading") == f"{name} is loading"
+
+
+def test_a_key_is_masked_beside_a_models_name_and_a_real_one_even_inside_it():
+    keep_secret("lm-studio")
+    keep_secret(KEY)
+    keep_model_names(["lm-studio/qwen", f"leak-{KEY}"])
+    assert redact(f"lm-studio/qwen, lm-studio, leak-{KEY}") == "lm-studio/qwen, [redacted], leak-[redacted]"
+
+
+def test_a_query_value_is_secret_unless_it_is_known_to_be_harmless():
+    Endpoint.parse("localhost:1?api-version=2024-10-21&pass=Made%2BUp77&tenant=abc&limit=512&route=completions")
+    assert excerpt("Made+Up77 at /?api-version=2024-10-21&tenant=abc") == (
+        "[redacted] at /?api-version=2024-10-21&[redacted]"
+    )
+    assert excerpt("at most 512 tokens") == "at most 512 tokens"
+    assert redact("openai-completions") == "openai-completions"

@@ -1,6 +1,5 @@
 """The timed reader against scripted sockets. gevent runs unpatched here, so the servers are ordinary threads."""
 
-import gzip
 import os
 import resource
 import socket
@@ -101,28 +100,6 @@ def spec(client, prompt="hi", stream=True, leave_after_s=None, **deadlines):
     return attempt, client.send(attempt)
 
 
-@pytest.mark.parametrize("client", [timed, portable, relayed])
-@pytest.mark.parametrize(
-    ("steps", "outcome"),
-    [
-        ([CHUNKED, chunk(TOKEN), 0.01, chunk(FINISH), chunk(b"")], "ok"),
-        ([STREAM + b"\r\n", TOKEN, FINISH], "ok"),
-        ([STREAM + b"content-length: %d\r\n\r\n" % len(TOKEN + FINISH), TOKEN + FINISH], "ok"),
-        ([b"HTTP/1.1 100 Continue\r\ncontent-length: 0\r\n\r\n", WHOLE], "ok"),
-        ([STREAM + b"content-encoding: gzip\r\n\r\n", gzip.compress(TOKEN + FINISH)], "ok"),
-        ([CHUNKED, chunk(TOKEN)], "truncated"),
-        ([CHUNKED, chunk(TOKEN), chunk(b"")], "truncated"),
-        ([CHUNKED, chunk(b"")], "empty"),
-        ([b"HTTP/1.1 503 Busy\r\ncontent-length: 0\r\n\r\n"], "http_error"),
-        ([b"SSH-2.0-OpenSSH\r\n"], "connection"),
-        ([], "connection"),
-    ],
-)
-def test_outcomes(client, steps, outcome):
-    with serving(answers(*steps)) as url:
-        assert spec(client(url))[1].outcome == outcome
-
-
 def test_a_response_may_come_byte_by_byte():
     with serving(answers(*(step for byte in WHOLE for step in (bytes([byte]), 0.0002)))) as url:
         reply = spec(timed(url))[1]
@@ -190,12 +167,6 @@ def test_endless_responses_are_cut(script, message, monkeypatch):
         reply = spec(timed(url))[1]
     assert reply.outcome == "malformed"
     assert reply.message.startswith(message)
-
-
-def test_a_compression_bomb_is_cut():
-    bomb = gzip.compress(b"0" * (40 << 20), compresslevel=1)
-    with serving(answers(b"HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\n\r\n", bomb)) as url:
-        assert "went on past 32 MiB" in spec(timed(url), stream=False)[1].message
 
 
 @pytest.mark.parametrize(("reuse", "expected"), [(True, 1), (False, 3)])

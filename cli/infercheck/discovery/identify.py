@@ -13,7 +13,7 @@ from infercheck.discovery.server_kinds import FINGERPRINT_PAGES, recognise_serve
 from infercheck.errors import CouldNotTell, InfercheckError
 from infercheck.protocols.core.exchange import Ending, Exchange
 from infercheck.protocols.core.request_spec import Model
-from infercheck.results.redaction import excerpt
+from infercheck.results.redaction import excerpt, keep_model_names
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
 
@@ -22,6 +22,13 @@ _UNLISTED_KINDS = {"caikit": "caikit", "kserve": "kserve-v1", "triton": "kserve-
 
 
 def identify(endpoint: Endpoint, transport: Transport, model_names: Sequence[str] = ()) -> Server:
+    keep_model_names(model_names)
+    server = _identify(endpoint, transport, model_names)
+    keep_model_names(listed.model.name for listed in server.models)
+    return server
+
+
+def _identify(endpoint: Endpoint, transport: Transport, model_names: Sequence[str]) -> Server:
     if endpoint.is_grpc:
         return identify_grpc(endpoint, transport, model_names)
     unlisted = []

@@ -6,21 +6,37 @@ places, so the secrets of a run travel in a context variable. Two runs in one pr
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 MASK = "[redacted]"
 
 # Placeholder keys such as "ollama" or "EMPTY" are also ordinary words. They are masked in a server's text, but
 # masking them in our own would corrupt protocol names and check ids.
 _SHORTEST_UNMISTAKABLE = 8
+_SHORTEST_MASKED = 3
+
+_ORDINARY_WORDS = re.compile(r"[a-z._/-]{1,24}")
+_ISSUED_KEY = re.compile(r"(sk|hf|gsk|nvapi)[-_].*|.{20,}")
+
+
+class _Secret(NamedTuple):
+    pattern: re.Pattern[str]
+    in_own_text: bool
+    """False for a value that our own text may hold by chance. It is masked only in a server's text."""
+    in_model_names: bool
+    """True for a real key, which can be in a model's name only because the server leaked it there."""
 
 
 class _Secrets:
+    """Both fields are replaced whole, since other threads read them."""
+
     def __init__(self) -> None:
-        self.patterns: dict[str, re.Pattern[str]] = {}
-        """The longest secret comes first, since it may contain another. Replaced whole, as other threads read it."""
+        self.by_value: dict[str, _Secret] = {}
+        """The longest secret comes first, since it may contain another."""
+        self.model_names: frozenset[str] = frozenset()
 
 
 _secrets: ContextVar[_Secrets | None] = ContextVar("secrets", default=None)
@@ -37,19 +53,53 @@ def secret_scope() -> Iterator[None]:
 
 
 def keep_secret(secret: str) -> None:
+    """Masks a credential in every output from now on."""
+    if len(secret) >= _SHORTEST_MASKED:
+        _keep(secret, len(secret) >= _SHORTEST_UNMISTAKABLE, in_model_names=bool(_ISSUED_KEY.fullmatch(secret)))
+
+
+def keep_private(value: str) -> None:
+    """Masks a value that may or may not be a key, such as a session id.
+
+    It may also be `1024` or `chat`, and masking those would corrupt the server's messages.
+    """
+    if len(value) >= _SHORTEST_UNMISTAKABLE:
+        _keep(value, in_own_text=not _ORDINARY_WORDS.fullmatch(value), in_model_names=False)
+
+
+def keep_model_names(names: Iterable[str]) -> None:
+    """Exempts these names from masking. A placeholder key or a routing value is often part of a model's name."""
+    _current().model_names |= frozenset(names)
+
+
+def redact(text: str, from_server: bool = False) -> str:
+    if secrets := _secrets.get():
+        for secret in secrets.by_value.values():
+            if (from_server or secret.in_own_text) and secret.pattern.search(text):
+                text = _mask(secret.pattern, text, () if secret.in_model_names else secrets.model_names)
+    return text
+
+
+def _current() -> _Secrets:
     if (secrets := _secrets.get()) is None:
         _secrets.set(secrets := _Secrets())
-    if secret and secret not in secrets.patterns:
-        known = secrets.patterns | {secret: re.compile("".join(map(_any_spelling, secret)))}
-        secrets.patterns = dict(sorted(known.items(), key=lambda item: -len(item[0])))
+    return secrets
 
 
-def redact(text: str, shortest: int = _SHORTEST_UNMISTAKABLE) -> str:
-    secrets = _secrets.get()
-    for secret, pattern in secrets.patterns.items() if secrets else ():
-        if len(secret) >= shortest:
-            text = pattern.sub(MASK, text)
-    return text
+def _keep(value: str, in_own_text: bool, in_model_names: bool) -> None:
+    secrets = _current()
+    if earlier := secrets.by_value.get(value):
+        in_own_text, in_model_names = in_own_text or earlier.in_own_text, in_model_names or earlier.in_model_names
+    secret = _Secret(re.compile("".join(map(_any_spelling, value))), in_own_text, in_model_names)
+    secrets.by_value = dict(sorted((secrets.by_value | {value: secret}).items(), key=lambda item: -len(item[0])))
+
+
+def _mask(pattern: re.Pattern[str], text: str, model_names: Iterable[str]) -> str:
+    spared = sorted(filter(pattern.search, model_names), key=len, reverse=True)
+    if not spared:
+        return pattern.sub(MASK, text)
+    either = re.compile(f"({'|'.join(map(re.escape, spared))})|{pattern.pattern}")
+    return either.sub(lambda match: match[1] or MASK, text)
 
 
 def redacting_logger(name: str) -> logging.Logger:
@@ -78,5 +128,5 @@ def excerpt(text: str | bytes, limit: int = 300) -> str:
     """Shortens a server's text to `limit` characters, after removing credentials."""
     if isinstance(text, bytes):
         text = text.decode(errors="replace")
-    text = redact(text, shortest=3).strip()
+    text = redact(text, from_server=True).strip()
     return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -8,7 +8,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
@@ -16,7 +16,8 @@ import httpx
 from infercheck import __version__
 from infercheck.errors import InputError
 from infercheck.protocols.core.exchange import Request
-from infercheck.results.redaction import keep_secret
+from infercheck.results.redaction import keep_private, keep_secret
+from infercheck.transport.secret_names import is_credential_header, is_secret_header, query_parameters
 
 LOCAL_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM})
 """Connection failures that are this machine's fault."""
@@ -24,7 +25,6 @@ LOCAL_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-_CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|cookie|password|signature|credential|session|jwt")
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,7 @@ class Endpoint:
             keep_secret(password or parts.username)
             basic = b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
             all_headers.setdefault("authorization", f"Basic {basic}")
-        for name, _, value in (pair.partition("=") for pair in parts.query.split("&")):
-            if is_credential(name):
-                keep_secret(unquote(value))
+        _keep_query_secret(parts.query)
         key = (api_key or "").strip() or None
         _check_headers(all_headers, key)
         url = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
@@ -123,7 +121,13 @@ class Endpoint:
 
     @property
     def has_credentials(self) -> bool:
-        return bool(self.api_key) or any(map(is_credential, self.headers))
+        """Whether the caller authenticates. A secret that only routes the request does not count."""
+        in_headers = any(is_credential_header(name, value) for name, value in self.headers.items())
+        return bool(self.api_key) or in_headers or any(each.is_credential for each in query_parameters(self.query))
+
+    @property
+    def has_secret_headers(self) -> bool:
+        return bool(self.api_key) or any(map(is_secret_header, self.headers))
 
     def url_for(self, path: str) -> str:
         return self.url + path + (f"?{self.query}" if self.query else "")
@@ -142,13 +146,20 @@ class Endpoint:
 
     def with_key(self, api_key: str | None) -> "Endpoint":
         """The same endpoint with no credential but this key."""
-        headers = {name: value for name, value in self.headers.items() if not is_credential(name)}
-        query = "&".join(pair for pair in self.query.split("&") if not is_credential(pair.partition("=")[0]))
+        headers = {name: value for name, value in self.headers.items() if not is_credential_header(name, value)}
+        query = "&".join(each.text for each in query_parameters(self.query) if not each.is_credential)
         return replace(self, api_key=api_key, headers=headers, query=query)
 
 
-def is_credential(name: str) -> bool:
-    return _CREDENTIAL_HEADER.search(name.lower()) is not None
+def _keep_query_secret(query: str) -> None:
+    for parameter in query_parameters(query):
+        if parameter.is_secret:
+            keep = keep_secret if parameter.is_credential else keep_private
+            for spelling in (parameter.value, unquote(parameter.value), unquote_plus(parameter.value)):
+                keep(spelling)
+            if parameter.name and not parameter.is_credential:
+                # A value too short to mask on its own is still masked where a server repeats the URL.
+                keep_secret(parameter.text)
 
 
 def _check_headers(headers: Mapping[str, str], api_key: str | None) -> None:
@@ -161,6 +172,7 @@ def _check_headers(headers: Mapping[str, str], api_key: str | None) -> None:
             raise InputError("a header's name holds a character that HTTP forbids", "Write headers as 'Name: value'.")
         if not _HEADER_VALUE.fullmatch(value):
             raise InputError(f"the header {name} holds a line break or a character outside ASCII")
-        if is_credential(name):
-            keep_secret(value)
-            keep_secret(value.rpartition(" ")[2])
+        if is_secret_header(name):
+            keep = keep_secret if is_credential_header(name, value) else keep_private
+            keep(value)
+            keep(value.rpartition(" ")[2])

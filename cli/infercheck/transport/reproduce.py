@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from infercheck.protocols.core.exchange import Request
-from infercheck.transport.endpoint import Endpoint, is_credential
+from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.grpc import proto_files
+from infercheck.transport.secret_names import is_secret_header, query_parameters, secret_variable
 
 KEY_VARIABLE = "INFERCHECK_API_KEY"
 
@@ -34,7 +35,7 @@ def curl_line(endpoint: Endpoint, request: Request, key_variable: str | None = K
 
 def header_words(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE) -> Iterator[str]:
     for name, value in endpoint.headers_for(request).items():
-        if name in endpoint.headers and is_credential(name):
+        if name in endpoint.headers and is_secret_header(name):
             yield shlex.quote(f"{name}: ") + _variable(name)
         elif endpoint.api_key and key_variable and name in ("authorization", request.key_header):
             yield f'"{name}: {"Bearer " if name == "authorization" else ""}${key_variable}"'
@@ -71,14 +72,14 @@ def _built_in_shell(text: str) -> str:
 
 def _url(endpoint: Endpoint, request: Request) -> str:
     word = shlex.quote(endpoint.url + request.path)
-    for position, pair in enumerate(filter(None, endpoint.query.split("&"))):
-        name, lead = pair.partition("=")[0], "&" if position else "?"
-        word += shlex.quote(f"{lead}{name}=") + _variable(name) if is_credential(name) else shlex.quote(lead + pair)
+    for position, parameter in enumerate(query_parameters(endpoint.query)):
+        word += shlex.quote(("&" if position else "?") + (parameter.prefix if parameter.is_secret else parameter.text))
+        word += _variable(parameter.name) if parameter.is_secret else ""
     return word
 
 
 def _variable(name: str) -> str:
-    return f'"$INFERCHECK_SECRET_{re.sub(r"[^A-Z0-9]", "_", name.upper())}"'
+    return f'"${secret_variable(name)}"'
 
 
 def _curl_tls_flags(endpoint: Endpoint) -> Iterator[str]:

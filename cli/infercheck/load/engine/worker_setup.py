@@ -14,6 +14,7 @@ from infercheck.load.engine.messages import Job, ProcessConfig
 from infercheck.load.scenario import Scenario, scenario_from_written
 from infercheck.load.workload.preparation import Preparation
 from infercheck.load.workload.source import Workload
+from infercheck.results.redaction import keep_model_names
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.timed.client import TimedClient
 from infercheck.transport.timed.connection import keep_kernel_stamping
@@ -40,13 +41,15 @@ class WorkerSetup:
         ]
         limits = scenario.timeouts
         self.deadlines = Deadlines(limits.connect, limits.first_output, limits.idle, limits.request)
-        self.workload = Workload(scenario, msgspec.msgpack.decode(job.preparation, type=Preparation))
+        preparation = msgspec.msgpack.decode(job.preparation, type=Preparation)
+        keep_model_names(part.model.name for part in preparation.parts)
+        self.workload = Workload(scenario, preparation)
 
 
 def _endpoints(scenario: Scenario, job: Job, config: ProcessConfig) -> Iterator[Endpoint]:
     for part, url, needs_credentials in zip(scenario.parts, job.urls, job.need_credentials, strict=True):
         endpoint = replace(endpoint_of(part.target, config.connection), url=url)
-        if needs_credentials and not endpoint.has_credentials:
+        if needs_credentials and not (endpoint.has_credentials or endpoint.has_secret_headers):
             hint = "Keys are never sent to workers: give it --api-key, --header or INFERCHECK_API_KEY."
             raise InputError(f"a worker has no credentials for {url}", hint)
         yield endpoint

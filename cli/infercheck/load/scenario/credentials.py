@@ -6,15 +6,17 @@ from typing import Any
 
 from infercheck.inputs.variables import VARIABLE
 from infercheck.results.redaction import MASK
-from infercheck.transport.endpoint import is_credential
+from infercheck.transport.secret_names import QueryParameter, is_secret_header, secret_variable
 
 # Narrower than for headers, since a body has fields such as max_tokens.
 _SECRET_FIELD = re.compile(
     r"(api|access|private)[-_]?key|secret|password|credential|authorization|(^|access|auth|api|session|hf)[-_]?token$"
 )
 _ONLY_VARIABLE = re.compile(r"((Bearer|Basic|Token) )?\$\{\w+(:-)?\}", re.IGNORECASE)
+_URL_KEYS = ("url", "target", "metrics")
 _USER_INFO = re.compile(r"^(\w+://)?(.*)@", re.DOTALL)
-_QUERY_PAIR = re.compile(r"([?&])([^=&]+)=((?:\$\{[^}]*\}|[^&}])*)")
+_QUERY_PARAMETER = re.compile(r"([?&])((?:\$\{[^}]*\}|[^&])+)")
+_MASKED_PARAMETER = re.compile(rf"([?&](?:([^=&?]+)=)?){re.escape(MASK)}")
 
 
 def without_credentials(node: Any, key: str = "", parent: str = "") -> Any:
@@ -23,9 +25,9 @@ def without_credentials(node: Any, key: str = "", parent: str = "") -> Any:
         return {name: without_credentials(value, name, key) for name, value in node.items()}
     if isinstance(node, list):
         return [without_credentials(item, key, parent) for item in node]
-    if node is not None and (is_credential(key) if parent == "headers" else _SECRET_FIELD.search(key.lower())):
+    if node is not None and (is_secret_header(key) if parent == "headers" else _SECRET_FIELD.search(key.lower())):
         return _masked(str(node))
-    if isinstance(node, str) and key in ("url", "target", "metrics"):
+    if isinstance(node, str) and key in _URL_KEYS:
         return _clean_url(node)
     return node
 
@@ -40,17 +42,31 @@ def _masked(text: str) -> str:
 
 
 def _clean_url(url: str) -> str:
-    address, mark, query = _with_defaults(url, _clean_url).partition("?")
+    url = _with_defaults(url, _clean_url)
+    # The default of a variable was cleaned above, and a question mark inside it does not begin this URL's query.
+    query_at = VARIABLE.sub(lambda variable: "_" * len(variable[0]), url).find("?")
+    address, query = (url, "") if query_at < 0 else (url[:query_at], url[query_at:])
     match = _USER_INFO.match(address)
     if match and not re.fullmatch(r"([^:]*:)?\$\{\w+\}", match[2]):
         address = (match[1] or "") + address[match.end() :]
-    return address + _QUERY_PAIR.sub(
-        lambda pair: f"{pair[1]}{pair[2]}={_masked(pair[3])}" if is_credential(pair[2]) else pair[0], mark + query
-    )
+    return address + _QUERY_PARAMETER.sub(lambda found: found[1] + _clean_parameter(found[2]), query)
 
 
-def without_masks(node: Any) -> Any:
-    """Drops what was masked, so that a worker falls back on its own key instead of sending the mask."""
+def _clean_parameter(text: str) -> str:
+    parameter = QueryParameter("", text) if text.startswith("${") else QueryParameter.parse(text)
+    with_defaults = parameter._replace(value=VARIABLE.sub(lambda found: found["default"] or "x", parameter.value))
+    return parameter.prefix + _masked(parameter.value) if with_defaults.is_secret else text
+
+
+def without_masks(node: Any, key: str = "") -> Any:
+    """Prepares a scenario for a worker, which must never send the mask.
+
+    A masked key or header is dropped, so the worker uses its own. A masked query value is read from its environment.
+    """
     if isinstance(node, dict):
-        return {key: without_masks(value) for key, value in node.items() if value != MASK}
-    return [without_masks(item) for item in node] if isinstance(node, list) else node
+        return {name: without_masks(value, name) for name, value in node.items() if value != MASK}
+    if isinstance(node, list):
+        return [without_masks(item, key) for item in node]
+    if isinstance(node, str) and key in ("url", "target"):
+        return _MASKED_PARAMETER.sub(lambda found: f"{found[1]}${{{secret_variable(found[2] or '')}}}", node)
+    return node

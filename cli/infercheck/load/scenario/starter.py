@@ -9,7 +9,8 @@ import yaml
 from infercheck.discovery.resolve import Resolved
 from infercheck.protocols.core.protocol import Task
 from infercheck.results.gates import DEFAULT_RULE
-from infercheck.transport.endpoint import Endpoint, is_credential
+from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.secret_names import is_secret_header, query_parameters
 
 _MOST_MODELS_SHOWN = 8
 _ITEMS = {
@@ -58,7 +59,7 @@ def _target(found: Resolved, input_file: Path | None, folder: Path) -> list[str]
     lines += ["# No key is written here: set INFERCHECK_API_KEY, or pass --api-key."] if endpoint.api_key else []
     lines += ["headers:"] if endpoint.headers else []
     for name, value in endpoint.headers.items():
-        lines.append(f"  {_quoted(name)}: {_variable(name) if is_credential(name) else _quoted(value)}")
+        lines.append(f"  {_quoted(name)}: {_variable(name) if is_secret_header(name) else _quoted(value)}")
     return lines
 
 
@@ -73,16 +74,15 @@ def _workload(found: Resolved) -> list[str]:
 
 
 def _url(endpoint: Endpoint) -> str:
-    pairs = [pair.partition("=") for pair in endpoint.query.split("&") if pair]
     query = "&".join(
-        f"{name}={_variable(name)}" if is_credential(name) else _literal(name + equals + value)
-        for name, equals, value in pairs
+        _literal(each.prefix) + _variable(each.name) if each.is_secret else _literal(each.text)
+        for each in query_parameters(endpoint.query)
     )
     return _yaml_string(_literal(endpoint.url) + (f"?{query}" if query else ""))
 
 
 def _variable(name: str) -> str:
-    return "${INFERCHECK_" + re.sub(r"[^A-Z0-9]", "_", name.upper()) + "}"
+    return "${INFERCHECK_" + re.sub(r"[^A-Z0-9]", "_", name.upper() or "QUERY") + "}"
 
 
 def _literal(text: str) -> str:

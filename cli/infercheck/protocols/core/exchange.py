@@ -40,6 +40,8 @@ class Ending(StrEnum):
     """The peer closed or reset the connection, or stopped speaking HTTP, before the response was whole."""
     TIMEOUT = "timeout"
     TOO_LARGE = "too-large"
+    UNDECODABLE = "undecodable"
+    """The body could not be decompressed."""
     UNREACHABLE = "unreachable"
     """No connection was made: refused, no such host, or TLS failed."""
     LOCAL_FAULT = "local-fault"
@@ -62,6 +64,8 @@ class Exchange:
     connect_s: float | None = None
     """The time spent opening the connection, where known. It is included in the other times."""
     grpc_status: str | None = None
+    redirects: int = 0
+    """How many redirects were followed to reach this response."""
 
     @property
     def body(self) -> bytes:

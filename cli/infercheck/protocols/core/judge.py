@@ -23,6 +23,7 @@ _TRANSPORT_OUTCOMES = {
     Ending.DROPPED: Outcome.CONNECTION,
     Ending.TIMEOUT: Outcome.TIMEOUT,
     Ending.TOO_LARGE: Outcome.MALFORMED,
+    Ending.UNDECODABLE: Outcome.MALFORMED,
     Ending.UNREACHABLE: Outcome.CONNECTION,
     Ending.LOCAL_FAULT: Outcome.CLIENT,
 }

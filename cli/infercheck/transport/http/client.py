@@ -4,7 +4,6 @@ import socket
 import ssl
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,13 +14,14 @@ from infercheck.errors import InputError
 from infercheck.protocols.core.exchange import Ending, Exchange, Request
 from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
+from infercheck.transport.http.compression import UndecodableBody, decompressor_for
+from infercheck.transport.http.redirects import MAX_REDIRECTS, redirect_target
 
 Watcher = Callable[[Exchange], bool]
 """Called after each chunk is added to the exchange. True closes the connection."""
 
 _Trace = Callable[[str, dict[str, Any]], None]
 
-_MOST_REDIRECTS = 3
 _MOST_CHUNKS = 200_000
 
 
@@ -52,16 +52,18 @@ class HttpTransport:
             if event.endswith("connect_tcp.complete"):
                 deadline.cover(info["return_value"].get_extra_info("socket"))
             elif event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
-                exchange.connect_s = time.monotonic() - started
+                exchange.connect_s = exchange.connect_s or time.monotonic() - started
 
         with _Deadline(timeout_s) as deadline:
             try:
-                response = self._open(endpoint, request, timeout_s, trace)
+                response = self._open(endpoint, exchange, timeout_s, trace)
                 try:
                     _read(response, exchange, started, watch)
                 finally:
                     response.close()
-            except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error) as error:
+            except UndecodableBody as error:
+                exchange.ending, exchange.detail = Ending.UNDECODABLE, str(error)
+            except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
                 exchange.ending, exchange.detail = _classify(error)
         if exchange.ending is Ending.TIMEOUT or (deadline.passed and exchange.ending is not Ending.UNREACHABLE):
             awaited = "the response was not whole" if exchange.status else "no response"
@@ -69,9 +71,10 @@ class HttpTransport:
         exchange.elapsed_s = time.monotonic() - started
         return exchange
 
-    def _open(self, endpoint: Endpoint, request: Request, timeout_s: float, trace: _Trace) -> httpx.Response:
+    def _open(self, endpoint: Endpoint, exchange: Exchange, timeout_s: float, trace: _Trace) -> httpx.Response:
+        request = exchange.request
         url = httpx.URL(endpoint.url_for(request.path))
-        for redirects_left in range(_MOST_REDIRECTS, -1, -1):
+        while True:
             # A cookie from a keyed request must not let a keyless one in.
             self._client.cookies = httpx.Cookies()
             outgoing = self._client.build_request(
@@ -83,13 +86,12 @@ class HttpTransport:
                 extensions={"trace": trace},
             )
             response = self._client.send(outgoing, stream=True)
-            moved = response.next_request
-            same_origin = moved and (moved.url.scheme, moved.url.netloc) == (url.scheme, url.netloc)
-            if not (moved and same_origin and moved.method == request.method and redirects_left):
-                break
+            target = redirect_target(request.method, url, response.status_code, response.headers)
+            if target is None or exchange.redirects == MAX_REDIRECTS:
+                return response
             response.close()
-            url = moved.url
-        return response
+            url = target
+            exchange.redirects += 1
 
 
 class _Deadline:
@@ -139,11 +141,10 @@ def _read(response: httpx.Response, exchange: Exchange, started: float, watch: W
 
 
 def _decoded(response: httpx.Response) -> Iterator[bytes]:
-    if response.headers.get("content-encoding", "").lower() != "gzip":
-        return response.iter_raw()
-    # Inflated here because httpx puts no bound on the size.
-    inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
-    return filter(None, (inflater.decompress(data, MAX_DOCUMENT_BYTES + 1) for data in response.iter_raw()))
+    # httpx would decompress too, but without a bound on the size.
+    decompressor = decompressor_for(response.headers)
+    for data in response.iter_raw():
+        yield from decompressor.decompress(data) if decompressor else (data,)
 
 
 def _classify(error: Exception) -> tuple[Ending, str]:

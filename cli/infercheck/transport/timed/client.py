@@ -2,7 +2,6 @@
 
 import socket
 import time
-import zlib
 from typing import Any
 
 import gevent
@@ -12,6 +11,8 @@ from gevent.socket import getaddrinfo
 from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.reply import Reply
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
+from infercheck.transport.http.compression import Decompressor, UndecodableBody, decompressor_for
+from infercheck.transport.http.redirects import MAX_REDIRECTS, redirect_target
 from infercheck.transport.timed.connection import TIMESPEC, Connection
 from infercheck.transport.timed.poller import Poller
 from infercheck.transport.timed.request import Ended, TimedRequest
@@ -21,7 +22,6 @@ _CROSSING_S = 0.1
 """A reused connection that closes within this time, plus the round trip, was already closing when we wrote to it."""
 
 _CLOCK_STEP_S = 0.25
-_INFLATE_BYTES = 64 << 10
 
 
 class TimedClient:
@@ -40,14 +40,8 @@ class TimedClient:
         message = self._encode(timed.request)
         self._poller.request_began()
         try:
-            self._poller.catch_up()
-            connection = self._take_idle()
-            if connection and (reply := self._exchange(connection, message, timed, reused=True)):
-                return reply
-            timed.resent = connection is not None
-            reply = self._exchange(self._connect(timed), message, timed, reused=False)
-            assert reply is not None
-            return reply
+            reply = self._send_message(message, timed)
+            return reply if reply.ok else self._follow_redirects(reply, timed)
         except Ended as end:
             return timed.finish(end.ending, end.detail)
         finally:
@@ -57,10 +51,33 @@ class TimedClient:
         while self._idle:
             self._idle.pop().close()
 
-    def _encode(self, request: Request) -> bytes:
-        key = (request.method, request.path, request.body is None, request.key_header, *request.headers.items())
+    def _send_message(self, message: bytes, timed: TimedRequest) -> Reply:
+        self._poller.catch_up()
+        connection = self._take_idle()
+        if connection and (reply := self._exchange(connection, message, timed, reused=True)):
+            return reply
+        timed.resent = timed.resent or connection is not None
+        reply = self._exchange(self._connect(timed), message, timed, reused=False)
+        assert reply is not None
+        return reply
+
+    def _follow_redirects(self, reply: Reply, timed: TimedRequest) -> Reply:
+        if "location" not in timed.response_headers:
+            return reply
+        request = timed.request
+        url = httpx.URL(self._endpoint.url_for(request.path))
+        for _ in range(MAX_REDIRECTS):
+            if (target := redirect_target(request.method, url, reply.status, timed.response_headers)) is None:
+                break
+            timed.follow_redirect()
+            reply = self._send_message(self._encode(request, url := target), timed)
+        return reply
+
+    def _encode(self, request: Request, redirected_to: httpx.URL | None = None) -> bytes:
+        target = redirected_to or request.path
+        key = (request.method, target, request.body is None, request.key_header, *request.headers.items())
         if key not in self._heads:
-            url = httpx.URL(self._endpoint.url_for(request.path))
+            url = redirected_to or httpx.URL(self._endpoint.url_for(request.path))
             headers = {"host": url.netloc.decode(), "accept": "*/*", "accept-encoding": "identity"}
             headers |= self._endpoint.headers_for(request) | ({} if self._reuse else {"connection": "close"})
             lines = [f"{request.method} {url.raw_path.decode()} HTTP/1.1", *map(": ".join, headers.items())]
@@ -85,8 +102,9 @@ class TimedClient:
             ending = Ending.LOCAL_FAULT if error.errno in LOCAL_ERRNOS else Ending.UNREACHABLE
             raise Ended(ending, error.strerror or str(error)) from None
         finally:
-            timed.sent = time.monotonic()
-            timed.connect_s = timed.sent - started
+            if not timed.redirected:
+                timed.sent = time.monotonic()
+                timed.connect_s = timed.sent - started
 
     def _open_any_address(self) -> Connection:
         """Connects to the host's addresses in turn, as many separate clients would."""
@@ -116,6 +134,7 @@ class TimedClient:
         """None if the connection turned out to be closing."""
         connection.serve(response := Response())
         reading = _Reading(timed, response, self._poller)
+        written_at = timed.now()
         try:
             connection.write(message, timed.patience_s)
             reading.follow(connection)
@@ -126,7 +145,7 @@ class TimedClient:
                 self._idle.append(connection)
             else:
                 connection.close()
-        if reused and not response.stamp and timed.now() < _CROSSING_S + 2 * connection.round_trip_s:
+        if reused and not response.stamp and timed.now() - written_at < _CROSSING_S + 2 * connection.round_trip_s:
             return None
         return reading.finish()
 
@@ -136,9 +155,12 @@ class _Reading:
 
     def __init__(self, timed: TimedRequest, response: Response, poller: Poller) -> None:
         self._timed, self._response, self._poller = timed, response, poller
-        self._inflater: Any = None
+        self._decompressor: Decompressor | None = None
         self._latest = 0.0
-        self._sent_ns, timed.sent = time.time_ns(), time.monotonic()
+        if timed.redirected:
+            self._sent_ns = time.time_ns() - round(timed.now() * 1e9)
+        else:
+            self._sent_ns, timed.sent = time.time_ns(), time.monotonic()
 
     def follow(self, connection: Connection) -> None:
         response, patience_s = self._response, self._timed.patience_s()
@@ -166,16 +188,15 @@ class _Reading:
         stamps, pieces = response.take()
         if response.status and not timed.answered:
             timed.begin_response(response.status, response.headers)
-            if response.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate"):
-                self._inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
+            self._decompressor = decompressor_for(response.headers)
         if not pieces:
             return
         times = self._times(stamps)
         if times[0] < self._latest or times[-1] > timed.now():
             times = self._after_clock_step(stamps)
         self._latest = times[-1]
-        if self._inflater:
-            self._inflate(times, pieces)
+        if self._decompressor:
+            self._feed_decompressed(self._decompressor, times, pieces)
         else:
             timed.feed(times, pieces)
         self._poller.catch_up()
@@ -192,14 +213,15 @@ class _Reading:
             self._sent_ns = sent_ns
         return sorted(min(max(at, self._latest), now) for at in self._times(stamps))
 
-    def _inflate(self, times: list[float], pieces: list[bytes]) -> None:
-        for at, piece in zip(times, pieces, strict=True):
-            try:
-                while plain := self._inflater.decompress(piece, _INFLATE_BYTES):
+    def _feed_decompressed(self, decompressor: Decompressor, times: list[float], pieces: list[bytes]) -> None:
+        try:
+            for at, piece in zip(times, pieces, strict=True):
+                for position, plain in enumerate(decompressor.decompress(piece)):
                     self._timed.feed([at], [plain])
-                    if piece := self._inflater.unconsumed_tail:
+                    if position:
+                        # A small piece can expand a thousandfold, and other streams must not wait for all of it.
                         gevent.sleep(0)
                         self._poller.catch_up()
                         self._timed.patience_s()
-            except zlib.error:
-                raise Ended(Ending.TOO_LARGE, "the compressed body is corrupt") from None
+        except UndecodableBody as error:
+            raise Ended(Ending.UNDECODABLE, str(error)) from None

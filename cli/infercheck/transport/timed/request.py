@@ -43,6 +43,8 @@ class TimedRequest:
         self.elapsed_s = 0.0
         self.resent = False
         """The server closed a kept-alive connection just as the request was written to it."""
+        self.redirected = False
+        self.response_headers: Mapping[str, str] = {}
         self._protocol = protocol
         self._leave_after_s = leave_after_s
         self._judge: Judge | None = None
@@ -56,7 +58,12 @@ class TimedRequest:
         return time.monotonic() - self.sent
 
     def begin_response(self, status: int | None, headers: Mapping[str, str]) -> None:
+        self.response_headers = headers
         self._judge = Judge(self._protocol, self.request, status, headers)
+
+    def follow_redirect(self) -> None:
+        """Forgets the response but keeps the clock running, since a real client also waits for the redirect."""
+        self.redirected, self.response_headers, self._judge = True, {}, None
 
     def feed(self, times: list[float], pieces: list[bytes]) -> None:
         assert self._judge is not None
