@@ -62,7 +62,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
     server, observation = route.session.server, first.observation
     hint = hint_for(server.kind, check.id, route.protocol.name)
     observed = excerpt(first.observed or observation.summary, 500)
-    flags = first.curl_flags or _time_limit(observation)
+    flags = f"{first.curl_flags or _time_limit(observation)} {'-L' if observation.exchange.redirects else ''}"
     return Finding(
         id=finding_id(check.id, *scope),
         check=check.id,
@@ -94,7 +94,7 @@ def _shortened(answer: str | None) -> str | None:
     """Unlike an excerpt, this keeps the white space at both ends, which may be the fault."""
     if answer is None:
         return None
-    text = redact(answer, shortest=3)
+    text = redact(answer, from_server=True)
     return text if len(text) <= _LONGEST_ANSWER else text[: _LONGEST_ANSWER - 3] + "..."
 
 

@@ -1,7 +1,7 @@
 """Decides from its name whether a header or a query parameter is secret, and whether it is a credential.
 
-A secret is kept out of every output. A credential is a secret that authenticates the caller, so the `auth` checks expect
-a request without it to be refused. A session id that a gateway routes by is a secret but no credential.
+A secret is kept out of every output. A credential is a secret that authenticates the caller, so the `auth` checks
+expect a request without it to be refused. A session id that a gateway routes by is a secret but no credential.
 """
 
 import re

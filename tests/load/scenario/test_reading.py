@@ -151,11 +151,16 @@ def test_a_mix_inherits_but_keeps_the_key_from_other_servers(read):
         "target: h\nworkload: {extra: {api_key: KEY}}",
     ],
 )
-def test_a_literal_credential_is_used_but_never_saved(read, text):
+def test_a_literal_credential_is_used_but_never_saved(read, text, monkeypatch):
     loaded = read(STAGES + text.replace("KEY", "sk-81f0c2d9e4"))
     assert "81f0c2" in str(loaded.value.model_dump())
     assert "81f0c2" not in json.dumps(loaded.written)
-    assert scenario_from_written(loaded.written, loaded.folder).parts[0].target.endpoint().address[0] == "h"
+    if "?" in text:
+        monkeypatch.setenv("UNSET_HERE", "https://h?key=own")
+        monkeypatch.setenv("INFERCHECK_SECRET_API_KEY", "own")
+    on_a_worker = scenario_from_written(loaded.written, loaded.folder).parts[0].target.endpoint()
+    assert on_a_worker.address[0] == "h"
+    assert "redacted" not in on_a_worker.query
 
 
 def test_variables_are_saved_unexpanded_and_mean_the_same_to_a_worker(read, monkeypatch):

@@ -49,7 +49,7 @@ class WorkerSetup:
 def _endpoints(scenario: Scenario, job: Job, config: ProcessConfig) -> Iterator[Endpoint]:
     for part, url, needs_credentials in zip(scenario.parts, job.urls, job.need_credentials, strict=True):
         endpoint = replace(endpoint_of(part.target, config.connection), url=url)
-        if needs_credentials and not (endpoint.has_credentials or endpoint.has_secret_headers):
+        if needs_credentials and not (endpoint.has_secret_headers or endpoint.has_credentials):
             hint = "Keys are never sent to workers: give it --api-key, --header or INFERCHECK_API_KEY."
             raise InputError(f"a worker has no credentials for {url}", hint)
         yield endpoint

@@ -112,5 +112,5 @@ def _job(loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Prepar
         folder=str(loaded.folder),
         preparation=msgspec.msgpack.encode(preparation),
         urls=[endpoint.url for endpoint in endpoints],
-        need_credentials=[endpoint.has_credentials for endpoint in endpoints],
+        need_credentials=[endpoint.has_secret_headers for endpoint in endpoints],
     )

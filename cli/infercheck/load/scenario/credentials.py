@@ -68,5 +68,7 @@ def without_masks(node: Any, key: str = "") -> Any:
     if isinstance(node, list):
         return [without_masks(item, key) for item in node]
     if isinstance(node, str) and key in ("url", "target"):
-        return _MASKED_PARAMETER.sub(lambda found: f"{found[1]}${{{secret_variable(found[2] or '')}}}", node)
+        # Variables do not nest, so a default that lost a secret is dropped whole.
+        url = VARIABLE.sub(lambda each: f"${{{each['name']}}}" if MASK in each[0] else each[0], node)
+        return _MASKED_PARAMETER.sub(lambda found: f"{found[1]}${{{secret_variable(found[2] or '')}}}", url)
     return node
