@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from infercheck.errors import InputError
-from infercheck.inputs.traces import read_trace
+from infercheck.inputs.traces import read_trace, trace_layout
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens"
 EXPECTED = [(0, 1200, 10), (1.5, 30, 8)]
@@ -64,3 +66,35 @@ def test_a_bad_row_is_named_by_line(read, text, cause):
 def test_rows_come_before_the_file_has_been_read(tmp_path):
     (tmp_path / "t").write_text(f"{AZURE}\n" + "1,5,5\n" * 50 + "broken")
     assert next(read_trace(tmp_path / "t")).prompt_tokens == 5
+
+
+@pytest.mark.parametrize(
+    ("fields", "unit_s", "block_tokens"),
+    [
+        ({"hash_ids": [0, 1]}, 0.001, 512),
+        ({"hash_ids": list(range(10))}, 0.001, 64),
+        ({"hash_ids": list(range(38)), "chat_id": 0, "parent_chat_id": -1}, 1, 16),
+    ],
+    ids=["mooncake", "smaller-blocks", "bailian"],
+)
+def test_the_unit_and_block_size_come_from_the_rows(tmp_path, fields, unit_s, block_tokens):
+    (tmp_path / "t").write_text(json.dumps({"timestamp": 0, "input_length": 600, "output_length": 8} | fields))
+    assert trace_layout(tmp_path / "t")[3:] == (unit_s, block_tokens)
+
+
+@pytest.mark.parametrize("per_second", [10**3, 10**6, 10**9])
+def test_unix_time_in_any_unit(read, per_second):
+    first = 1_750_000_000 * per_second
+    assert read(f"time,prompt_tokens,output_tokens\n{first},1200,10\n{first + per_second * 3 // 2},30,8") == EXPECTED
+
+
+@pytest.mark.parametrize("header", [AZURE, "time,prompt_tokens,output_tokens"])
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(read, header):
+    text = f"{header}\n45246.75,1200,10\n45246.7500173611,30,8"
+    with pytest.raises(InputError, match=r"t:2: .*spreadsheet"):
+        read(text)
+    assert read(text, unit_s=86400)[1][0] == pytest.approx(1.5, abs=1e-4)
+
+
+def test_seconds_since_midnight_are_not_taken_for_days(read):
+    assert read("Timestamp,Request tokens,Response tokens\n45246,1200,10\n45247.5,30,8") == EXPECTED

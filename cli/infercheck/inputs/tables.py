@@ -12,7 +12,7 @@ from typing import Any
 
 from infercheck.errors import InputError
 from infercheck.inputs.json_file import parse_json
-from infercheck.inputs.text_file import open_text
+from infercheck.inputs.text_file import NOT_TEXT_HINT, open_text
 
 MAX_LINE_MIB = 64
 
@@ -46,7 +46,9 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             if len(line) > limit:
                 raise InputError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_MIB} MiB")
             if "\0" in line:
-                raise InputError(f"{path} is not UTF-8 text", "Save it as UTF-8, uncompressed.")
+                raise InputError(f"{path} is not UTF-8 text", NOT_TEXT_HINT)
+            if number == 1 and line.startswith("version https://git-lfs."):
+                raise InputError(f"{path} is a Git LFS pointer, not the data", "Fetch the data with: git lfs pull")
             yield number, line
 
 

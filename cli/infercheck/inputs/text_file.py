@@ -1,5 +1,7 @@
 """Opening the user's files, with failures that name the file."""
 
+import gzip
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,16 +9,26 @@ from typing import TextIO
 
 from infercheck.errors import InputError
 
+MAX_UNPACKED_MIB = 1024
+NOT_TEXT_HINT = "Save it as UTF-8 text. The name of a gzip file must end in .gz, and that of a Parquet file in .parquet."
+
+
+def is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def content_suffix(path: Path) -> str:
+    """The extension that says what the file holds, which is `.jsonl` for `Prompts.JSONL.gz`."""
+    return (path.with_suffix("") if is_gzip(path) else path).suffix.lower()
+
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text", "Save it as UTF-8, uncompressed.") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    with (
+        _naming_failures(path),
+        gzip.open(path, "rt", encoding="utf-8-sig") if is_gzip(path) else path.open(encoding="utf-8-sig") as file,
+    ):
+        yield file
 
 
 def read_text(path: Path, limit_mib: int) -> str:
@@ -26,3 +38,29 @@ def read_text(path: Path, limit_mib: int) -> str:
     if len(text) > limit:
         raise InputError(f"{path} is larger than the limit of {limit_mib} MiB")
     return text
+
+
+def check_unpacked_size(path: Path) -> None:
+    """Refuses a gzip file that is damaged or unpacks to too much, before any time is spent on parsing it."""
+    if not is_gzip(path):
+        return
+    limit = MAX_UNPACKED_MIB << 20
+    with _naming_failures(path), gzip.open(path) as file:
+        size = 0
+        while size <= limit and (block := file.read(1 << 20)):
+            size += len(block)
+    if size > limit:
+        raise InputError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB", "Use a part of it.")
+
+
+@contextmanager
+def _naming_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text", NOT_TEXT_HINT) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        hint = "Download it again. If it has already been unpacked, remove .gz from its name."
+        raise InputError(f"{path} is not a complete gzip file", hint) from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None

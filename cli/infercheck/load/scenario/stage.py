@@ -1,11 +1,14 @@
 """The shape of a scenario's load over time, and the gates on it."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from infercheck.inputs.quantities import LONGEST_S, Duration, Share, not_boolean
+from infercheck.inputs.traces import TIME_UNITS_S, TraceLayout, trace_layout
+from infercheck.inputs.text_file import check_unpacked_size
 from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.results.gates import parse_gate
@@ -68,18 +71,29 @@ RateSteps = Annotated[
 
 
 class Trace(Section):
-    file: InputFile = Field(description="Mooncake JSONL, or Azure or BurstGPT CSV.")
+    file: InputFile = Field(description="A trace in the Mooncake, Bailian, Azure or BurstGPT layout.")
     speed: float = Field(default=1.0, ge=1e-6, le=1e6, description="2 replays the trace in half its time.")
     spread: bool = Field(default=False, description="Space rows with equal times evenly until the next time.")
     too_long: Literal["skip", "clamp"] = Field(default="skip", description="For rows that do not fit the context.")
-    time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
-        default=None, description="Of numeric times. Default: ms for Mooncake, otherwise s."
+    time_unit: Literal["s", "ms", "us", "ns", "d"] | None = Field(
+        default=None, description="The unit of numeric times; d is a spreadsheet's days. Default: from the layout."
     )
-    block_tokens: int = Field(default=512, ge=1, le=1_000_000, description="The tokens that one hash id stands for.")
+    block_tokens: int | None = Field(
+        default=None, ge=1, le=1_000_000, description="The tokens that one hash id stands for. Default: from the rows."
+    )
+
+    @cached_property
+    def layout(self) -> TraceLayout:
+        check_unpacked_size(self.file)
+        return trace_layout(self.file, TIME_UNITS_S[self.time_unit] if self.time_unit else None)
 
     @property
-    def unit_s(self) -> float | None:
-        return {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, None: None}[self.time_unit]
+    def unit_s(self) -> float:
+        return self.layout.unit_s
+
+    @property
+    def tokens_per_block(self) -> int:
+        return self.block_tokens or self.layout.block_tokens
 
 
 TraceOrFile = Annotated[

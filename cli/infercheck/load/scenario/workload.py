@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, PrivateAttr
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from infercheck.inputs.datasets import Entry, FileFormat, read_dataset
 from infercheck.inputs.quantities import Duration, Share
@@ -16,6 +16,11 @@ from infercheck.load.scenario.lengths import Count, Length, Lengths, fixed
 DEFAULT_TOKENS = fixed(128)
 MAX_BATCH = 10_000
 MAX_TURNS = 1_000
+
+Columns = Annotated[
+    list[str],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value], json_schema_input_type=str | list[str]),
+]
 
 
 class Prefix(Section):
@@ -40,7 +45,9 @@ class WorkloadSettings(Section):
     turns: Lengths | None = Field(default=None, description="Per conversation. Default: what the file has, or 1.")
     file: InputFile | None = Field(default=None, description="Prompts: text, CSV, JSONL, ShareGPT or OpenAI batch.")
     file_format: FileFormat | None = Field(default=None, description="If the file's extension does not tell.")
-    column: str | None = Field(default=None, description="The file's column or field that holds the prompt.")
+    column: Columns | None = Field(
+        default=None, description="The file's column that holds the prompt, or a list of columns to join."
+    )
     shuffle: bool = Field(default=False, description="Use the file in an order drawn from the seed.")
     unique: bool = Field(default=False, description="Put 8 random words before the file's prompts, to miss the cache.")
     batch_size: int = Field(default=1, ge=1, le=MAX_BATCH, description="Texts to embed, or tensor rows, a request.")
@@ -49,7 +56,7 @@ class WorkloadSettings(Section):
     extra: dict[str, Any] = Field(default={}, description="Fields merged into every request body.")
     cancel: Cancel | None = Field(default=None, description="Abandon some requests, as impatient users do.")
 
-    _datasets: dict[tuple[Path, FileFormat | None, str | None], list[Entry]] = PrivateAttr(default_factory=dict)
+    _datasets: dict[tuple[Path, FileFormat | None, tuple[str, ...]], list[Entry]] = PrivateAttr(default_factory=dict)
     """Shared with the copies that the entries of a mix make, so that a scenario reads each file once."""
 
     def __getstate__(self) -> dict[Any, Any]:
@@ -68,7 +75,7 @@ class WorkloadSettings(Section):
     def entries(self) -> list[Entry]:
         if self.file is None:
             return []
-        key = (self.file, self.file_format, self.column)
+        key = (self.file, self.file_format, tuple(self.column or ()))
         if key not in self._datasets:
             self._datasets[key] = read_dataset(*key)
         return self._datasets[key]

@@ -18,7 +18,8 @@ from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.workload.calibration import Calibration, History, calibrate, is_refusal, turn_tokens
 from infercheck.load.workload.mix import Mix
 from infercheck.load.workload.replay import replay
-from infercheck.load.workload.suitability import refuse_unsuitable, unused_keys
+from infercheck.load.workload.suitability import refuse_unsuitable
+from infercheck.load.workload.unused import unsent_columns, unused_keys
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Reply
@@ -74,7 +75,8 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
         ContextLimit(part.target.context_tokens, "the scenario") if part.target.context_tokens else found.limit
         for part, found in zip(scenario.parts, resolved, strict=True)
     ]
-    refuse_unsuitable(scenario, [found.protocol for found in resolved], limits)
+    protocols = [found.protocol for found in resolved]
+    refuse_unsuitable(scenario, protocols, limits)
     notes, whole_traces = _check_traces(scenario, limits)
     run_id = secrets.token_hex(8)
     parts = []
@@ -86,10 +88,7 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
             part_notes.append(
                 Note(NoticeCode.MODEL_NOT_LISTED, message, "Some servers ignore the name: check which one answered.")
             )
-        if unused := unused_keys(scenario, index, found.protocol.task):
-            part_notes.append(
-                Note(NoticeCode.UNUSED_KEYS, f"{', '.join(unused)} has no effect on {found.protocol.name}.")
-            )
+        part_notes += [Note(NoticeCode.UNUSED_KEYS, text) for text in unused_keys(scenario, protocols, index)]
         notes += [Note(n.code, f"{name}: {n.message}", n.remedy) if scenario.mix else n for n in part_notes]
         parts.append(
             PreparedPart(
@@ -177,6 +176,9 @@ def _calibration_notes(part: Part, protocol: Protocol, fit: Calibration) -> Iter
 
 
 def _file_notes(part: Part, limit: ContextLimit | None) -> Iterator[Note]:
+    if unsent := unsent_columns(part):
+        remedy = "To send several columns of text as one prompt, list them: `column: [question, document]`."
+        yield Note(NoticeCode.UNSENT_COLUMNS, unsent, remedy)
     prompts = [entry.turns[0].prompt for entry in part.workload.entries if entry.turns]
     if limit and (long := sum(len(prompt) / CHARACTERS_PER_TOKEN > limit.for_prompt for prompt in prompts)):
         message = f"{long:,} of {len(prompts):,} prompts look longer than the limit of {limit.for_prompt:,} tokens."

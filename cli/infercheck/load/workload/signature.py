@@ -4,9 +4,10 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from infercheck.inputs.traces import MOONCAKE_BLOCK_TOKENS, TIME_UNITS_S
 from infercheck.load.scenario.credentials import without_credentials
 from infercheck.load.scenario.model import Part, Scenario
-from infercheck.load.scenario.stage import StageConfig
+from infercheck.load.scenario.stage import StageConfig, Trace
 from infercheck.load.workload.preparation import Preparation, PreparedPart
 
 
@@ -25,6 +26,10 @@ def _part(part: Part, prepared: PreparedPart) -> dict[str, Any]:
     settings = workload.model_dump(mode="json", exclude_defaults=True, exclude={"file_format", "prompt_tokens"})
     if workload.file:
         settings["file"] = _digest(workload.file)
+        # The same file makes other prompts when more of its columns are sent.
+        added = sorted({column for entry in workload.entries for column in entry.added_columns})
+        settings |= {"added_columns": added} if added else {}
+        settings |= {"column": _short(workload.column)} if workload.column else {}
     else:
         settings["prompt_tokens"] = workload.prompt_length.model_dump(exclude_defaults=True)
         settings["output_tokens"] = workload.output_length.model_dump(exclude_defaults=True)
@@ -41,8 +46,18 @@ def _stage(stage: StageConfig) -> dict[str, Any]:
     if settings.get("arrivals") == "poisson":
         del settings["arrivals"]
     if stage.trace:
-        settings["trace"]["file"] = _digest(stage.trace.file)
+        settings["trace"] = _trace(stage.trace)
     return {key: _short(value) for key, value in settings.items()}
+
+
+def _trace(trace: Trace) -> dict[str, Any]:
+    """Includes what was worked out from the rows, where that is not what the column names alone suggest."""
+    settings = trace.model_dump(mode="json", exclude_defaults=True, exclude={"block_tokens"})
+    if trace.tokens_per_block != MOONCAKE_BLOCK_TOKENS:
+        settings["block_tokens"] = trace.tokens_per_block
+    if trace.unit_s != trace.layout.usual_unit_s:
+        settings["time_unit"] = next(name for name, seconds in TIME_UNITS_S.items() if seconds == trace.unit_s)
+    return settings | {"file": _digest(trace.file)}
 
 
 def _short(value: Any) -> Any:

@@ -40,4 +40,4 @@ class Workload:
         rows = enumerate(replay(source, lambda number: self._limits[self._mix.part_of(number)]))
         for number, row in islice(rows, worker, None, workers):
             part = self._parts[self._mix.part_of(number)]
-            yield row.offset_s, part.replayed(RequestPosition(stage.index, number), row, source.trace.block_tokens)
+            yield row.offset_s, part.replayed(RequestPosition(stage.index, number), row, source.trace.tokens_per_block)

@@ -9,13 +9,6 @@ from infercheck.protocols.core.protocol import Protocol, Task
 
 _NEED_STREAM = ("ttft", "ttfo", "tpot", "itl", "max_stall", "tokens_per_event")
 _NEED_GENERATION = ("output_tokens", "output_tokens_per_s", "output_tokens_mean", "tokens_per_joule")
-_KEYS_OF = {
-    Task.GENERATE: {"output_tokens", "turns", "force_length"},
-    Task.EMBED: {"batch_size"},
-    Task.RANK: {"documents"},
-    Task.DECIDE: {"questions"},
-    Task.INFER: {"batch_size"},
-}
 
 
 def refuse_unsuitable(scenario: Scenario, protocols: Sequence[Protocol], limits: Sequence[ContextLimit | None]) -> None:
@@ -28,11 +21,6 @@ def refuse_unsuitable(scenario: Scenario, protocols: Sequence[Protocol], limits:
             problems += [label + text for text in _overflow(part, protocol.task, limit)]
     if problems:
         raise InputError("\n".join(problems))
-
-
-def unused_keys(scenario: Scenario, index: int, task: Task) -> list[str]:
-    own = scenario.mix[index].workload if scenario.mix else scenario.workload
-    return sorted(own.model_fields_set & set().union(*_KEYS_OF.values()) - _KEYS_OF[task]) if own else []
 
 
 def _without_data(scenario: Scenario, protocols: Sequence[Protocol]) -> Iterator[str]:

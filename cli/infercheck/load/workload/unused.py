@@ -1,0 +1,61 @@
+"""Finds what the user wrote that will have no effect, so that the run can say so."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from infercheck.load.scenario.model import Part, Scenario
+from infercheck.protocols.core.protocol import Protocol, Task
+
+_KEYS_OF = {
+    Task.GENERATE: {"output_tokens", "turns", "force_length"},
+    Task.EMBED: {"batch_size"},
+    Task.RANK: {"documents"},
+    Task.DECIDE: {"questions"},
+    Task.INFER: {"batch_size"},
+}
+_TASK_KEYS = set().union(*_KEYS_OF.values())
+_MOST_COLUMNS_NAMED = 8
+
+
+def unused_keys(scenario: Scenario, protocols: Sequence[Protocol], index: int) -> Iterator[str]:
+    """Yields a sentence for each reason. A key that a mix inherits counts only if no entry uses it."""
+    reasons = [_reasons(scenario, *pair) for pair in zip(scenario.parts, protocols, strict=True)]
+    own = scenario.mix[index].workload if scenario.mix else None
+    written = set(own.model_fields_set) if own else set()
+    if index == 0:
+        written |= scenario.workload.model_fields_set.intersection(*reasons)
+    keys_by_reason = defaultdict(list)
+    for key in sorted(written & reasons[index].keys()):
+        keys_by_reason[reasons[index][key]].append(key)
+    for reason, keys in keys_by_reason.items():
+        yield f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect {reason}."
+
+
+def _reasons(scenario: Scenario, part: Part, protocol: Protocol) -> dict[str, str]:
+    """Maps each key that would have no effect on this part to the reason."""
+    workload = part.workload
+    reasons: dict[str, str] = {}
+    if workload.is_batch:
+        keys = {"unique", "column", *_TASK_KEYS} - (set() if workload.force_length else {"force_length"})
+        reasons |= dict.fromkeys(keys, "with a batch file, whose requests are sent as they are written")
+    elif workload.file and workload.turns and workload.turns.highest > 1:
+        if all(len(entry.turns) == 1 for entry in workload.entries):
+            reasons["turns"] = "because every entry of the file has only one turn"
+    elif all(stage.trace for stage in scenario.stages):
+        keys = {"prompt_tokens", "output_tokens", "prefix", "turns", "batch_size", "documents"}
+        reasons |= dict.fromkeys(keys, "because the trace decides the size of each request")
+    if protocol.task is Task.INFER and part.target.input_file:
+        reasons["batch_size"] = "because target.input_file decides the batch size"
+    keys = _TASK_KEYS - _KEYS_OF[protocol.task] | ({"prompt_tokens", "prefix"} if protocol.task is Task.INFER else set())
+    return reasons | dict.fromkeys(keys, f"on {protocol.name}")
+
+
+def unsent_columns(part: Part) -> str | None:
+    """A sentence that names the file's columns of text or media that are not sent."""
+    workload = part.workload
+    counts = Counter(column for entry in workload.entries for column in entry.unsent_columns)
+    if not counts or not workload.file:
+        return None
+    names = ", ".join(repr(name[:40]) for name, _ in counts.most_common(_MOST_COLUMNS_NAMED))
+    subject = f"The column {names} is" if len(counts) == 1 else f"The columns {names} are"
+    return f"{subject} in {workload.file.name} but not sent, so the requests may be lighter than you intend."
