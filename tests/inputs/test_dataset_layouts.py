@@ -29,7 +29,10 @@ def read(tmp_path):
         ({"instruction": "Summarize.", "input": PASSAGE, "output": "It is an old ferry."}, JOINED),
         ({"instruction": "Summarize.", "input": "", "output": "x"}, Entry((Turn("Summarize."),))),
         ({"instruction": "Summarize.", "input": PASSAGE, "output": "x", "text": "###Instruction"}, JOINED),
-        ({"instruction": "Summarize.", "context": PASSAGE, "response": "It is an old ferry.", "category": "qa"}, JOINED),
+        (
+            {"instruction": "Summarize.", "context": PASSAGE, "response": "It is an old ferry.", "category": "qa"},
+            JOINED,
+        ),
         ({"input": "Summarize.", "context": PASSAGE, "answers": ["It is an old ferry."]}, JOINED),
         ({"system_prompt": "Be brief", "question": "a"}, Entry((Turn("a"),), "Be brief")),
         ({"question_id": 1, "turns": ["a", "b"], "reference": ["It is an old ferry."]}, TWO_TURNS),

@@ -165,7 +165,7 @@ def _conversation(messages: list[Any]) -> Entry | None:
 def _unsent(value: dict[str, Any], used: list[str], prompt: str) -> Iterator[str]:
     for column, cell in value.items():
         name = plain_name(column)
-        if not cell or name in used or name.startswith(_ANSWER_COLUMNS):
+        if not cell or name in used or name.removesuffix("s") in _ANSWER_COLUMNS:
             continue
         if name in _REQUEST_COLUMNS or _holds_prose(cell, prompt):
             yield column

@@ -26,7 +26,9 @@ _FORMATS: dict[str, FileFormat] = {
 } | dict.fromkeys(parquet.SUFFIXES, "parquet")
 
 
-def read_dataset(path: Path, file_format: FileFormat | None = None, column: str | Sequence[str] | None = None) -> list[Entry]:
+def read_dataset(
+    path: Path, file_format: FileFormat | None = None, column: str | Sequence[str] | None = None
+) -> list[Entry]:
     """`column` names the column that holds the prompt, or several that are joined to make it."""
     if path.stat().st_size > MAX_MIB << 20:
         raise InputError(f"{path} is larger than the limit of {MAX_MIB} MiB", "Use a part of it.")

@@ -10,7 +10,9 @@ from typing import TextIO
 from infercheck.errors import InputError
 
 MAX_UNPACKED_MIB = 1024
-NOT_TEXT_HINT = "Save it as UTF-8 text. The name of a gzip file must end in .gz, and that of a Parquet file in .parquet."
+NOT_TEXT_HINT = (
+    "Save it as UTF-8 text. The name of a gzip file must end in .gz, and that of a Parquet file in .parquet."
+)
 
 
 def is_gzip(path: Path) -> bool:

@@ -48,6 +48,7 @@ class NoticeCode(StrEnum):
     TOKENS_ESTIMATED = "tokens-estimated"
     TOO_FEW_SAMPLES = "too-few-samples"
     TRACE_ROWS_CHANGED = "trace-rows-changed"
+    UNSENT_COLUMNS = "unsent-columns"
     UNUSED_KEYS = "unused-keys"
     USER_SPACE_TIMESTAMPS = "user-space-timestamps"
     WAIVER_EXPIRED = "waiver-expired"

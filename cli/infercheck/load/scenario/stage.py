@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from infercheck.inputs.quantities import LONGEST_S, Duration, Share, not_boolean
-from infercheck.inputs.traces import TIME_UNITS_S, TraceLayout, trace_layout
 from infercheck.inputs.text_file import check_unpacked_size
+from infercheck.inputs.traces import TIME_UNITS_S, TraceLayout, trace_layout
 from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.results.gates import parse_gate

@@ -19,7 +19,9 @@ MAX_TURNS = 1_000
 
 Columns = Annotated[
     list[str],
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value], json_schema_input_type=str | list[str]),
+    BeforeValidator(
+        lambda value: value if isinstance(value, list) else [value], json_schema_input_type=str | list[str]
+    ),
 ]
 
 

@@ -22,6 +22,8 @@ from infercheck.protocols.registry import protocols_named
 
 _QUERY_WORDS = 12
 _FIELDS_SET_IN_BATCH = ("model", "stream", "stream_options")
+# Stands in for a reply that spent all its tokens on reasoning, because some servers refuse an empty message.
+_NO_ANSWER = "(no answer)"
 
 
 class PartCalls:
@@ -71,8 +73,7 @@ class PartCalls:
         return call
 
     def _next_turn(self, previous: RequestPosition, history: History, reply: Reply) -> Call | None:
-        answer = reply.text or "".join(reply.reasoning)
-        if not reply.ok or not answer:
+        if not reply.ok or not (reply.text or reply.reasoning):
             return None
         place = previous._replace(turn=previous.turn + 1)
         prompt, limit = self._prompts.prompt(place), self._prepared.limit
@@ -81,7 +82,7 @@ class PartCalls:
         # A file's conversations are of any length; synthetic ones were checked against the context beforehand.
         if self._file and limit and needed > limit.tokens:
             return None
-        return self._turn(place, prompt, (*history, Message("assistant", answer)))
+        return self._turn(place, prompt, (*history, Message("assistant", _answer_in(reply))))
 
     def _whole(self, place: RequestPosition, prompts: list[Prompt]) -> Call:
         """A request to embed, rank or decide."""
@@ -131,6 +132,12 @@ class PartCalls:
     @cached_property
     def _questions(self) -> tuple[Question, ...]:
         return tuple(_question(number) for number in range(self._settings.questions))
+
+
+def _answer_in(reply: Reply) -> str:
+    """What a chat client keeps of a reply. A server with no reasoning parser leaves the reasoning in the text."""
+    answer = reply.text.rpartition("</think>")[2]
+    return answer if answer.strip() and not answer.lstrip().startswith("<think>") else _NO_ANSWER
 
 
 def _question(number: int) -> Question:

@@ -46,7 +46,9 @@ def _reasons(scenario: Scenario, part: Part, protocol: Protocol) -> dict[str, st
         reasons |= dict.fromkeys(keys, "because the trace decides the size of each request")
     if protocol.task is Task.INFER and part.target.input_file:
         reasons["batch_size"] = "because target.input_file decides the batch size"
-    keys = _TASK_KEYS - _KEYS_OF[protocol.task] | ({"prompt_tokens", "prefix"} if protocol.task is Task.INFER else set())
+    keys = _TASK_KEYS - _KEYS_OF[protocol.task] | (
+        {"prompt_tokens", "prefix"} if protocol.task is Task.INFER else set()
+    )
     return reasons | dict.fromkeys(keys, f"on {protocol.name}")
 
 
