@@ -23,7 +23,8 @@ _FORMATS: dict[str, FileFormat] = {
     ".json": "json",
     ".jsonl": "json",
     ".ndjson": "json",
-} | dict.fromkeys(parquet.SUFFIXES, "parquet")
+    **dict.fromkeys(parquet.SUFFIXES, "parquet"),
+}
 
 
 def read_dataset(
