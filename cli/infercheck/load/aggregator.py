@@ -6,7 +6,18 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from infercheck.load.plan import StagePlan
-from infercheck.load.records.format import Aborted, Mark, OverheadMark, Record, RunEnd, RunHeader, StageBegin, StageEnd
+from infercheck.load.records.format import (
+    Aborted,
+    CanaryMark,
+    Mark,
+    OverheadMark,
+    Record,
+    RunEnd,
+    RunHeader,
+    SampleMark,
+    StageBegin,
+    StageEnd,
+)
 from infercheck.load.records.writer import RecordWriter
 from infercheck.load.stats.latency_rows import output_tokens
 from infercheck.load.stats.progress import Progress
@@ -121,6 +132,12 @@ class RunAggregator:
                 self._stage.aborted_by = rule
             case OverheadMark():
                 self._spend(mark.requests, mark.prompt_tokens, mark.output_tokens)
+            case CanaryMark() | SampleMark():
+                if isinstance(mark, CanaryMark):
+                    _log.debug("%s", mark)
+                    self._spend(1, mark.prompt_tokens, mark.output_tokens)
+                if self._stage:
+                    self._stage.content.add(mark)
 
     def _spend(self, requests: int, prompt_tokens: int, output_tokens: int) -> None:
         self._overhead.requests += requests

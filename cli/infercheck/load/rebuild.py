@@ -7,7 +7,17 @@ import msgspec
 
 from infercheck.errors import InputError
 from infercheck.load.aggregator import RunAggregator
-from infercheck.load.records.format import Aborted, OverheadMark, Record, RunEnd, RunHeader, StageBegin, StageEnd
+from infercheck.load.records.format import (
+    Aborted,
+    CanaryMark,
+    OverheadMark,
+    Record,
+    RunEnd,
+    RunHeader,
+    SampleMark,
+    StageBegin,
+    StageEnd,
+)
 from infercheck.results.base import FORMAT, Notice
 from infercheck.results.load import LoadResult
 from infercheck.results.notice_codes import NoticeCode
@@ -28,7 +38,7 @@ class _Opening(msgspec.Struct):
 
 
 _records = msgspec.json.Decoder(Record)
-_marks = msgspec.json.Decoder(StageBegin | StageEnd | OverheadMark | Aborted | RunEnd)
+_marks = msgspec.json.Decoder(StageBegin | StageEnd | OverheadMark | CanaryMark | SampleMark | Aborted | RunEnd)
 
 
 def rebuild(path: Path) -> LoadResult:

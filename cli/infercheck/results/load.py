@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from infercheck.results.base import Result, Verdict
+from infercheck.results.content import CanaryResult, ReplySample
 from infercheck.results.metrics import Unit
 
 
@@ -122,6 +123,8 @@ class StageResult(Figures):
     sweep: int | None = Field(default=None, description="Steps of one sweep or capacity search share this number.")
     tokens_per_joule: float | None = None
     parts: list[Figures] = Field(default=[], description="One for each entry of a mix.")
+    canaries: CanaryResult | None = Field(default=None, description="Null if no model of the run has canaries.")
+    replies: list[ReplySample] = Field(default=[], description="A sample; empty with `save_replies: false`.")
     timeline: list[Second] = []
     server: ServerMetrics | None = None
     generator: GeneratorHealth = GeneratorHealth()
@@ -181,7 +184,7 @@ class Comparison(BaseModel):
 
 
 class Overhead(BaseModel):
-    """Preflight, calibration, warm-up and recovery traffic."""
+    """Preflight, calibration, warm-up, canary and recovery traffic."""
 
     requests: int = 0
     prompt_tokens: int = 0
@@ -206,6 +209,7 @@ class LoadResult(Result):
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
     recovered: bool | None = None
     overhead: Overhead = Overhead()
+    unchecked_content: list[str] = Field(default=[], description="Why a model got no canaries, in a sentence.")
     stages: list[StageResult] = []
     gates: list[GateResult] = []
     capacity: list[Capacity] = []

@@ -6,7 +6,13 @@ from infercheck.results.base import Notice, Verdict, worst
 from infercheck.results.load import Capacity, GateResult, LoadResult, StageResult
 from infercheck.results.notice_codes import NoticeCode
 
-_SERVER_FAULTS = (NoticeCode.NO_CAPACITY, NoticeCode.NOT_READY, NoticeCode.REGRESSION, NoticeCode.SERVER_GONE)
+_SERVER_FAULTS = (
+    NoticeCode.NO_CAPACITY,
+    NoticeCode.NOT_READY,
+    NoticeCode.REGRESSION,
+    NoticeCode.SERVER_GONE,
+    NoticeCode.WRONG_ANSWERS,
+)
 """Problems that fail a run. Any other problem means that we could not tell."""
 
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 class NoticeCode(StrEnum):
     BUFFERED_STREAM = "buffered-stream"
     CACHE_HITS = "cache-hits"
+    CANARY_MISSED = "canary-missed"
     CHECK_FAILED = "check-failed"
     CLIENT_FAILURES = "client-failures"
     COULD_NOT_TELL = "could-not-tell"
@@ -56,3 +57,4 @@ class NoticeCode(StrEnum):
     WIDE_BOUNDS = "wide-bounds"
     WORKER_FAILED = "worker-failed"
     WORKER_LOST = "worker-lost"
+    WRONG_ANSWERS = "wrong-answers"

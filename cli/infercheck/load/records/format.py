@@ -31,6 +31,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     turnaround_ms: float | None = None
     """In a closed loop, the time that the generator took between the user's last reply and this request, without
     think time and connecting. None for a user's first request."""
+    canary_delay_ms: float = 0.0
+    """In a closed loop, the time that this request's user had spent on canaries so far in the stage."""
     ttft_ms: float | None = None
     """None unless the reply was streamed."""
     ttfo_ms: float | None = None
@@ -61,6 +63,12 @@ class RecordedPart(Struct, kw_only=True):
     """Prompts may repeat on purpose, so hits in the server's prefix cache are expected."""
     forces_length: bool = True
     """The server was asked for exactly the output length, not just for at most that many tokens."""
+    canaries: int = 0
+    """How many different canaries the model answered rightly alone."""
+    no_canaries: str | None = None
+    """Why it has none. Completes "Content went unchecked, because ..."."""
+    garbage_alone: bool = False
+    """Before any load, its replies to easy questions were one sign again and again."""
 
 
 class RunHeader(Struct, kw_only=True):
@@ -109,6 +117,37 @@ class OverheadMark(Mark, tag="overhead"):
     requests: int
     prompt_tokens: int
     output_tokens: int
+
+
+class CanaryMark(Mark, tag="canary", omit_defaults=True):
+    """One canary of the current stage. It counts as overhead."""
+
+    part: int
+    question: int
+    sent_s: float
+    e2e_ms: float
+    answered: bool
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    defect: str | None = None
+    """What was wrong with the answer, if anything was."""
+    garbled: bool = False
+    """The answer is wrong in a way that a slip of the model cannot explain."""
+    sampled: bool = False
+    """The model's answers varied even alone, so it is allowed more misses."""
+
+
+class SampleMark(Mark, tag="sample", omit_defaults=True):
+    """A reply of the current stage with its prompt. The fields are those of `ReplySample`."""
+
+    kind: Literal["good", "failed", "canary"]
+    part: int
+    outcome: str
+    prompt: str
+    reply: str
+    number: int | None = None
+    message: str = ""
+    expected: str | None = None
 
 
 class Aborted(Mark, tag="abort"):

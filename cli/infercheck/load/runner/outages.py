@@ -13,6 +13,14 @@ _FEWEST = 5
 """Fewer unanswered requests in a row may be chance, however long they took."""
 
 _SHORTEST_WORTH_TELLING_S = 0.5
+_ANSWERS = (
+    Outcome.OK,
+    Outcome.HTTP_ERROR,
+    Outcome.STREAM_ERROR,
+    Outcome.EMPTY,
+    Outcome.INVALID_OUTPUT,
+    Outcome.UNEXPECTED,
+)
 
 
 @dataclass
@@ -36,7 +44,7 @@ class OutageWatch:
             ended_s = record.sent_s + record.e2e_ms / 1000
             if record.outcome == Outcome.CONNECTION or (record.outcome == Outcome.TIMEOUT and record.ttft_ms is None):
                 self._unanswered(record, ended_s)
-            elif record.outcome in (Outcome.OK, Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.EMPTY):
+            elif record.outcome in _ANSWERS:
                 self._answered(ended_s)
 
     @property

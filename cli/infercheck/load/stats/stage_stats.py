@@ -19,12 +19,14 @@ class StageStats:
     def __init__(self, header: RunHeader, plan: StagePlan, started_s: float) -> None:
         self.plan = plan
         self.last_end_s = 0.0
+        self._last_own_end_s = 0.0
         self._header = header
         self._started_s = started_s
         self._window_s = plan.duration_s if plan.duration_s and plan.requests is None else math.inf
         self._timeline = Timeline(self._window_s)
         self.part_stats = [RequestStats(header.slo_ms, self._window_s, self._timeline) for _ in header.parts]
         self._begun = 0
+        self._first_own_send_s = math.inf
         self._first_send_s, self._last_send_s = math.inf, 0.0
         self._sent = self._sent_in_window = 0
         self._busy_s = self._busy_in_window_s = 0.0
@@ -39,8 +41,11 @@ class StageStats:
         self._timeline.add_request(record, end_s)
         self._begun = max(self._begun, record.number)
         self.last_end_s = max(self.last_end_s, end_s)
+        # One canary would otherwise lengthen a short stage by its whole duration, while the other users stand idle.
+        self._last_own_end_s = max(self._last_own_end_s, end_s - record.canary_delay_ms / 1000)
         if record.outcome != Outcome.DROPPED:
             self._add_send(record.sent_s, end_s)
+            self._first_own_send_s = min(self._first_own_send_s, record.sent_s - record.canary_delay_ms / 1000)
         # A user pauses after a request that found no server, and that is neither our time nor the server's.
         if record.turnaround_ms is not None and not (record.status is None and record.outcome in _UNSENT):
             self._turnaround_ms += record.turnaround_ms
@@ -66,7 +71,7 @@ class StageStats:
 
     def figures(self, whole: RequestStats, end: StageEnd) -> StageResult:
         plan, parts, slo_ms = self.plan, self._header.parts, self._header.slo_ms
-        whole_run = Period(max(0.0, self.last_end_s - self._first_send_s), is_window=False)
+        whole_run = Period(max(0.0, self._last_own_end_s - self._first_own_send_s), is_window=False)
         # A window that was cut short would be divided by time in which nothing was sent.
         ran_window = self._window_s < math.inf and (end.stopped_s is None or end.stopped_s >= self._window_s)
         period = Period(self._window_s, is_window=True) if ran_window else whole_run

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from infercheck.load.verdict.stage import JudgedStage
 from infercheck.results.base import Notice
@@ -24,7 +25,9 @@ class JudgedSweep:
 def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
     """`steps` are by their position in the result. Only the step just above the capacity has to be decided."""
     ordered = sorted(steps, key=lambda position: steps[position].stage.load)
-    position = next((position for position in reversed(ordered) if steps[position].stage.verdict == "pass"), None)
+    # Canaries are a small sample, so a higher step that passed does not clear one at which they broke.
+    right = list(takewhile(lambda position: not steps[position].broke_canaries, ordered))
+    position = next((position for position in reversed(right) if steps[position].stage.verdict == "pass"), None)
     best = None if position is None else steps[position].stage
     higher = [steps[other] for other in ordered if best is None or steps[other].stage.load > best.load]
     above = higher[0] if higher else None
@@ -46,7 +49,7 @@ def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
         for problem in step.problems:
             if problem.code == NoticeCode.WORKER_LOST and problem not in judged.problems:
                 judged.problems.append(problem)
-            elif problem not in judged.problems and step.stage.verdict == "invalid":
+            elif problem not in judged.problems and (step.stage.verdict == "invalid" or step.broke_canaries):
                 judged.warnings.append(problem)
     return judged
 
@@ -80,6 +83,8 @@ def _sentence(best: StageResult | None, above: JudgedStage | None) -> str:
         found = _load(best)
     if above is None:
         return f"Capacity is at least {found}: the highest load tried met the gates."
+    if above.broke_canaries:
+        return f"Capacity is {found}: answers were right up to that load, but at {_load(above.stage)}, {_fault(above)}."
     bound = "at least " if above.stage.verdict == "invalid" else ""
     return f"Capacity is {bound}{found}: at {_load(above.stage)}, {_fault(above)}."
 
@@ -91,6 +96,8 @@ def _load(stage: StageResult) -> str:
 
 
 def _fault(step: JudgedStage) -> str:
+    if (canaries := step.stage.canaries) and canaries.broken:
+        return f"{canaries.wrong:,} of {canaries.answered:,} canaries got a wrong answer"
     for missed in step.missed:
         if missed.observed is not None:
             return f"'{missed.rule}' was missed with {parse_gate(missed.rule).show(missed.observed)}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from infercheck.load.records.format import RunEnd, RunHeader
+from infercheck.load.verdict.canaries import garbage_before_the_load, unchecked_content
 from infercheck.load.verdict.capacity import JudgedSweep, judge_capacity_gate, judge_sweep
 from infercheck.load.verdict.stage import JudgedStage
 from infercheck.results.base import Notice
@@ -46,12 +47,14 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         waited_s=header.waited_s,
         recovered=end.recovered,
         overhead=overhead.model_copy(),
+        unchecked_content=unchecked_content(header.parts),
         stages=[each.stage for each in judged],
         gates=[gate for each in judged for gate in each.gates],
         problems=[*([_INTERRUPTED] if end.interrupted else []), *(Notice(**problem) for problem in end.problems)],
     )
     if not judged and not result.problems:
         result.problems.append(_NOTHING_MEASURED)
+    result.problems += garbage_before_the_load(header.parts)
     for each in judged:
         if each.stage.sweep is None:
             result.problems += each.problems

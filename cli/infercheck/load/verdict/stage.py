@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record, RunHeader, StageEnd
+from infercheck.load.stats.content import ContentStats
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.stats.stage_stats import StageStats
 from infercheck.load.verdict import warnings
 from infercheck.load.verdict.abort import AbortBudget
+from infercheck.load.verdict.canaries import broken_canaries, canary_warnings
 from infercheck.load.verdict.gates import GateInput, judge_gate
 from infercheck.load.verdict.generator_health import fell_behind
 from infercheck.results.base import Notice
@@ -26,7 +28,7 @@ class JudgedStage:
     stage: StageResult
     gates: list[GateResult] = field(default_factory=list)
     problems: list[Notice] = field(default_factory=list)
-    """The reasons why the stage cannot show whether the server is good enough."""
+    """The reasons why the stage fails whatever its gates say, or cannot show whether the server is good enough."""
     warnings: list[Notice] = field(default_factory=list)
     capacity_gates: list[Gate] = field(default_factory=list)
     """Those for the whole sweep that the stage is a step of."""
@@ -34,6 +36,10 @@ class JudgedStage:
     @property
     def missed(self) -> list[GateResult]:
         return [gate for gate in self.gates if gate.missed]
+
+    @property
+    def broke_canaries(self) -> bool:
+        return self.stage.canaries is not None and self.stage.canaries.broken
 
     @property
     def allows_higher_load(self) -> bool:
@@ -50,6 +56,7 @@ class StageJudge:
     def __init__(self, header: RunHeader, plan: StagePlan, started_s: float) -> None:
         self.plan = plan
         self.stats = StageStats(header, plan, started_s)
+        self.content = ContentStats(header.parts)
         self.aborted_by: str | None = None
         self._header = header
         gates = _gates_for(header, plan)
@@ -75,6 +82,9 @@ class StageJudge:
             stage.generator.kept_up = False
             judged.problems.append(behind)
         judged.problems += _own_failures(stage, end)
+        stage.canaries, stage.replies = self.content.canaries(), self.content.samples
+        judged.problems += broken_canaries(stage)
+        judged.warnings += canary_warnings(stage)
         for gate in self._gates:
             part = self._part_of(gate) if stage.parts else None
             figures, stats = (stage, whole) if part is None else (stage.parts[part], part_stats[part])

@@ -1,0 +1,111 @@
+"""Adds up the canaries and the sampled replies of one stage."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+
+from infercheck.load.records.format import CanaryMark, RecordedPart, SampleMark
+from infercheck.results.content import CanaryResult, ReplySample
+
+WINDOW = 24
+"""Plain misses are counted among this many successive answers, so that rare ones never add up in a long stage."""
+_MISSES = 4
+_MISSES_IF_SAMPLED = WINDOW // 2
+_MISSED_QUESTIONS = 3
+_GARBLED_QUESTIONS = 2
+
+SAMPLES_OF_A_KIND = 3
+_MOST_FAILED_SAMPLES = 12
+_MOST_GOOD_SAMPLES = 6
+
+
+class CanaryEvidence:
+    """Decides whether one model's wrong answers are too many for chance.
+
+    Batching changes the arithmetic slightly, which can tip a small model into a sensible but wrong answer, and may do
+    so again for the same question. It does not make garbage, and it does not tip most questions at once.
+    """
+
+    def __init__(self) -> None:
+        self.broken = False
+        self._recent: deque[CanaryMark] = deque(maxlen=WINDOW)
+        self._garbled: set[int] = set()
+
+    def add(self, canary: CanaryMark) -> None:
+        if not canary.answered:
+            return
+        self._recent.append(canary)
+        if canary.defect is None:
+            return
+        if canary.garbled:
+            self._garbled.add(canary.question)
+        missed = [each.question for each in self._recent if each.defect]
+        too_many = len(missed) >= (_MISSES_IF_SAMPLED if canary.sampled else _MISSES)
+        if (too_many and len(set(missed)) >= _MISSED_QUESTIONS) or len(self._garbled) >= _GARBLED_QUESTIONS:
+            self.broken = True
+
+
+class SampleQuota:
+    """Admits the first few replies of each outcome for each part of the mix, up to a limit for the stage."""
+
+    def __init__(self) -> None:
+        self._taken: Counter[tuple[str, str, int]] = Counter()
+        self._of_kind: Counter[str] = Counter()
+
+    def admits(self, kind: str, outcome: str, part: int) -> bool:
+        most = _MOST_GOOD_SAMPLES if kind == "good" else _MOST_FAILED_SAMPLES
+        if self._taken[kind, outcome, part] >= SAMPLES_OF_A_KIND or self._of_kind[kind] >= most:
+            return False
+        self._taken[kind, outcome, part] += 1
+        self._of_kind[kind] += 1
+        return True
+
+
+class ContentStats:
+    def __init__(self, parts: Sequence[RecordedPart]) -> None:
+        self.samples: list[ReplySample] = []
+        self._parts = parts
+        self._quota = SampleQuota()
+        self._canaries = CanaryResult()
+        self._evidence: defaultdict[int, CanaryEvidence] = defaultdict(CanaryEvidence)
+
+    def add(self, mark: CanaryMark | SampleMark) -> None:
+        if not 0 <= mark.part < len(self._parts):
+            raise ValueError("its part is impossible")
+        if isinstance(mark, CanaryMark):
+            self._add_canary(mark)
+        elif self._quota.admits(mark.kind, mark.outcome, mark.part):
+            self._add_sample(mark)
+
+    def canaries(self) -> CanaryResult | None:
+        """None if no model of the run has canaries."""
+        if not any(part.canaries for part in self._parts):
+            return None
+        broken = [self._parts[part].name for part, evidence in sorted(self._evidence.items()) if evidence.broken]
+        return self._canaries.model_copy(
+            update={"broken": bool(broken), "broken_parts": broken if len(self._parts) > 1 else []}
+        )
+
+    def _add_canary(self, canary: CanaryMark) -> None:
+        total = self._canaries
+        total.sent += 1
+        total.answered += canary.answered
+        if canary.defect:
+            total.wrong += 1
+            total.defects[canary.defect] = total.defects.get(canary.defect, 0) + 1
+            if total.first_wrong_s is None or canary.sent_s < total.first_wrong_s:
+                total.first_wrong_s = canary.sent_s
+        self._evidence[canary.part].add(canary)
+
+    def _add_sample(self, mark: SampleMark) -> None:
+        self.samples.append(
+            ReplySample(
+                kind=mark.kind,
+                part=self._parts[mark.part].name if len(self._parts) > 1 else None,
+                number=mark.number,
+                outcome=mark.outcome,
+                message=mark.message,
+                prompt=mark.prompt,
+                reply=mark.reply,
+                expected=mark.expected,
+            )
+        )
