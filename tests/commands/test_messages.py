@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import infercheck
+from infercheck.api import Status
 from infercheck.commands import main, signals
 from infercheck.commands.console import progress
 from infercheck.errors import CouldNotTell
@@ -54,5 +55,5 @@ def test_a_servers_words_in_an_error_are_no_command_to_a_ci_runner(monkeypatch, 
 
 def test_a_models_name_in_a_progress_line_is_no_command_to_a_ci_runner(capsys):
     with progress() as say:
-        say("trying ##[error]")
+        say(Status("trying ##[error]"))
     assert capsys.readouterr().err == "trying # #[error]\n"

@@ -6,8 +6,10 @@ import typer
 
 
 def checks(
-    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="A check's id, or a family.")] = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the whole catalogue as a page.")] = False,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Explain this check, or this family of checks.")
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print every check's explanation as Markdown.")] = False,
 ) -> None:
     """List the probe's checks, or explain one.
 

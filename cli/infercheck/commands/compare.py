@@ -5,50 +5,36 @@ from typing import Annotated
 
 import typer
 
+from infercheck import api
 from infercheck.commands.options import Json, Out
-from infercheck.commands.report import PrintFormat, deliver, read_result
-
-
-def _parse_share(text: str) -> float:
-    number = text.strip().removesuffix("%")
-    try:
-        share = float(number) / (100 if "%" in text else 1)
-    except ValueError:
-        raise typer.BadParameter(f"{text!r} is not a share such as 10% or 0.1") from None
-    if share >= 1 and "%" not in text:
-        raise typer.BadParameter(f"without % it is a fraction of 1; did you mean {number}%?")
-    if not 0 <= share <= 10:
-        raise typer.BadParameter("must be from 0% to 1000%")
-    return share
-
+from infercheck.commands.report import PrintFormat, chosen_format
 
 MinEffect = Annotated[
-    float | None,
-    typer.Option(parser=_parse_share, metavar="SHARE", help="For load, the least change that counts. Default: 10%."),
+    str | None,
+    typer.Option(
+        metavar="SHARE", help="Ignore changes in a load figure that are smaller than this. The default is 10%."
+    ),
 ]
 
 
 def compare(
     baseline: Annotated[Path, typer.Argument(metavar="BASELINE", help="The earlier result.json, or its folder.")],
-    result: Annotated[Path, typer.Argument(metavar="RESULT", help="The result to judge against it.")],
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="The newer result.json, or its folder.")],
     min_effect: MinEffect = None,
     as_json: Json = False,
     print_format: PrintFormat = None,
     out: Out = None,
 ) -> None:
-    """Judge a result against an earlier one.
+    """Compare a result with an earlier one.
 
-    A probe fails on new findings only; a load run on its gates or a regression.
+    A probe fails only if it has new findings. A load run fails if it misses a gate or has regressed.
 
     \b
     Examples:
       infercheck compare before/ after/
       infercheck compare baseline.json result.json --min-effect 5% --out compared/
     """
-    from infercheck.results.base import EXIT_CODES
-    from infercheck.results.compare import MIN_EFFECT, against_baseline
+    from infercheck.commands.output import exit_with, print_result_of
 
-    effect = MIN_EFFECT if min_effect is None else min_effect
-    compared = against_baseline(read_result(baseline), read_result(result), effect)
-    deliver(compared, out, as_json, print_format)
-    raise typer.Exit(EXIT_CODES[compared.verdict])
+    chosen = chosen_format(as_json, print_format)
+    exit_with(print_result_of(lambda _: api.compare(baseline, result, min_effect=min_effect, out=out), out, chosen))

@@ -5,13 +5,14 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from infercheck.errors import CouldNotTell
 from infercheck.reports.text import one_line, printable, without_runner_commands
+from infercheck.results.events import Event, Listener, Status
 from infercheck.results.redaction import redact
 
 _WIDEST = 100
@@ -53,25 +54,41 @@ def log_to_stderr() -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """One line on standard error that is rewritten in place. A log gets a plain line now and then instead."""
+def progress() -> Iterator[Listener]:
+    """Shows a run's status as one line on standard error, rewritten in place. A log gets a plain line now and then."""
     live = _is_terminal(sys.stderr) and not logging.getLogger("infercheck").isEnabledFor(logging.DEBUG)
     next_line_at = 0.0
 
-    def say(text: str) -> None:
-        nonlocal next_line_at
+    def clear() -> None:
         if live:
-            line = one_line(redact(text), max(shutil.get_terminal_size().columns - 1, 20))
+            _write(sys.stderr, "\r\x1b[K")
+
+    def show_event(event: Event) -> None:
+        nonlocal next_line_at
+        if not isinstance(event, Status):
+            clear()
+            show_error(event.message)
+        elif live:
+            line = one_line(event.message, max(shutil.get_terminal_size().columns - 1, 20))
             _write(sys.stderr, f"\r{line}\x1b[K")
         elif time.monotonic() >= next_line_at:
             next_line_at = time.monotonic() + _LOG_INTERVAL_S
-            show_error(one_line(redact(text), 200))
+            show_error(one_line(event.message, 200))
 
     try:
-        yield say
+        yield show_event
     finally:
-        if live:
-            _write(sys.stderr, "\r\x1b[K")
+        clear()
+
+
+def replace_closed_streams() -> None:
+    """Opens the null device for each closed standard stream. Otherwise the next file opened would take its place."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            os.dup2(nowhere, number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
 
 
 def _is_terminal(stream: TextIO) -> bool:

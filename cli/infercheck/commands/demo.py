@@ -8,7 +8,12 @@ from typing import Annotated
 
 import typer
 
+from infercheck import api
+from infercheck.api import arguments
 from infercheck.commands import options
+from infercheck.commands.bad_input import DEMO_FOLDERS, set_earlier_runs_aside
+from infercheck.commands.console import show
+from infercheck.commands.load import RESULTS
 from infercheck.errors import CouldNotTell, InputError
 
 _REQUESTS = 320
@@ -24,9 +29,10 @@ gates:
 
 
 def demo(
-    serve: Annotated[bool, typer.Option("--serve", help="Only keep the server up, until Ctrl-C.")] = False,
+    serve: Annotated[bool, typer.Option("--serve", help="Only run the server, until Ctrl-C.")] = False,
     port: Annotated[
-        int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="On 127.0.0.1; 0 picks a free one.")
+        int,
+        typer.Option("--port", metavar="PORT", help="Listen on this port of 127.0.0.1. With 0, a free one is chosen."),
     ] = 0,
     out: options.Out = None,
 ) -> None:
@@ -37,49 +43,40 @@ def demo(
       infercheck demo
       infercheck demo --serve --port 8000
     """
-    from infercheck.commands.console import show
     from infercheck.demo import DemoServer
 
+    folder = out or RESULTS / "demo"
+    if not serve:
+        set_earlier_runs_aside(folder / name for name in DEMO_FOLDERS)
     with ExitStack() as stack:
         try:
-            url = stack.enter_context(DemoServer(port=port)).url
+            url = stack.enter_context(DemoServer(port=arguments.whole_number("--port", port, 65535))).url
         except OSError as error:
             raise InputError(f"cannot listen on port {port}: {error.strerror}", "Choose another --port.") from None
         if serve:
             show(f"The demo server is at {url}\nTry: infercheck probe {url}\n")
             threading.Event().wait()
-        _probe_and_load(url, out, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        _probe_and_load(url, folder, Path(stack.enter_context(tempfile.TemporaryDirectory())))
 
 
-def _probe_and_load(url: str, out: Path | None, scratch: Path) -> None:
-    from infercheck.commands.console import progress, show
-    from infercheck.commands.load import RESULTS, run_scenario
-    from infercheck.commands.output import prepare_out, publish
-    from infercheck.load.engine.messages import ProcessConfig
-    from infercheck.load.engine.worker_pool import WorkerPool
-    from infercheck.probe.registry import select_checks
-    from infercheck.probe.runner import probe
-    from infercheck.probe.settings import ProbeTarget, Settings
-    from infercheck.results.load import LoadResult
-    from infercheck.results.store import load_result
-    from infercheck.transport.endpoint import Endpoint
+def _probe_and_load(url: str, folder: Path, scratch: Path) -> None:
+    from infercheck.commands.output import exit_with, print_result_of
 
-    folder = out or RESULTS / "demo"
-    prepare_out(folder)
+    probe_out, load_out = (folder / name for name in DEMO_FOLDERS)
     show(f"$ infercheck probe {url}\n\n")
-    with progress() as say:
-        found = probe([ProbeTarget(Endpoint.parse(url))], Settings(), select_checks("standard"), say=say)
-    publish(found, folder / "probe", as_json=False)
+    found = print_result_of(
+        lambda progress: api.probe(url, api_key="", forbidden_key="", out=probe_out, progress=progress), probe_out
+    )
     if found.verdict == "invalid":
         raise CouldNotTell("the demo's own server could not be probed")
 
     scenario = scratch / "demo.yaml"
     scenario.write_text(_SCENARIO.format(url=url, requests=_REQUESTS))
     show(f"\n$ cat demo.yaml\n{scenario.read_text()}$ infercheck load demo.yaml\n\n")
-    with WorkerPool(1) as pool:
-        code = run_scenario(scenario, {}, pool, ProcessConfig(role="alone"), out=folder / "load")
+    measured = print_result_of(
+        lambda progress: api.load(scenario, api_key="", out=load_out, progress=progress), load_out
+    )
     # A busy machine may spoil the timings, which the report says. The demo has worked if the requests were answered.
-    measured = load_result(folder / "load")
-    if not isinstance(measured, LoadResult) or [stage.requests.ok for stage in measured.stages] != [_REQUESTS]:
-        raise typer.Exit(code)
+    if [stage.requests.ok for stage in measured.stages] != [_REQUESTS]:
+        exit_with(measured)
     show("\nThe probe's findings were planted. Now try your own server: infercheck probe URL\n")

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from infercheck.api import arguments
 from infercheck.commands import options
 from infercheck.errors import InputError
 
@@ -14,15 +15,23 @@ _STANDARD_OUTPUT = Path("-")
 
 
 def init(
-    url: Annotated[str, typer.Argument(metavar="URL", help="The server, such as localhost:8000.")],
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first that answers.")] = None,
-    protocol: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first that answers.")] = None,
-    input_file: Annotated[
-        Path | None, typer.Option("--input", metavar="FILE", help="A valid tensor request, as JSON.")
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server's address, such as localhost:8000.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this model. By default, the first that answers is used.")
     ] = None,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="Where to write; - prints it.")] = Path(
-        "scenario.yaml"
-    ),
+    protocol: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this protocol. By default, the first that answers is used.")
+    ] = None,
+    input_file: Annotated[
+        Path | None,
+        typer.Option("--input", metavar="FILE", help="For a tensor model, send the valid request in this JSON file."),
+    ] = None,
+    out: Annotated[
+        Path,
+        typer.Option(
+            "--out", "-o", metavar="FILE", help="Write the scenario to this file, or print it if the name is -."
+        ),
+    ] = Path("scenario.yaml"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     api_key: options.ApiKey = None,
     header: options.Headers = None,
@@ -41,6 +50,7 @@ def init(
       infercheck init localhost:8000
       infercheck init grpc://localhost:8001 --model iris --input row.json -o iris.yaml
     """
+    from infercheck.commands.console import show
     from infercheck.discovery.resolve import resolve
     from infercheck.inputs.json_file import read_json
     from infercheck.load.scenario.starter import starter_scenario
@@ -53,18 +63,18 @@ def init(
         _check_destination(out, force)
     sample = read_json(input_file) if input_file else None
     tls = Tls(ca_bundle, client_cert, client_key, insecure)
-    endpoint = Endpoint.parse(url, api_key, options.parse_headers(header), tls, timeout or 60.0)
+    endpoint = Endpoint.parse(url, api_key, arguments.headers(header), tls, timeout or 60.0)
     with closing(open_transport(endpoint)) as transport:
         found = resolve(endpoint, transport, protocol=protocol, model=model, sample=sample, wait_s=wait)
     text = redact(starter_scenario(found, input_file, out.parent))
     if out == _STANDARD_OUTPUT:
-        print(text, end="")
+        show(text)
         return
     try:
         write_atomically(out, text)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror or error}") from None
-    print(f"Wrote {out}, for {found.protocol.label}. Run it with: infercheck load {shlex.quote(str(out))}")
+    show(f"Wrote {out}, for {found.protocol.label}. Run it with: infercheck load {shlex.quote(str(out))}\n")
 
 
 def _check_destination(out: Path, force: bool) -> None:

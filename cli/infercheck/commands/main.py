@@ -6,8 +6,10 @@ import typer
 
 from infercheck import __version__
 from infercheck.commands import signals
+from infercheck.commands.bad_input import ClearsOutOnBadInput
 from infercheck.commands.checks import checks
 from infercheck.commands.compare import compare
+from infercheck.commands.console import replace_closed_streams, show, show_error
 from infercheck.commands.demo import demo
 from infercheck.commands.init import init
 from infercheck.commands.load import load
@@ -28,7 +30,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"infercheck {__version__}")
+        show(f"infercheck {__version__}\n")
         raise typer.Exit
 
 
@@ -40,7 +42,7 @@ def main(
 ) -> None:
     """Find what is misconfigured in a model server, and measure how much load it takes.
 
-    Exit codes: 0 pass, 1 the endpoint is at fault, 2 the input is at fault, 3 could not tell.
+    The exit code is 0 for a pass, 1 if the server is at fault, 2 for bad input, and 3 if no verdict was possible.
 
     \b
     Examples:
@@ -51,10 +53,11 @@ def main(
 
 
 for command in (probe, load, demo, init, checks, report, compare, worker, schemas, protos):
-    app.command()(command)
+    app.command(cls=ClearsOutOnBadInput if command in (probe, load, compare, demo) else None)(command)
 
 
 def run() -> None:
+    replace_closed_streams()
     signals.install()
     with secret_scope():
         _run_app()
@@ -74,7 +77,5 @@ def _run_app() -> None:
 
 
 def _fail(error: InfercheckError) -> None:
-    from infercheck.commands.console import show_error
-
     show_error("\n".join(filter(None, (f"error: {error.message}", error.hint))))
     signals.leave(error.exit_code)

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from infercheck.errors import InputError
-
 _CONNECTION = "Connection"
 _OUTPUT = "Output"
 
@@ -23,16 +21,6 @@ def parse_seconds(text: str) -> float:
     return seconds
 
 
-def parse_headers(typed: list[str] | None) -> dict[str, str]:
-    headers = {}
-    for header in typed or ():
-        name, colon, value = header.partition(":")
-        if not colon:
-            raise InputError("a --header has no colon", "Write it as 'Name: value'.")
-        headers[name] = value
-    return headers
-
-
 def _file(help_text: str, panel: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(
         exists=True, dir_okay=False, metavar="FILE", help=help_text, rich_help_panel=panel
@@ -43,40 +31,59 @@ def _file(help_text: str, panel: str) -> typer.models.OptionInfo:
 ApiKey = Annotated[
     str | None,
     typer.Option(
-        envvar="INFERCHECK_API_KEY", metavar="KEY", help="Sent as a bearer token.", rich_help_panel=_CONNECTION
+        envvar="INFERCHECK_API_KEY", metavar="KEY", help="Send this key as a bearer token.", rich_help_panel=_CONNECTION
     ),
 ]
 Headers = Annotated[
     list[str] | None,
-    typer.Option("--header", "-H", metavar="TEXT", help="'Name: value'; repeatable.", rich_help_panel=_CONNECTION),
+    typer.Option(
+        "--header",
+        "-H",
+        metavar="TEXT",
+        help="Send this header, written as 'Name: value'. Can be repeated.",
+        rich_help_panel=_CONNECTION,
+    ),
 ]
 Timeout = Annotated[
     float | None,
     typer.Option(
-        parser=parse_seconds, metavar="TIME", help="For each request, such as 30s.", rich_help_panel=_CONNECTION
+        parser=parse_seconds,
+        metavar="TIME",
+        help="Give up on a request after this long, such as 30s.",
+        rich_help_panel=_CONNECTION,
     ),
 ]
-CaBundle = Annotated[Path | None, _file("Authorities to trust (PEM).", _CONNECTION)]
-ClientCert = Annotated[Path | None, _file("Client certificate (PEM).", _CONNECTION)]
-ClientKey = Annotated[Path | None, _file("Its key, if in a file of its own.", _CONNECTION)]
+CaBundle = Annotated[Path | None, _file("Trust the certificate authorities in this PEM file.", _CONNECTION)]
+ClientCert = Annotated[Path | None, _file("Present the client certificate in this PEM file.", _CONNECTION)]
+ClientKey = Annotated[Path | None, _file("Read the client certificate's key from this PEM file.", _CONNECTION)]
 Insecure = Annotated[
-    bool, typer.Option("--insecure", "-k", help="Do not verify the certificate.", rich_help_panel=_CONNECTION)
+    bool, typer.Option("--insecure", "-k", help="Do not verify the server's certificate.", rich_help_panel=_CONNECTION)
 ]
 Wait = Annotated[
     float | None,
     typer.Option(
-        parser=parse_seconds, metavar="TIME", help="Wait up to this long for the model.", rich_help_panel=_CONNECTION
+        parser=parse_seconds,
+        metavar="TIME",
+        help="Wait up to this long for the model to become ready.",
+        rich_help_panel=_CONNECTION,
     ),
 ]
 Json = Annotated[
     bool, typer.Option("--json", help="Print the result as JSON, and nothing else.", rich_help_panel=_OUTPUT)
 ]
 Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Save the result and the reports here.", rich_help_panel=_OUTPUT)
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="Save the result and reports in this folder. An earlier run's files move to its previous/ folder.",
+        rich_help_panel=_OUTPUT,
+    ),
 ]
 Baseline = Annotated[
     Path | None,
-    typer.Option(exists=True, metavar="RESULT", help="Compare with an earlier result.", rich_help_panel=_OUTPUT),
+    typer.Option(
+        metavar="RESULT", help="Compare with this earlier result.json, or its folder.", rich_help_panel=_OUTPUT
+    ),
 ]
 
 

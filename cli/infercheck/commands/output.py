@@ -1,84 +1,73 @@
-"""Saves and prints a result."""
+"""Calls the API with live progress, and prints the result.
+
+The reports are imported only once there is a result, so that a load run's workers start without waiting for them.
+"""
 
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-from pydantic import BaseModel
+import typer
 
-from infercheck.commands.console import page_width, show, show_error, wants_colour
-from infercheck.errors import InfercheckError, InputError
-from infercheck.reports.files import FILES, render_json
-from infercheck.reports.markdown import render_markdown
-from infercheck.reports.terminal import render_terminal
-from infercheck.results.redaction import redact
-from infercheck.results.store import AnyResult, write_atomically
+from infercheck.api import Interrupted, NotSaved
+from infercheck.commands.console import page_width, progress, show, show_error, wants_colour
+from infercheck.results.events import Listener
+from infercheck.results.notice_codes import NoticeCode
 
+if TYPE_CHECKING:
+    from infercheck.results.base import Notice
+    from infercheck.results.store import AnyResult
 
-class NotSaved(InfercheckError):
-    """A fault in the endpoint outranks our own, so a failed run keeps its exit code."""
-
-    def __init__(self, message: str, result: AnyResult) -> None:
-        super().__init__(message, "Free some space, or name another folder with --out.")
-        self.exit_code = 1 if result.verdict == "fail" else 3
+ResultT = TypeVar("ResultT", bound="AnyResult")
 
 
-def prepare_out(folder: Path, hint: str = "Name another with --out.") -> None:
+def print_result_of(call: Callable[[Listener], ResultT], out: Path | None, print_format: str = "terminal") -> ResultT:
+    """The result is printed even if the run was interrupted, or its files could not be saved."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
-            trial.write(b"\n")
-    except OSError as error:
-        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"cannot write to the folder {folder}: {reason}", hint) from None
+        with progress() as listener:
+            result = call(listener)
+    except Interrupted as interrupt:
+        print_result(interrupt.result, out, print_format)
+        raise
+    except NotSaved as failure:
+        print_result(failure.result, None, print_format)
+        raise
+    print_result(result, out, print_format)
+    return result
 
 
-def publish(
-    result: AnyResult, out: Path | None, as_json: bool, render: Callable[[AnyResult], str] | None = None
-) -> None:
-    """Prints the terminal report, the JSON, or what `render` makes. If saving failed, raises NotSaved after that."""
-    result = _scrubbed(result)
-    failure = None if out is None else _save(result, out)
+def print_result(result: "AnyResult", saved_in: Path | None, print_format: str = "terminal") -> None:
+    from infercheck.reports.files import RENDERERS
+    from infercheck.reports.terminal import render_terminal
+
     _append_step_summary(result)
-    saved_in = None if out is None or failure else str(out)
-    if as_json or render:
-        show((render or render_json)(result))
-        if saved_in:
-            show_error(f"Saved in {saved_in}")
-    else:
-        show(render_terminal(result, page_width(), wants_colour(), saved_in))
-    if failure:
-        raise NotSaved(failure, result)
+    if print_format in RENDERERS:
+        show(RENDERERS[print_format](result))
+    elif not _why_no_stage_ran(result):
+        show(render_terminal(result, page_width(), wants_colour(), str(saved_in) if saved_in else None))
+        return
+    if saved_in:
+        show_error(f"Saved in {saved_in}")
+    if problem := _why_no_stage_ran(result):
+        show_error("\n".join(filter(None, (f"error: {problem.message}", problem.remedy))))
 
 
-def _scrubbed(value: Any) -> Any:
-    """The last guard: no text keeps a key, or a lone surrogate, which no file could hold."""
-    if isinstance(value, str):
-        return redact(value).encode(errors="backslashreplace").decode()
-    if isinstance(value, BaseModel):
-        return value.model_copy(update={name: _scrubbed(field) for name, field in value})
-    if isinstance(value, dict):
-        return {_scrubbed(key): _scrubbed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_scrubbed, value))
-    return value
+def exit_with(result: "AnyResult") -> NoReturn:
+    from infercheck.results.base import EXIT_CODES
+
+    raise typer.Exit(EXIT_CODES[result.verdict])
 
 
-def _save(result: AnyResult, folder: Path) -> str | None:
-    """Returns what went wrong."""
-    for name, render in FILES.items():
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / name, render(result))
-        except OSError as error:
-            return f"cannot save {folder / name}: {error.strerror}"
-    return None
+def _why_no_stage_ran(result: "AnyResult") -> "Notice | None":
+    codes = (NoticeCode.NOT_READY, NoticeCode.NOT_BEGUN)
+    return next((each for each in result.problems if result.kind == "load" and each.code in codes), None)
 
 
-def _append_step_summary(result: AnyResult) -> None:
+def _append_step_summary(result: "AnyResult") -> None:
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        from infercheck.reports.markdown import render_markdown
+
         try:
             with Path(path).open("a", encoding="utf-8") as summary:
                 summary.write(f"\n{render_markdown(result)}")

@@ -7,17 +7,19 @@ from typing import Annotated, Any
 import typer
 
 
-def schemas(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")] = Path()) -> None:
+def schemas(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write them in.")] = Path(),
+) -> None:
     """Write the JSON Schemas of results, scenarios and probe configs.
 
     \b
     Example:
       infercheck schemas .vscode
     """
-    from infercheck.commands.output import prepare_out
+    from infercheck.api.out_folder import require_writable
     from infercheck.results.store import write_atomically
 
-    prepare_out(folder, "Name another.")
+    require_writable(folder, "Name another.")
     for name, schema in _schemas().items():
         path = folder / f"{name}.schema.json"
         dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

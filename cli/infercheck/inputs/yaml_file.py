@@ -1,8 +1,9 @@
 """Reads a YAML file into a pydantic model, reporting every fault at once with its line and key."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import date, timedelta
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -70,6 +71,32 @@ def read_yaml(path: Path, model: type[ModelT], edit: Callable[[Tree], None] | No
     if edit:
         edit(tree)
     return validate_tree(tree, model, path.absolute().parent, str(path))
+
+
+def read_document(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    model: type[ModelT],
+    name: str,
+    edit: Callable[[Tree], None] | None = None,
+) -> Loaded[ModelT]:
+    """Reads a YAML file, or the same keys from a dictionary, which errors then call `name`."""
+    if not isinstance(source, Mapping):
+        return read_yaml(Path(source), model, edit)
+    tree = Tree(as_yaml_value(source))
+    if edit:
+        edit(tree)
+    return validate_tree(tree, model, Path.cwd(), name)
+
+
+def as_yaml_value(value: Any) -> Any:
+    """A copy of a Python value that holds only what a YAML file could."""
+    if isinstance(value, Mapping):
+        return {str(key): as_yaml_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [as_yaml_value(item) for item in value]
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    return str(value) if isinstance(value, os.PathLike | date) else value
 
 
 def validate_tree(tree: Tree, model: type[ModelT], folder: Path, source: str) -> Loaded[ModelT]:

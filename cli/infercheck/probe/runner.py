@@ -1,7 +1,8 @@
 """Probes each target, and decides the verdict."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date
 from typing import Literal
@@ -10,11 +11,15 @@ from infercheck.errors import InputError
 from infercheck.probe.check import Check
 from infercheck.probe.config import Waiver
 from infercheck.probe.settings import ProbeTarget, Settings
-from infercheck.probe.target_probe import Say, TargetProbe
+from infercheck.probe.target_probe import TargetProbe
 from infercheck.probe.waivers import apply_waivers
 from infercheck.results.base import Notice, worst
+from infercheck.results.events import Listener, ignore
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import ProbeResult, TargetResult
+from infercheck.threads import repeated
+
+_SAVE_INTERVAL_S = 2.0
 
 
 def probe(
@@ -23,45 +28,60 @@ def probe(
     checks: Sequence[Check],
     waivers: Sequence[Waiver] = (),
     fail_on: Literal["error", "warning"] = "error",
-    say: Say = lambda _: None,
+    emit: Listener = ignore,
+    save_partial: Callable[[ProbeResult], None] | None = None,
 ) -> ProbeResult:
+    """`save_partial` is given the result so far every few seconds, so that a killed probe leaves something behind."""
     started = time.monotonic()
-    result = ProbeResult(verdict="pass", level=settings.level, fail_on=fail_on, targets=[])
+    blank = ProbeResult(verdict="pass", level=settings.level, fail_on=fail_on, targets=[])
     settings = replace(settings, check_ids=frozenset(check.id for check in checks))
     probes: list[TargetProbe] = []
-    for target in targets:
-        probes.append(TargetProbe(target, settings, checks, say))
-        try:
-            probes[-1].run()
-        except KeyboardInterrupt:
-            result.interrupted = True
-            probes[-1].review()
-        result.targets.append(probes[-1].result())
-        result.problems += probes[-1].failed_checks.values()
-        if result.interrupted:
-            result.targets[-1].verdict = "invalid"
-            result.problems.append(
-                Notice(code=NoticeCode.INTERRUPTED, message="The probe was interrupted before its end.")
-            )
-            break
+    finished: list[TargetResult] = []
+
+    def result_so_far(interrupted: bool) -> ProbeResult:
+        result = blank.model_copy(update={"targets": list(finished)}).model_copy(deep=True)
+        result.interrupted, result.duration_s = interrupted, round(time.monotonic() - started, 3)
+        for unfinished in probes[len(result.targets) :]:
+            result.targets.append(unfinished.result().model_copy(update={"verdict": "invalid"}))
+        return _with_verdict(result, probes, settings, waivers)
+
+    with repeated(lambda: save_partial(result_so_far(True)), _SAVE_INTERVAL_S) if save_partial else nullcontext():
+        for target in targets:
+            probes.append(TargetProbe(target, settings, checks, emit))
+            try:
+                probes[-1].run()
+            except KeyboardInterrupt:
+                probes[-1].review()
+                break
+            finished.append(probes[-1].result())
     if all(isinstance(each.error, InputError) for each in probes) and probes[0].error:
         raise probes[0].error
+    return result_so_far(interrupted=len(finished) < len(targets))
+
+
+def _with_verdict(
+    result: ProbeResult, probes: Sequence[TargetProbe], settings: Settings, waivers: Sequence[Waiver]
+) -> ProbeResult:
+    result.problems += [notice for each in probes for notice in list(each.failed_checks.values())]
+    if result.interrupted:
+        result.problems.append(Notice(code=NoticeCode.INTERRUPTED, message="The probe was interrupted before its end."))
     result.warnings += apply_waivers(waivers, result.targets, date.today())
     for each in result.targets:
-        if any(finding.fails(fail_on) for finding in each.findings):
+        if any(finding.fails(result.fail_on) for finding in each.findings):
             each.verdict = "fail"
     # What the user asked for, and no check could look at, must not pass for lack of a finding.
     is_whole = not result.interrupted and not any(each.error for each in probes)
     unmet = [*_unmet_expectations(probes, settings), *_unmet_protocols(result.targets, settings)] if is_whole else []
     result.problems += unmet
     result.verdict = "fail" if unmet else worst(each.verdict for each in result.targets)
+    if result.verdict == "pass" and result.interrupted:
+        result.verdict = "invalid"
     if result.verdict == "pass" and not any(route.checks for each in result.targets for route in each.surfaces):
         remedy = "Loosen --only, --skip or --protocol. The `auth` checks need a key, and `expect` needs --config."
         result.problems.append(
             Notice(code=NoticeCode.NOTHING_CHECKED, message="No selected check applies.", remedy=remedy)
         )
         result.verdict = "invalid"
-    result.duration_s = round(time.monotonic() - started, 3)
     return result
 
 

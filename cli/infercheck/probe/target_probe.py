@@ -1,7 +1,7 @@
 """Probes one target: discovery, protocol detection, then the checks phase by phase."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
@@ -24,6 +24,7 @@ from infercheck.probe.findings import findings_of, unready_finding
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.base import Notice, notice_of
+from infercheck.results.events import Listener, ProbeProgress, Status
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import CheckRun, RouteResult, TargetResult
 from infercheck.results.redaction import excerpt, redacting_logger
@@ -31,8 +32,6 @@ from infercheck.threads import in_parallel
 from infercheck.transport.client import Transport, open_transport
 
 _log = redacting_logger(__name__)
-
-Say = Callable[[str], None]
 
 
 @dataclass
@@ -42,7 +41,7 @@ class TargetProbe:
     target: ProbeTarget
     settings: Settings
     checks: Sequence[Check]
-    say: Say
+    emit: Listener
     error: InfercheckError | None = None
     failed_checks: dict[str, Notice] = field(default_factory=dict)
     """The checks that raised an unexpected exception, by id."""
@@ -78,17 +77,17 @@ class TargetProbe:
     def _probe(self, transport: Transport) -> None:
         target, url = self.target, self.target.endpoint.url
         if self.settings.wait_s:
-            self.say(f"{url}: waiting for the model")
+            self.emit(Status(f"{url}: waiting for the model"))
             self._waited_s = self._wait(transport, self.settings.wait_s)
             self._started = time.monotonic()
-        self.say(f"{url}: identifying the server")
+        self.emit(Status(f"{url}: identifying the server"))
         named = target.models or [each.model for each in target.expectations if each.model]
         server = identify(target.endpoint, transport, named)
         _log.debug("%s is %s, with %d models", url, server.kind, len(server.models))
         session = self._session = Session(server, transport, target, self.settings)
         with suppress(Stopped):
             for listed in choose_models(server, target, self.settings.all_models):
-                self.say(f"{url}: trying each protocol on {listed.model.name}")
+                self.emit(Status(f"{url}: trying each protocol on {listed.model.name}"))
                 self._models.append(ProbedModel(listed, self._models))
                 detect_protocols(session, self._models[-1])
                 if is_silent(session, self._models) and not (named or self.settings.all_models):
@@ -128,7 +127,7 @@ class TargetProbe:
         try:
             if not check.applies(route):
                 return
-            self.say(f"{where}, {check.family} ({session.sender.spent.requests} requests)")
+            self._report_start(route, check)
             for outcome in check.run(route):
                 if isinstance(outcome, Fault):
                     faults.append(outcome)
@@ -148,6 +147,12 @@ class TargetProbe:
         run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
         _log.debug("%s: %s %s%s", where, check.id, run.status, f" ({note})" if note else "")
         self._runs[route, check.id] = run, faults
+
+    def _report_start(self, route: ModelRoute, check: Check) -> None:
+        url, model, protocol = route.session.server.endpoint.url, route.model.name, route.protocol.name
+        requests = route.session.sender.spent.requests
+        line = f"{url}: {model}, {protocol}, {check.family} ({requests} requests)"
+        self.emit(ProbeProgress(line, url=url, model=model, protocol=protocol, check=check.id, requests=requests))
 
     def _require_something_probed(self, session: Session) -> None:
         routes = all_routes(self._models)

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from infercheck.results.base import Verdict
 from infercheck.results.metrics import Unit
+
+if TYPE_CHECKING:  # The command line imports this module before it starts its workers, and pydantic is slow to import.
+    from infercheck.results.base import Verdict
 
 UNKNOWN = "-"
 
-VERDICT_WORDS: dict[Verdict, str] = {"pass": "PASS", "fail": "FAIL", "invalid": "INVALID"}
+VERDICT_WORDS: dict["Verdict", str] = {"pass": "PASS", "fail": "FAIL", "invalid": "INVALID"}
 
 # Control codes steer a terminal and are illegal in XML, as are surrogates and non-characters. Bidirectional and
 # zero-width controls make text read differently from what it is.

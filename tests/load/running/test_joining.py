@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from infercheck.commands.worker import parse_address
+from infercheck.api.arguments import address as parse_address
 from infercheck.errors import InputError
 from tests.load.running.driving import arguments, codes, records, saved, started, wait_until
 from tests.mock import MockServer

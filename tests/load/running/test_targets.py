@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import trustme
 
-from infercheck.errors import InputError, NotReady
+from infercheck.errors import InputError
 from infercheck.protocols.registry import PROTOCOL_NAMES
 from infercheck.results.load import LoadResult
 from tests.load.running.driving import SHORT, codes, load, records, saved
@@ -71,8 +71,8 @@ def test_a_baseline_of_another_workload_is_refused_before_the_stages(tmp_path):
 
 
 def test_a_server_that_never_gets_ready_still_leaves_a_result(tmp_path):
-    with MockServer("vllm", ready=False) as server, pytest.raises(NotReady):
-        load(tmp_path, "--wait", "0.2s", target=server.url, stages={"users": 1, "requests": 1})
+    with MockServer("vllm", ready=False) as server:
+        assert load(tmp_path, "--wait", "0.2s", target=server.url, stages={"users": 1, "requests": 1})[0] == 1
     assert (saved(tmp_path)["verdict"], codes(saved(tmp_path)["problems"])) == ("fail", {"not-ready"})
 
 

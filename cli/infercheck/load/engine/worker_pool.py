@@ -5,9 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Self
 
@@ -28,6 +26,7 @@ from infercheck.load.engine.messages import (
     Ready,
     Report,
 )
+from infercheck.results.events import Announcement, Listener, Status
 from infercheck.results.redaction import redacting_logger
 
 EVERY_ADDRESS = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
@@ -155,14 +154,7 @@ def raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240) if hard == resource.RLIM_INFINITY else hard, hard))
 
 
-@dataclass(frozen=True)
-class StatusOutput:
-    say: Callable[[str], None]
-    """Shows a status line, which the next one replaces."""
-    announce: Callable[[str], None]
-
-
-def wait_for_workers(pool: WorkerPool, config: ProcessConfig, status: StatusOutput) -> None:
+def wait_for_workers(pool: WorkerPool, config: ProcessConfig, emit: Listener) -> None:
     joined = 0
     port: int | None = None
     while joined < pool.size:
@@ -170,13 +162,13 @@ def wait_for_workers(pool: WorkerPool, config: ProcessConfig, status: StatusOutp
             case Listening(port=port, web_port=web_port):
                 if pool.remote:
                     host = socket.gethostname() if config.host in EVERY_ADDRESS else config.host
-                    status.announce(f"Workers join with: infercheck worker {host}:{port}")
+                    emit(Announcement(f"Workers join with: infercheck worker {host}:{port}"))
                 if web_port:
-                    status.announce(f"Live page: http://127.0.0.1:{web_port}")
+                    emit(Announcement(f"Live page: http://127.0.0.1:{web_port}"))
             case Joined(count=count):
                 joined = count
         if pool.remote and port and joined < pool.size:
-            status.say(f"Waiting for workers: {joined} of {pool.size}")
+            emit(Status(f"Waiting for workers: {joined} of {pool.size}"))
 
 
 def send_job(pool: WorkerPool, job: Job) -> None:

@@ -1,45 +1,50 @@
-"""Counts Ctrl-C and SIGTERM while stages run, because an exception at any moment could lose records."""
+"""Counts Ctrl-C while stages run, because an exception at an arbitrary moment could lose records.
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
-from typing import Any
+Python raises KeyboardInterrupt only in the main thread. So the stages run in another one, and the caller's thread only
+waits and counts. No signal handler is needed.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from infercheck.threads import Background
+
+T = TypeVar("T")
+
+_POLL_INTERVAL_S = 0.1
 
 
 class Interrupts:
     def __init__(self) -> None:
         self.count = 0
-        self._handlers: dict[int, Any] = {}
-        self._raising = False
+        """After the first, requests in flight get a short time to end. After the second they are abandoned."""
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        if threading.current_thread() is threading.main_thread():
-            numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(number))]
-            self._handlers = {number: signal.signal(number, self._receive) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in self._handlers.items():
-                signal.signal(number, handler)
-
-    @contextmanager
-    def breaking(self) -> Iterator[None]:
-        """A block within `held` that an interrupt ends at once."""
-        try:
-            self._raising = True
-            yield
-        except KeyboardInterrupt:
-            pass
-        finally:
-            self._raising = False
-
-    def _receive(self, number: int, frame: FrameType | None) -> None:
-        try:
-            self._handlers[number](number, frame)
-        except KeyboardInterrupt:
-            self.count += 1
-            if self._raising:
+    def shield(self, work: Callable[[], T]) -> T:
+        """Runs `work` to its end. It is expected to watch `count`, and to end early if that rises."""
+        running = Background(work)
+        while True:
+            try:
+                if running.wait(_POLL_INTERVAL_S):
+                    break
+            except KeyboardInterrupt:
+                self.count += 1
+            except BaseException:
+                # The caller's own signal handler raised, as a test's timeout does.
+                self.count += 2
+                running.wait()
                 raise
+        result = running.result()
+        if self.count:
+            # It came too late for `work` to notice, but the caller still wants to stop.
+            raise KeyboardInterrupt
+        return result
+
+    def unless_interrupted(self, work: Callable[[], T]) -> T | None:
+        """Returns what `work` does, or None as soon as there is an interrupt."""
+        if self.count:
+            return None
+        running = Background(work)
+        while not running.wait(_POLL_INTERVAL_S):
+            if self.count:
+                return None
+        return running.result()

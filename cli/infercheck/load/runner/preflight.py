@@ -11,7 +11,7 @@ from infercheck.errors import InfercheckError, InputError, NotReady
 from infercheck.inputs.yaml_file import Loaded
 from infercheck.load.engine.endpoints import tls_of
 from infercheck.load.engine.messages import Job, ProcessConfig
-from infercheck.load.engine.worker_pool import StatusOutput, WorkerPool, send_job, wait_for_workers
+from infercheck.load.engine.worker_pool import WorkerPool, send_job, wait_for_workers
 from infercheck.load.records.format import RecordedPart, RunHeader
 from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import Scenario
@@ -19,6 +19,7 @@ from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.signature import workload_signature
 from infercheck.results.base import Notice
 from infercheck.results.compare_load import require_same_workload
+from infercheck.results.events import Listener
 from infercheck.results.load import LoadResult
 from infercheck.results.load_verdict import run_verdict
 from infercheck.results.notice_codes import NoticeCode
@@ -39,7 +40,7 @@ def preflight(
     loaded: Loaded[Scenario],
     pool: WorkerPool,
     config: ProcessConfig,
-    status: StatusOutput,
+    emit: Listener,
     wait_s: float | None,
     baseline: LoadResult | None,
 ) -> Preflight:
@@ -50,14 +51,14 @@ def preflight(
     pool.configure(msgspec.structs.replace(config, scenario=pickle.dumps(scenario)))
     # A port that is taken should be found before any traffic. Otherwise the children start up meanwhile.
     if listens := pool.remote or config.web_port is not None:
-        wait_for_workers(pool, config, status)
-    targets = ResolvedTargets(scenario, config.connection, wait_s, status.say)
+        wait_for_workers(pool, config, emit)
+    targets = ResolvedTargets(scenario, config.connection, wait_s, emit)
     preparation = prepare(scenario, targets.resolved, targets.call)
     header = _header(loaded, targets, preparation, pool.size)
     if baseline:
         require_same_workload(baseline.workload, header.workload)
     if not listens:
-        wait_for_workers(pool, config, status)
+        wait_for_workers(pool, config, emit)
     send_job(pool, _job(loaded, targets, preparation))
     return Preflight(scenario, targets, header, preparation, tls_of(config.connection), began)
 

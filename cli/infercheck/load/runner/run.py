@@ -1,8 +1,7 @@
 """Runs the stages in order, and returns the result."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from infercheck.load.aggregator import RunAggregator
@@ -16,21 +15,22 @@ from infercheck.load.runner.stage_driver import StageDriver
 from infercheck.load.server_metrics import Scraper
 from infercheck.load.stages import plans
 from infercheck.results.base import Notice
+from infercheck.results.events import Listener, Status
 from infercheck.results.load import LoadResult
 
 
 class Run:
-    def __init__(self, ready: Preflight, pool: WorkerPool, interrupts: Interrupts, say: Callable[[str], None]) -> None:
+    def __init__(self, ready: Preflight, pool: WorkerPool, interrupts: Interrupts, emit: Listener) -> None:
         self._scenario, self._targets, self._header = ready.scenario, ready.targets, ready.header
         self._tls, self._began = ready.tls, ready.began
-        self._pool, self._interrupts, self._say = pool, interrupts, say
+        self._pool, self._interrupts, self._emit = pool, interrupts, emit
         self._problems: list[Notice] = []
         self._warnings = ready.preparation.warnings
         self._whole_traces = ready.preparation.whole_traces
         self._recovered: bool | None = None
 
-    def measure(self, records_path: Path) -> LoadResult:
-        with RecordWriter(records_path) as writer, self._scraper() as scraper:
+    def measure(self, records_path: Path | None) -> LoadResult:
+        with RecordWriter(records_path) if records_path else nullcontext() as writer, self._scraper() as scraper:
             aggregator = RunAggregator(self._header, writer)
             aggregator.add_overhead(self._targets.take_overhead())
             with suppress(StopIteration):
@@ -64,7 +64,7 @@ class Run:
         self._recovered = None
         driver = StageDriver(plan, self._pool, aggregator, self._interrupts)
         aggregator.begin_stage(plan, round(driver.began - self._began, 3))
-        driver.run(self._say)
+        driver.run(self._emit)
         ended = time.monotonic()
         if self._interrupts.count < 2:
             scraper.sample()
@@ -83,8 +83,7 @@ class Run:
         return None if broken or (driver.aborted and plan.sweep is None) else met
 
     def _check_recovery(self, aggregator: RunAggregator) -> None:
-        with self._interrupts.breaking():
-            if not self._interrupts.count:
-                self._say("Checking that the server has recovered")
-                self._recovered = self._targets.have_recovered()
+        if not self._interrupts.count:
+            self._emit(Status("Checking that the server has recovered"))
+            self._recovered = self._interrupts.unless_interrupted(self._targets.have_recovered)
         aggregator.add_overhead(self._targets.take_overhead())

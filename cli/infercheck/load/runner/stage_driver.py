@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 
 from infercheck.load.aggregator import RunAggregator
 from infercheck.load.engine.messages import Batch, Begin, Done, Failed, Lost, Report, Stop, WorkerHealth
@@ -11,6 +10,7 @@ from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import StageEnd
 from infercheck.load.runner.interrupts import Interrupts
 from infercheck.load.runner.outages import OutageWatch
+from infercheck.results.events import Listener, StageProgress
 
 BRIEF_DRAIN_S = 3.0
 """The drain time after an interrupt, an abort or a lost worker. CI systems kill a job soon after SIGTERM."""
@@ -38,7 +38,7 @@ class StageDriver:
         self._give_up_s = float("inf")
         self._interrupts_obeyed = 0
 
-    def run(self, say: Callable[[str], None]) -> None:
+    def run(self, emit: Listener) -> None:
         self._pool.send(Begin(self.plan))
         next_check_s = _CHECK_INTERVAL_S
         while self._in_flight and self._now() < self._give_up_s:
@@ -49,7 +49,7 @@ class StageDriver:
             if self._now() >= next_check_s:
                 next_check_s = self._now() + _CHECK_INTERVAL_S
                 self._check_for_stop()
-                say(self._status())
+                emit(self._progress())
         self.lost += [f"worker {worker}" for worker in self._in_flight]
 
     def end(self) -> StageEnd:
@@ -99,11 +99,12 @@ class StageDriver:
         if self._stopped_s is None:
             self._stopped_s = round(min(self._now(), self.plan.duration_s or float("inf")), 6)
 
-    def _status(self) -> str:
-        in_flight = sum(self._in_flight.values())
+    def _progress(self) -> StageProgress:
+        in_flight, elapsed_s = sum(self._in_flight.values()), self._now()
+        line = f"{self._aggregator.progress_line(elapsed_s)}, {in_flight:,} in flight"
         if self._interrupts.count:
-            return f"Stopping: {in_flight:,} requests get {BRIEF_DRAIN_S:g} s to end. Press Ctrl-C again to quit now."
-        return f"{self._aggregator.progress_line(self._now())}, {in_flight:,} in flight"
+            line = f"Stopping: {in_flight:,} requests get {BRIEF_DRAIN_S:g} s to end. Press Ctrl-C again to quit now."
+        return StageProgress(line, stage=self.plan.name, elapsed_s=elapsed_s, in_flight=in_flight)
 
 
 def _p99(counts: dict[float, int]) -> float:

@@ -1,7 +1,6 @@
 """Sends the requests outside the stages: discovery, calibration and the recovery check."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing
 
 from infercheck.discovery.resolve import Resolved, resolve
@@ -12,6 +11,7 @@ from infercheck.load.scenario import Scenario
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.judge import judge
 from infercheck.protocols.core.reply import Reply
+from infercheck.results.events import Listener, Status
 from infercheck.transport.client import open_transport
 
 _PREFLIGHT_TIMEOUT_S = 30.0
@@ -20,16 +20,14 @@ _RETRY_PAUSE_S = 0.5
 
 
 class ResolvedTargets:
-    def __init__(
-        self, scenario: Scenario, connection: ConnectionFlags, wait_s: float | None, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, scenario: Scenario, connection: ConnectionFlags, wait_s: float | None, emit: Listener) -> None:
         self.resolved: list[Resolved] = []
         self._overhead: list[Reply] = []
         self._timeout_s = min(scenario.timeouts.request, scenario.timeouts.first_output)
         for part in scenario.parts:
             target = part.target
             endpoint = endpoint_of(target, connection, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S))
-            say(f"{'Waiting for' if wait_s else 'Checking'} {endpoint.url}")
+            emit(Status(f"{'Waiting for' if wait_s else 'Checking'} {endpoint.url}"))
             with closing(open_transport(endpoint)) as transport:
                 found = resolve(
                     endpoint,

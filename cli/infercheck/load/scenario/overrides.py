@@ -5,6 +5,7 @@ from typing import Any
 
 from infercheck.errors import InputError
 from infercheck.inputs.validation_errors import shown
+from infercheck.inputs.yaml_file import as_yaml_value
 from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree
 
 _TARGET_FLAGS = ("url", "model", "protocol")
@@ -19,7 +20,7 @@ _REPLACED_BY = {
 
 def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
     """A name is a flag's (`url`, `users`, `gate`, ...) or a dotted path (`stages.0.think`). None changes nothing."""
-    given = {name: value for name, value in overrides.items() if value not in (None, [], ())}
+    given = {name: as_yaml_value(value) for name, value in overrides.items() if value not in (None, [], ())}
     for one, other in (("users", "rate"), ("requests", "duration")):
         if one in given and other in given:
             raise InputError(f"give --{one} or --{other}, not both")

@@ -1,0 +1,107 @@
+"""Reads the API's arguments. Each takes a natural Python value, or the text that its flag takes."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from infercheck.errors import InputError
+
+if TYPE_CHECKING:
+    from infercheck.load.engine.messages import ConnectionFlags
+
+PathLike = str | os.PathLike[str]
+Names = str | Sequence[str] | None
+Time = float | str | timedelta
+"""Seconds, or a text such as "1m30s"."""
+Headers = Mapping[str, str] | Sequence[str] | str | None
+"""A dictionary, or lines such as "Name: value"."""
+
+DEFAULT_WORKER_PORT = 5557
+
+ChoiceT = TypeVar("ChoiceT", bound=str)
+
+
+def listed(values: Names) -> list[str]:
+    return [values] if isinstance(values, str) else list(values or ())
+
+
+def names(values: Names) -> list[str]:
+    """Also splits each value at its commas."""
+    return [name.strip() for value in listed(values) for name in value.split(",") if name.strip()]
+
+
+def path(value: PathLike | None) -> Path | None:
+    return None if value is None else Path(value)
+
+
+def seconds(name: str, value: Time | None) -> float | None:
+    if value is None:
+        return None
+    from infercheck.inputs.quantities import parse_duration
+
+    try:
+        parsed = parse_duration(value.total_seconds() if isinstance(value, timedelta) else value)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+    if parsed <= 0:
+        raise InputError(f"{name} must be longer than 0")
+    return parsed
+
+
+def choice(name: str, value: str, allowed: Sequence[ChoiceT]) -> ChoiceT:
+    for each in allowed:
+        if str(value).lower() == each:
+            return each
+    raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+
+
+def whole_number(name: str, value: Any, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0 or (most is not None and value > most):
+        allowed = "0 or more" if most is None else f"from 0 to {most}"
+        raise InputError(f"{name} must be a whole number, {allowed}, not {value!r}")
+    return value
+
+
+def headers(value: Headers) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        return {name: str(text) for name, text in value.items()}
+    pairs = [line.partition(":") for line in listed(value)]
+    if not all(colon for _, colon, _ in pairs):
+        raise InputError("a --header has no colon", "Write it as 'Name: value'.")
+    return {name: text for name, _, text in pairs}
+
+
+def key(value: str | None, variable: str = "INFERCHECK_API_KEY") -> str | None:
+    """An empty text sends no key, whatever the environment holds."""
+    return os.environ.get(variable) or None if value is None else value
+
+
+def address(typed: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+|\*)?(?::(\d{1,5}))?", typed.strip())
+    if not match or int(match[2] or 0) > 65535 or (match[1] or "").isdecimal():
+        examples = f"Examples: 10.0.0.5, 10.0.0.5:{DEFAULT_WORKER_PORT}, [::1]:6000"
+        raise InputError(f"{typed!r} is not an address", examples)
+    return match[1] or "127.0.0.1", int(match[2] or DEFAULT_WORKER_PORT)
+
+
+def connection(
+    api_key: str | None,
+    header: Headers,
+    ca_bundle: PathLike | None,
+    client_cert: PathLike | None,
+    client_key: PathLike | None,
+    insecure: bool,
+) -> "ConnectionFlags":
+    from infercheck.load.engine.messages import ConnectionFlags
+
+    return ConnectionFlags(
+        api_key=key(api_key),
+        headers=headers(header),
+        ca_bundle=os.fspath(ca_bundle) if ca_bundle else None,
+        client_cert=os.fspath(client_cert) if client_cert else None,
+        client_key=os.fspath(client_key) if client_key else None,
+        insecure=insecure,
+    )

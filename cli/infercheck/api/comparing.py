@@ -1,0 +1,99 @@
+"""`read_result` and `compare`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from infercheck.api.arguments import PathLike
+from infercheck.api.boundary import api_call
+from infercheck.api.out_folder import EARLIER_RUNS, EARLIER_SUFFIX, RECORDS_FILE, OutFolder
+from infercheck.errors import InputError
+
+if TYPE_CHECKING:
+    from infercheck.results.store import AnyResult
+
+ResultOrPath: TypeAlias = "AnyResult | PathLike"
+ResultT = TypeVar("ResultT", bound="AnyResult")
+
+_LARGEST_EFFECT = 10
+
+
+def read_result(path: PathLike, *, out: PathLike | None = None) -> "AnyResult":
+    """Opens a result.json or its folder, or rebuilds a result from the requests.jsonl of a killed load run.
+
+    With `out`, the result and its reports are saved there again.
+    """
+    with api_call():
+        result = _read(path)
+        with OutFolder(out) as folder:
+            folder.set_earlier_run_aside(keep=_own_records(path, folder))
+            return folder.save(result)
+
+
+def compare(
+    baseline: ResultOrPath, result: ResultOrPath, *, min_effect: float | str | None = None, out: PathLike | None = None
+) -> "AnyResult":
+    """Returns a copy of `result` with its differences from `baseline`, and the verdict that follows from them.
+
+    `min_effect` is the smallest change in a load figure that counts, as 0.05 or "5%". The default is 10%.
+    """
+    with api_call(), OutFolder(out) as folder:
+        from infercheck.results.compare import MIN_EFFECT, against_baseline
+
+        effect = MIN_EFFECT if min_effect is None else _share(str(min_effect))
+        compared = against_baseline(_read(baseline), _read(result), effect)
+        folder.set_earlier_run_aside(keep=_own_records(result, folder))
+        return folder.save(compared)
+
+
+def read_baseline(source: "ResultOrPath | None", kind: type[ResultT]) -> ResultT | None:
+    if source is None:
+        return None
+    earlier = _read(source)
+    if not isinstance(earlier, kind):
+        name = source if isinstance(source, str | os.PathLike) else "the baseline"
+        if earlier.kind == "probe":
+            raise InputError(f"{name} is a probe's result, which a load run cannot be compared with")
+        raise InputError(f"{name} is the result of a load run, not of a probe")
+    return earlier
+
+
+def _read(source: ResultOrPath) -> "AnyResult":
+    from infercheck.results.store import RESULT_FILE, load_result
+
+    if not isinstance(source, str | os.PathLike):
+        return source
+    file = Path(source)
+    if file.is_dir():
+        names = (name + suffix for name in (RESULT_FILE, RECORDS_FILE) for suffix in ("", EARLIER_SUFFIX))
+        file /= next((name for name in names if (file / name).exists()), RESULT_FILE)
+    if not file.exists() and (earlier_runs := file.parent / EARLIER_RUNS).is_dir():
+        raise InputError(f"there is no file {file}", f"The files of earlier runs were moved to {earlier_runs}.")
+    if not file.name.lower().removesuffix(EARLIER_SUFFIX).endswith(".jsonl"):
+        return load_result(file)
+
+    from infercheck.load.rebuild import rebuild
+
+    return rebuild(file)
+
+
+def _own_records(source: ResultOrPath, folder: OutFolder) -> list[str]:
+    """A result that is saved back into its own folder keeps its records there."""
+    if folder.path and isinstance(source, str | os.PathLike):
+        location = Path(source).resolve()
+        if folder.path.resolve() == (location if location.is_dir() else location.parent):
+            return [RECORDS_FILE]
+    return []
+
+
+def _share(text: str) -> float:
+    number = text.strip().removesuffix("%")
+    try:
+        share = float(number) / (100 if "%" in text else 1)
+    except ValueError:
+        raise InputError(f"--min-effect {text!r} is not a share such as 10% or 0.1") from None
+    if share >= 1 and "%" not in text:
+        raise InputError(f"--min-effect without % is a fraction of 1; did you mean {number}%?")
+    if not 0 <= share <= _LARGEST_EFFECT:
+        raise InputError("--min-effect must be from 0% to 1000%")
+    return share

@@ -1,0 +1,26 @@
+"""The two exceptions that still have a result to give."""
+
+from typing import TYPE_CHECKING
+
+from infercheck.errors import InfercheckError
+
+if TYPE_CHECKING:
+    from infercheck.results.store import AnyResult
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended the run. `result` holds what was measured until then, and has been saved if `out` was given."""
+
+    def __init__(self, result: "AnyResult") -> None:
+        super().__init__()
+        self.result = result
+
+
+class NotSaved(InfercheckError):
+    """The run ended, but its files could not be written."""
+
+    def __init__(self, message: str, result: "AnyResult") -> None:
+        super().__init__(message, "Free some space, or name another folder with --out.")
+        self.result = result
+        # A fault in the endpoint matters more than our own, so a failed run keeps its exit code.
+        self.exit_code = 1 if result.verdict == "fail" else 3

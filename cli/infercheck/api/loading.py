@@ -1,0 +1,144 @@
+"""`load`."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from infercheck.api import arguments
+from infercheck.api.arguments import DEFAULT_WORKER_PORT, Headers, Names, PathLike, Time
+from infercheck.api.boundary import api_call
+from infercheck.api.comparing import read_baseline
+from infercheck.api.out_folder import OutFolder
+from infercheck.errors import CouldNotTell, InputError, NotReady
+from infercheck.results.events import Listener
+
+if TYPE_CHECKING:
+    from infercheck.inputs.yaml_file import Loaded
+    from infercheck.load.engine.messages import ProcessConfig
+    from infercheck.load.engine.worker_pool import WorkerPool
+    from infercheck.load.scenario import Scenario
+    from infercheck.results.load import LoadResult
+
+MAX_WORKERS = 256
+DEFAULT_BIND = f"127.0.0.1:{DEFAULT_WORKER_PORT}"
+DEFAULT_WEB_PORT = 8089
+
+Length = int | str | Mapping[str, Any]
+
+
+def load(
+    scenario: PathLike | Mapping[str, Any],
+    *,
+    url: str | None = None,
+    model: str | None = None,
+    protocol: str | None = None,
+    users: int | Sequence[int] | str | None = None,
+    rate: float | Sequence[float] | str | None = None,
+    requests: int | str | None = None,
+    duration: Time | None = None,
+    prompt_tokens: Length | None = None,
+    output_tokens: Length | None = None,
+    seed: int | str | None = None,
+    gate: Names = None,
+    set: Mapping[str, Any] | Names = None,
+    workers: int | None = None,
+    expect_workers: int = 0,
+    bind: str = DEFAULT_BIND,
+    web: bool = False,
+    web_port: int = DEFAULT_WEB_PORT,
+    api_key: str | None = None,
+    header: Headers = None,
+    timeout: Time | None = None,
+    wait: Time | None = None,
+    ca_bundle: PathLike | None = None,
+    client_cert: PathLike | None = None,
+    client_key: PathLike | None = None,
+    insecure: bool = False,
+    baseline: "LoadResult | PathLike | None" = None,
+    out: PathLike | None = None,
+    progress: Listener | None = None,
+) -> "LoadResult":
+    """Measures a server under load. `scenario` is the server's URL, a scenario file, or a scenario as a dictionary.
+
+    Each keyword is the flag of `infercheck load` with that name. A flag that can be repeated takes one value or a
+    list, and `set` also takes a dictionary. `progress` is called with each `Event`.
+    """
+    with api_call(progress) as emit, OutFolder(out) as folder, _start_workers(workers, expect_workers) as pool:
+        # The workers have been started first, so that they import Locust while this process imports and reads the rest.
+        from infercheck.load.engine.messages import ProcessConfig
+        from infercheck.load.scenario import read_scenario
+        from infercheck.results.load import LoadResult
+
+        earlier = read_baseline(baseline, LoadResult)
+        folder.set_earlier_run_aside()
+        overrides = {
+            "url": url,
+            "model": model,
+            "protocol": protocol,
+            "users": users,
+            "rate": rate,
+            "requests": requests,
+            "duration": duration,
+            "prompt_tokens": prompt_tokens,
+            "output_tokens": output_tokens,
+            "seed": seed,
+            "timeouts.request": arguments.seconds("timeout", timeout),
+            **_settings(set),
+            "gate": arguments.listed(gate),
+        }
+        host, port = arguments.address(bind) if expect_workers else ("127.0.0.1", 0)
+        config = ProcessConfig(
+            role="alone",
+            host=host,
+            port=port,
+            web_port=arguments.whole_number("--web-port", web_port, 65535) if web else None,
+            connection=arguments.connection(api_key, header, ca_bundle, client_cert, client_key, insecure),
+        )
+        loaded = read_scenario(scenario, overrides)
+        return _run(loaded, pool, config, arguments.seconds("wait", wait), earlier, folder, emit)
+
+
+def _start_workers(workers: int | None, expect_workers: int) -> "WorkerPool":
+    from infercheck.load.engine.worker_pool import WorkerPool
+
+    remote = arguments.whole_number("--expect-workers", expect_workers, MAX_WORKERS)
+    local = int(not remote) if workers is None else arguments.whole_number("--workers", workers, MAX_WORKERS)
+    if not local + remote:
+        raise InputError("--workers 0 leaves no process to send the requests", "Add --expect-workers.")
+    return WorkerPool(local, remote)
+
+
+def _settings(given: Mapping[str, Any] | Names) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    pairs = [setting.partition("=") for setting in arguments.listed(given)]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise InputError("a --set is not KEY=VALUE", "Example: --set workload.stream=false")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _run(
+    loaded: "Loaded[Scenario]",
+    pool: "WorkerPool",
+    config: "ProcessConfig",
+    wait_s: float | None,
+    baseline: "LoadResult | None",
+    folder: OutFolder,
+    emit: Listener,
+) -> "LoadResult":
+    from infercheck.load.runner.interrupts import Interrupts
+    from infercheck.load.runner.preflight import preflight, result_before_first_stage
+    from infercheck.load.runner.run import Run
+    from infercheck.results.compare import against_baseline
+
+    try:
+        ready = preflight(loaded, pool, config, emit, wait_s, baseline)
+    except (CouldNotTell, NotReady, KeyboardInterrupt) as error:
+        return folder.deliver(result_before_first_stage(loaded, error))
+    interrupts = Interrupts()
+
+    def measure_and_save() -> "LoadResult":
+        result = Run(ready, pool, interrupts, emit).measure(folder.records)
+        pool.dismiss()
+        return folder.deliver(against_baseline(baseline, result) if baseline and not result.interrupted else result)
+
+    return interrupts.shield(measure_and_save)

@@ -1,0 +1,149 @@
+"""The folder that `out` names. One run holds it at a time, and no earlier run's file stays in it under its name."""
+
+import os
+import tempfile
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from infercheck.api.arguments import PathLike
+from infercheck.api.boundary import without_secrets
+from infercheck.api.errors import Interrupted, NotSaved
+from infercheck.errors import InputError
+
+if TYPE_CHECKING:
+    from infercheck.results.store import AnyResult
+
+RECORDS_FILE = "requests.jsonl"
+EARLIER_RUNS = "previous"
+EARLIER_SUFFIX = ".old"
+"""Added to the names of an earlier run's files, because CI jobs collect by patterns such as **/*.xml."""
+
+ResultT = TypeVar("ResultT", bound="AnyResult")
+
+
+class OutFolder:
+    """Without a path it writes nothing. However the block ends, the earlier run's files have been set aside."""
+
+    def __init__(self, path: PathLike | None) -> None:
+        self.path = None if path is None else Path(path)
+        self._lock: int | None = None
+        self._is_cleared = self._is_new = False
+
+    def __enter__(self) -> Self:
+        if self.path:
+            self._is_new = not os.path.lexists(self.path)
+            self._lock = _lock(self.path) if self.path.is_dir() else None
+            try:
+                require_writable(self.path)
+            except InputError:
+                # On a full disk the earlier files can often still be renamed.
+                with suppress(InputError):
+                    self.__exit__()
+                raise
+            if self._lock is None:
+                self._lock = _lock(self.path)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.set_earlier_run_aside()
+            if self.path and self._is_new:
+                with suppress(OSError):  # It is removed only if nothing was saved.
+                    self.path.rmdir()
+        finally:
+            if self._lock is not None:
+                os.close(self._lock)
+
+    @property
+    def records(self) -> Path | None:
+        return self.path / RECORDS_FILE if self.path else None
+
+    def set_earlier_run_aside(self, keep: Collection[str] = ()) -> None:
+        """Call it once the baseline has been read, which may be one of these files. Only the first call acts."""
+        if self.path is None or self._is_cleared:
+            return
+        from infercheck.reports.files import FILES
+
+        self._is_cleared = True
+        files = [self.path / name for name in (*FILES, RECORDS_FILE) if name not in keep]
+        if not (files := [file for file in files if file.is_file()]):
+            return
+        try:
+            (self.path / EARLIER_RUNS).mkdir(exist_ok=True)
+            folder = new_dated_folder(self.path / EARLIER_RUNS, files[0].stat().st_mtime)
+            for file in files:
+                file.rename(folder / (file.name + EARLIER_SUFFIX))
+        except OSError as error:
+            message = f"cannot move the earlier run's files to {self.path / EARLIER_RUNS}: {error.strerror}"
+            raise InputError(message, "Name another folder with --out.") from None
+
+    def deliver(self, result: ResultT) -> ResultT:
+        """Saves the result of a run and returns it, without secrets. If Ctrl-C ended the run, that is raised."""
+        result = self.save(result)
+        if result.interrupted:
+            raise Interrupted(result)
+        return result
+
+    def save(self, result: ResultT) -> ResultT:
+        """Returns the result as it was saved, without secrets."""
+        result = without_secrets(result)
+        if self.path:
+            from infercheck.reports.files import FILES
+            from infercheck.results.store import write_atomically
+
+            self.set_earlier_run_aside()
+            for name, render in FILES.items():
+                try:
+                    self.path.mkdir(parents=True, exist_ok=True)
+                    write_atomically(self.path / name, render(result))
+                except OSError as error:
+                    raise NotSaved(f"cannot save {self.path / name}: {error.strerror}", result) from None
+        return result
+
+    def save_partial(self, result: "AnyResult") -> None:
+        """A failure here does not stop the run. If it lasts, the final save reports it."""
+        with suppress(NotSaved):
+            self.save(result)
+
+
+def require_writable(folder: Path, hint: str = "Name another with --out.") -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+            trial.write(b"\n")
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"cannot write to the folder {folder}: {reason}", hint) from None
+
+
+def new_dated_folder(parent: Path, moment: float | None = None) -> Path:
+    name = time.strftime("%Y-%m-%d-%H%M%S", time.localtime(moment))
+    folder, numbers = parent / name, count(2)
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            folder = parent / f"{name}-{next(numbers)}"
+        else:
+            return folder
+
+
+def _lock(folder: Path) -> int | None:
+    """Locks the folder itself, so there is no lock file for a killed run to leave behind."""
+    if os.name != "posix":
+        return None
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise InputError(f"another run is saving to {folder}", "Give each run its own --out folder.") from None
+    except OSError:
+        pass  # Some network file systems cannot lock a folder, which is no reason to refuse the run.
+    return descriptor

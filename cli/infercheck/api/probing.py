@@ -1,0 +1,117 @@
+"""`probe`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from infercheck.api import arguments
+from infercheck.api.arguments import Headers, Names, PathLike, Time
+from infercheck.api.boundary import api_call
+from infercheck.api.comparing import read_baseline
+from infercheck.api.out_folder import OutFolder
+from infercheck.results.events import Listener
+
+if TYPE_CHECKING:
+    from infercheck.probe.config import ProbeConfig
+    from infercheck.protocols.core.protocol import Protocol
+    from infercheck.results.probe import Level, ProbeResult
+
+_DEFAULT_TIMEOUT_S = 30.0
+
+
+def probe(
+    url: Names = None,
+    *,
+    model: Names = None,
+    all_models: bool = False,
+    protocol: Names = None,
+    level: "Level" = "standard",
+    only: Names = None,
+    skip: Names = None,
+    input: PathLike | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    prompt_budget: int | None = None,
+    long_stream: Time | None = None,
+    forbidden_key: str | None = None,
+    fail_on: Literal["error", "warning"] = "error",
+    require: Names = None,
+    api_key: str | None = None,
+    header: Headers = None,
+    timeout: Time | None = None,
+    wait: Time | None = None,
+    ca_bundle: PathLike | None = None,
+    client_cert: PathLike | None = None,
+    client_key: PathLike | None = None,
+    insecure: bool = False,
+    baseline: "ProbeResult | PathLike | None" = None,
+    out: PathLike | None = None,
+    progress: Listener | None = None,
+) -> "ProbeResult":
+    """Probes one URL or a list of them, and returns what is misconfigured.
+
+    Each keyword is the flag of `infercheck probe` with that name. A flag that can be repeated takes one value or a
+    list, and `config` also takes a dictionary. `progress` is called with each `Event`.
+    """
+    with api_call(progress) as emit, OutFolder(out) as folder:
+        from infercheck.probe import runner
+        from infercheck.probe.registry import select_checks
+        from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
+        from infercheck.probe.targets import TargetDefaults, gather_targets
+        from infercheck.results.compare import against_baseline
+        from infercheck.results.probe import LEVELS, ProbeResult
+        from infercheck.transport.endpoint import Tls
+
+        earlier = read_baseline(baseline, ProbeResult)
+        folder.set_earlier_run_aside()
+        written = _read_config(config)
+        defaults = TargetDefaults(
+            api_key=arguments.key(api_key),
+            forbidden_key=arguments.key(forbidden_key, "INFERCHECK_FORBIDDEN_KEY"),
+            headers=arguments.headers(header),
+            tls=Tls(arguments.path(ca_bundle), arguments.path(client_cert), arguments.path(client_key), insecure),
+            timeout_s=arguments.seconds("timeout", timeout) or _DEFAULT_TIMEOUT_S,
+            models=arguments.listed(model),
+            input_file=arguments.path(input),
+        )
+        targets = gather_targets(arguments.listed(url), written, defaults)
+        required = _protocol_names(require)
+        budget = DEFAULT_PROMPT_BUDGET if prompt_budget is None else prompt_budget
+        settings = Settings(
+            level=arguments.choice("level", level, LEVELS),
+            protocols=_protocols_to_try(_protocol_names(protocol), required, written),
+            required=required,
+            all_models=all_models,
+            prompt_budget=arguments.whole_number("--prompt-budget", budget),
+            long_stream_s=arguments.seconds("long_stream", long_stream),
+            wait_s=arguments.seconds("wait", wait),
+        )
+        checks = select_checks(settings.level, arguments.names(only), arguments.names(skip))
+        fail_on = "warning" if arguments.choice("fail_on", fail_on, ("error", "warning")) == "warning" else "error"
+
+        def compared(result: ProbeResult) -> ProbeResult:
+            return against_baseline(earlier, result) if earlier else result
+
+        save_partial = (lambda partial: folder.save_partial(compared(partial))) if folder.path else None
+        result = runner.probe(targets, settings, checks, written.waivers, fail_on, emit, save_partial)
+        return folder.deliver(compared(result))
+
+
+def _read_config(config: PathLike | Mapping[str, Any] | None) -> "ProbeConfig":
+    from infercheck.inputs.yaml_file import read_document
+    from infercheck.probe.config import ProbeConfig
+
+    return ProbeConfig() if config is None else read_document(config, ProbeConfig, "the config").value
+
+
+def _protocol_names(typed: Names) -> tuple[str, ...]:
+    from infercheck.protocols.registry import protocols_named
+
+    return tuple(protocols_named(name)[0].name for name in arguments.names(typed))
+
+
+def _protocols_to_try(
+    chosen: tuple[str, ...], required: tuple[str, ...], config: "ProbeConfig"
+) -> "tuple[Protocol, ...]":
+    from infercheck.protocols.registry import PROTOCOLS
+
+    needed = {*chosen, *required, *(each.protocol for each in config.expect)}
+    return tuple(each for each in PROTOCOLS if each.name in needed) if chosen else PROTOCOLS

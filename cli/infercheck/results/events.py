@@ -1,0 +1,48 @@
+"""What a run reports while it is under way. Every event has a `message`, so a listener may ignore the other fields."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Event:
+    message: str
+    """One line for a person to read."""
+
+
+@dataclass(frozen=True)
+class Announcement(Event):
+    """Something that the user needs to keep seeing, such as the address at which workers join."""
+
+
+@dataclass(frozen=True)
+class Status(Event):
+    """What the run is doing now. The next status replaces it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeProgress(Status):
+    """A check is starting on one model and protocol."""
+
+    url: str
+    model: str
+    protocol: str
+    check: str
+    requests: int
+    """The number sent to this URL so far."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageProgress(Status):
+    """Sent twice a second while a load stage runs."""
+
+    stage: str
+    elapsed_s: float
+    in_flight: int
+
+
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a run that nobody watches."""
