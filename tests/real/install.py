@@ -13,11 +13,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 APPS = Path(__file__).parent / "apps"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GGUF = "smollm2-135m-f16.gguf"
 
 
 class InstallError(Exception):
@@ -48,7 +48,7 @@ def _venv(folder, packages):
     _run(folder / "bin/python", "-m", "pip", "install", "--no-compile", *packages)
 
 
-def _model(folder, packages):
+def _model(precision, folder, packages):
     weights = folder / MODEL.split("/")[1]
     download = (
         "import sys, huggingface_hub; huggingface_hub.snapshot_download("
@@ -57,18 +57,23 @@ def _model(folder, packages):
     with tempfile.TemporaryDirectory() as tools:
         _venv(Path(tools), packages)
         _run(f"{tools}/bin/python", "-c", download, MODEL, weights)
-        _run(f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / GGUF)
+        _run(
+            f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / f"smollm2-135m-{precision}.gguf", precision
+        )
 
+
+_CONVERTER = ("huggingface_hub", "gguf", "numpy")
 
 RECIPES = {
-    "smollm2": Recipe(_model, ("huggingface_hub", "gguf", "numpy")),
-    "llamacpp-b9222": Recipe(_conda, ("llama.cpp=9222=cpu*",), needs=("smollm2",)),
-    "llamacpp-b6191": Recipe(_conda, ("llama.cpp=6191=cpu*",), needs=("smollm2",)),
+    "smollm2": Recipe(partial(_model, "f16"), _CONVERTER),
+    "smollm2-f32": Recipe(partial(_model, "f32"), _CONVERTER),
+    "llamacpp-b9222": Recipe(_conda, ("llama.cpp=9222=cpu*",), needs=("smollm2-f32",)),
+    "llamacpp-b6191": Recipe(_conda, ("llama.cpp=6191=cpu*",), needs=("smollm2-f32",)),
     # KServe 0.13 imports pkg_resources, which later releases of setuptools dropped.
     "kserve-0.13.0rc0": Recipe(_venv, ("kserve==0.13.0rc0", "setuptools==75.8.0")),
     "kserve-0.13.0": Recipe(_venv, ("kserve==0.13.0", "setuptools==75.8.0")),
     "kserve-0.21.0": Recipe(_venv, ("kserve==0.21.0",)),
-    "ollama": Recipe(_conda, ("ollama=0.24.0=cpu*",), needs=("smollm2",)),
+    "ollama": Recipe(_conda, ("ollama=0.24.0=cpu*",), needs=("smollm2-f32",)),
     "triton": Recipe(_venv, ("nvidia-pytriton==0.7.0",)),
     "nginx": Recipe(_conda, ("nginx",)),
     "grpcurl": Recipe(_conda, ("grpcurl",)),
@@ -94,6 +99,11 @@ def installed(name):
     if not _is_installed(name):
         raise InstallError(f"{name} is not installed in {home()}. Run: python -m tests.real.install {name}")
     return home() / name
+
+
+def gguf(precision="f32"):
+    """The model's file. F32 is the default because a CPU without F16 arithmetic runs it several times faster."""
+    return installed("smollm2" if precision == "f16" else "smollm2-f32") / f"smollm2-135m-{precision}.gguf"
 
 
 def install(name):

@@ -19,7 +19,7 @@ from pathlib import Path
 import httpx
 import trustme
 
-from tests.real.install import APPS, GGUF, InstallError, installed
+from tests.real.install import APPS, InstallError, gguf, installed
 from tests.real.process import STARTUP_S, StartError, accepts, free_ports, running, scratch_folder
 
 NGINX_CONF = """
@@ -64,10 +64,10 @@ def _answers(url):
 
 @contextmanager
 def llamacpp(build, *flags):
-    """Model `smollm2`, in four slots of 512 tokens. Flags come last, so they override these."""
+    """Model `smollm2`, in four slots of 512 tokens. Flags come last, so they override these, `-m` included."""
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
-    command = [installed(f"llamacpp-{build}") / "bin/llama-server", "-m", installed("smollm2") / GGUF]
+    command = [installed(f"llamacpp-{build}") / "bin/llama-server", "-m", gguf()]
     command += f"--alias smollm2 --host 127.0.0.1 --port {port} -c 2048 -np 4 -t 1 --metrics --offline".split()
     if build != "b6191":
         command += ["--cache-ram", "0"]
@@ -119,7 +119,7 @@ def ollama(*settings):
             **dict(setting.split("=", 1) for setting in settings),
         }
         shutil.copy(APPS / "Modelfile", folder)
-        (folder / GGUF).symlink_to(installed("smollm2") / GGUF)
+        (folder / "smollm2.gguf").symlink_to(gguf())
         with running([program, "serve"], folder, lambda: _answers(f"{url}/api/version"), env) as log:
             create = [program, "create", "smollm2"]
             done = subprocess.run(create, cwd=folder, env=os.environ | env, capture_output=True, timeout=STARTUP_S)

@@ -1,6 +1,6 @@
-"""Convert SmolLM2 (Llama architecture, BF16 safetensors) to an F16 GGUF.
+"""Convert SmolLM2 (Llama architecture, BF16 safetensors) to a GGUF.
 
-Needs only `gguf` and `numpy`.  Usage: hf_to_gguf.py MODEL_DIR OUT.gguf
+Needs only `gguf` and `numpy`.  Usage: hf_to_gguf.py MODEL_DIR OUT.gguf f16|f32
 """
 
 import json
@@ -11,12 +11,13 @@ import gguf
 import numpy as np
 
 src, out = Path(sys.argv[1]), sys.argv[2]
+half = sys.argv[3] == "f16"
 cfg = json.loads((src / "config.json").read_text())
 heads, kv_heads = cfg["num_attention_heads"], cfg["num_key_value_heads"]
 
 w = gguf.GGUFWriter(out, "llama")
 w.add_name(src.name)
-w.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+w.add_file_type(gguf.LlamaFileType.MOSTLY_F16 if half else gguf.LlamaFileType.ALL_F32)
 w.add_context_length(cfg["max_position_embeddings"])
 w.add_embedding_length(cfg["hidden_size"])
 w.add_block_count(cfg["num_hidden_layers"])
@@ -52,7 +53,7 @@ for name, t in json.loads(raw[8 : 8 + size].tobytes()).items():
     if n:  # GGUF interleaves the two rotary halves
         x = x.reshape(n, 2, -1, x.shape[1]).swapaxes(1, 2).reshape(x.shape)
     w.add_tensor(
-        names.get_name(name, try_suffixes=(".weight",)), np.array(x, np.float16 if x.ndim == 2 else np.float32)
+        names.get_name(name, try_suffixes=(".weight",)), np.array(x, np.float16 if half and x.ndim == 2 else np.float32)
     )
 
 w.write_header_to_file()
