@@ -32,6 +32,7 @@ def test_healthy_text_has_no_defect(text):
         ("!" * 8, Kind.REPEATED_TOKEN),
         ("Paris" + "G" * 20, Kind.REPEATED_TOKEN),
         ("The" + "\nassistant" * 9 + "\nassi", Kind.REPEATED_TOKEN),
+        ("assistant\n" * 4 + "system\n" * 3, Kind.REPEATED_TOKEN),
         ("It is" + "\n" * 20, Kind.REPEATED_TOKEN),
         ("So. " + "It is what it is. " * 3 + "It is", Kind.LOOPING_PHRASE),
         ("caf\ufffd\ufffd au lait", Kind.REPLACEMENT_CHARACTERS),

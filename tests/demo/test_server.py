@@ -98,6 +98,16 @@ def test_wrong_model_route_method_and_content_type(client):
     assert client.post(CHAT, content="{}", headers={"content-type": "text/plain"}).status_code == 415
 
 
+def test_planted_chat_babbles_on_a_long_prompt(client):
+    def answer(words):
+        content = "The code word is walrus." + " hello" * words + " What is the code word?"
+        body = {"model": "demo", "messages": [{"role": "user", "content": content}], "max_tokens": 5}
+        return client.post("/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+
+    assert answer(10) == "The code word is walrus."
+    assert answer(1100) == "the the the the the"
+
+
 def test_planted_predict_crashes(client):
     assert client.post("/v1/models/demo:predict", json={"instances": [[1]]}).status_code == 500
 

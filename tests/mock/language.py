@@ -15,6 +15,7 @@ WORDS = re.findall(
     ladder blanket compass walnut chimney ribbon glacier tunnel barley kettle pillow canyon timber violet hammer sparrow
     cellar button desert needle planet carpet temple bottle meteor jacket fountain magnet cactus parcel violin wagon""",
 )
+CAPITALS = {"france": "Paris", "japan": "Tokyo", "italy": "Rome", "germany": "Berlin", "spain": "Madrid"}
 DIMENSIONS = 16
 SCALARS = {"string": "river stone", "integer": 7, "number": 7.5, "boolean": True, "null": None}
 
@@ -36,7 +37,11 @@ def obey(prompt):
     """The answer to a prompt simple enough to follow, or None."""
     if "repeat" in prompt.lower() and ":" in prompt:
         return prompt.rpartition(":")[2].strip() or None
-    return "Paris" if "capital of france" in prompt.lower() else None
+    if asked := re.findall(r"what is the ([\w ]+)\?", prompt.lower()):
+        told = re.findall(rf"{asked[-1]} is (\w+)", prompt, re.IGNORECASE)
+        if told:
+            return told[-1]
+    return next((city for country, city in CAPITALS.items() if f"capital of {country}" in prompt.lower()), None)
 
 
 def mentions(prompt, tool_name):

@@ -12,6 +12,7 @@ _TAIL = 2000
 _LONGEST_PHRASE = 200
 _TOKEN_REPEATS = 8
 _PHRASE_REPEATS = 3
+_STUTTER = re.compile(r"(?<!\S)([^\W\d]\S{0,30})(?:\s+\1(?!\S)){3,}")
 _FEWEST_NOISY_WORDS = 6
 
 _ODD_WORDS = {
@@ -49,6 +50,8 @@ def find_replacement_characters(text: str) -> Defect | None:
 
 
 def _repetition(text: str) -> Defect | None:
+    if stutter := _stutter(text):
+        return stutter
     loop = _final_loop(text)
     if loop is None:
         return None
@@ -57,6 +60,15 @@ def _repetition(text: str) -> Defect | None:
         return Defect(DefectKind.REPEATED_TOKEN, f"runs on in {loop.repeats * len(loop.unit)} blank characters")
     detail = f"repeats {json.dumps(unit, ensure_ascii=False)} {loop.repeats} times"
     return Defect(DefectKind.LOOPING_PHRASE if len(unit.split()) > 1 else DefectKind.REPEATED_TOKEN, detail)
+
+
+def _stutter(text: str) -> Defect | None:
+    """A word four times or more in a row, anywhere, if such runs make up a third of the text."""
+    runs = [match[0].split() for match in _STUTTER.finditer(text)]
+    if not runs or 3 * sum(map(len, runs)) < len(text.split()):
+        return None
+    longest = max(runs, key=len)
+    return Defect(DefectKind.REPEATED_TOKEN, f"repeats {json.dumps(longest[0], ensure_ascii=False)} {len(longest)} times")
 
 
 def _final_loop(text: str) -> _Loop | None:

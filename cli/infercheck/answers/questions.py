@@ -10,7 +10,7 @@ ANSWER_TOKENS = 16
 """Enough for the answer to any known question, from a model that does not reason first."""
 
 MARKER_WORDS = (
-    *("walrus", "tiger", "banana", "violin", "rocket", "pepper", "dolphin", "castle"),
+    *("walrus", "tiger", "banana", "violin", "rocket", "monkey", "dolphin", "castle"),
     *("lemon", "penguin", "hammer", "rabbit", "candle", "tomato", "dragon", "pencil"),
 )
 CAPITALS = (("France", "Paris"), ("Japan", "Tokyo"), ("Italy", "Rome"), ("Germany", "Berlin"), ("Spain", "Madrid"))

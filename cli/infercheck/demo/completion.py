@@ -1,4 +1,4 @@
-"""The demo's pretend model, for which a word is a token, and its answers in OpenAI's shapes."""
+"""Paces the demo's answers, one word to a token, and puts them in OpenAI's shapes."""
 
 import itertools
 import time
@@ -11,10 +11,6 @@ MODEL = "demo"
 CONTEXT_TOKENS = 2048
 FIRST_TOKEN_S = 0.020
 NEXT_TOKEN_S = 0.004
-SCRIPT = (
-    "This answer comes from the demo server, which has no model and says the same thing to everyone. "
-    "It counts each word as one token, and keeps a steady pace until it reaches your limit or this full stop."
-)
 
 Json = dict[str, Any]
 
@@ -23,6 +19,7 @@ Json = dict[str, Any]
 class Job:
     chat: bool
     prompt_tokens: int
+    answer: str
     max_tokens: int | None
     stop: tuple[str, ...]
     ignore_eos: bool
@@ -51,7 +48,7 @@ def streamed(job: Job) -> Iterator[Json]:
 
 def _generate(job: Job) -> tuple[list[str], str]:
     """The text of each token, and the finish reason. A token within a stop string counts, but shows no text."""
-    words = SCRIPT.split()
+    words = job.answer.split()
     limit = min(job.max_tokens or CONTEXT_TOKENS, CONTEXT_TOKENS - job.prompt_tokens)
     tokens: list[str] = []
     text = ""

@@ -1,4 +1,4 @@
-"""The demo's HTTP side. All four planted faults are in this file, each marked PLANTED FAULT."""
+"""The demo's HTTP side. All five planted faults are in this file, each marked PLANTED FAULT."""
 
 import json
 import re
@@ -17,6 +17,7 @@ from infercheck.demo.completion import CONTEXT_TOKENS, MODEL, Json, streamed, wh
 from infercheck.demo.validation import Refusal, check_model, overflow, read_job
 
 MAX_BODY_BYTES = 16 << 20
+TRAINED_TOKENS = 1024
 MODEL_CARD = {"id": MODEL, "object": "model", "created": 0, "owned_by": "infercheck", "max_model_len": CONTEXT_TOKENS}
 PAGES: dict[str, Json] = {
     "/health": {"status": "ok"},
@@ -117,6 +118,9 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._stream([too_long.body])
             else:
                 raise too_long
+        if chat and job.prompt_tokens > TRAINED_TOKENS:
+            # PLANTED FAULT: chat serves more context than its model was trained on, and past that it babbles.
+            job = replace(job, answer="the " * CONTEXT_TOKENS)
         return self._stream(streamed(job)) if job.stream else self._send(200, whole(job))
 
     def _send(self, status: int, body: Json, allow: str | None = None) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from infercheck.demo.completion import CONTEXT_TOKENS, MODEL, Job, Json
+from infercheck.demo.model import answer_to
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 # A model with a single possible answer honours any sampling setting.
@@ -41,9 +42,11 @@ def read_job(body: Any, *, chat: bool) -> Job:
     if "model" not in fields:
         raise Refusal("'model' is required.")
     check_model(fields["model"])
+    texts = _message_texts(given) if chat else [_prompt_text(given)]
     return Job(
         chat=chat,
-        prompt_tokens=_count_messages(given) if chat else _count_prompt(given),
+        prompt_tokens=sum(map(_count_words, texts)),
+        answer=answer_to("\n".join(texts)),
         max_tokens=fields.get("max_completion_tokens", fields.get("max_tokens")),
         stop=_stop_strings(fields.get("stop", [])),
         ignore_eos=fields.get("ignore_eos", False),
@@ -99,25 +102,25 @@ def _include_usage(fields: Json) -> bool:
     return bool(wanted)
 
 
-def _count_prompt(prompt: Any) -> int:
+def _prompt_text(prompt: Any) -> str:
     if not isinstance(prompt, str) or not prompt:
         raise Refusal("'prompt' must be one string, and not empty.")
-    return _count_words(prompt)
+    return prompt
 
 
-def _count_messages(messages: Any) -> int:
+def _message_texts(messages: Any) -> list[str]:
     if not isinstance(messages, list) or not messages:
         raise Refusal("'messages' must be a list of at least one message.")
     if not all(isinstance(message, dict) and message.get("role") in ROLES for message in messages):
         raise Refusal(f"Each message needs a 'role', one of: {', '.join(ROLES)}.")
-    return sum(_count_content(message.get("content")) for message in messages)
+    return [text for message in messages for text in _content_texts(message.get("content"))]
 
 
-def _count_content(content: Any) -> int:
+def _content_texts(content: Any) -> list[str]:
     if isinstance(content, str):
-        return _count_words(content)
+        return [content]
     if isinstance(content, list) and content and all(map(_is_text_part, content)):
-        return sum(_count_words(part["text"]) for part in content)
+        return [part["text"] for part in content]
     raise Refusal("Each message needs 'content': a string, or a list of text parts.")
 
 
