@@ -68,7 +68,9 @@ def _stutter(text: str) -> Defect | None:
     if not runs or 3 * sum(map(len, runs)) < len(text.split()):
         return None
     longest = max(runs, key=len)
-    return Defect(DefectKind.REPEATED_TOKEN, f"repeats {json.dumps(longest[0], ensure_ascii=False)} {len(longest)} times")
+    return Defect(
+        DefectKind.REPEATED_TOKEN, f"repeats {json.dumps(longest[0], ensure_ascii=False)} {len(longest)} times"
+    )
 
 
 def _final_loop(text: str) -> _Loop | None:

@@ -87,6 +87,8 @@ class Reply:
 
     pieces: list[str] = field(default_factory=list)
     """The answer's text as it arrived; of the first choice only."""
+    other_choices: dict[int, str] = field(default_factory=dict)
+    """The text of each choice after the first, by its index."""
     reasoning: list[str] = field(default_factory=list)
     tool_calls: dict[int, ToolCall] = field(default_factory=dict)
     output_times: list[float] = field(default_factory=list)

@@ -168,6 +168,7 @@ class _Completions(Protocol):
             text = (message.content or message.refusal) if message else choice.text
             if choice.index:
                 reply.add_output(at, other=bool(text))
+                reply.other_choices[choice.index] = reply.other_choices.get(choice.index, "") + (text or "")
             elif message:
                 called = bool(message.tool_calls) and _take_tool_calls(message, choice.delta is not None, reply)
                 reply.add_output(at, text, message.reasoning or message.reasoning_content, called)
