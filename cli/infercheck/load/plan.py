@@ -20,6 +20,8 @@ class StagePlan(Struct, frozen=True, kw_only=True):
     duration_s: float | None = None
     """A trace may have neither this nor `requests`: it ends with its last row."""
     drain_s: float = 60.0
+    outage_timeout_s: float | None = None
+    """How long to keep sending to a server that cannot be reached. None leaves that to the runner."""
 
     users: int | None = None
     """Set for a closed loop; otherwise the loop is open."""

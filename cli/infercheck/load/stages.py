@@ -102,6 +102,7 @@ def _plan(scenario: Scenario, source: int, index: int, sweep: int | None, load: 
         requests=stage.requests,
         duration_s=stage.duration,
         drain_s=scenario.drain if stage.drain is None else stage.drain,
+        outage_timeout_s=stage.outage_timeout,
         users=int(load) if closed else None,
         ramp_s=stage.ramp,
         think_s=stage.think,

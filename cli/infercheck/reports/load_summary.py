@@ -67,11 +67,17 @@ def change_table(title: str, rows: list[Change]) -> Table:
             measure(change.current, change.unit),
             signed(change.relative),
             UNKNOWN if change.noise is None else f"{change.noise:.1%}",
-            "within noise" if _is_noise(change) else change.judgement,
+            _judgement(change),
         ]
         for change in rows
     ]
     return Table([title, "baseline", "current", "change", "noise", "judgement"], cells)
+
+
+def _judgement(change: Change) -> str:
+    if change.judgement == "unknown" and change.note:
+        return change.note
+    return "within noise" if _is_noise(change) else change.judgement
 
 
 def _is_noise(change: Change) -> bool:
@@ -104,6 +110,7 @@ def headline(result: LoadResult) -> str:
     if undecided:
         parts.append(f"could not decide {listing(undecided, 2)}")
     codes = [problem.code.replace("-", " ") for problem in result.problems if problem.code != NoticeCode.NO_CAPACITY]
+    parts += [code for code in dict.fromkeys(codes) if code in ("stuck requests", "not recovered")]
     if codes and (result.verdict == "invalid" or "server gone" in codes or not parts):
         parts.extend(dict.fromkeys(code for code in codes if code not in parts))
     return "; ".join(parts or _good_news(result, len(gates)))
@@ -120,6 +127,8 @@ def _good_news(result: LoadResult, gates: int) -> list[str]:
     if not result.capacity:
         total = sum(stage.requests.total for stage in result.stages)
         parts.append(f"{sum(map(failed, result.stages)):,} of {count(total, 'request')} failed")
+    if outages := sum(len(stage.outages) for stage in result.stages):
+        parts.append(count(outages, "outage"))
     if result.comparison:
         parts.append("no regression")
     return parts

@@ -4,6 +4,7 @@ import re
 
 from infercheck.reports import findings, load_summary, stages
 from infercheck.reports.findings import Group
+from infercheck.reports.outages import outage_table
 from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice
 from infercheck.results.load import LoadResult
@@ -129,6 +130,7 @@ def _load(result: LoadResult) -> list[str]:
     gates = sorted(load_summary.deciding_gates(result), key=lambda gate: gate.state == "met")
     rows = [[gate.rule, gate.scope, gate.note or gate.observed, gate.state] for gate in gates]
     blocks.append(_table(Table(["Gate", "Stage", "Observed", "Outcome"], rows), "---"))
+    blocks.append(_table(outage_table(result.stages)))
     moved = [change for change in load_summary.changes(result) if change.judgement in ("regression", "improvement")]
     moved.sort(key=lambda change: change.judgement != "regression")
     table = load_summary.change_table("Against the baseline", moved)

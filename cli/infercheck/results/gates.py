@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from fractions import Fraction
 
 from infercheck.inputs.quantities import parse_duration
-from infercheck.results.metrics import COUNTS, LATENCIES, PART_FIGURES, SCALARS, Unit
+from infercheck.results.metrics import COUNTS, LATENCIES, LONGEST_OUTAGE, PART_FIGURES, SCALARS, Unit
 
 DEFAULT_RULE = "error_rate <= 1%"
 
@@ -30,7 +30,12 @@ _LIMIT = re.compile(r"(?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+(?![0-9,])")
 _PERCENTILE = re.compile(r"p\(?([0-9]{1,3}(?:\.[0-9]{1,4})?)\)?")
 _STATISTICS = {"mean": "mean", "avg": "mean", "median": "p50", "max": "max", "p100": "max", "count": "count"}
-_ALIASES = {"goodput": "goodput_per_s", "requests": "requests.total", "failures": "failed"}
+_ALIASES = {
+    "goodput": "goodput_per_s",
+    "requests": "requests.total",
+    "failures": "failed",
+    "longest_outage_ms": LONGEST_OUTAGE,
+}
 _SCALES: dict[Unit, dict[str, int | Decimal]] = {
     "ms": {"us": Decimal("0.001"), "µs": Decimal("0.001"), "ms": 1, "s": 1000},
     "share": {"": 1, "%": Decimal("0.01")},
@@ -84,6 +89,11 @@ class Gate:
     @property
     def counts_failures(self) -> bool:
         return self.metric == "error_rate" or self.metric.startswith("failed")
+
+    @property
+    def needs_load(self) -> bool:
+        """A lower limit on throughput or on a count, which a light load misses however good the server is."""
+        return not self.is_ceiling and self.metric != "attainment"
 
     def holds(self, observed: float) -> bool:
         return _OPERATORS[self.operator](observed, self.threshold)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from infercheck.results.base import Result, Verdict
 from infercheck.results.content import CanaryResult, ReplySample
 from infercheck.results.metrics import Unit
+from infercheck.results.outages import Outage
 
 
 class Distribution(BaseModel):
@@ -42,6 +43,7 @@ class Figures(BaseModel):
     requests: RequestCounts = RequestCounts()
     error_rate: float | None = None
     failures: list[FailureGroup] = []
+    longest_outage_ms: float | None = Field(default=None, description="0 if there was no outage.")
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
@@ -58,6 +60,8 @@ class Figures(BaseModel):
     prompt_tokens_mean: float | None = None
     asked_output_tokens_mean: float | None = None
     output_tokens_mean: float | None = None
+    output_tokens_stddev: float | None = None
+    prompt_tokens_stddev: float | None = None
     ttft_ms: Distribution = Distribution()
     ttfo_ms: Distribution = Distribution()
     tpot_ms: Distribution = Distribution()
@@ -115,7 +119,13 @@ class StageResult(Figures):
     started_s: float = Field(default=0, description="Seconds into the run.")
     duration_s: float | None = None
     rate_basis: Literal["whole-run", "window"] = "whole-run"
+    uncorrected_rates: dict[str, float] = Field(
+        default={},
+        description="The rates of a timed stage with its filling time left in, to compare with release 0.1's results.",
+    )
     stopped_early: bool = False
+    outages: list[Outage] = []
+    stuck: dict[str, int] = Field(default={}, description="The failed requests that were stuck, by failure class.")
     mean_concurrency: float | None = None
     queue_growth_ms_per_s: float | None = Field(
         default=None, description="How fast waiting times rose, if an open loop was above capacity."
@@ -174,6 +184,7 @@ class Change(BaseModel):
     relative: float | None
     noise: float | None = Field(description="The relative change that chance alone could explain.")
     judgement: Literal["regression", "improvement", "unchanged", "unknown"]
+    note: str | None = Field(default=None, description="What the judgement rests on, if not on the two values.")
 
 
 class Comparison(BaseModel):
@@ -196,6 +207,9 @@ class LoadTarget(BaseModel):
     server: str | None = None
     protocol: str
     model: str
+    template_tokens: float | None = Field(
+        default=None, description="The tokens that the server adds to every prompt, if calibration measured them."
+    )
 
 
 class LoadResult(Result):

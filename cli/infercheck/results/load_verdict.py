@@ -9,8 +9,10 @@ from infercheck.results.notice_codes import NoticeCode
 _SERVER_FAULTS = (
     NoticeCode.NO_CAPACITY,
     NoticeCode.NOT_READY,
+    NoticeCode.NOT_RECOVERED,
     NoticeCode.REGRESSION,
     NoticeCode.SERVER_GONE,
+    NoticeCode.STUCK_REQUESTS,
     NoticeCode.WRONG_ANSWERS,
 )
 """Problems that fail a run. Any other problem means that we could not tell."""

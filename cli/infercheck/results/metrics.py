@@ -11,7 +11,11 @@ LATENCIES = ("ttft", "ttfo", "tpot", "itl", "max_stall", "e2e", "e2e_from_schedu
 
 COUNTS = ("requests.total", "requests.ok", "requests.cancelled", "failed", *(f"failed.{c}" for c in FAILURE_CLASSES))
 
+LONGEST_OUTAGE = "longest_outage"
+"""The field `longest_outage_ms` of a stage."""
+
 PART_FIGURES: dict[str, Unit] = {
+    LONGEST_OUTAGE: "ms",
     "error_rate": "share",
     "attainment": "share",
     "goodput_per_s": "per_s",

@@ -247,7 +247,7 @@ def test_users_that_had_nothing_to_send_are_reported():
 def test_pauses_after_refused_connections_do_not_make_the_generator_look_slow():
     refused = [failure("connection", at=n / 4, e2e=0.0, turnaround_ms=20.0) for n in range(200)]
     result = run(streams(5, turnaround_ms=0.1) + refused)
-    assert (result.verdict, result.problems, result.warnings) == ("fail", [], [])
+    assert (result.verdict, result.problems, codes(result.warnings)) == ("fail", [], ["server-outage"])
 
 
 @pytest.mark.parametrize(("cpu_share", "remedy"), [(0.03, "only 3% of a core"), (0.8, "Add workers")])

@@ -63,6 +63,8 @@ class RecordedPart(Struct, kw_only=True):
     """Prompts may repeat on purpose, so hits in the server's prefix cache are expected."""
     forces_length: bool = True
     """The server was asked for exactly the output length, not just for at most that many tokens."""
+    template_tokens: float | None = None
+    """The tokens that the server adds to every prompt, if calibration measured them."""
     canaries: int = 0
     """How many different canaries the model answered rightly alone."""
     no_canaries: str | None = None

@@ -114,6 +114,9 @@ class StageConfig(Section):
     requests: int | None = Field(default=None, ge=1, le=MAX_REQUESTS, description="Send exactly this many, each step.")
     duration: Span | None = Field(default=None, description="Send for this long, each step.")
     drain: Duration | None = Field(default=None, description="In place of the scenario's drain.")
+    outage_timeout: Span | None = Field(
+        default=None, description="Keep sending for this long to a server that cannot be reached. Default: 10s."
+    )
     warmup: bool = Field(default=False, description="Send this stage, but leave it out of figures and gates.")
     gates: Gates = Field(default=[], description="Rules for this stage, besides the scenario's.")
 

@@ -27,8 +27,10 @@ class Sums:
     """Totals over successful requests. A `with_` field counts the requests for which that figure is known."""
 
     prompt_tokens: int = 0
+    prompt_tokens_squared: int = 0
     with_prompt_tokens: int = 0
     output_tokens: int = 0
+    output_tokens_squared: int = 0
     with_output_tokens: int = 0
     with_estimated_tokens: int = 0
     cached_tokens: int = 0
@@ -47,6 +49,8 @@ class Sums:
     window_prompt_tokens: int = 0
     window_output_tokens: float = 0
     window_items: int = 0
+    window_reply_tokens: int = 0
+    """The output tokens of the replies that ended within the window."""
 
 
 class RequestStats:
@@ -124,6 +128,7 @@ class RequestStats:
             sums.burst_streams += streaming_us < min(BURST_US * len(gaps_us), record.e2e_ms * 50)
         if tokens:
             sums.output_tokens += tokens
+            sums.output_tokens_squared += tokens * tokens
             sums.with_output_tokens += 1
             sums.with_estimated_tokens += not record.output_tokens
             sums.window_output_tokens += self._timeline.add_tokens(record, tokens, streaming_us)
@@ -132,6 +137,7 @@ class RequestStats:
                 sums.events += len(gaps_us) + 1
         if end_s < self._window_s:
             sums.window_requests += 1
+            sums.window_reply_tokens += tokens or 0
             sums.window_prompt_tokens += record.prompt_tokens or 0
             sums.window_items += record.items or 0
         self._add_lengths(record)
@@ -142,6 +148,7 @@ class RequestStats:
         sums.items += record.items or 0
         if record.prompt_tokens is not None:
             sums.prompt_tokens += record.prompt_tokens
+            sums.prompt_tokens_squared += record.prompt_tokens * record.prompt_tokens
             sums.with_prompt_tokens += 1
         if record.cached_tokens is not None:
             sums.cached_tokens += record.cached_tokens

@@ -5,10 +5,12 @@ import math
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record, RunHeader, StageEnd
 from infercheck.load.stats.latency_rows import Row
+from infercheck.load.stats.outages.tracker import OutageTracker
 from infercheck.load.stats.queueing import queue_growth_ms_per_s
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.stats.summary import Period, ratio, summarise
 from infercheck.load.stats.timeline import Timeline
+from infercheck.load.stats.window_rates import correct_rates
 from infercheck.results.load import GeneratorHealth, ServerMetrics, StageResult
 from infercheck.results.outcomes import Outcome
 
@@ -25,6 +27,7 @@ class StageStats:
         self._window_s = plan.duration_s if plan.duration_s and plan.requests is None else math.inf
         self._timeline = Timeline(self._window_s)
         self.part_stats = [RequestStats(header.slo_ms, self._window_s, self._timeline) for _ in header.parts]
+        self._outages = OutageTracker(header.parts)
         self._begun = 0
         self._first_own_send_s = math.inf
         self._first_send_s, self._last_send_s = math.inf, 0.0
@@ -39,6 +42,7 @@ class StageStats:
         stats = self.part_stats[record.part]
         row = stats.add(record, end_s)
         self._timeline.add_request(record, end_s)
+        self._outages.add(record, end_s)
         self._begun = max(self._begun, record.number)
         self.last_end_s = max(self.last_end_s, end_s)
         # One canary would otherwise lengthen a short stage by its whole duration, while the other users stand idle.
@@ -95,6 +99,9 @@ class StageStats:
         stage.timeline = self._timeline.seconds(whole.rows)
         if plan.users is None and plan.arrivals != "trace":
             stage.queue_growth_ms_per_s = max(filter(None, map(queue_growth_ms_per_s, whole.rows)), default=None)
+        if ran_window:
+            correct_rates(stage, self.part_stats, self._window_s)
+        self._outages.add_figures(stage)
         stage.generator = self._health(end)
         if end.server:
             stage.server = ServerMetrics.model_validate(end.server)

@@ -76,8 +76,14 @@ def _add_tokens(figures: Figures, stats: RequestStats, period: Period) -> None:
     figures.tokens_per_event = ratio(sums.streamed_tokens, sums.events)
     figures.prompt_tokens_mean = ratio(sums.prompt_tokens, sums.with_prompt_tokens)
     figures.output_tokens_mean = ratio(sums.output_tokens, sums.with_output_tokens)
+    figures.prompt_tokens_stddev = _stddev(sums.prompt_tokens, sums.prompt_tokens_squared, sums.with_prompt_tokens)
+    figures.output_tokens_stddev = _stddev(sums.output_tokens, sums.output_tokens_squared, sums.with_output_tokens)
     figures.asked_prompt_tokens_mean = ratio(sums.asked_prompt_tokens, sums.with_asked_prompt_tokens)
     figures.asked_output_tokens_mean = ratio(sums.asked_output_tokens, sums.with_asked_output_tokens)
+
+
+def _stddev(total: int, squares: int, count: int) -> float | None:
+    return round(((squares * count - total**2) / (count * (count - 1))) ** 0.5, 3) if count > 1 else None
 
 
 def _add_latency(figures: Figures, stats: RequestStats, latency: str) -> None:

@@ -10,6 +10,11 @@ from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.load import Capacity, GateResult, StageResult
 from infercheck.results.notice_codes import NoticeCode
 
+_STEADY_IT = (
+    "Something other than the load failed that step, such as a cold start, a restart or chance. "
+    "Add a warm-up stage or make the steps longer, then run again."
+)
+
 
 @dataclass
 class JudgedSweep:
@@ -25,9 +30,9 @@ class JudgedSweep:
 def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
     """`steps` are by their position in the result. Only the step just above the capacity has to be decided."""
     ordered = sorted(steps, key=lambda position: steps[position].stage.load)
-    # Canaries are a small sample, so a higher step that passed does not clear one at which they broke.
-    right = list(takewhile(lambda position: not steps[position].broke_canaries, ordered))
-    position = next((position for position in reversed(right) if steps[position].stage.verdict == "pass"), None)
+    # A higher step that passed does not clear a lower one that failed.
+    clean = list(takewhile(lambda position: not steps[position].shows_overload, ordered))
+    position = next((position for position in reversed(clean) if steps[position].stage.verdict == "pass"), None)
     best = None if position is None else steps[position].stage
     higher = [steps[other] for other in ordered if best is None or steps[other].stage.load > best.load]
     above = higher[0] if higher else None
@@ -40,7 +45,16 @@ def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
     )
     gates = steps[ordered[0]].capacity_gates
     judged = JudgedSweep(capacity, gates, is_floor=above is None or above.stage.verdict == "invalid")
-    if above and above.stage.verdict == "invalid":
+    passed_above = [step.stage for step in higher if step.stage.verdict == "pass"]
+    # Canaries are a small sample, so it is no contradiction if a higher step happened to get them all right.
+    if passed_above and not (failed := steps[ordered[len(clean)]]).broke_canaries:
+        capacity.sentence = (
+            f"The sweep shows no clear capacity: at {_load(failed.stage)}, {_fault(failed)}, "
+            f"yet the higher load of {_load(passed_above[-1])} met the gates."
+        )
+        judged.problems = [Notice(code=NoticeCode.UNSTEADY_SWEEP, message=capacity.sentence, remedy=_STEADY_IT)]
+        judged.is_floor = True
+    elif above and above.stage.verdict == "invalid":
         judged.problems = list(above.problems)
     elif best is None:
         remedy = "Start from a lower load, or loosen the gates."
@@ -49,7 +63,9 @@ def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
         for problem in step.problems:
             if problem.code == NoticeCode.WORKER_LOST and problem not in judged.problems:
                 judged.problems.append(problem)
-            elif problem not in judged.problems and (step.stage.verdict == "invalid" or step.broke_canaries):
+            elif problem not in judged.problems and (
+                step.stage.verdict == "invalid" or step.broke_canaries or problem.code == NoticeCode.STUCK_REQUESTS
+            ):
                 judged.warnings.append(problem)
     return judged
 
@@ -101,6 +117,8 @@ def _fault(step: JudgedStage) -> str:
     for missed in step.missed:
         if missed.observed is not None:
             return f"'{missed.rule}' was missed with {parse_gate(missed.rule).show(missed.observed)}"
+    if step.is_stuck:
+        return "requests got stuck"
     if step.stage.queue_growth_ms_per_s:
         return "the queue kept growing"
     if not step.stage.generator.kept_up:

@@ -9,6 +9,7 @@ from infercheck.load.verdict.generator_health import generator_remedy, true_rang
 from infercheck.results.base import Notice
 from infercheck.results.gates import Gate
 from infercheck.results.load import Figures, GateResult, StageResult
+from infercheck.results.metrics import LONGEST_OUTAGE
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.outcomes import Outcome
 
@@ -75,6 +76,8 @@ def _observe(gate: Gate, inputs: GateInput, samples: Samples | None) -> float | 
             value = samples.percentile(gate.percentile) if samples.count else None
         else:
             value = getattr(distribution, gate.statistic or "")
+    elif family == LONGEST_OUTAGE:
+        value = figures.longest_outage_ms
     elif family == "failed":
         value = _failures(gate, figures, counts.failed.get(name, 0) if name else sum(counts.failed.values()))
     else:
@@ -100,26 +103,34 @@ def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Sampl
         )
     if gate.unit == "per_s" and not observed and inputs.figures.requests.ok and not stage.requests_per_s:
         return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message="no reply ended within the stage", remedy=_LONGER)
+    if gate.metric == LONGEST_OUTAGE and gate.holds(observed) and _ended_in_outage(stage, gate.part):
+        reason = "the stage ended during an outage, so its full length is unknown"
+        return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy="Give the stage a longer duration.")
     if not gate.holds(observed) and (excuse := _excuse(gate, inputs)):
         return Notice(code=NoticeCode.EXCUSED, message=excuse)
     low, high = true_range(gate, observed, stage, inputs.figures, samples)
     if gate.holds(low) != gate.holds(high):
-        reason = f"the generator's own error puts it anywhere from {gate.show(max(low, 0))} to {gate.show(high)}"
+        reason = (
+            f"given the load generator's own delays, it lies between {gate.show(max(low, 0))} and {gate.show(high)}"
+        )
         return Notice(code=NoticeCode.GENERATOR_BEHIND, message=reason, remedy=generator_remedy(stage))
     return None
+
+
+def _ended_in_outage(stage: StageResult, part: str | None) -> bool:
+    return any(not each.ended and (not part or not each.parts or part in each.parts) for each in stage.outages)
 
 
 def _excuse(gate: Gate, inputs: GateInput) -> str | None:
     """Why a missed gate may not be the server's fault."""
     stage, figures = inputs.stage, inputs.figures
-    needs_full_load = not gate.is_ceiling and gate.metric != "attainment"
     if stage.stopped_early and not inputs.server_gone:
         return "the stage was stopped early"
-    if inputs.lost_workers and needs_full_load:
+    if inputs.lost_workers and gate.needs_load:
         return "a worker was lost"
     if ours := figures.requests.failed.get(Outcome.CLIENT, 0):
         share = ours / (figures.requests.total - figures.requests.cancelled)
-        if needs_full_load or _holds_without(gate, figures, ours, share):
+        if gate.needs_load or _holds_without(gate, figures, ours, share):
             return "requests failed on this machine"
     if not stage.generator.kept_up and not gate.counts_failures:
         return "the load generator fell behind"
@@ -140,7 +151,7 @@ def _no_data(gate: Gate, figures: Figures) -> tuple[str, str | None]:
     if figures.requests.total == figures.requests.cancelled:
         return "no request ran to its end", "Give the stage more requests or a longer duration."
     if not figures.requests.ok:
-        return "no request succeeded", "Mend the failures first."
+        return "no request succeeded", "Fix the failures first."
     if gate.metric in ("attainment", "goodput_per_s"):
         return "the scenario has no `slo`", "Add an `slo`, or remove the gate."
     if gate.statistic and not figures.ttft_ms.count:
@@ -160,5 +171,8 @@ def _wide_bounds(gate: Gate, inputs: GateInput, samples: Samples | None) -> Noti
     needed = math.ceil(math.log(_DOUBT) / math.log1p(-allowed))
     if have >= needed:
         return None
-    message = f"{inputs.stage.name}: '{gate.rule}' was met by {have:,} samples; 95% confidence takes {needed:,}."
+    message = (
+        f"{inputs.stage.name}: '{gate.rule}' was met, but with only {have:,} samples. "
+        f"It takes {needed:,} to be 95% sure."
+    )
     return Notice(code=NoticeCode.WIDE_BOUNDS, message=message, remedy="Run more requests.")

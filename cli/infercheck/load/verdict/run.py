@@ -13,6 +13,10 @@ from infercheck.results.load_verdict import run_verdict
 from infercheck.results.metrics import CAPACITY
 from infercheck.results.notice_codes import NoticeCode
 
+_OUTAGES = (NoticeCode.SERVER_OUTAGE, NoticeCode.PARTIAL_OUTAGE)
+_MOST_OUTAGES = 10
+"""How many outages get a warning of their own."""
+
 _INTERRUPTED = Notice(
     code=NoticeCode.INTERRUPTED,
     message="The run was interrupted; the figures cover what was measured until then.",
@@ -21,12 +25,13 @@ _INTERRUPTED = Notice(
 _NOTHING_MEASURED = Notice(code=NoticeCode.TOO_FEW_SAMPLES, message="No stage was measured.")
 _NOT_RECOVERED = Notice(
     code=NoticeCode.NOT_RECOVERED,
-    message="After the load, the server did not answer a small request properly.",
+    message="After the load, the server no longer answered a small request.",
     remedy="It may be stuck, restarting, or still working on abandoned requests. Look at its log.",
 )
 _USER_SPACE_TIMES = Notice(
     code=NoticeCode.USER_SPACE_TIMESTAMPS,
-    message="Replies were timed when they were read, not when they arrived, so our delays add to the latencies.",
+    message="Replies were timed when they were read, not when they arrived, so the latencies include the load "
+    "generator's own delays.",
     remedy="Kernel timestamps need Linux and a direct HTTP or HTTPS connection.",
 )
 
@@ -38,7 +43,12 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         started_at=header.started_at,
         duration_s=end.duration_s,
         interrupted=end.interrupted,
-        targets=[LoadTarget(url=p.url, server=p.server, protocol=p.protocol, model=p.model) for p in header.parts],
+        targets=[
+            LoadTarget(
+                url=p.url, server=p.server, protocol=p.protocol, model=p.model, template_tokens=p.template_tokens
+            )
+            for p in header.parts
+        ],
         scenario=header.scenario,
         workload=header.workload,
         slo_ms=header.slo_ms,
@@ -63,8 +73,11 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         result.capacity.append(sweep.capacity)
         result.problems += sweep.problems
     _add_capacity_gates(result, header, sweeps)
-    result.verdict = run_verdict(result)
     result.warnings = _warnings(judged, sweeps, end)
+    if end.recovered is False and all(problem.code != NoticeCode.SERVER_GONE for problem in result.problems):
+        # An interrupt abandons requests that the server may still be working on.
+        (result.warnings if end.interrupted else result.problems).append(_NOT_RECOVERED)
+    result.verdict = run_verdict(result)
     return result
 
 
@@ -94,17 +107,18 @@ def _add_capacity_gates(result: LoadResult, header: RunHeader, sweeps: list[Judg
 
 def _warnings(judged: Sequence[JudgedStage], sweeps: list[JudgedSweep], end: RunEnd) -> list[Notice]:
     capacities = {sweep.capacity.stage for sweep in sweeps}
-    warnings = _first_of_each_kind(
+    of_stages = [
         warning
         for position, each in enumerate(judged)
         for warning in each.warnings
         if warning.code != NoticeCode.WIDE_BOUNDS or each.stage.sweep is None or position in capacities
-    )
+    ]
+    outages = [warning for warning in of_stages if warning.code in _OUTAGES]
+    warnings = outages[:_MOST_OUTAGES] + _first_of_each_kind(outages[_MOST_OUTAGES:])
+    warnings += _first_of_each_kind(warning for warning in of_stages if warning.code not in _OUTAGES)
     warnings += _first_of_each_kind(warning for sweep in sweeps for warning in sweep.warnings)
     if any(each.stage.generator.timestamps == "user-space" for each in judged):
         warnings.append(_USER_SPACE_TIMES)
-    if end.recovered is False and all(problem["code"] != NoticeCode.SERVER_GONE for problem in end.problems):
-        warnings.append(_NOT_RECOVERED)
     of_the_run = [Notice(**warning) for warning in end.warnings]
     warnings += _first_of_each_kind(warning for warning in of_the_run if warning.code == NoticeCode.REQUESTS_RESENT)
     return warnings + [warning for warning in of_the_run if warning.code != NoticeCode.REQUESTS_RESENT]

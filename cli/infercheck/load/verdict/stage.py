@@ -12,6 +12,7 @@ from infercheck.load.verdict.abort import AbortBudget
 from infercheck.load.verdict.canaries import broken_canaries, canary_warnings
 from infercheck.load.verdict.gates import GateInput, judge_gate
 from infercheck.load.verdict.generator_health import fell_behind
+from infercheck.load.verdict.outages import outage_warnings, stuck_problems
 from infercheck.results.base import Notice
 from infercheck.results.gates import DEFAULT_RULE, Gate, parse_gate
 from infercheck.results.load import GateResult, StageResult
@@ -40,6 +41,18 @@ class JudgedStage:
     @property
     def broke_canaries(self) -> bool:
         return self.stage.canaries is not None and self.stage.canaries.broken
+
+    @property
+    def shows_overload(self) -> bool:
+        """The stage failed for a reason that a higher load would not remove, unlike a throughput that was too low."""
+        if self.stage.verdict != "fail":
+            return False
+        only_light = self.missed and all(parse_gate(gate.rule).needs_load for gate in self.missed)
+        return not only_light or bool(self.stage.queue_growth_ms_per_s or self.is_stuck or self.broke_canaries)
+
+    @property
+    def is_stuck(self) -> bool:
+        return any(problem.code == NoticeCode.STUCK_REQUESTS for problem in self.problems)
 
     @property
     def allows_higher_load(self) -> bool:
@@ -85,6 +98,8 @@ class StageJudge:
         stage.canaries, stage.replies = self.content.canaries(), self.content.samples
         judged.problems += broken_canaries(stage)
         judged.warnings += canary_warnings(stage)
+        judged.problems += stuck_problems(stage, self._gates)
+        judged.warnings += outage_warnings(stage, self._gates)
         for gate in self._gates:
             part = self._part_of(gate) if stage.parts else None
             figures, stats = (stage, whole) if part is None else (stage.parts[part], part_stats[part])
@@ -123,10 +138,11 @@ def _gates_for(header: RunHeader, plan: StagePlan) -> list[Gate]:
 
 
 def _one_burst(stage: StageResult) -> Notice:
-    message = f"{stage.name}: sending was over before a reply could end, so the step cannot show that this rate lasts."
-    return Notice(
-        code=NoticeCode.STEP_TOO_SHORT, message=message, remedy="Give each step a `duration` of 20 times a reply's."
+    message = (
+        f"{stage.name}: the step stopped sending before any reply could finish, "
+        "so it cannot show that the server sustains this rate."
     )
+    return Notice(code=NoticeCode.STEP_TOO_SHORT, message=message, remedy="Make each step 20 times as long as a reply.")
 
 
 def _own_failures(stage: StageResult, end: StageEnd) -> list[Notice]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from infercheck.load.records.format import RecordedPart
 from infercheck.load.stats.request_stats import Sums
+from infercheck.load.stats.window_rates import LONGEST_FILLING_SHARE
 from infercheck.load.verdict.generator_health import (
     NOTICEABLE_MS,
     NOTICEABLE_SHARE,
@@ -24,7 +25,7 @@ _FEWEST_BUFFERED_MS = 50
 _MERGED_TAIL_SHARE = 0.005
 """Enough to move a 99th percentile."""
 _FEWEST_MERGED = 100
-_IDLE_WINDOW_SHARE = 0.2
+_SHORT_WINDOW_SHARE = 0.2
 
 
 def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, stage: StageResult) -> Iterator[Notice]:
@@ -33,7 +34,8 @@ def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, 
         yield Notice(
             code=NoticeCode.TOKENS_ESTIMATED,
             message=f"{label}: the server sent no token counts, so each output event was counted as one token.",
-            remedy="If events hold several tokens, tokens a second read low and tpot high. Turn on usage in streams.",
+            remedy="If an event holds several tokens, throughput reads too low and tpot too high. "
+            "Have the server report usage in its streams.",
         )
     elif part.forces_length and asked and got and got < min(asked * _SHORT_OUTPUT_SHARE, asked - 1):
         yield Notice(
@@ -46,8 +48,9 @@ def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, 
     if asked and got and comparable and abs(got - asked) > max(_TOKEN_TOLERANCE, asked * _PROMPT_TOLERANCE):
         yield Notice(
             code=NoticeCode.PROMPT_LENGTHS,
-            message=f"{label}: the server counted {got:,.0f} tokens a prompt, not the {asked:,.0f} asked for.",
-            remedy="A chat template sets a least length, and a server may cut what exceeds its context.",
+            message=f"{label}: the server counted {got:,.0f} tokens per prompt, not the {asked:,.0f} asked for.",
+            remedy="No prompt can be shorter than the chat template, and some servers truncate prompts that exceed "
+            "their context.",
         )
     if not part.shares_prefixes and (share := _accidental_hits(figures, sums, stage)):
         yield Notice(
@@ -79,11 +82,13 @@ def stage_warnings(stage: StageResult) -> Iterator[Notice]:
             remedy="Give the stage several requests for each user.",
         )
     fastest_s = fastest_reply_s(stage)
-    if stage.rate_basis == "window" and fastest_s > _IDLE_WINDOW_SHARE * (stage.duration_s or 0):
+    if stage.rate_basis == "window" and fastest_s > _SHORT_WINDOW_SHARE * (stage.duration_s or 0):
+        is_corrected = fastest_s <= LONGEST_FILLING_SHARE * (stage.duration_s or 0)
+        effect = "rest on only a few rounds of replies" if is_corrected else "read too low"
         yield Notice(
             code=NoticeCode.SHORT_WINDOW,
             message=f"{stage.name}: a reply takes {fastest_s:,.2f} s or more and the stage lasted "
-            f"{stage.duration_s:g} s, so its rates read low: they count only what arrived within it.",
+            f"{stage.duration_s:g} s, so its rates {effect}.",
             remedy="Make the stage at least 20 times as long as a reply, or give it `requests` instead.",
         )
     health = stage.generator
@@ -93,13 +98,16 @@ def stage_warnings(stage: StageResult) -> Iterator[Notice]:
     merged = health.merged_read_share or 0
     stamps_suffer = health.timestamps == "user-space" or merged > NOTICEABLE_SHARE
     if kept_users_waiting(stage):
-        reason = f"users spent {health.turnaround_share:.0%} of their time in the generator, which lowers the rates"
+        reason = (
+            f"users spent {health.turnaround_share:.0%} of their time waiting for the load generator, "
+            "which lowers the rates"
+        )
     elif stamps_suffer and first_ms and delay_ms > max(NOTICEABLE_MS, NOTICEABLE_SHARE * first_ms):
-        reason = f"replies were read up to {delay_ms:,.0f} ms late (p99), which blurs the slowest timings"
+        reason = f"replies were read up to {delay_ms:,.0f} ms late (p99), so the highest latencies are less exact"
     elif merged > _MERGED_TAIL_SHARE and merged * stage.itl_ms.count >= _FEWEST_MERGED:
         reason = (
-            f"the generator was held up, and timed {merged:.1%} of the output by what came after it, "
-            "so about that share of the slowest ttft, itl and stall figures may be too high"
+            f"{merged:.1%} of the tokens were read late, because the load generator was held up, "
+            "so the highest ttft, itl and max_stall figures may be too high"
         )
     else:
         return

@@ -42,7 +42,9 @@ def _part(part: Part, prepared: PreparedPart) -> dict[str, Any]:
 
 
 def _stage(stage: StageConfig) -> dict[str, Any]:
-    settings = stage.model_dump(mode="json", exclude_defaults=True, exclude={"name", "gates", "drain"})
+    settings = stage.model_dump(
+        mode="json", exclude_defaults=True, exclude={"name", "gates", "drain", "outage_timeout"}
+    )
     if settings.get("arrivals") == "poisson":
         del settings["arrivals"]
     if stage.trace:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from infercheck.reports import findings, load_summary, matrix, probe_notes, stages, text
 from infercheck.reports.html import latency_charts
 from infercheck.reports.html.timeline import timeline
+from infercheck.reports.outages import outage_table
 from infercheck.results.probe import FAMILIES, ProbeResult
 from infercheck.results.store import AnyResult
 
@@ -33,6 +34,7 @@ def render_html(result: AnyResult) -> str:
         load_summary=load_summary,
         latency_charts=latency_charts,
         timeline=timeline,
+        outage_table=outage_table,
     )
     environment.filters["json"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=str)
     environment.filters["describe"] = stages.describe_target

@@ -1,6 +1,7 @@
 """A load result in the terminal."""
 
 from infercheck.reports import load_summary, stages
+from infercheck.reports.outages import outage_table
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.text import count, one_line, percent
 from infercheck.results.load import LoadResult, StageResult
@@ -44,6 +45,7 @@ def _stage(page: Page, stage: StageResult, title: str) -> None:
     if stage.parts:
         page.gap()
         page.table(stages.side_by_side("part", stage.parts))
+    _outages(page, [stage])
     _failures(page, [stage])
 
 
@@ -51,6 +53,7 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
     steps = [result.stages[index] for index in indexes]
     page.heading(f"Sweep of {count(len(steps), 'step')} (latencies in ms)")
     page.table(stages.overview(result, indexes))
+    _outages(page, steps)
     _failures(page, steps)
     page.gap()
     for capacity in result.capacity:
@@ -59,6 +62,12 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
             page.paragraph(capacity.sentence, 2, "bold")
             if capacity.stage is not None and (server := stages.server_summary(result.stages[capacity.stage])):
                 page.labelled("  Server at that load: ", server)
+
+
+def _outages(page: Page, of_stages: list[StageResult]) -> None:
+    if (table := outage_table(of_stages)).rows:
+        page.gap()
+        page.table(table)
 
 
 def _failures(page: Page, of_stages: list[StageResult]) -> None:

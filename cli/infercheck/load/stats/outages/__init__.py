@@ -1,0 +1,1 @@
+"""Finds outages and stuck requests in the records of a stage."""

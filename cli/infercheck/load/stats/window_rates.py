@@ -1,0 +1,79 @@
+"""Corrects the rates of a timed stage for the time that an idle server needs to deliver its first replies."""
+
+from array import array
+from collections.abc import Sequence
+from statistics import fmean, linear_regression, variance
+from typing import NamedTuple
+
+from infercheck.load.stats.request_stats import RequestStats
+from infercheck.load.stats.summary import ratio
+from infercheck.results.load import Figures, StageResult
+from infercheck.results.outcomes import Outcome
+
+_RATES = ("requests_per_s", "output_tokens_per_s", "prompt_tokens_per_s", "items_per_s", "goodput_per_s")
+_FEWEST_REQUESTS = 4
+_EDGE_SHARE = 0.2
+_NEGLIGIBLE_BACKLOG = 0.01
+"""As a share of the window."""
+_NEGLIGIBLE_FAILURES = 0.05
+LONGEST_FILLING_SHARE = 0.5
+"""If the first reply takes more of the window than this, the rest is too short to show a steady rate."""
+
+
+class SteadyRate(NamedTuple):
+    requests_per_s: float
+    kept_up: bool
+    """An open loop was answered as fast as it was sent, so all its successes count."""
+
+
+def correct_rates(stage: StageResult, part_stats: Sequence[RequestStats], window_s: float) -> None:
+    """Replaces the stage's plain rates, which divide what ended within the window by the whole window."""
+    stage.uncorrected_rates = {name: rate for name in _RATES if (rate := getattr(stage, name)) is not None}
+    for figures, stats in zip(stage.parts or [stage], part_stats, strict=True):
+        if steady := _steady_rate(stats, window_s, stage.users is None, bool(stage.queue_growth_ms_per_s)):
+            _apply(steady, figures, stats)
+    for name in stage.uncorrected_rates if stage.parts else ():
+        setattr(stage, name, ratio(sum(getattr(part, name) or 0 for part in stage.parts), 1))
+
+
+def _apply(steady: SteadyRate, figures: Figures, stats: RequestStats) -> None:
+    sums = stats.sums
+    if steady.kept_up:
+        replies, totals = figures.requests.ok, (sums.output_tokens, sums.prompt_tokens, sums.items)
+    else:
+        replies, totals = sums.window_requests, (sums.window_reply_tokens, sums.window_prompt_tokens, sums.window_items)
+    figures.requests_per_s = ratio(steady.requests_per_s, 1)
+    for name, total in zip(("output_tokens_per_s", "prompt_tokens_per_s", "items_per_s"), totals, strict=True):
+        if (plain := getattr(figures, name)) is not None:
+            setattr(figures, name, max(plain, ratio(total * steady.requests_per_s, replies) or 0))
+    if figures.goodput_per_s:
+        # Goodput counts the successes of the drain too, which a server that fell behind did not deliver in time.
+        figures.goodput_per_s = min(figures.goodput_per_s, figures.requests_per_s or 0)
+
+
+def _steady_rate(stats: RequestStats, window_s: float, is_open_loop: bool, queue_grew: bool) -> SteadyRate | None:
+    """The successes a second once the server had filled. None if the stage is too short to tell."""
+    (rows,), unfinished = stats.rows, stats.outcomes[Outcome.UNFINISHED]
+    latencies_ms = rows.column("e2e_from_schedule")
+    ends_s = array("d", (at + ms / 1000 for at, ms in zip(rows.column("scheduled_s"), latencies_ms, strict=True)))
+    in_window = array("d", sorted(end_s for end_s in ends_s if end_s < window_s))
+    if len(ends_s) < _FEWEST_REQUESTS or not in_window or in_window[0] > LONGEST_FILLING_SHARE * window_s:
+        return None
+    # A server that sheds load keeps its latency level with a full queue, and empties that queue in the drain.
+    sheds_load = stats.outcomes.total() - stats.outcomes[Outcome.CANCELLED] > (1 + _NEGLIGIBLE_FAILURES) * len(ends_s)
+    if is_open_loop and not (sheds_load or queue_grew or _fell_behind(latencies_ms, window_s)):
+        return SteadyRate(len(ends_s) / window_s, kept_up=True)
+    if in_window[0] == in_window[-1]:
+        return None
+    # Replies that end in waves make a plain count too high or too low by up to one wave; the slope is not misled.
+    slope = linear_regression(in_window, range(len(in_window))).slope
+    highest = min(len(in_window) / (window_s - in_window[0]), (len(ends_s) + unfinished) / window_s)
+    return SteadyRate(max(len(in_window) / window_s, min(slope, highest)), kept_up=False)
+
+
+def _fell_behind(latencies_ms: Sequence[float], window_s: float) -> bool:
+    """Whether the last requests waited longer than the first, by more than chance explains."""
+    size = max(2, int(len(latencies_ms) * _EDGE_SHARE))
+    first, last = latencies_ms[:size], latencies_ms[-size:]
+    chance_ms = 2 * ((variance(first) + variance(last)) / size) ** 0.5
+    return bool(fmean(last) - fmean(first) > chance_ms + _NEGLIGIBLE_BACKLOG * window_s * 1000)
