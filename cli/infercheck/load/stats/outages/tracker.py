@@ -87,7 +87,7 @@ def _lost_in_each(
     """The failures of each outage, and those that belong to none."""
     starts = [outage.start_s - _LEAD_S for outage in outages]
     lost_in: list[list[RequestTimes]] = [[] for _ in outages]
-    elsewhere = []
+    elsewhere: list[RequestTimes] = []
     for request in failures:
         latest = bisect_right(starts, request.end_s) - 1
         is_lost = latest >= 0 and request.last_progress_s <= outages[latest].end_s
