@@ -1,5 +1,6 @@
 """The parts of each format that are easy to read wrongly."""
 
+import msgspec
 import pytest
 
 from tests.protocols.replies import details, judged, sse
@@ -132,3 +133,80 @@ def test_messages_needs_event_lines():
 )
 def test_a_count_too_large_for_the_records_is_malformed(label, body):
     assert judged(label, body).outcome == "malformed"
+
+
+THINKING = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm."}]}
+
+
+def test_content_may_be_a_list_of_parts_and_thinking_parts_are_reasoning():
+    contents = [[THINKING], [{"type": "reference", "reference_ids": [1]}], [{"type": "text", "text": "Hi"}], " there"]
+    chunks = [{"choices": [{"delta": {"content": content}}]} for content in contents]
+    reply = judged("openai-chat", [*map(sse, chunks), sse({"choices": [{"finish_reason": "stop"}]})], True)
+    assert (reply.outcome, reply.text, reply.reasoning) == ("ok", "Hi there", ["Hmm."])
+    assert (reply.output_times, reply.first_answer_at) == ([1, 3, 4], 3)
+    assert any("list of parts" in detail for detail in details(reply))
+
+
+TOKEN = {"token": "Hi", "logprob": -0.25, "top_logprobs": [{"token": "Yo", "logprob": -2.0}]}
+TGI_TOKENS = {"tokens": [{"text": "Hi", "logprob": -0.25}], "top_tokens": [[{"text": "Yo", "logprob": -2.0}]]}
+SGLANG_TOKENS = {"output_token_logprobs": [[-0.25, 1, "Hi"]], "output_top_logprobs": [[[-2.0, 2, "Yo"]]]}
+LEGACY_TOKENS = {"tokens": ["Hi"], "token_logprobs": [-0.25], "top_logprobs": [{"Yo": -2.0}]}
+
+
+@pytest.mark.parametrize(
+    ("label", "body"),
+    [
+        ("openai-chat", {"choices": [{"message": {"content": "Hi"}, "logprobs": {"content": [TOKEN]}}]}),
+        ("openai-completions", {"choices": [{"text": "Hi", "logprobs": LEGACY_TOKENS}]}),
+        ("openai-responses", {"output": [{"type": "message", "content": [{"text": "Hi", "logprobs": [TOKEN]}]}]}),
+        ("ollama-generate", {"response": "Hi", "done": True, "logprobs": [TOKEN]}),
+        ("llamacpp", {"content": "Hi", "stop": True, "completion_probabilities": [TOKEN]}),
+        ("tgi", {"generated_text": "Hi", "details": TGI_TOKENS}),
+        ("sglang", {"text": "Hi", "meta_info": SGLANG_TOKENS}),
+    ],
+)
+def test_log_probabilities_are_kept_in_one_form(label, body):
+    assert msgspec.to_builtins(judged(label, body).logprobs) == [TOKEN]
+
+
+def chat(content, finish="length", **usage):
+    return {"choices": [{"message": {"content": content}, "finish_reason": finish}], "usage": usage}
+
+
+@pytest.mark.parametrize(
+    ("label", "body", "finish"),
+    [
+        ("openai-chat", chat("Hi", "content_filter"), "content_filter"),
+        ("openai-chat", chat("", "RECITATION"), "content_filter"),
+        ("openai-chat", chat("Hi", "insufficient_system_resource"), "interrupted"),
+        ("anthropic-messages", {"content": [{"type": "text", "text": "Hi"}], "stop_reason": "refusal"}, "content_filter"),
+        (
+            "openai-responses",
+            {"output": [], "status": "incomplete", "incomplete_details": {"reason": "content_filter"}},
+            "content_filter",
+        ),
+        ("tgis-grpc", {"responses": [{"text": "Hi", "stop_reason": "TIME_LIMIT"}]}, "interrupted"),
+    ],
+)
+def test_a_reply_that_the_server_ended_is_a_failure_with_its_reason(label, body, finish):
+    reply = judged(label, body)
+    assert (reply.outcome, reply.finish) == ("server_ended", finish)
+    assert reply.message.endswith(reply.server_ended)
+
+
+@pytest.mark.parametrize(
+    ("label", "body", "outcome"),
+    [
+        ("openai-chat", chat("Hi", "novel_reason"), "ok"),
+        ("openai-chat", chat("", completion_tokens=8), "empty"),
+        ("openai-chat", chat("", completion_tokens=8, completion_tokens_details={"reasoning_tokens": 0}), "empty"),
+        ("openai-chat", chat("", completion_tokens=8, completion_tokens_details={"reasoning_tokens": 8}), "ok"),
+        ("openai-chat", chat(None, prompt_tokens=5, completion_tokens=0, total_tokens=13), "ok"),
+        ("openai-responses", {"output": [], "usage": {"output_tokens_details": {"reasoning_tokens": 8}}}, "ok"),
+        ("anthropic-messages", {"content": [{"type": "redacted_thinking"}], "usage": {"output_tokens": 8}}, "ok"),
+        ("ollama-generate", {"response": "", "done": True, "eval_count": 8}, "empty"),
+        ("openai-embeddings", {"data": [], "usage": {"prompt_tokens": 2, "total_tokens": 9}}, "empty"),
+    ],
+)
+def test_counted_tokens_are_no_answer_unless_they_are_declared_as_reasoning(label, body, outcome):
+    assert judged(label, body).outcome == outcome

@@ -11,10 +11,10 @@ from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Count, Deviation, Finish, Reply, TokenLogprobs
+from infercheck.protocols.core.reply import Count, Deviation, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
-_FINISHES = {"eos": Finish.STOP, "word": Finish.STOP, "limit": Finish.LENGTH, "none": Finish.OTHER}
+_FINISHES = ("eos", "word", "limit", "none")
 _OPTION_NAMES = {
     Option.TEMPERATURE: "temperature",
     Option.FORCE_LENGTH: "ignore_eos",
@@ -76,7 +76,7 @@ class LlamaCpp(Protocol):
             reply.prompt_tokens, reply.output_tokens = completion.tokens_evaluated, completion.tokens_predicted
             reply.cached_tokens = completion.timings.cache_n if completion.timings else None
             if completion.stop_type:
-                reply.finishes[0] = _FINISHES.get(completion.stop_type, Finish.OTHER)
+                reply.add_finish(completion.stop_type)
 
     def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         chunks = event_objects(reply) if request.stream else [reply.document]

@@ -12,11 +12,11 @@ from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import NdjsonSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply, TokenLogprobs
+from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.protocols.openai.chat_messages import function_of
 
-_FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
+_FINISHES = ("stop", "length")
 
 
 class _Function(Struct, gc=False):
@@ -98,7 +98,7 @@ class _Generation(Protocol):
             reply.prompt_tokens, reply.output_tokens = line.prompt_eval_count, line.eval_count
             if line.done_reason:
                 called = reply.tool_calls and line.done_reason == "stop"
-                reply.finishes[0] = Finish.TOOL_CALL if called else _FINISHES.get(line.done_reason, Finish.OTHER)
+                reply.add_finish("tool_calls" if called else line.done_reason)
 
     def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
         lines = event_objects(reply) if request.stream else [reply.document]

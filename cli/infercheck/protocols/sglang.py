@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -12,11 +13,22 @@ from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply
+from infercheck.protocols.core.reply import Alternative, Count, Deviation, DeviationKind, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
-_FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
+_FINISHES = ("stop", "length")
 _SAMPLING_NAMES = {Option.TEMPERATURE: "temperature", Option.FORCE_LENGTH: "ignore_eos", Option.STOP: "stop"}
+
+
+class _Token(Struct, gc=False, array_like=True):
+    logprob: float | None = None
+    id: int | None = None
+    text: str | None = None
+
+    @property
+    def name(self) -> str:
+        """A server that runs without a tokenizer gives only ids."""
+        return f"token_id:{self.id}" if self.text is None else self.text
 
 
 class _FinishReason(Struct, gc=False):
@@ -29,7 +41,14 @@ class _Meta(Struct, gc=False):
     completion_tokens: Count | None = None
     cached_tokens: Count | None = None
     finish_reason: _FinishReason | None = None
-    output_top_logprobs: list[list[Any] | None] | None = None
+    reasoning_tokens: Count | None = None
+    output_token_logprobs: list[_Token] | None = None
+    output_top_logprobs: list[list[_Token] | None] | None = None
+
+    def logprobs(self) -> Iterator[TokenLogprobs]:
+        for token, top in zip_longest(self.output_token_logprobs or (), self.output_top_logprobs or ()):
+            alternatives = [Alternative(each.name, each.logprob) for each in top or ()]
+            yield TokenLogprobs(token.name if token else "", token.logprob if token else None, alternatives)
 
 
 class _Generation(Struct, gc=False):
@@ -99,7 +118,7 @@ class Sglang(Protocol):
         InvalidRequest("an empty batch", {"text": []}, disruptive=True),
         InvalidRequest("max_new_tokens -5", {"sampling_params.max_new_tokens": -5}, disruptive=True),
         InvalidRequest(
-            "huge top_logprobs_num", {"return_logprob": True, "top_logprobs_num": 1_000_000}, disruptive=True
+            "huge top_logprobs_num", {"return_logprob": True, "return_text_in_logprobs": True, "top_logprobs_num": 1_000_000}, disruptive=True
         ),
         InvalidRequest("invalid JSON schema", {"sampling_params.json_schema": '{"type": "nonsense"}'}, disruptive=True),
         InvalidRequest("recursive JSON schema", {"sampling_params.json_schema": '{"$ref": "#"}'}, disruptive=True),
@@ -122,14 +141,13 @@ class Sglang(Protocol):
         streamed.add(generation, at, reply)
         meta = generation.meta_info
         reply.prompt_tokens, reply.output_tokens = meta.prompt_tokens, meta.completion_tokens
-        reply.cached_tokens = meta.cached_tokens
-        if meta.output_top_logprobs:
-            counts = [len(top or ()) for top in meta.output_top_logprobs]
-            whole = len(counts) == meta.completion_tokens
-            reply.logprob_counts = counts if whole else reply.logprob_counts + counts
+        reply.cached_tokens, reply.reasoning_tokens = meta.cached_tokens, meta.reasoning_tokens
+        if logprobs := list(meta.logprobs()):
+            is_cumulative = len(logprobs) == meta.completion_tokens
+            reply.logprobs = logprobs if is_cumulative else reply.logprobs + logprobs
         if finish := meta.finish_reason:
             reply.ended = True
-            reply.finishes[0] = _FINISHES.get(finish.type, Finish.OTHER)
+            reply.add_finish(finish.type)
             if finish.type == "abort":
                 reply.add_error(finish.message or "generation was aborted", "a finish reason")
 

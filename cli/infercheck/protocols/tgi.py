@@ -12,23 +12,33 @@ from infercheck.protocols.core.exchange import Request, header_count
 from infercheck.protocols.core.fields import ABSENT, get_field
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Finish, Reply
+from infercheck.protocols.core.reply import Alternative, Count, Deviation, DeviationKind, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
-_FINISHES = {"length": Finish.LENGTH, "eos_token": Finish.STOP, "stop_sequence": Finish.STOP}
+_FINISHES = ("length", "eos_token", "stop_sequence")
+
+
+class _Token(Struct, gc=False):
+    text: str
+    logprob: float | None = None
+    special: bool = False
+
+    def with_alternatives(self, top: list["_Token"]) -> TokenLogprobs:
+        return TokenLogprobs(self.text, self.logprob, [Alternative(each.text, each.logprob) for each in top])
 
 
 class _Details(Struct, gc=False):
     finish_reason: str | None = None
     generated_tokens: Count | None = None
     input_length: Count | None = None
-    top_tokens: list[list[Any]] | None = None
+    tokens: list[_Token] | None = None
+    top_tokens: list[list[_Token]] | None = None
 
     def record(self, reply: Reply) -> None:
         reply.prompt_tokens, reply.output_tokens = self.input_length, self.generated_tokens
-        reply.logprob_counts += map(len, self.top_tokens or ())
+        reply.logprobs += map(_Token.with_alternatives, self.tokens or (), self.top_tokens or ())
         if self.finish_reason:
-            reply.finishes[0] = _FINISHES.get(self.finish_reason, Finish.OTHER)
+            reply.add_finish(self.finish_reason)
 
 
 class _Generation(Struct, gc=False):
@@ -36,15 +46,10 @@ class _Generation(Struct, gc=False):
     details: _Details | None = None
 
 
-class _Token(Struct, gc=False):
-    text: str
-    special: bool = False
-
-
 class _Chunk(Struct, gc=False):
     token: _Token
     index: int | None = None
-    top_tokens: list[Any] | None = None
+    top_tokens: list[_Token] | None = None
     generated_text: str | None = None
     details: _Details | None = None
 
@@ -115,7 +120,7 @@ class Tgi(Protocol):
         if not chunk.token.special:
             reply.add_output(at, chunk.token.text)
         if chunk.top_tokens:
-            reply.logprob_counts.append(len(chunk.top_tokens))
+            reply.logprobs.append(chunk.token.with_alternatives(chunk.top_tokens))
         if chunk.details:
             chunk.details.record(reply)
         if chunk.generated_text is not None:

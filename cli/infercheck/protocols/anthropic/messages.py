@@ -12,16 +12,12 @@ from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Count, Deviation, Finish, Reply
+from infercheck.protocols.core.reply import Count, Deviation, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
-_FINISHES = {
-    "end_turn": Finish.STOP,
-    "stop_sequence": Finish.STOP,
-    "max_tokens": Finish.LENGTH,
-    "model_context_window_exceeded": Finish.LENGTH,
-    "tool_use": Finish.TOOL_CALL,
-}
+
+class _OutputDetails(Struct, gc=False):
+    thinking_tokens: Count | None = None
 
 
 class _Usage(Struct, gc=False, omit_defaults=True):
@@ -29,12 +25,14 @@ class _Usage(Struct, gc=False, omit_defaults=True):
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
     output_tokens: Count | None = None
+    output_tokens_details: _OutputDetails | None = None
 
 
 class _Block(Struct, gc=False):
     type: str
     text: str | None = None
     thinking: str | None = None
+    signature: str | None = None
     id: str | None = None
     name: str | None = None
     input: Any = None
@@ -49,6 +47,7 @@ class _Message(Struct, gc=False):
 class _Delta(Struct, gc=False):
     text: str | None = None
     thinking: str | None = None
+    signature: str | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
 
@@ -150,6 +149,7 @@ class Messages(Protocol):
             if arguments := event.delta.partial_json:
                 reply.tool_calls.setdefault(event.index, ToolCall()).arguments += arguments
             reply.add_output(at, event.delta.text, event.delta.thinking, bool(arguments))
+            reply.sealed_reasoning |= bool(event.delta.signature)
             _take_ending(event.delta.stop_reason, event.usage, reply)
         elif kind in ("content_block_start", "message_start"):
             event = msgspec.convert(document, _Event)
@@ -167,6 +167,7 @@ def _take_block(block: _Block, index: int, at: float, reply: Reply) -> None:
     if block.type == "tool_use":
         arguments = msgspec.json.encode(block.input).decode() if block.input else ""
         reply.tool_calls[index] = ToolCall(block.name or "", arguments, block.id or "")
+    reply.sealed_reasoning |= bool(block.signature) or block.type == "redacted_thinking"
     reply.add_output(at, block.text, block.thinking, block.type == "tool_use")
 
 
@@ -178,7 +179,7 @@ def _close_tool_calls(reply: Reply) -> None:
 
 def _take_ending(stop_reason: str | None, usage: _Usage | None, reply: Reply) -> None:
     if stop_reason:
-        reply.finishes[0] = _FINISHES.get(stop_reason, Finish.OTHER)
+        reply.add_finish(stop_reason)
     if usage:
         _take_usage(usage, reply)
 
@@ -187,6 +188,7 @@ def _take_usage(usage: _Usage, reply: Reply) -> None:
     """Each count replaces the one before it, and `input_tokens` leaves out the cached tokens."""
     counts = reply.memo = (reply.memo or {}) | msgspec.to_builtins(usage)
     reply.output_tokens, reply.cached_tokens = counts.get("output_tokens"), counts.get("cache_read_input_tokens")
+    reply.reasoning_tokens = counts.get("output_tokens_details", {}).get("thinking_tokens")
     if "input_tokens" in counts:
         cached = (reply.cached_tokens or 0) + counts.get("cache_creation_input_tokens", 0)
         reply.prompt_tokens = counts["input_tokens"] + cached

@@ -1,6 +1,6 @@
 """Why a generation ended, in the words that TGIS and Caikit share."""
 
-from infercheck.protocols.core.reply import Finish, Reply
+from infercheck.protocols.core.reply import Reply
 
 _NAMES = (
     "NOT_FINISHED",
@@ -12,12 +12,6 @@ _NAMES = (
     "TOKEN_LIMIT",
     "ERROR",
 )
-_FINISHES = {
-    "MAX_TOKENS": Finish.LENGTH,
-    "TOKEN_LIMIT": Finish.LENGTH,
-    "EOS_TOKEN": Finish.STOP,
-    "STOP_SEQUENCE": Finish.STOP,
-}
 
 
 def take_stop_reason(reason: str | int | None, reply: Reply) -> None:
@@ -25,5 +19,5 @@ def take_stop_reason(reason: str | int | None, reply: Reply) -> None:
     if name in ("ERROR", "CANCELLED"):
         reply.add_error(f"generation ended with the reason {name}", "a finish reason")
     elif name and name != "NOT_FINISHED":
-        reply.finishes[0] = _FINISHES.get(str(name), Finish.OTHER)
+        reply.add_finish(str(name))
         reply.ended = True

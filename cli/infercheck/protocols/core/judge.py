@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from infercheck.protocols.core.error_bodies import PARSE_ERRORS, is_error, message_of, parse_or_none
 from infercheck.protocols.core.exchange import UNPARSED_MESSAGE, Ending, Exchange, Request, media_type
 from infercheck.protocols.core.framing import ERROR_FIELD
-from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Deviation, DeviationKind, Event, Reply
 from infercheck.results.outcomes import Outcome
 from infercheck.results.redaction import excerpt
@@ -14,6 +14,8 @@ MAX_DOCUMENT_BYTES = 32 << 20
 """For an unstreamed body, or one event of a stream."""
 
 _UNREADABLE = (*PARSE_ERRORS, ValueError, OverflowError)
+_INVISIBLE_OPENING_TOKENS = 3
+"""A correct reply may begin with this many tokens that show no text: a `<think>` tag, or part of a character."""
 _STREAM_HEAD_BYTES = 1 << 16
 _LARGEST_FAILURE_KEPT_BYTES = 1 << 16
 """The probe keeps every reply, and parsed JSON takes many times the room of its text."""
@@ -42,6 +44,7 @@ class Judge:
     ) -> None:
         self.reply = Reply(status=status)
         self._protocol = protocol
+        self._request = request
         self._headers = headers
         self._keep_events = keep_events
         self._succeeded = status is not None and 200 <= status < 300
@@ -135,11 +138,24 @@ class Judge:
             return _TRANSPORT_OUTCOMES[ending], detail
         if reply.malformed:
             return Outcome.MALFORMED, reply.malformed
-        if not (reply.has_output or reply.output_tokens):
-            return Outcome.EMPTY, "the response holds no output"
+        if reply.server_ended:
+            return Outcome.SERVER_ENDED, f"the server ended the reply with the finish reason {reply.server_ended}"
+        if not (reply.has_output or self._explains_missing_text()):
+            counted = f", though its usage counts {reply.output_tokens} output tokens" if reply.output_tokens else ""
+            return Outcome.EMPTY, f"the response holds no output{counted}"
         if self._splitter is not None and not reply.ended:
             return Outcome.TRUNCATED, "the stream stopped before its ending"
         return Outcome.OK, ""
+
+    def _explains_missing_text(self) -> bool:
+        """Whether `max_tokens` was spent on tokens that a correct server does not show."""
+        reply = self.reply
+        if self._protocol.task is not Task.GENERATE:
+            return False
+        if reply.declares_reasoning:
+            return True
+        max_tokens = self._protocol.max_tokens_in(self._request)
+        return bool(reply.output_tokens) and max_tokens is not None and max_tokens <= _INVISIBLE_OPENING_TOKENS
 
 
 def judge(protocol: Protocol, exchange: Exchange) -> Reply:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.error_bodies import is_error, message_of, parse
 from infercheck.protocols.core.exchange import GRPC, Request
-from infercheck.protocols.core.fields import merged
+from infercheck.protocols.core.fields import get_field, merged
 from infercheck.protocols.core.framing import Splitter
 from infercheck.protocols.core.reply import Deviation, Event, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
@@ -145,6 +145,13 @@ class Protocol(ABC):
 
     def plain_text(self, data: bytes) -> str | None:
         """A fast path for load: returns the text of an event that holds only text, and None for any other event."""
+        return None
+
+    def max_tokens_in(self, request: Request) -> int | None:
+        """The limit on output tokens that a finished request carries."""
+        for path in filter(None, ("max_completion_tokens", self.max_tokens_field)):
+            if isinstance(limit := get_field(request.body, path), int) and limit > 0:
+                return limit
         return None
 
     def route(self, model: Model, stream: bool = False) -> str:

@@ -7,23 +7,25 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, Struct
 
 from infercheck.protocols.core.conversation import ToolCall
+from infercheck.protocols.core.finishes import ENDED_BY_SERVER, finish_of
+from infercheck.results.finish_reasons import Finish as Finish
 from infercheck.results.outcomes import Outcome
 
 Count = Annotated[int, Meta(gt=-(2**31), lt=2**31)]
 """A server's token count. JSON has integers of any size, which would overflow the records and sums."""
 
 
-class TokenLogprobs(Struct, gc=False):
-    """One token's entry in OpenAI's log probabilities, which llama.cpp and Ollama write in the same way."""
+class Alternative(Struct, gc=False):
+    """A token that the model could have chosen. Servers write an impossible token's log probability as null."""
 
-    top_logprobs: list[Any] | None = None
+    token: str = ""
+    logprob: float | None = None
 
 
-class Finish(StrEnum):
-    STOP = "stop"
-    LENGTH = "length"
-    TOOL_CALL = "tool_call"
-    OTHER = "other"
+class TokenLogprobs(Alternative, gc=False):
+    """One generated token, in OpenAI's form, which llama.cpp and Ollama share."""
+
+    top_logprobs: list[Alternative] | None = None
 
 
 class DeviationKind(StrEnum):
@@ -99,14 +101,20 @@ class Reply:
     """By choice."""
     ended: bool = False
     """The stream reached the protocol's own ending."""
-    logprob_counts: list[int] = field(default_factory=list)
-    """For each token that came with a log probability, the number of alternatives."""
+    server_ended: str | None = None
+    """The finish reason as the server wrote it, if the server ended the reply for a reason of its own."""
+    logprobs: list[TokenLogprobs] = field(default_factory=list)
+    """Of the first choice's tokens, in order."""
 
     prompt_tokens: int | None = None
     """Includes cached tokens."""
     output_tokens: int | None = None
     total_tokens: int | None = None
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    """As the usage declares them. Some servers count them in `output_tokens`, and some only in `total_tokens`."""
+    sealed_reasoning: bool = False
+    """The reply holds a signed or encrypted block of reasoning, which may come without its text."""
 
     vectors: list[list[float]] = field(default_factory=list)
     base64: bool = False
@@ -138,6 +146,25 @@ class Reply:
         return self.finishes.get(0)
 
     @property
+    def logprob_counts(self) -> list[int]:
+        """For each token that came with a log probability, the number of alternatives."""
+        return [len(token.top_logprobs or ()) for token in self.logprobs]
+
+    @property
+    def tokens_only_in_total(self) -> int:
+        """What the total holds beyond the prompt and the output. Gemini and xAI count reasoning there."""
+        if self.total_tokens is None or not self.prompt_tokens:
+            return 0
+        if self.output_tokens is None and self.output_times:
+            return 0
+        return max(0, self.total_tokens - self.prompt_tokens - (self.output_tokens or 0))
+
+    @property
+    def declares_reasoning(self) -> bool:
+        """Whether the server says that the model reasoned, whether or not it sent that reasoning."""
+        return (self.reasoning_tokens or 0) > 0 or self.tokens_only_in_total > 0 or self.sealed_reasoning
+
+    @property
     def has_output(self) -> bool:
         listed = self.output_times or self.vectors or self.scores or self.answers or self.tensors
         return bool(listed) or self.predictions not in (None, [], {})
@@ -155,7 +182,12 @@ class Reply:
 
     def add_logprobs(self, tokens: list[TokenLogprobs] | None) -> None:
         if tokens:
-            self.logprob_counts += [len(token.top_logprobs or ()) for token in tokens]
+            self.logprobs += tokens
+
+    def add_finish(self, reason: str, choice: int = 0) -> None:
+        self.finishes[choice] = finish = finish_of(reason)
+        if finish in ENDED_BY_SERVER:
+            self.server_ended = reason
 
     def add_vectors(self, vectors: list[list[float]]) -> None:
         """Vectors without a number in them are no output."""

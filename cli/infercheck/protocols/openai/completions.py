@@ -1,31 +1,25 @@
 """OpenAI chat and text completions."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from infercheck.protocols.core.content_parts import text_and_reasoning
 from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.error_bodies import PARSE_ERRORS
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
-from infercheck.protocols.core.reply import Deviation, Event, Finish, Reply, TokenLogprobs
+from infercheck.protocols.core.reply import Alternative, Deviation, Event, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.protocols.openai.chat_messages import chat_message, tool_fields
 from infercheck.protocols.openai.conformance import body_deviations, stream_deviations
 from infercheck.protocols.openai.usage import Usage
 
-_FINISHES = {
-    "stop": Finish.STOP,
-    "eos_token": Finish.STOP,
-    "stop_sequence": Finish.STOP,
-    "length": Finish.LENGTH,
-    "tool_calls": Finish.TOOL_CALL,
-    "function_call": Finish.TOOL_CALL,
-}
 _FAILED_FINISHES = ("abort", "error")
 
 
@@ -41,7 +35,7 @@ class _ToolCall(Struct, gc=False):
 
 
 class _Message(Struct, gc=False):
-    content: str | None = None
+    content: str | list[Any] | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -50,6 +44,7 @@ class _Message(Struct, gc=False):
 
 class _Logprobs(Struct, gc=False):
     content: list[TokenLogprobs] | None = None
+    tokens: list[str | int] | None = None
     token_logprobs: list[float | None] | None = None
     top_logprobs: list[dict[str, float | None] | None] | None = None
 
@@ -166,20 +161,23 @@ class _Completions(Protocol):
         for choice in completion.choices or ():
             message = choice.delta or choice.message
             text = (message.content or message.refusal) if message else choice.text
+            thinking = None
+            if isinstance(text, list):
+                text, thinking = text_and_reasoning(text)
             if choice.index:
                 reply.add_output(at, other=bool(text))
                 reply.other_choices[choice.index] = reply.other_choices.get(choice.index, "") + (text or "")
             elif message:
                 called = bool(message.tool_calls) and _take_tool_calls(message, choice.delta is not None, reply)
-                reply.add_output(at, text, message.reasoning or message.reasoning_content, called)
+                reply.add_output(at, text, message.reasoning or message.reasoning_content or thinking, called)
             else:
                 reply.add_output(at, text)
-            if choice.logprobs:
+            if choice.logprobs and not choice.index:
                 _take_logprobs(choice.logprobs, reply)
             if choice.finish_reason in _FAILED_FINISHES:
                 reply.add_error(f"generation ended with finish_reason {choice.finish_reason}", "a finish reason")
             elif choice.finish_reason:
-                reply.finishes[choice.index] = _FINISHES.get(choice.finish_reason, Finish.OTHER)
+                reply.add_finish(choice.finish_reason, choice.index)
                 reply.ended = True
         if completion.usage:
             completion.usage.record(reply)
@@ -201,9 +199,13 @@ def _take_tool_calls(message: _Message, streamed: bool, reply: Reply) -> bool:
 def _take_logprobs(logprobs: _Logprobs, reply: Reply) -> None:
     if logprobs.content is not None:
         reply.add_logprobs(logprobs.content)
-    else:
-        alternatives = logprobs.top_logprobs or [None] * len(logprobs.token_logprobs or ())
-        reply.logprob_counts += [len(top or ()) for top in alternatives]
+        return
+    columns = logprobs.tokens or (), logprobs.token_logprobs or (), logprobs.top_logprobs or ()
+    if any(columns[1:]):
+        reply.logprobs += [
+            TokenLogprobs(str(token or ""), logprob, [Alternative(*pair) for pair in (top or {}).items()])
+            for token, logprob, top in zip_longest(*columns)
+        ]
 
 
 def _schema_format(schema: Any) -> dict[str, Any]:

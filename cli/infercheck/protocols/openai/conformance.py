@@ -17,6 +17,12 @@ def body_deviations(document: Any, chat: bool) -> Iterator[Deviation]:
     yield from allow(document, "object", ["chat.completion" if chat else "text_completion"])
     yield from allow(document, "choices.0.message.role", ["assistant"])
     yield from allow(document, "choices.0.finish_reason", _FINISH_REASONS)
+    yield from _content_deviations(document, "choices.0.message.content")
+
+
+def _content_deviations(document: Any, path: str) -> Iterator[Deviation]:
+    if isinstance(get_field(document, path), list):
+        yield Deviation(DeviationKind.ILLEGAL_VALUE, f"`{path}` is a list of parts, where most clients expect a string")
 
 
 def stream_deviations(request: Request, reply: Reply, chat: bool) -> Iterator[Deviation]:
@@ -27,6 +33,7 @@ def stream_deviations(request: Request, reply: Reply, chat: bool) -> Iterator[De
         yield from allow(chunk, "object", ["chat.completion.chunk" if chat else "text_completion"])
         yield from allow(chunk, "choices.0.delta.role", ["assistant"])
         yield from allow(chunk, "choices.0.finish_reason", _FINISH_REASONS)
+        yield from _content_deviations(chunk, "choices.0.delta.content")
     for key in ("id", "model"):
         if any(chunk.get(key) != with_choices[0].get(key) for chunk in with_choices):
             yield Deviation(DeviationKind.INCONSISTENT_CHUNKS, f"`{key}` changes from chunk to chunk")

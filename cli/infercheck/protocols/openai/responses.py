@@ -212,7 +212,7 @@ def _take_ending(response: _Response, reply: Reply) -> None:
         reply.add_error(message, "a failed response")
     elif response.status == "incomplete":
         reason = response.incomplete_details and response.incomplete_details.reason
-        reply.finishes[0] = Finish.LENGTH if reason in (None, "max_output_tokens", "max_tokens") else Finish.OTHER
+        reply.add_finish(reason or "max_output_tokens")
     elif response.status == "completed":
         reply.finishes[0] = Finish.TOOL_CALL if reply.tool_calls else Finish.STOP
     reply.ended = True
