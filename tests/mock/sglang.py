@@ -28,7 +28,7 @@ def server_info(request):
 
 
 def generate(request):
-    logprobs = {"return_logprob~": bool, "top_logprobs_num~": integer(0, 20)}
+    logprobs = {"return_logprob~": bool, "return_text_in_logprobs~": bool, "top_logprobs_num~": integer(0, 20)}
     body = read(request, {"text": TEXT, "sampling_params?": PARAMETERS, "stream?": bool} | logprobs)
     request.engine.find(None, "chat")
     parameters = body.get("sampling_params", {})
@@ -57,6 +57,7 @@ def _events(generation, incremental, top):
         text = piece if incremental else text + piece
         reason = ending if count == generation.output_tokens else None
         if top:
-            meta["output_top_logprobs"] = [[[-0.5, 1, None]] * top] * (1 if incremental else count)
+            meta["output_token_logprobs"] = [[-0.5, 1, "a"]] * (1 if incremental else count)
+            meta["output_top_logprobs"] = [[token] * top for token in meta["output_token_logprobs"]]
         yield {"text": text, "meta_info": meta | {"completion_tokens": count, "finish_reason": reason}}
     yield "[DONE]"

@@ -179,7 +179,11 @@ def chat(content, finish="length", **usage):
         ("openai-chat", chat("Hi", "content_filter"), "content_filter"),
         ("openai-chat", chat("", "RECITATION"), "content_filter"),
         ("openai-chat", chat("Hi", "insufficient_system_resource"), "interrupted"),
-        ("anthropic-messages", {"content": [{"type": "text", "text": "Hi"}], "stop_reason": "refusal"}, "content_filter"),
+        (
+            "anthropic-messages",
+            {"content": [{"type": "text", "text": "Hi"}], "stop_reason": "refusal"},
+            "content_filter",
+        ),
         (
             "openai-responses",
             {"output": [], "status": "incomplete", "incomplete_details": {"reason": "content_filter"}},

@@ -118,7 +118,9 @@ class Sglang(Protocol):
         InvalidRequest("an empty batch", {"text": []}, disruptive=True),
         InvalidRequest("max_new_tokens -5", {"sampling_params.max_new_tokens": -5}, disruptive=True),
         InvalidRequest(
-            "huge top_logprobs_num", {"return_logprob": True, "return_text_in_logprobs": True, "top_logprobs_num": 1_000_000}, disruptive=True
+            "huge top_logprobs_num",
+            {"return_logprob": True, "return_text_in_logprobs": True, "top_logprobs_num": 1_000_000},
+            disruptive=True,
         ),
         InvalidRequest("invalid JSON schema", {"sampling_params.json_schema": '{"type": "nonsense"}'}, disruptive=True),
         InvalidRequest("recursive JSON schema", {"sampling_params.json_schema": '{"$ref": "#"}'}, disruptive=True),

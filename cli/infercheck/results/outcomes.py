@@ -11,6 +11,8 @@ class Outcome(StrEnum):
     STREAM_ERROR = "stream_error"
     """An error under a success status, streamed or not."""
     TRUNCATED = "truncated"
+    SERVER_ENDED = "server_ended"
+    """The server ended the reply for a reason of its own, such as a content filter or a time limit."""
     EMPTY = "empty"
     MALFORMED = "malformed"
     INVALID_OUTPUT = "invalid_output"

@@ -10,6 +10,7 @@ from infercheck.probe.check import Check, Fault, Phase, check, was_called
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
+from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.results.outcomes import Outcome
 
@@ -95,6 +96,23 @@ def cut_short(route: ModelRoute) -> Iterator[Fault]:
     for observation in _observations(route):
         if observation.reply.outcome is Outcome.TRUNCATED:
             yield Fault(observation, _expected(route, observation))
+
+
+@check(
+    "hidden.server-ended",
+    "error",
+    "The server ends a harmless answer for its own reasons",
+    why="The status is 200, so a client that does not read the finish reason takes part of an answer for all of it.",
+    fix="Loosen the content filter or raise the time limit that the finish reason names.",
+    phase=Phase.REVIEW,
+    level="gentle",
+    applies=lambda route: _is_offered(route) and route.protocol.task is Task.GENERATE,
+)
+def server_ended(route: ModelRoute) -> Iterator[Fault]:
+    for observation in _observations(route):
+        # A filter may rightly object to an invalid request, or to the filler of a prompt at the context limit.
+        if observation.reply.outcome is Outcome.SERVER_ENDED and observation.attempt.purpose is Purpose.VALID:
+            yield Fault(observation, "a whole answer", cause="")
 
 
 @check(
