@@ -8,16 +8,17 @@ import pytest
 from infercheck.load.server_metrics import Scraper
 from infercheck.load.server_metrics.history import History
 from infercheck.protocols.prometheus.page import read_page
+from infercheck.protocols.prometheus.selection import Selection
 from infercheck.results.metrics import SERVER_SUMMARY
 from infercheck.transport.endpoint import Tls
 
 
-def history_of(*rounds):
+def history_of(*rounds, selection=None):
     """A round is one page, or a tuple with a page for each URL; rounds are a second apart."""
     history = History()
     for at, pages in enumerate(rounds):
         texts = enumerate(pages if isinstance(pages, tuple) else [pages])
-        history.add(at, {str(n): text and read_page(str(n), text.encode()) for n, text in texts})
+        history.add(at, {str(n): text and read_page(str(n), text.encode(), selection) for n, text in texts})
     return history
 
 
@@ -116,6 +117,71 @@ def test_a_gpu_counts_once_and_in_our_units():
 def test_an_energy_counter_that_rarely_refreshes_is_not_believed():
     history = history_of(dcgm(0), dcgm(0), dcgm(3000), dcgm(3000))
     assert (history.window(0, 3).summary["gpu_energy_j"], history.saw_stale_gpus) == (3 * 180, True)
+
+
+def chosen(page, models=("m",), **labels):
+    """The summary of three scrapes of `page(n)`, and the selection that made it."""
+    selection = Selection(models, labels)
+    history = history_of(*map(page, range(3)), selection=selection)
+    metrics = history.window(0, 2, selection.chose_gpus)
+    return metrics.summary if metrics else {}, selection
+
+
+def triton(*models):
+    return lambda n: "".join(f'nv_inference_request_success{{model="{model}"}} {5 * n}\n' for model in models)
+
+
+def test_only_the_targets_model_counts():
+    assert chosen(triton("m", "preprocessing", "postprocessing"))[0] == {"requests": 10}
+    assert chosen(triton("the base of an adapter"))[0] == {"requests": 10}
+    assert chosen(triton("m", "a", "b"), model=["a", "b"])[0] == {"requests": 20}
+    figures, selection = chosen(triton("a", "b"))
+    assert (figures, selection.other_models) == ({}, {"a", "b"})
+
+
+@pytest.mark.parametrize(
+    ("series", "running"),
+    [
+        ({'priority=""': 4, 'priority="0"': 3, 'priority="1"': 1}, 4),
+        ({'priority="0"': 3, 'priority="1"': 1}, 4),
+        ({'tp_rank="0"': 4, 'tp_rank="1"': 4}, 4),
+        ({'dp_rank="0",tp_rank="0"': 4, 'dp_rank="1",tp_rank="1"': 3}, 7),
+    ],
+)
+def test_no_request_counts_twice(series, running):
+    page = "".join(f"sglang:num_running_reqs{{{labels}}} {value}\n" for labels, value in series.items())
+    assert chosen(lambda n: page)[0]["running_max"] == running
+
+
+def node(n):
+    """Two GPUs of our pod, of which one is idle; a neighbour's busy GPU; and a free one."""
+    gpus = [("ours-0", 90, 600), ("ours-0", 0, 100), ("theirs", 50, 300), ("", 0, 70)]
+    return "".join(
+        f'DCGM_FI_DEV_GPU_UTIL{{UUID="GPU-{gpu}",pod="{pod}"}} {busy}\n'
+        f'DCGM_FI_DEV_POWER_USAGE{{UUID="GPU-{gpu}"}} {watts}\n'
+        for gpu, (pod, busy, watts) in enumerate(gpus)
+    )
+
+
+@pytest.mark.parametrize(("labels", "expected"), [({}, [2, 0.7, 900]), ({"pod": ["ours-*"]}, [2, 0.45, 700])])
+def test_only_the_gpus_in_use_count(labels, expected):
+    figures, selection = chosen(node, **labels)
+    assert [figures[name] for name in ("gpus_in_use", "gpu_utilization_mean", "gpu_power_w_mean")] == expected
+    assert not selection.unmatched_labels
+
+
+@pytest.mark.parametrize("labels", [{"pod": ["nobody"]}, {"pods": ["ours-0"]}])
+def test_a_label_that_matches_nothing_is_named(labels):
+    (warning,) = Scraper({}, selection=chosen(node, **labels)[1]).warnings()
+    assert (warning.code, warning.message.endswith(f": {next(iter(labels))}.")) == ("metrics-unmatched", True)
+
+
+def test_teis_durations():
+    def page(n):
+        sums = {"te_request_duration": 0.5, "te_request_queue_duration": 0.125, "te_batch_next_size": 8}
+        return "".join(f"{name}_sum {n * value}\n{name}_count {n}\n" for name, value in sums.items())
+
+    assert chosen(page)[0] == {"e2e_mean_ms": 500, "queue_time_mean_ms": 125, "batch_size_mean": 8}
 
 
 @contextmanager

@@ -58,6 +58,7 @@ SERVER_SUMMARY: dict[str, Unit] = {
     "ttft_mean_ms": "ms",
     "e2e_mean_ms": "ms",
     "gpu_energy_j": "number",
+    "gpus_in_use": "count",
 }
 """The keys of `server.summary`."""
 

@@ -2,14 +2,16 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextvars import copy_context
 from dataclasses import dataclass, replace
+from functools import partial
 from urllib.parse import urlsplit
 
 from infercheck.load.server_metrics.history import History
 from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.prometheus.page import Page, read_page
+from infercheck.protocols.prometheus.selection import Selection
 from infercheck.results.base import Notice
 from infercheck.results.load import ServerMetrics
 from infercheck.results.notice_codes import NoticeCode
@@ -47,8 +49,13 @@ class Scraper:
     """Scrapes without a key. An `optional` URL is only a guess, and is dropped silently if its first scrape fails."""
 
     def __init__(
-        self, urls: Mapping[str, Tls], optional: Mapping[str, Tls] | None = None, interval_s: float = 1.0
+        self,
+        urls: Mapping[str, Tls],
+        optional: Mapping[str, Tls] | None = None,
+        interval_s: float = 1.0,
+        selection: Selection | None = None,
     ) -> None:
+        self._selection = selection or Selection()
         self._targets: dict[str, _Target] = {}
         for url, tls in (*urls.items(), *(optional or {}).items()):
             endpoint = Endpoint.parse(url, tls=tls)
@@ -83,13 +90,15 @@ class Scraper:
                 if not target.optional or target.successes or not target.failures
             }
             if live:
-                pages = dict(zip(live, in_parallel(_scrape, live.values(), len(live)), strict=True))
+                pages = dict(
+                    zip(live, in_parallel(partial(_scrape, self._selection), live.values(), len(live)), strict=True)
+                )
                 self._history.add(time.monotonic(), pages)
 
     def window(self, start: float, end: float) -> ServerMetrics | None:
         """Between two times of `time.monotonic()`; what came before `start` is forgotten."""
         with self._lock:
-            return self._history.window(start, end)
+            return self._history.window(start, end, all_gpus=self._selection.chose_gpus)
 
     def warnings(self) -> list[Notice]:
         warnings = [
@@ -105,6 +114,7 @@ class Scraper:
             for url, target in self._targets.items()
             if target.failures > target.successes // 10 and (target.successes or not target.optional)
         ]
+        warnings += _unmatched(self._selection)
         return warnings + [_RESET] * self._history.saw_reset + [_STALE_GPUS] * self._history.saw_stale_gpus
 
     def _keep_sampling(self) -> None:
@@ -112,15 +122,31 @@ class Scraper:
             self.sample()
 
 
-def _scrape(target: _Target) -> Page | None:
+def _unmatched(selection: Selection) -> Iterator[Notice]:
+    if labels := ", ".join(sorted(selection.unmatched_labels)):
+        yield Notice(
+            code=NoticeCode.METRICS_UNMATCHED,
+            message=f"No series on the metrics pages matched these labels of `metrics_labels`: {labels}.",
+            remedy="Compare their names and values with the page. A value may have wildcards, as in `pod: llama-*`.",
+        )
+    if models := sorted(selection.other_models):
+        yield Notice(
+            code=NoticeCode.METRICS_UNMATCHED,
+            message="A metrics page has series for several models, and none for the target's, so they were left out: "
+            f"{excerpt(', '.join(models))}.",
+            remedy="Choose one with `metrics_labels`, as in `metrics_labels: {model_name: NAME}`.",
+        )
+
+
+def _scrape(selection: Selection, target: _Target) -> Page | None:
     exchange = target.transport.send(target.endpoint, _REQUEST, _TIMEOUT_S)
     try:
         if exchange.ending is not Ending.COMPLETE:
             raise ValueError(exchange.detail)
         if not exchange.succeeded:
             raise ValueError(f"status {exchange.status}")
-        if not (page := read_page(target.endpoint.url, exchange.body)):
-            raise ValueError("the page holds no metric of a known model server or GPU exporter")
+        if not (page := read_page(target.endpoint.url, exchange.body, selection)):
+            raise ValueError("the page holds no known metric about the target or its GPUs")
     except ValueError as error:
         target.failures += 1
         target.last_failure = excerpt(str(error))

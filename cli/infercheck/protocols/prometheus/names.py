@@ -50,13 +50,18 @@ GAUGES: dict[str, tuple[Source, ...]] = {
 }
 
 _queue_time = _histogram(
-    "queue_time", "vllm_request_queue_time_seconds", "sglang_queue_time_seconds", "tgi_request_queue_duration"
+    "queue_time",
+    "vllm_request_queue_time_seconds",
+    "sglang_queue_time_seconds",
+    "tgi_request_queue_duration",
+    "te_request_queue_duration",
 )
 _e2e = _histogram(
     "e2e",
     "vllm_e2e_request_latency_seconds",
     "sglang_e2e_request_latency_seconds",
     "tgi_request_duration",
+    "te_request_duration",
     "request_predict_seconds",
 )
 _TRITON_SUCCESSES = Source("nv_inference_request_success")
@@ -78,7 +83,11 @@ COUNTERS: dict[str, tuple[Source, ...]] = {
         "nv_inference_request_failure",
     ),
     "prompt_tokens": _any_of(
-        "vllm_prompt_tokens", "sglang_prompt_tokens", "tgi_request_input_length_sum", "llamacpp_prompt_tokens"
+        "vllm_prompt_tokens",
+        "sglang_prompt_tokens",
+        "tgi_request_input_length_sum",
+        "te_request_input_length_sum",
+        "llamacpp_prompt_tokens",
     ),
     "output_tokens": _any_of(
         "vllm_generation_tokens",
@@ -89,8 +98,8 @@ COUNTERS: dict[str, tuple[Source, ...]] = {
     "preemptions": _any_of("vllm_num_preemptions", "sglang_num_retracted_requests"),
     "prefix_hits": _any_of("vllm_prefix_cache_hits", "vllm_gpu_prefix_cache_hits", "sglang_cached_tokens"),
     "prefix_queries": _any_of("vllm_prefix_cache_queries", "vllm_gpu_prefix_cache_queries", "sglang_prompt_tokens"),
-    "inferences": _any_of("nv_inference_count"),
-    "batches": _any_of("nv_inference_exec_count"),
+    "inferences": _any_of("nv_inference_count", "te_batch_next_size_sum"),
+    "batches": _any_of("nv_inference_exec_count", "te_batch_next_size_count"),
     "queue_time_ms": (*_queue_time["queue_time_ms"], Source("nv_inference_queue_duration_us", 0.001)),
     "queue_time_count": (*_queue_time["queue_time_count"], _TRITON_SUCCESSES),
     "e2e_ms": (*_e2e["e2e_ms"], Source("nv_inference_request_duration_us", 0.001)),

@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from infercheck.protocols.prometheus.names import COUNTERS, GAUGES
+from infercheck.protocols.prometheus.selection import Selection, Series, without_repeats
 
 Page = dict[str, dict[str, float]]
 """By our name for a figure, then by series."""
@@ -20,25 +22,37 @@ _WANTED = re.compile(
 )
 
 
-def read_page(url: str, body: bytes) -> Page:
-    by_name: Page = {}
+def read_page(url: str, body: bytes, selection: Selection | None = None) -> Page:
+    by_name: dict[str, list[Series]] = {}
+    for series in (selection or Selection()).of(list(_known_series(body))):
+        by_name.setdefault(series.name, []).append(series)
+    page: Page = {}
+    for figure, sources in _FIGURES.items():
+        if source := next((source for source in sources if source.name in by_name), None):
+            found = by_name[source.name]
+            if figure in GAUGES and not found[0].gpu:
+                found = without_repeats(found)
+            page[figure] = {_identity(url, series): series.value * source.scale for series in found}
+    return page
+
+
+def gpu_of(identity: str) -> str:
+    """The GPU that a series of a GPU figure is about."""
+    return identity.rpartition(" ")[0]
+
+
+def _known_series(body: bytes) -> Iterator[Series]:
     for count, match in enumerate(_WANTED.finditer(body.decode(errors="replace"))):
         if count == _MOST_SERIES:
             raise ValueError(f"it has more than {_MOST_SERIES:,} series of interest")
         with suppress(ValueError, IndexError, OverflowError):
             (sample,) = next(iter(text_string_to_metric_families(match[0]))).samples
             if math.isfinite(sample.value) and 0 <= sample.value < 1e18:
-                series = by_name.setdefault(match["name"].replace(":", "_"), {})
-                series[_identity(url, match["name"], sample.labels)] = sample.value
-    page: Page = {}
-    for figure, sources in _FIGURES.items():
-        if source := next((source for source in sources if source.name in by_name), None):
-            page[figure] = {series: value * source.scale for series, value in by_name[source.name].items()}
-    return page
+                yield Series(match["name"].replace(":", "_"), sample.labels, sample.value)
 
 
-def _identity(url: str, name: str, labels: dict[str, str]) -> str:
+def _identity(url: str, series: Series) -> str:
     """A GPU counts once, though DCGM lists it for each pod or slice that uses it, and Triton lists it again."""
-    if gpu := labels.get("UUID") or labels.get("gpu_uuid"):
-        return f"{gpu} {labels.get('GPU_I_ID', '')}" if name == "DCGM_FI_DEV_FB_USED" else f"{gpu} "
-    return f"{url} {sorted(labels.items())}"
+    if series.gpu:
+        return f"{series.gpu} {series.labels.get('GPU_I_ID', '') if series.name == 'DCGM_FI_DEV_FB_USED' else ''}"
+    return f"{url} {sorted(series.labels.items())}"
