@@ -41,6 +41,15 @@ class StageProgress(Status):
     in_flight: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class OutageChanged(Event):
+    """The server has stopped answering, or has begun again. The result's `outages` has the exact times."""
+
+    stage: str
+    elapsed_s: float
+    ongoing: bool
+
+
 Listener = Callable[[Event], None]
 
 

@@ -9,6 +9,9 @@ from infercheck.results.content import CanaryResult, ReplySample
 from infercheck.results.metrics import Unit
 from infercheck.results.outages import Outage
 
+DEFINITIONS = 2
+"""Goes up when the definition of a figure is corrected, so that a comparison does not blame the server for that."""
+
 
 class Distribution(BaseModel):
     """Nearest-rank percentiles of the successful requests. With no samples every figure is null."""
@@ -214,6 +217,7 @@ class LoadTarget(BaseModel):
 
 class LoadResult(Result):
     kind: Literal["load"] = "load"
+    definitions: int = Field(default=1, description="Which revision of the figures' definitions the run used.")
     targets: list[LoadTarget] = []
     scenario: dict[str, Any] = Field(default={}, description="As written, with ${VAR} unexpanded.")
     workload: dict[str, Any] = Field(default={}, description="What must be equal for two results to be compared.")

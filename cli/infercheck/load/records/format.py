@@ -78,6 +78,8 @@ class RunHeader(Struct, kw_only=True):
     kind: Literal["requests"] = "requests"
     infercheck_version: str = __version__
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    definitions: int = 1
+    """See `results.load.DEFINITIONS`. Release 0.1 did not write it."""
     parts: list[RecordedPart]
     gates: tuple[str, ...] = ()
     slo_ms: dict[str, float] = {}

@@ -40,6 +40,7 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
     result = LoadResult(
         verdict="pass",
         infercheck_version=header.infercheck_version,
+        definitions=header.definitions,
         started_at=header.started_at,
         duration_s=end.duration_s,
         interrupted=end.interrupted,

@@ -32,6 +32,8 @@ class Poller:
     def __init__(self) -> None:
         self.delays: Counter[float] = Counter()
         """Milliseconds by which polls were overdue, weighted by the reads that waited for them."""
+        self.last_arrival: float | None = None
+        """When bytes last arrived, or the wait for them began. None unless this poller counts its reads."""
         self._loop = get_hub().loop
         self._absences: list[float] = []
         """The start and end times of the poller's long absences, alternating."""
@@ -103,6 +105,8 @@ class EpollPoller(Poller):
 
     def request_began(self) -> None:
         super().request_began()
+        if self._requests == 1:
+            self.last_arrival = self._polled
         if self._requests == _BUSY_REQUESTS:
             self._arrivals.stop()
 
@@ -119,6 +123,8 @@ class EpollPoller(Poller):
         readers = self._readers
         ready = self._epoll.poll(0, len(readers) + 1)
         self._note_absence(len(ready))
+        if ready:
+            self.last_arrival = self._polled
         for descriptor, events in ready:
             if events == _READ:
                 readers[descriptor].read()
