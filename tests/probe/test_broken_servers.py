@@ -79,10 +79,10 @@ def test_a_stream_that_never_ends_is_an_ignored_cap():
     assert found(result) == {"parameter.max-tokens"}
 
 
-def test_a_silent_server_costs_three_timeouts_however_many_models_it_has():
+def test_a_silent_server_costs_four_timeouts_however_many_models_it_has():
     with MockServer(models=dict.fromkeys("abc", "chat"), faults=[on()(lambda request, _: hang(request))]) as server:
         result = run(server.url, "response", timeout_s=0.7)
-    assert (found(result), result.models_left_out, len(server.posts())) == ({"response.no-answer"}, ["b", "c"], 3)
+    assert (found(result), result.models_left_out, len(server.posts())) == ({"response.no-answer"}, ["b", "c"], 4)
 
 
 def test_bloated_answers_end_the_probe_before_they_fill_the_memory(monkeypatch):

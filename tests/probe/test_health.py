@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from infercheck.probe.checks import health
+from infercheck.probe.checks import health_disconnects
 from infercheck.probe.client.sender import Sender
 from tests.mock import MockServer, Response, error, hang, kill, on
 from tests.probe.breaking import CHAT, answering, cases, crash, is_inference, words_in
@@ -185,7 +185,7 @@ def test_retry_after_is_honoured():
 
 @pytest.fixture
 def short_grace(monkeypatch):
-    monkeypatch.setattr(health, "_GRACE_S", 0.4)
+    monkeypatch.setattr(health_disconnects, "_GRACE_S", 0.4)
 
 
 @pytest.mark.usefixtures("short_grace")
@@ -198,8 +198,8 @@ def test_work_that_goes_on_after_the_client_left(place, deaf_when_streamed):
 
     result = planted(place, "health.abandoned-work", deaf, itl=0.02, natural_length=200)
     expected = {
-        True: {"a long answer that the client leaves, streamed"},
-        False: {"a long answer that the client leaves"},
+        True: {"a long answer whose client disconnects, streamed"},
+        False: {"a long answer whose client disconnects"},
     }
     assert cases(result, "health.abandoned-work") == expected.get(deaf_when_streamed, set())
 

@@ -98,7 +98,7 @@ def test_a_stream_that_always_fails_is_not_blamed_on_each_mistake():
 def test_a_model_without_metadata_that_hangs_is_broken_and_gets_no_mistakes():
     with serving("kserve-v1", answering(hang, lambda request: True), metadata=False) as server:
         result = probe(server, "kserve-v1", "status", "response", timeout_s=0.7)
-    assert (found(result), len(server.posts(":predict"))) == ({"response.no-answer"}, 1)
+    assert (found(result), len(server.posts(":predict"))) == ({"response.no-answer"}, 2)
 
 
 def test_a_model_without_metadata_is_not_called_broken():

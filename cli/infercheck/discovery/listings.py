@@ -54,16 +54,21 @@ def _limit(document: Any, field: str, path: str) -> ContextLimit | None:
     return ContextLimit(tokens, f"{path} {field}") if tokens and tokens > 0 else None
 
 
-def _openai_models(pages: Pages) -> Iterator[ListedModel]:
+def _openai_root(pages: Pages) -> str | None:
+    """Where the server has an OpenAI model list, even an empty one."""
     # In this order, and no further than needed: LiteLLM forwards /openai/... to the vendor.
-    for root in ("/v1", "/openai/v1", ""):
-        path = f"{root}/models"
-        for entry in _entries(pages, path, "data"):
-            if name := typed_field(entry, "id", str):
-                limit = next(filter(None, (_limit(entry, field, path) for field in _LIMIT_FIELDS)), None)
-                yield ListedModel(Model(name, api_root=root), {"openai"}, limit)
-        if pages.value(path, "data", list) is not None:
-            return
+    roots = ("/v1", "/openai/v1", "")
+    return next((root for root in roots if pages.value(f"{root}/models", "data", list) is not None), None)
+
+
+def _openai_models(pages: Pages) -> Iterator[ListedModel]:
+    if (root := _openai_root(pages)) is None:
+        return
+    path = f"{root}/models"
+    for entry in _entries(pages, path, "data"):
+        if name := typed_field(entry, "id", str):
+            limit = next(filter(None, (_limit(entry, field, path) for field in _LIMIT_FIELDS)), None)
+            yield ListedModel(Model(name, api_root=root), {"openai"}, limit)
 
 
 def _native_models(pages: Pages, kind: str) -> Iterator[ListedModel]:
@@ -96,7 +101,8 @@ def _add_predictive_models(pages: Pages, models: dict[str, ListedModel], named: 
     paths = {name: Protocol.fill("/v2/models/{model}", Model(name)) for name in described}
     pages.get_all(paths.values())
     extensions = extensions_of(pages.document("/v2"))
-    api_root = next((listed.model.api_root for listed in models.values()), "/v1")
+    root = _openai_root(pages)
+    api_root = "/v1" if root is None else root
     for name in names:
         document = pages.document(paths[name]) if name in paths else None
         listings = {"kserve-v2"} if name in v2 or typed_field(document, "name", str) is not None else set()

@@ -14,12 +14,15 @@ from infercheck.transport.endpoint import Endpoint
 
 T = TypeVar("T")
 
-# The first request may have to wake a gateway. Together these keep a silent server's cost under a minute.
+# The first request may have to wake a server that was scaled to zero, so it is also repeated after a timeout.
 _FIRST_TIMEOUT_S = 20.0
 _LATER_TIMEOUT_S = 8.0
 
 _MOST_VALUES = 500_000
 """Room for a list of 10,000 models. Every page is kept, so larger ones could fill the memory."""
+
+_MORE_TRIES = 7
+"""A read that fails may have met one bad replica of several."""
 
 _RATE_LIMIT_PAUSE_S = 0.5
 _RATE_LIMIT_PATIENCE_S = 15.0
@@ -31,14 +34,13 @@ class Pages:
         self.exchanges: dict[str, Exchange] = {}
         self._transport = transport
         self._documents: dict[str, Any] = {}
+        self._chance_statuses: set[int] = set()
         self._turn = threading.RLock()
         self._patience_s = _RATE_LIMIT_PATIENCE_S
 
     def get(self, path: str, body: Any = None) -> Exchange:
         if path not in self.exchanges:
-            timeout_s = min(self.endpoint.timeout_s, _LATER_TIMEOUT_S if self.exchanges else _FIRST_TIMEOUT_S)
-            request = Request("GET" if body is None else "POST", path, body)
-            exchange = self._send(request, timeout_s)
+            exchange = self._read(Request("GET" if body is None else "POST", path, body))
             whole = exchange.succeeded and exchange.ending is Ending.COMPLETE
             is_page = whole and exchange.body.count(b",") < _MOST_VALUES
             self._documents[path] = parse_or_none(exchange.body) if is_page else None
@@ -59,6 +61,23 @@ class Pages:
     def value(self, path: str, field: str, kind: type[T]) -> T | None:
         return typed_field(self.document(path), field, kind)
 
+    def _read(self, request: Request) -> Exchange:
+        is_first = not self.exchanges
+        timeout_s = min(self.endpoint.timeout_s, _FIRST_TIMEOUT_S if is_first else _LATER_TIMEOUT_S)
+        exchange = first = self._send(request, timeout_s)
+        if is_first and exchange.ending is Ending.TIMEOUT and exchange.status is None:
+            exchange = self._send(request, self.endpoint.timeout_s)
+        for _ in range(_MORE_TRIES):
+            # Most pages are absent from most servers, so a 4xx is doubted only for the first page, the model list.
+            is_doubtful = (is_first and exchange.status != 429) or exchange.status in self._chance_statuses
+            is_refusal = (exchange.status or 0) // 100 == 4
+            if not (_is_server_failure(exchange) or (is_refusal and is_doubtful)):
+                break
+            exchange = self._send(request, timeout_s)
+        if exchange.succeeded and first.status and not first.succeeded:
+            self._chance_statuses.add(first.status)
+        return exchange
+
     def _send(self, request: Request, timeout_s: float) -> Exchange:
         exchange = self._transport.send(self.endpoint, request, timeout_s)
         if exchange.status != 429:
@@ -71,6 +90,10 @@ class Pages:
             self._patience_s -= max(pause_s, _RATE_LIMIT_PAUSE_S)
             time.sleep(pause_s)
             return self._send(request, timeout_s)
+
+
+def _is_server_failure(exchange: Exchange) -> bool:
+    return exchange.status in (500, 502, 503, 504) or exchange.ending is Ending.DROPPED
 
 
 def typed_field(document: Any, field: str, kind: type[T]) -> T | None:

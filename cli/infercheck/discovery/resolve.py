@@ -111,13 +111,13 @@ class _Preflight:
 
     def _call(self, server: Server, protocol: Protocol, model: Model, timeout_s: float) -> tuple[Exchange, Reply]:
         request = protocol.build(model, small_request(protocol, max_tokens=1))
-        for _ in range(_ATTEMPTS):
+        for tries in range(_ATTEMPTS):
             exchange = self.transport.send(server.endpoint, request, timeout_s)
             reply = judge(protocol, exchange)
             if exchange.status not in (404, 405, 501):
                 self.replies.append(reply)
             # A server that fails now and then must not be measured through its second-best protocol.
-            if reply.ok or reply.outcome is Outcome.TIMEOUT or _is_refusal(exchange):
+            if reply.ok or reply.outcome is Outcome.TIMEOUT or (tries and _is_refusal(exchange)):
                 break
         return exchange, reply
 

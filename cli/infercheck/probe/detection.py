@@ -7,9 +7,10 @@ from infercheck.discovery.diagnosis import key_refused
 from infercheck.discovery.limits import published_limit
 from infercheck.discovery.sample_requests import protocols_to_try
 from infercheck.discovery.server import ListedModel, NoSuchModel, Server
-from infercheck.probe.client.observation import Observation, Purpose
+from infercheck.probe.client.liveness import KnownGood
+from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
-from infercheck.probe.client.session import Busy, Session
+from infercheck.probe.client.session import FEWEST_SAMPLES, Busy, Session
 from infercheck.probe.settings import ProbeTarget
 from infercheck.protocols.core.exchange import Ending, media_type
 from infercheck.protocols.core.protocol import Protocol, Task
@@ -17,6 +18,9 @@ from infercheck.protocols.registry import protocols_named
 from infercheck.results.outcomes import Outcome
 
 _MOST_HANGS = 2
+_MORE_TRIES_OF_THE_FIRST_ROUTE = 3
+_SAMPLES = 40
+"""Known-good requests that meet one bad replica of ten, chosen at random, 98 times in 100."""
 _TIMEOUT_AFTER_A_HANG_S = 10.0
 _ROOMY_MAX_TOKENS = 64
 _LISTINGS_OF_ANY_TASK = ("openai", "ollama", "tei")
@@ -27,15 +31,44 @@ def detect_protocols(session: Session, probed: ProbedModel) -> None:
     try:
         for protocol in protocols_to_try(session.server, probed.listed, session.settings.protocols):
             if not _has_a_working_twin(probed, protocol):
-                route = ModelRoute(session, probed, protocol)
-                probed.routes.append(route)
-                _try(route)
+                probed.routes.append(ModelRoute(session, probed, protocol))
+                _try(probed.routes[-1])
+        _try_again(session, probed)
     finally:
         _tell_broken_from_mismatched(probed)
     refusals = [each.baseline for each in probed.routes if each.baseline and each.baseline.status in (401, 403)]
     if refusals and not any(each.state in ("working", "broken") or each.needs_sample for each in probed.routes):
         raise key_refused(session.server.endpoint, refusals[0].exchange)
     probed.limit = published_limit(session.server, probed.listed, session.transport)
+
+
+def _try_again(session: Session, probed: ProbedModel) -> None:
+    """Gives another chance to the routes that may have met a bad replica, or a model that was still loading."""
+    name = probed.listed.model.name
+    advertised = [each for each in probed.routes if _is_listed(each) and _failed_quickly(each)]
+    for route in (*advertised, *advertised[:1] * _MORE_TRIES_OF_THE_FIRST_ROUTE):
+        if name not in session.known_good and not any(each.needs_sample for each in probed.routes):
+            _try_afresh(probed, route.protocol)
+    if name not in session.known_good:
+        return
+    for route in [each for each in probed.routes if each.was_tried_too_early and not each.works]:
+        failure = route.baseline or route.turned_away
+        if failure and (
+            failure.hung or failure.status in (503, 504) or session.intermittent[name].may_explain(failure)
+        ):
+            _try_afresh(probed, route.protocol)
+
+
+def _failed_quickly(route: ModelRoute) -> bool:
+    failure = route.baseline or route.turned_away
+    return failure is not None and failure.unserved and not (failure.hung or failure.overloaded)
+
+
+def _try_afresh(probed: ProbedModel, protocol: Protocol) -> None:
+    index = next(index for index, each in enumerate(probed.routes) if each.protocol is protocol)
+    if not _has_a_working_twin(probed, protocol):
+        probed.routes[index] = ModelRoute(probed.routes[index].session, probed, protocol)
+        _try(probed.routes[index])
 
 
 def is_silent(session: Session, models: list[ProbedModel]) -> bool:
@@ -56,6 +89,7 @@ def _has_a_working_twin(probed: ProbedModel, protocol: Protocol) -> bool:
 def _try(route: ModelRoute) -> None:
     session, probed = route.session, route.probed
     hangs = _hangs(probed.routes)
+    route.was_tried_too_early = route.model.name not in session.known_good
     named = (*session.settings.required, *(each.protocol for each in session.target.expectations))
     if not (session.settings.reaches("standard") or _is_meant_for_it(route) or route.protocol.name in named):
         route.note = "not advertised for this model, so not tried at the gentle level"
@@ -67,13 +101,19 @@ def _try(route: ModelRoute) -> None:
         try:
             _classify(route, _baseline(route, hurry=hangs > 0))
         except Busy as reason:
-            route.note, route.busy_status = str(reason), reason.status
+            route.note, route.turned_away = str(reason), reason.observation
+        except Inconclusive as reason:
+            route.note = str(reason)
+        if route.works and route.was_tried_too_early and "health.intermittent" in session.settings.check_ids:
+            samples = _SAMPLES if session.settings.reaches("standard") else FEWEST_SAMPLES
+            session.sample_replicas(route.model.name, samples)
         if route.baseline and not route.works and route.baseline.status not in (404, 405):
             session.confirm_alive(route.model.name)
 
 
 def _baseline(route: ModelRoute, hurry: bool) -> Observation:
     attempt = route.attempt("a valid request", route.small(), Purpose.OWN)
+    attempt = replace(attempt, may_be_absent=not _is_meant_for_it(route))
     if hurry:
         attempt = replace(attempt, timeout_s=min(route.deadline_s(8), _TIMEOUT_AFTER_A_HANG_S))
     observation = route.call(attempt)
@@ -88,9 +128,10 @@ def _baseline(route: ModelRoute, hurry: bool) -> Observation:
         if streamed.exchange.ending is Ending.DISCONNECTED:
             route.ignores_max_tokens = True
             return streamed
-        if streamed.answered:
-            # The first request may have waited for the model to load.
-            return route.call(attempt)
+    if observation.hung and not hurry and (route.was_tried_too_early or route.observations[-1].answered):
+        # The first request may have waited for the model to load.
+        route.observations.clear()
+        return route.call(attempt)
     return observation
 
 
@@ -104,8 +145,7 @@ def _classify(route: ModelRoute, observation: Observation) -> None:
     )
     if observation.answered:
         route.state = "working"
-        smallest = route.attempt("a known-good request", route.small(1, stream=route.ignores_max_tokens), Purpose.OWN)
-        route.session.known_good.setdefault(route.model.name, (route.protocol, smallest))
+        route.session.known_good.setdefault(route.model.name, _known_good(route, observation))
     elif observation.status in (401, 403):
         route.note = f"the key was refused ({observation.summary})"
     elif observation.status in (404, 405, 501):
@@ -120,6 +160,17 @@ def _classify(route: ModelRoute, observation: Observation) -> None:
         route.state, route.note = "not-offered", observation.summary
     else:
         route.wrong_protocol, route.note = True, observation.summary
+
+
+def _known_good(route: ModelRoute, answered: Observation) -> KnownGood:
+    session, name = route.session, route.model.name
+    return KnownGood(
+        (route.protocol, name),
+        answered.attempt.spec or route.small(),
+        lambda spec: route.attempt("a known-good request", spec, Purpose.OWN),
+        session.sender,
+        session.intermittent[name],
+    )
 
 
 def _tell_broken_from_mismatched(probed: ProbedModel) -> None:

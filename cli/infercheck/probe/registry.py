@@ -11,6 +11,7 @@ from infercheck.probe.checks import (
     expect,
     gateway,
     health,
+    health_disconnects,
     hidden,
     mismatch,
     parameter,
@@ -25,6 +26,7 @@ from infercheck.results.probe import FAMILIES, LEVELS, Level
 
 _FAMILY_MODULES = (
     health,
+    health_disconnects,
     response,
     response_numbers,
     status,

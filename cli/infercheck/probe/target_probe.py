@@ -14,10 +14,11 @@ from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady, own_failure
 from infercheck.probe.cases.expectations import routes_for
 from infercheck.probe.check import Check, Fault, Phase
-from infercheck.probe.client.observation import Declined, Inconclusive
+from infercheck.probe.client.observation import Declined, Inconclusive, Observation
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
 from infercheck.probe.client.session import Session
+from infercheck.probe.client.timeouts import collecting_timeouts
 from infercheck.probe.detection import choose_models, detect_protocols, is_silent
 from infercheck.probe.expectation import Expectation
 from infercheck.probe.findings import findings_of, unready_finding
@@ -32,6 +33,8 @@ from infercheck.threads import in_parallel
 from infercheck.transport.client import Transport, open_transport
 
 _log = redacting_logger(__name__)
+
+_STOPPED = "the probe stopped early"
 
 
 @dataclass
@@ -123,18 +126,19 @@ class TargetProbe:
     def _run_check(self, route: ModelRoute, check: Check) -> None:
         session, faults, notes = route.session, [], []
         where = f"{session.server.endpoint.url}: {route.model.name}, {route.protocol.name}"
-        decided = True
+        decided, timeouts = True, list[Observation]()
         try:
             if not check.applies(route):
                 return
             self._report_start(route, check)
-            for outcome in check.run(route):
-                if isinstance(outcome, Fault):
-                    faults.append(outcome)
-                else:
-                    notes.append(outcome.text)
+            with collecting_timeouts() as timeouts:
+                for outcome in check.run(route):
+                    if isinstance(outcome, Fault):
+                        faults.append(outcome)
+                    else:
+                        notes.append(outcome.text)
         except (Inconclusive, Stopped) as reason:
-            decided, notes = isinstance(reason, Declined), [str(reason) or "the probe stopped early"]
+            decided, notes = isinstance(reason, Declined), [str(reason) or _STOPPED]
         except InfercheckError:
             raise
         except Exception as error:
@@ -143,6 +147,8 @@ class TargetProbe:
             message = f"The check {check.id} could not run: {excerpt(failure.message)}."
             self.failed_checks[check.id] = Notice(code=NoticeCode.CHECK_FAILED, message=message, remedy=failure.hint)
             decided, notes = False, [f"infercheck itself failed ({excerpt(failure.message)})"]
+        if decided and not faults and (timeouts or session.sender.stopped.is_set()):
+            decided, notes = False, [f"{timeouts[0].case} timed out" if timeouts else _STOPPED]
         note = "; ".join(dict.fromkeys(notes)) or None
         run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
         _log.debug("%s: %s %s%s", where, check.id, run.status, f" ({note})" if note else "")
@@ -163,10 +169,10 @@ class TargetProbe:
         url = session.server.endpoint.url
         if not routes:
             raise InputError(f"none of the chosen protocols fits {url}", "gRPC needs a grpc:// URL, the rest http://.")
-        told = next((each for each in routes if each.note and (each.baseline or each.busy_status)), routes[0])
+        told = next((each for each in routes if each.note and (each.baseline or each.turned_away)), routes[0])
         answer = told.note or (told.baseline.summary if told.baseline else "nothing")
         message = f"{url} answers no protocol for {told.model.name!r} ({told.protocol.route(told.model)}: {answer})"
-        if any(each.busy_status == 503 for each in routes):
+        if any(each.turned_away and each.turned_away.status == 503 for each in routes):
             raise NotReady(message, WAIT_HINT)
         raise CouldNotTell(message, "Check the model's name, the path prefix and --protocol.")
 

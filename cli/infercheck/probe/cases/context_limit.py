@@ -34,8 +34,8 @@ def overflows(route: ModelRoute) -> list[SizedPrompt]:
 
     def send() -> list[SizedPrompt]:
         tokens = _just_over(route)
-        sent = [_sizer(route).send("a prompt just over the limit", tokens, stream=mode) for mode in _modes(route)]
-        return _survived(route, sent)
+        sent = (_sizer(route).send("a prompt just over the limit", tokens, stream=mode) for mode in _modes(route))
+        return [each for sized in sent for each in _survived(route, [sized])]
 
     return route.once("overflows", send)
 
@@ -81,7 +81,7 @@ def large_max_tokens(route: ModelRoute) -> list[SizedPrompt]:
         max_tokens = route.probed.limit.tokens + _TOKENS_PAST_THE_LIMIT if route.probed.limit else _HUGE_MAX_TOKENS
         return _survived(route, _streamed_first(route, _sizer(route), "max_tokens over the limit", 1, max_tokens))
 
-    return route.once("large cap", send)
+    return route.once("large max_tokens", send)
 
 
 def far_over(route: ModelRoute) -> list[SizedPrompt]:

@@ -9,13 +9,14 @@ from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT, field_paths, get_field, with_field
-from infercheck.protocols.core.protocol import InvalidRequest
+from infercheck.protocols.core.protocol import InvalidRequest, Task
 from infercheck.threads import in_parallel
 
 UNKNOWN_MODEL = InvalidRequest("an unknown model", {})
 
 _MAX_TOKENS = 1
 _MOST_HANGS = 2
+_NEARBY_S = 0.1
 _MOST_MISTYPED = 16
 _NO_SUCH_MODEL = "infercheck-no-such-model"
 # Well-formed, so a front end passes them on, and it is the engine behind it that may refuse.
@@ -29,7 +30,7 @@ def safe_invalid_requests(route: ModelRoute) -> list[Observation]:
     def send_all() -> list[Observation]:
         twins = map(_paired, zip(*(_attempts(route, stream) for stream in _modes(route)), strict=False))
         hangs: list[Observation] = []
-        sent = in_parallel(lambda pair: _send_twins(route, pair, hangs), twins, MAX_IN_FLIGHT)
+        sent = in_parallel(lambda pair: _send_twins(route, pair, hangs), twins, _width(route))
         route.session.confirm_alive(route.model.name)
         observations = [observation for pair in sent for observation in pair]
         route.observations += observations
@@ -48,13 +49,18 @@ def all_invalid_requests(route: ModelRoute) -> list[Observation]:
                 pair = _paired(_changed(route, invalid, stream) for stream in _modes(route))
                 # Twice, because some servers survive the first and fall over on the second.
                 observations += _send_twins(route, pair * (2 // len(pair)), hangs=[])
-                route.session.confirm_alive(route.model.name)
         route.observations += observations
         return observations
 
     ordinary = safe_invalid_requests(route)
     is_disruptive = route.session.settings.reaches("disruptive")
     return ordinary + route.once("triggers", send_one_by_one) if is_disruptive else ordinary
+
+
+def _width(route: ModelRoute) -> int:
+    """One at a time, so that a request that kills the server can be named, unless the network makes that slow."""
+    sent = (observation for each in route.probed.routes for observation in each.observations)
+    return 1 if any(observation.exchange.elapsed_s < _NEARBY_S for observation in sent) else MAX_IN_FLIGHT
 
 
 def _modes(route: ModelRoute) -> tuple[bool, ...]:
@@ -80,6 +86,8 @@ def _send_twins(route: ModelRoute, twins: tuple[Attempt | None, ...], hangs: lis
         if observation.hung and route.ignores_max_tokens:
             break
         observations.append(observation)
+        if attempt.invalid and attempt.invalid.disruptive:
+            route.session.confirm_alive(route.model.name)
         if observation.hung:
             hangs.append(observation)
             break
@@ -140,6 +148,8 @@ def _invalid_fields(route: ModelRoute) -> Iterator[InvalidRequest]:
         yield InvalidRequest(f"`{path}` is {kind}", {path: wrong})
         if value == spec.prompt and not protocol.is_grpc:
             yield InvalidRequest("half a surrogate pair in the text", {path: f"{value} \ud83d"})
+        if value == spec.prompt and protocol.task is Task.GENERATE:
+            yield InvalidRequest("an empty prompt", {path: ""})
     if protocol.name in _TAKE_RARE_SAMPLING:
         yield _RARE_SAMPLING
     yield from (invalid for invalid in protocol.invalid_requests(route.model) if not invalid.disruptive)

@@ -74,12 +74,7 @@ class PromptSizer:
             # Twins begin with different words, to miss the prefix cache.
             twin_key=(words, spec.max_tokens, len(spec.history)),
         )
-        observation = route.call(attempt)
-        # On a server that fails at random, one failure says nothing about the prompt's length.
-        for _ in range(route.session.repeats_if_flaky):
-            if (observation.crashed or observation.dropped) and self._spend(tokens):
-                observation = route.call(attempt)
-        return SizedPrompt(observation, tokens)
+        return SizedPrompt(route.call(attempt), tokens)
 
     def _spend(self, tokens: int) -> bool:
         probed = self.route.probed

@@ -14,6 +14,7 @@ from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, quoted
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
+from infercheck.probe.client.timeouts import note_timeouts
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Option
@@ -23,7 +24,7 @@ from infercheck.threads import in_parallel
 _MARKERS = {"zorvik": "Bread", "quelmat": "Whales", "bixnard": "The violin", "jufplo": "A late train"}
 _ID_HEADER = "x-request-id"
 _BURST = 64
-_BURST_CAP = 8
+_BURST_MAX_TOKENS = 8
 
 
 def _marked(route: ModelRoute, marker: str, case: str, stream: bool = False) -> Attempt:
@@ -143,24 +144,27 @@ def _are_close(first: list[Any], second: list[Any], tolerance: float) -> bool:
 @check(
     "concurrency.overlap-failure",
     "error",
-    "A request fails beside a few others, and not alone",
-    why="A handful of users is enough to cause errors that no single test reproduces.",
+    "A request fails under light concurrency, but not alone",
+    why="A handful of users is enough to cause errors, and a test that sends one request at a time never shows them.",
     fix="Queue what cannot run at once, or refuse it with 429 or 503. Run the command four times at once to see it.",
     phase=Phase.REVIEW,
 )
-def overlap_failure(route: ModelRoute) -> Iterator[Fault | Note]:
+def overlap_failure(route: ModelRoute) -> Iterator[Fault]:
     if _is_overlapped(route):
         with suppress(Stopped, Inconclusive):
             _overlapping(route)
     sent = (observation for each in route.probed.routes for observation in each.sent(Purpose.VALID, Purpose.OWN))
     slowest_s = max((observation.exchange.elapsed_s for observation in sent if observation.answered), default=0.0)
+    may_have_queued = False
     for place, observation in route.session.failed_only_under_concurrency:
         if place != (route.protocol, route.model.name):
             continue
         if observation.hung and observation.exchange.elapsed_s < MAX_IN_FLIGHT * slowest_s:
-            yield Note("a request timed out that may only have been waiting its turn; raise --timeout")
+            may_have_queued = True
         else:
             yield Fault(observation, "what the same request gets alone")
+    if may_have_queued:
+        raise Inconclusive("a request timed out, but may only have been waiting in the queue; raise --timeout")
 
 
 @check(
@@ -176,16 +180,18 @@ def overlap_failure(route: ModelRoute) -> Iterator[Fault | Note]:
 def overload(route: ModelRoute) -> Iterator[Fault | Note]:
     session, case = route.session, f"one of {_BURST} requests at once"
     modes = (False, _streams_well(route))
-    asks = (route.small(_BURST_CAP, prompt=LONG_ANSWER_PROMPTS[0], stream=modes[n % 2]) for n in range(_BURST))
-    timeout_s = route.deadline_s(_BURST * _BURST_CAP)
-    attempts = [replace(route.attempt(case, spec, Purpose.OWN), timeout_s=timeout_s) for spec in asks]
+    specs = (route.small(_BURST_MAX_TOKENS, prompt=LONG_ANSWER_PROMPTS[0], stream=modes[n % 2]) for n in range(_BURST))
+    timeout_s = route.deadline_s(_BURST * _BURST_MAX_TOKENS)
+    attempts = [replace(route.attempt(case, spec, Purpose.OWN), timeout_s=timeout_s) for spec in specs]
     burst = in_parallel(lambda attempt: session.sender.send(route.protocol, attempt), attempts, width=_BURST)
     session.suspect(route.protocol, route.model.name, burst)
+    note_timeouts(burst)
+    is_chance = session.intermittent[route.model.name].may_explain
     for streamed in (False, True):
         if failures := [
             observation
             for observation in burst
-            if observation.streamed == streamed and not _is_fair_under_load(observation)
+            if observation.streamed == streamed and not (_is_fair_under_load(observation) or is_chance(observation))
         ]:
             yield Fault(failures[0], "an answer, 429 or 503", f"{len(failures)} of {_BURST} got: {failures[0].summary}")
     statuses = Counter(observation.exchange.status_name or "no answer" for observation in burst)

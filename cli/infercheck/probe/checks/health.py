@@ -1,22 +1,15 @@
 """Whether the server is up, says so truthfully, and stays up."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
+from infercheck.discovery.diagnosis import answer_of
+from infercheck.discovery.health import says_ready
 from infercheck.probe.check import Fault, Phase, check, was_called
-from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, answer_or_inconclusive
+from infercheck.probe.client.observation import Attempt, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute, all_routes
-from infercheck.protocols.core.exchange import Ending, Request
+from infercheck.protocols.core.exchange import Ending
 from infercheck.protocols.core.judge import judge
-from infercheck.protocols.core.protocol import Task
-from infercheck.protocols.core.request_spec import Option, RequestSpec
-from infercheck.protocols.prometheus.page import read_page
 
-_GRACE_S = 2.5
-_POLL_S = 0.1
-_MOST_ABANDONED_TOKENS = 600
-_CONTROL_TOKENS = 48
 _MOST_SUSPECTS = 40
 
 
@@ -29,7 +22,7 @@ def _represents_model(route: ModelRoute) -> bool:
     "health.not-ready",
     "error",
     "The server says that it is not ready",
-    why="A load balancer or Kubernetes sends it no traffic, and whoever reaches it anyway gets errors.",
+    why="A load balancer or Kubernetes sends it no traffic, and clients that reach it anyway get errors.",
     fix="If it is still starting, probe with --wait 5m. Otherwise read its log for the model that failed to load.",
     phase=Phase.REVIEW,
     level="gentle",
@@ -37,12 +30,11 @@ def _represents_model(route: ModelRoute) -> bool:
 )
 def not_ready(route: ModelRoute) -> Iterator[Fault]:
     session, health = route.session, route.session.server.health
-    if health and session.server.ready is False and session.says_ready() is False:
-        exchange = session.read(health)
-        observation = Observation(
-            Attempt("the health route", health, Purpose.OWN), exchange, judge(route.protocol, exchange)
-        )
-        yield Fault(observation, "200, ready", route=f"{health.method} {health.path}", cause="", server_wide=True)
+    if health and session.server.ready is False and says_ready(exchange := session.read(health)) is False:
+        attempt = Attempt("the health route", health, Purpose.OWN)
+        observation = Observation(attempt, exchange, judge(route.protocol, exchange))
+        label = f"{health.method} {health.path}"
+        yield Fault(observation, "200, ready", answer_of(exchange), route=label, cause="", server_wide=True)
 
 
 @check(
@@ -62,7 +54,7 @@ def ready_but_failing(route: ModelRoute) -> Iterator[Fault]:
     else:
         is_down = route.state == "broken" and not any(each.works for each in route.probed.routes)
         failure = route.baseline if is_down else None
-    if failure and failure.failed and session.server.health and session.says_ready():
+    if failure and failure.unserved and not failure.overloaded and session.server.health and session.says_ready():
         observed = f"{session.server.health.path} says ready, while a valid request gets: {failure.summary}"
         yield Fault(failure, "a failing health route, or working inference", observed, cause="")
 
@@ -77,7 +69,7 @@ def _holds_the_suspect(routes: list[ModelRoute]) -> bool:
     "error",
     "The server stopped answering during the probe",
     why="If a request did this, any client can take the model down for everyone.",
-    fix="Restart it and read its log. Send the listed requests one by one to a spare replica to find the trigger.",
+    fix="Restart it and read its log. To confirm the cause, send the listed requests one by one to a spare replica.",
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: _represents_model(route) or _holds_the_suspect([route]),
@@ -85,104 +77,65 @@ def _holds_the_suspect(routes: list[ModelRoute]) -> bool:
 def died(route: ModelRoute) -> Iterator[Fault]:
     death = route.session.death
     if death and _holds_the_suspect([route]):
-        cases = tuple(dict.fromkeys(observation.case for observation in death.suspects[:_MOST_SUSPECTS]))
-        observed = f"after {cases[0]}, {death.failed_request.case} got: {death.failed_request.summary}"
-        expected = "that the server goes on answering"
-        yield Fault(death.suspects[0], expected, observed, cases=cases, server_wide=route.state == "not-offered")
+        first, failed = death.suspects[0], death.failed_request
+        suspects = [first] if death.cause_is_known else death.suspects[:_MOST_SUSPECTS]
+        observed = f"after {first.case}, {failed.case} got: {failed.summary}"
+        if not death.cause_is_known:
+            observed = (
+                "it is not known which request caused this, if any; the listed requests are the candidates, and the "
+                f"command repeats the likeliest. After them, {failed.case} got: {failed.summary}"
+            )
+        # The command has to disconnect as early as the probe did.
+        disconnected = first.exchange.ending is Ending.DISCONNECTED
+        yield Fault(
+            first,
+            "that the server goes on answering",
+            observed,
+            cause="",
+            cases=tuple(dict.fromkeys(observation.case for observation in suspects)),
+            curl_flags=f"--max-time {first.exchange.elapsed_s + 0.01:.2f}" if disconnected else "",
+            server_wide=route.state == "not-offered",
+        )
 
 
 @check(
     "health.intermittent",
     "error",
-    "A request fails now and then",
-    why="Some share of all traffic is lost, while the health route and any single test pass.",
-    fix="Look for one bad replica or worker behind the address. The command may have to be run several times.",
+    "The same request sometimes works and sometimes fails",
+    why="A share of all traffic is lost, while the health route and most single tests pass.",
+    fix="Look for a bad replica or worker behind this address, and give the load balancer a health check that takes it "
+    "out. Run the command twenty times or more to see it fail.",
     phase=Phase.REVIEW,
     level="gentle",
-    applies=lambda route: was_called(route) or bool(_transient_failures(route)),
+    applies=lambda route: was_called(route) or bool(_failures_to_report(route)),
 )
 def intermittent(route: ModelRoute) -> Iterator[Fault]:
-    expected = "what the same request got when it was repeated"
-    for observation in _transient_failures(route):
-        yield Fault(observation, expected, cause="", server_wide=route.state == "not-offered")
-
-
-def _transient_failures(route: ModelRoute) -> list[Observation]:
-    here = (route.protocol, route.model.name)
-    return [observation for place, observation in route.session.intermittent_failures if place == here]
-
-
-@check(
-    "health.abandoned-work",
-    "warning",
-    "Generation goes on after the client has left",
-    why="Timed-out and retried requests pile up and use the accelerator for answers that nobody reads.",
-    fix="Abort the request on disconnect. The usual cause is a middleware or a proxy that does not pass it on.",
-    phase=Phase.ALONE,
-    applies=lambda route: route.is_primary and route.protocol.task is Task.GENERATE and route.protocol.streams,
-)
-def abandoned_work(route: ModelRoute) -> Iterator[Fault]:
-    if _running(route) is None:
-        raise Inconclusive("/metrics does not show the running requests")
-    max_tokens, token_s = _long_enough_to_see(route)
-    options = route.accepted(Option.FORCE_LENGTH)
-    for stream in (True, False):
-        if not _becomes_idle(route, _GRACE_S):
-            raise Inconclusive("the server is running other requests")
-        spec = route.small(max_tokens, prompt=LONG_ANSWER_PROMPTS[0], stream=stream, options=options)
-        attempt = replace(route.attempt("a long answer that the client leaves", spec, Purpose.OWN), disconnect_after=1)
-        stay_s = 0.3 + 4 * token_s
-        observation = route.session.sender.send(
-            route.protocol, attempt if stream else replace(attempt, timeout_s=stay_s)
+    if failures := _failures_to_report(route):
+        times = "once" if len(failures) == 1 else f"{len(failures)} times"
+        observed = f"{failures[0].summary}; {times}, a request failed and then did not when it was repeated"
+        yield Fault(
+            failures[0],
+            "the same outcome every time",
+            observed,
+            cause="",
+            cases=(failures[0].case,),
+            server_wide=route.state == "not-offered",
         )
-        if observation.exchange.ending not in (Ending.DISCONNECTED, Ending.TIMEOUT):
-            raise Inconclusive("the answer ended before the client could leave")
-        # Work that ends with the answer was ours. Work that goes on may be another client's.
-        if not _becomes_idle(route, _GRACE_S) and _becomes_idle(route, 2 * max_tokens * token_s):
-            _require_a_prompt_gauge(route, replace(spec, max_tokens=min(max_tokens, _CONTROL_TOKENS)))
-            observed = f"/metrics still showed it running {_GRACE_S:g} s after the connection closed"
-            yield Fault(observation, "that generation stops", observed, curl_flags=f"--max-time {stay_s:.1f}")
 
 
-def _require_a_prompt_gauge(route: ModelRoute, control: RequestSpec) -> None:
-    route.call(route.attempt("an answer that the client waits for", control, Purpose.OWN))
-    if not _becomes_idle(route, _GRACE_S):
-        raise Inconclusive("/metrics goes on showing a request as running after it has finished")
-
-
-def _long_enough_to_see(route: ModelRoute) -> tuple[int, float]:
-    times = answer_or_inconclusive(route.streamed_baseline()).output_times
-    token_s = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else 0.0
-    room = route.probed.limit.tokens - 64 if route.probed.limit else _MOST_ABANDONED_TOKENS
-    most = min(room, _MOST_ABANDONED_TOKENS)
-    if most * token_s < 1.5 * _GRACE_S:
-        raise Inconclusive("the model is so fast that an abandoned answer would end before it could be seen")
-    return min(most, round(3 * _GRACE_S / token_s) + 8), token_s
-
-
-def _becomes_idle(route: ModelRoute, within_s: float) -> bool:
-    for _ in range(round(within_s / _POLL_S) + 1):
-        if _running(route) == 0:
-            return True
-        route.session.sender.pause(_POLL_S)
-    return False
-
-
-def _running(route: ModelRoute) -> float | None:
-    if route.protocol.is_grpc:
-        return None
-    try:
-        series = read_page("", route.session.read(Request("GET", "/metrics"), with_key=False).body).get("running")
-    except ValueError:
-        return None
-    return sum(series.values()) if series else None
+def _failures_to_report(route: ModelRoute) -> list[Observation]:
+    """All the model's failures, on one route only. That is the known-good request's, if it failed too."""
+    session, name = route.session, route.model.name
+    usual = session.known_good[name].place if name in session.known_good else None
+    failures = sorted(session.intermittent[name].failures, key=lambda each: each[0] != usual)
+    return [observation for _, observation in failures] if failures and failures[0][0][0] is route.protocol else []
 
 
 @check(
     "health.missing-protocol",
     "error",
     "A required protocol does not work",
-    why="Clients that depend on the route fail, though the server looks healthy and has nothing else wrong.",
+    why="Clients that depend on the route fail, although the server looks healthy.",
     fix="Restore the route or the flag that enables it, or check that the gateway forwards it.",
     phase=Phase.REVIEW,
     level="gentle",

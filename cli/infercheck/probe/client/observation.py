@@ -1,5 +1,6 @@
 """One request of a probe (`Attempt`), and what came back for it (`Observation`)."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -13,6 +14,10 @@ from infercheck.results.outcomes import Outcome
 from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.reproduce import KEY_VARIABLE
+
+_OVERLOAD = re.compile(
+    r"busy|overload|overflow|queue|capacity|too many|concurren|slot|rate.?limit|exhaust|high load", re.I
+)
 
 
 class Inconclusive(Exception):
@@ -48,6 +53,14 @@ class Attempt:
     key_variable: str | None = KEY_VARIABLE
     twin_key: Hashable | None = None
     """Equal for the streamed and the unstreamed form of one request."""
+    may_be_absent: bool = False
+    """The route is not advertised for the model."""
+
+    @property
+    def expects_refusal(self) -> bool:
+        """Whether a 4xx is the expected answer, and so need not be confirmed by sending the request again."""
+        is_invalid = self.purpose in (Purpose.INVALID, Purpose.CONTEXT_LIMIT)
+        return is_invalid or self.may_be_absent or self.endpoint is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +71,8 @@ class Observation:
     overlapped: bool = False
     backend_failure_status: int | None = None
     """A 4xx that this server uses for its own failures."""
+    turned_away: "Observation | None" = None
+    """The first try, if that got 429 or 503 and the request was sent again after a pause."""
 
     @property
     def case(self) -> str:
@@ -78,12 +93,24 @@ class Observation:
 
     @property
     def ran_the_model(self) -> bool:
-        """It was answered, or the model ended before its first word."""
-        return self.answered or (self.reply.outcome is Outcome.EMPTY and self.reply.finish is not None)
+        """It was answered, or the model or the server ended the answer before its first word."""
+        ended_at_once = self.reply.outcome is Outcome.EMPTY and self.reply.finish is not None
+        return self.answered or ended_at_once or self.reply.outcome is Outcome.SERVER_ENDED
 
     @property
     def busy(self) -> bool:
         return self.status in (429, 503, 529)
+
+    @property
+    def overloaded(self) -> bool:
+        """The server says that it has too much to do. A 503 that does not say so may come from a dead replica."""
+        says_so = "retry-after" in self.exchange.headers or _OVERLOAD.search(self.reply.message) is not None
+        return self.busy and (self.status != 503 or says_so)
+
+    @property
+    def unserved(self) -> bool:
+        """The request got an error in any form, or something that is no reply of its protocol."""
+        return self.failed or not self.exchange.succeeded or self.reply.outcome is Outcome.MALFORMED
 
     @property
     def refused(self) -> bool:

@@ -10,6 +10,7 @@ from infercheck.discovery.server import ContextLimit, ListedModel
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
+from infercheck.probe.client.timeouts import collecting_timeouts, note_timeouts
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.results.probe import RouteState
@@ -48,12 +49,15 @@ class ModelRoute:
     """The first small valid request, sent alone."""
     wrong_protocol: bool = False
     """The baseline request failed badly, but the model is not meant to speak this protocol."""
-    busy_status: int | None = None
-    """The status with which the baseline was turned away as overload."""
+    turned_away: Observation | None = None
+    """The baseline request, if it kept getting 429 or 503."""
+    was_tried_too_early: bool = False
+    """The baseline request was sent before the model had answered anything."""
     needs_sample: bool = False
     ignores_max_tokens: bool = False
     observations: list[Observation] = field(default_factory=list)
     _results: dict[Hashable, Any] = field(default_factory=dict)
+    _timeouts: dict[Hashable, list[Observation]] = field(default_factory=dict)
     _locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
 
     @property
@@ -71,10 +75,12 @@ class ModelRoute:
         return next(peers, None) is self
 
     def sent(self, *purposes: Purpose) -> list[Observation]:
-        return [observation for observation in self.observations if observation.attempt.purpose in purposes]
+        sent = [observation for observation in self.observations if observation.attempt.purpose in purposes]
+        note_timeouts(sent)
+        return sent
 
     def answers(self) -> list[Observation]:
-        return [observation for observation in self.sent(Purpose.VALID) if observation.reply.ok]
+        return [each for each in self.observations if each.attempt.purpose is Purpose.VALID and each.reply.ok]
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
         """Runs `work` for the first check that asks, and gives later checks the same outcome."""
@@ -82,10 +88,12 @@ class ModelRoute:
             raise Stopped
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._results:
-                try:
-                    self._results[key] = work()
-                except Inconclusive as reason:
-                    self._results[key] = reason
+                with collecting_timeouts() as self._timeouts[key]:
+                    try:
+                        self._results[key] = work()
+                    except Inconclusive as reason:
+                        self._results[key] = reason
+        note_timeouts(self._timeouts[key])
         if isinstance(self._results[key], Inconclusive):
             raise self._results[key]
         return cast(T, self._results[key])
@@ -113,7 +121,7 @@ class ModelRoute:
     def call(self, attempt: Attempt) -> Observation:
         observation = self.session.call(self.protocol, self.model.name, attempt)
         if observation.hung and self.ignores_max_tokens:
-            raise Inconclusive("the server ignores the token cap, so the answer did not end in time")
+            raise Inconclusive("the server ignores max_tokens, so the answer did not end in time")
         self.observations.append(observation)
         return observation
 

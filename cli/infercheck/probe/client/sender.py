@@ -72,7 +72,9 @@ class Sender:
         finally:
             self._slots.release(wanted)
 
-    def send_with_backoff(self, protocol: Protocol, attempt: Attempt) -> Observation:
+    def send_with_backoff(self, protocol: Protocol, attempt: Attempt, waits_out_503: bool = True) -> Observation:
+        """Waits and sends again after a 429 or 503. A 503 that claims no overload can be returned at once."""
+        turned_away = None
         for retry in range(_RETRIES_WHEN_BUSY + 1):
             while (wait_s := self._resume_at - time.monotonic()) > 0:
                 self.pause(wait_s)
@@ -80,17 +82,20 @@ class Sender:
             if not observation.busy:
                 self.shed_load |= retry > 0
                 break
+            if not (waits_out_503 or observation.overloaded):
+                break
+            turned_away = turned_away or observation
             if (asked_s := _retry_after_s(observation.exchange)) is not None:
                 self._hold_all(asked_s, observation)
             elif retry < _RETRIES_WHEN_BUSY:
                 self.pause(_FIRST_BACKOFF_S * 2**retry)
-        return observation
+        return replace(observation, turned_away=turned_away)
 
     def give_up_as_busy(self, refusal: Observation) -> NoReturn:
         hint = "Try again later, raise the key's rate limit, or use --level gentle."
-        self._give_up(f"is too busy to be probed to the end ({refusal.summary})", hint)
+        self.give_up(f"is too busy to be probed to the end ({refusal.summary})", hint)
 
-    def _give_up(self, reason: str, hint: str) -> NoReturn:
+    def give_up(self, reason: str, hint: str) -> NoReturn:
         self.gave_up = self.gave_up or CouldNotTell(f"{self._server.endpoint.url} {reason}", hint)
         self.stopped.set()
         raise Stopped
@@ -107,7 +112,7 @@ class Sender:
         self.require_running()
         if self._received_bytes > _MOST_RECEIVED_MIB << 20:
             hint = "If answers this large are normal, narrow the probe with --model, --protocol or --level gentle."
-            self._give_up(f"has sent more than {_MOST_RECEIVED_MIB} MiB in answer to small requests", hint)
+            self.give_up(f"has sent more than {_MOST_RECEIVED_MIB} MiB in answer to small requests", hint)
         endpoint = attempt.endpoint or self._server.endpoint
         with self._counting:
             attempt = self._with_unused_id(attempt)

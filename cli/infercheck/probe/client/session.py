@@ -1,29 +1,33 @@
 """Sends the requests of one target, and repeats failures so that each is blamed on the right request."""
 
-import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NoReturn
 
 from infercheck.discovery.health import says_ready
 from infercheck.discovery.server import Server
+from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
+from infercheck.probe.client.liveness import KnownGood
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation
 from infercheck.probe.client.sender import Sender, Stopped
+from infercheck.probe.client.suspects import ServerDeath, Suspects
+from infercheck.probe.client.timeouts import note_timeouts
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.exchange import Exchange, Request
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.results.redaction import redacting_logger
 from infercheck.transport.client import Transport
 
-RouteKey = tuple[Protocol, str]
-"""A protocol and a model's name."""
-
 _READ_TIMEOUT_S = 5.0
-_LIVENESS_PAUSES_S = (0.1, 0.25, 1.0)
 _REPEATS = 2
-_REPEATS_ON_A_FLAKY_SERVER = 6
 _MOST_BUSY_LIVENESS_CHECKS = 3
 
+FEWEST_SAMPLES = 12
+"""Known-good requests in a row that reach every replica of ten under round robin."""
+_SAMPLING_S = 10.0
+"""A slow model gets no more than the fewest samples after this long."""
+_SETTLING_S = 0.05
 
 _log = redacting_logger(__name__)
 
@@ -31,22 +35,7 @@ _log = redacting_logger(__name__)
 class Busy(Inconclusive):
     def __init__(self, observation: Observation) -> None:
         super().__init__(f"the server is busy or unavailable ({observation.summary})")
-        self.status = observation.status
-
-
-class _Sent(NamedTuple):
-    ended: float
-    place: RouteKey
-    observation: Observation
-
-
-@dataclass(frozen=True)
-class ServerDeath:
-    where: RouteKey
-    suspects: list[Observation]
-    """The requests sent since the last real answer, with the likeliest cause first."""
-    failed_request: Observation
-    """The known-good request that failed, or the first that could not connect."""
+        self.observation = observation
 
 
 @dataclass
@@ -58,90 +47,43 @@ class Session:
     death: ServerDeath | None = None
     interrupted: bool = False
     """After an interrupt nothing more is sent, and requests in flight are not waited for."""
-    known_good: dict[str, tuple[Protocol, Attempt]] = field(default_factory=dict)
+    known_good: dict[str, KnownGood] = field(default_factory=dict)
     """For each model, a small request that it has answered."""
-    intermittent_failures: list[tuple[RouteKey, Observation]] = field(default_factory=list)
-    """Requests that failed alone, and succeeded when repeated."""
+    intermittent: dict[str, IntermittentFailures] = field(default_factory=lambda: defaultdict(IntermittentFailures))
+    """For each model, the requests that failed alone, and succeeded when repeated."""
 
     def __post_init__(self) -> None:
         self.sender = Sender(self.server, self.transport)
-        self._recent: list[_Sent] = []
+        self._suspects = Suspects()
         self._failed_under_concurrency: list[tuple[RouteKey, Observation]] = []
         self._busy_liveness_checks = 0
-        self._last_proof_of_life = 0.0
-        self._recording = threading.Lock()
+        self._sampled: set[str] = set()
 
     @property
     def failed_only_under_concurrency(self) -> list[tuple[RouteKey, Observation]]:
-        """Requests that failed only beside others. Empty if requests also fail at random when alone."""
-        return [] if self.intermittent_failures else self._failed_under_concurrency
-
-    @property
-    def repeats_if_flaky(self) -> int:
-        return _REPEATS_ON_A_FLAKY_SERVER if self.intermittent_failures or self._failed_under_concurrency else 0
+        """Requests that failed only under concurrency. Empty if requests also fail at random when alone."""
+        return [] if any(each.failures for each in self.intermittent.values()) else self._failed_under_concurrency
 
     def call(self, protocol: Protocol, model: str, attempt: Attempt) -> Observation:
-        """Sends a request. A failure is returned only if the server is alive and the request fails again alone."""
-        observation, repeats = self._send(protocol, model, attempt), 0
-        while observation.failed or observation.busy:
-            # A repeated 5xx needs no second proof of life, which on a CPU takes longer than the request.
-            liveness = None if repeats and observation.crashed and not observation.busy else self.confirm_alive(model)
-            if observation.busy and self._is_overload(observation, liveness):
-                raise Busy(observation)
-            if repeats >= self._repeats_due(model, observation):
-                break
-            _log.debug("repeating alone, after a failure: %s", attempt.case)
-            failure, observation, repeats = observation, self._send(protocol, model, attempt, alone=True), repeats + 1
-            if not (observation.failed or observation.busy or failure.busy):
-                blames_concurrency = failure.overlapped and not failure.unreachable
-                transient = self._failed_under_concurrency if blames_concurrency else self.intermittent_failures
-                transient.append(((protocol, model), failure))
+        """Sends a request. A failure is returned only if the server is alive and the failure is the request's own."""
+        with self.sender.slot():
+            observation = self._send((protocol, model), attempt)
+        if self._may_be_chance(model, observation):
+            # With no other request between them, the repeats go to different replicas under round robin.
+            with self.sender.slot(alone=True):
+                observation = self._repeat((protocol, model), attempt, observation)
+        note_timeouts([observation])
         return observation
 
     def confirm_alive(self, model: str) -> Observation | None:
-        """Send the model's known-good request alone. If it keeps failing, the probe of this target ends."""
+        """Sends the model's known-good request alone. If it keeps failing, the probe of this target ends."""
         with self.sender.slot(alone=True):
-            if model not in self.known_good:
-                unreachable = [each for each in self._recent if each.observation.unreachable]
-                if unreachable:
-                    self._record_death(unreachable[0])
-                return None
-            liveness = self._check_liveness(model)
-            shedding_load = liveness.status == 429 or (liveness.busy and self.says_ready() is not False)
-            self._busy_liveness_checks = self._busy_liveness_checks + 1 if shedding_load else 0
-            if self._busy_liveness_checks >= _MOST_BUSY_LIVENESS_CHECKS:
-                self.sender.give_up_as_busy(liveness)
-            if liveness.failed and not shedding_load:
-                self._record_death(_Sent(time.monotonic(), (self.known_good[model][0], model), liveness))
-            if not shedding_load:
-                self._recent.clear()
-            return liveness
+            return self._confirm_alive(model)
 
-    def _check_liveness(self, model: str) -> Observation:
-        protocol, attempt = self.known_good[model]
-        liveness = first = self.sender.send_with_backoff(protocol, attempt)
-        # One more timeout, because it may only have queued behind a request that we gave up on.
-        for pause_s in _LIVENESS_PAUSES_S[:1] if liveness.hung else _LIVENESS_PAUSES_S:
-            if liveness.failed and not liveness.busy:
-                self.sender.pause(pause_s)
-                liveness = self.sender.send_with_backoff(protocol, attempt)
-        if first.unreachable and not liveness.failed:
-            # The server restarted, which also explains the requests that it dropped.
-            self.intermittent_failures.append(((protocol, model), first))
-        return liveness
-
-    def _is_overload(self, observation: Observation, liveness: Observation | None) -> bool:
-        """Whether a 429 or 503 means overload. A bare 503 that only this request gets is the server's answer to it."""
-        says_so = observation.status != 503 or "retry-after" in observation.exchange.headers
-        return says_so or self.sender.shed_load or liveness is None or liveness.busy
-
-    def _repeats_due(self, model: str, failure: Observation) -> int:
-        if failure.overlapped:
-            return 1
-        # An error under a 200 is a fault whatever caused it, and a model's first request may wait for it to load.
-        if not failure.attempt.repeatable or failure.hid_an_error or (failure.hung and model not in self.known_good):
-            return 0
-        return 1 if failure.hung else max(self.repeats_if_flaky, _REPEATS)
+    def sample_replicas(self, model: str, samples: int) -> None:
+        """Sends the known-good request many times in a row, to find a bad replica before it meets another request."""
+        with self.sender.slot(alone=True):
+            self._sample_replicas(model, samples)
 
     def says_ready(self) -> bool | None:
         health = self.server.health
@@ -154,27 +96,123 @@ class Session:
         return self.transport.send(endpoint, request, min(endpoint.timeout_s, _READ_TIMEOUT_S))
 
     def suspect(self, protocol: Protocol, model: str, observations: list[Observation]) -> None:
-        """Remember requests, to name them if the server turns out to have died."""
-        self._recent += [_Sent(time.monotonic(), (protocol, model), observation) for observation in observations]
+        """Remembers requests that were not sent with `call`, to name them if the server turns out to have died."""
+        for observation in observations:
+            self._suspects.add((protocol, model), observation)
 
-    def _send(self, protocol: Protocol, model: str, attempt: Attempt, alone: bool = False) -> Observation:
-        with self.sender.slot(alone):
-            started = time.monotonic()
-            observation = self.sender.send_with_backoff(protocol, attempt)
-            with self._recording:
-                if observation.reply.ok:
-                    self._last_proof_of_life = max(self._last_proof_of_life, started)
-                self.suspect(protocol, model, [observation])
+    def _may_be_chance(self, model: str, observation: Observation) -> bool:
+        is_a_surprise = observation.refused and not observation.attempt.expects_refusal
+        return (
+            observation.failed or observation.busy or is_a_surprise or self.intermittent[model].may_explain(observation)
+        )
+
+    def _repeat(self, place: RouteKey, attempt: Attempt, first: Observation) -> Observation:
+        """Repeats a failed request until it gets something else, or chance is ruled out."""
+        model, intermittent = place[1], self.intermittent[place[1]]
+        if (first.failed or first.busy) and not (intermittent.has_bad_replica and intermittent.may_explain(first)):
+            liveness = self._confirm_alive(model)
+            self._sample_replicas_once(model)
+            self._require_not_overloaded(model, first, liveness)
+        observation, repeats = first, 0
+        while self._may_be_chance(model, observation) and repeats < self._repeats_due(model, observation):
+            _log.debug("repeating alone, after a failure: %s", attempt.case)
+            repeats += 1
+            failure, observation = observation, self._send(place, attempt, repeats)
+            if observation.overloaded:
+                raise Busy(observation)
+            if _is_better(observation, failure):
+                self._record_transient(place, first if first.status == failure.status else failure)
+        # A server that died of the second try shows it with anything but a quick error status.
+        if repeats and (observation.dropped or observation.hung or (observation.failed and repeats > _REPEATS)):
+            self._confirm_alive(model)
+        if intermittent.has_bad_replica and intermittent.may_explain(observation) and observation.status > 501:
+            raise Inconclusive(f"{attempt.case} reached only the bad replica ({observation.summary})")
         return observation
 
-    def _record_death(self, failed_request: _Sent) -> None:
-        sent = [each for each in self._recent if each.ended >= self._last_proof_of_life]
-        reached = [each for each in sent if not each.observation.unreachable] or sent or [failed_request]
-        first_bad = next((index for index, each in enumerate(reached) if each.observation.failed), len(reached) - 1)
-        # The first to fail, then those before it from the nearest back, then those that overlapped it.
-        ranked = [*reached[first_bad::-1], *reached[first_bad + 1 :]]
-        self.death = self.death or ServerDeath(
-            ranked[0].place, [each.observation for each in ranked], failed_request.observation
-        )
+    def _repeats_due(self, model: str, failure: Observation) -> int:
+        if self.intermittent[model].may_explain(failure):
+            return MOST_REPEATS_OF_A_HANG if failure.hung else MOST_REPEATS
+        if failure.overlapped:
+            return 1
+        # An error under a 200 is a fault whatever caused it. Detection decides how long to wait for a first answer.
+        if not failure.attempt.repeatable or failure.hid_an_error or (failure.hung and model not in self.known_good):
+            return 0
+        return 1 if failure.hung or failure.refused else _REPEATS
+
+    def _record_transient(self, place: RouteKey, failure: Observation) -> None:
+        model = place[1]
+        was_loading = model not in self.known_good and (failure.hung or failure.status == 504)
+        if was_loading or (failure.busy and not self.intermittent[model].may_explain(failure)):
+            return
+        if failure.overlapped and not failure.unreachable:
+            self._failed_under_concurrency.append((place, failure))
+            self._sample_replicas_once(model)
+        else:
+            self.intermittent[model].add(place, failure)
+
+    def _require_not_overloaded(self, model: str, observation: Observation, liveness: Observation | None) -> None:
+        """A 503 that only this request gets, with no sign of overload, is the server's answer to it."""
+        if not observation.busy or self.intermittent[model].may_explain(observation):
+            return
+        says_so = observation.status != 503 or "retry-after" in observation.exchange.headers
+        if says_so or self.sender.shed_load or liveness is None or liveness.busy:
+            raise Busy(observation)
+
+    def _sample_replicas_once(self, model: str) -> None:
+        if model not in self._sampled:
+            self._sample_replicas(model, FEWEST_SAMPLES)
+
+    def _sample_replicas(self, model: str, samples: int) -> None:
+        if model not in self.known_good:
+            return
+        self._sampled.add(model)
+        started = time.monotonic()
+        for sent in range(samples):
+            # A server with one slot may free it only just after it has answered.
+            if self.sender.shed_load:
+                self.sender.pause(_SETTLING_S)
+            liveness = self._confirm_alive(model, follows_an_answer=sent > 0)
+            is_slow = sent >= FEWEST_SAMPLES and time.monotonic() - started > _SAMPLING_S
+            is_limited = liveness and (liveness.busy or (liveness.turned_away and liveness.turned_away.overloaded))
+            if is_slow or is_limited or self.intermittent[model].has_bad_replica:
+                break
+
+    def _confirm_alive(self, model: str, follows_an_answer: bool = False) -> Observation | None:
+        if model not in self.known_good:
+            if unreachable := self._suspects.first_unreachable():
+                self._record_death(*unreachable)
+            return None
+        known_good = self.known_good[model]
+        liveness = known_good.check(follows_an_answer)
+        if liveness.status in (401, 402, 403):
+            reason = f"stopped accepting the key during the probe ({liveness.summary})"
+            self.sender.give_up(reason, "Check whether the key has expired or used up its quota.")
+        shedding_load = liveness.status == 429 or (liveness.busy and self.says_ready() is not False)
+        self._busy_liveness_checks = self._busy_liveness_checks + 1 if shedding_load else 0
+        if self._busy_liveness_checks >= _MOST_BUSY_LIVENESS_CHECKS:
+            self.sender.give_up_as_busy(liveness)
+        if liveness.unserved and not shedding_load:
+            self._record_death(known_good.place, liveness)
+        if not shedding_load:
+            self._suspects.acquit(time.monotonic())
+        return liveness
+
+    def _send(self, place: RouteKey, attempt: Attempt, repeats: int = 0) -> Observation:
+        started, intermittent = time.monotonic(), self.intermittent[place[1]]
+        attempt = intermittent.hurried(attempt, repeats)
+        observation = self.sender.send_with_backoff(place[0], attempt, waits_out_503=not intermittent.includes_503)
+        if observation.reply.ok:
+            self._suspects.acquit(started)
+            intermittent.slowest_answer_s = max(intermittent.slowest_answer_s, observation.exchange.elapsed_s)
+        self._suspects.add(place, observation)
+        return observation
+
+    def _record_death(self, place: RouteKey, failed_request: Observation) -> NoReturn:
+        self.death = self.death or self._suspects.death(place, failed_request)
         self.sender.stopped.set()
         raise Stopped
+
+
+def _is_better(repeat: Observation, failure: Observation) -> bool:
+    """Whether the repeat shows that the failure was not the request's own."""
+    return not (repeat.failed or repeat.busy) and (failure.failed or failure.busy or not repeat.refused)

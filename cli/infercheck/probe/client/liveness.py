@@ -1,0 +1,78 @@
+"""The known-good request, which shows whether a model still answers, and whether it answers every time."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+
+from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
+from infercheck.probe.client.observation import Attempt, Observation
+from infercheck.probe.client.sender import MAX_IN_FLIGHT, Sender
+from infercheck.protocols.core.request_spec import RequestSpec
+from infercheck.threads import in_parallel
+
+_PAUSES_S = (0.1, 0.25, 1.0)
+
+
+class KnownGood:
+    """A request like one that the model has answered. The caller keeps all other requests back while it is sent."""
+
+    def __init__(
+        self,
+        place: RouteKey,
+        answered: RequestSpec,
+        build: Callable[[RequestSpec], Attempt],
+        sender: Sender,
+        intermittent: IntermittentFailures,
+    ) -> None:
+        self.place = place
+        self._answered = answered
+        self._spec = replace(answered, max_tokens=1)
+        self._has_worked = False
+        self._build = build
+        self._sender = sender
+        self._intermittent = intermittent
+        self._numbers = itertools.count(1)
+
+    def check(self, follows_an_answer: bool = False) -> Observation:
+        """Sends it until it is answered, or chance is ruled out. A failure before an answer is intermittent."""
+        had_worked = self._has_worked
+        first = last = self._send(0)
+        for repeats in range(1, MOST_REPEATS + 1):
+            if not last.unserved or last.overloaded or (last.hung and repeats > MOST_REPEATS_OF_A_HANG):
+                break
+            if last.hung and not self._intermittent.includes_hangs:
+                last = self._send_several()
+                break
+            if repeats == 2 and not had_worked:
+                # Some servers refuse a max_tokens of 1.
+                self._spec = self._answered
+            if repeats <= len(_PAUSES_S) and not self._intermittent.has_bad_replica:
+                self._sender.pause(_PAUSES_S[repeats - 1])
+            last = self._send(repeats)
+        if not last.unserved:
+            self._has_worked = True
+            if had_worked or first.unreachable:
+                self._record(first.turned_away or first, follows_an_answer)
+        return last
+
+    def _record(self, first: Observation, follows_an_answer: bool) -> None:
+        if not first.unserved or first.overloaded:
+            return
+        if follows_an_answer:
+            self._intermittent.add(self.place, first)
+            self._intermittent.has_bad_replica = True
+        elif not (first.hung or first.busy):
+            # A request before it may have restarted the server, so this says nothing about later failures.
+            self._intermittent.failures.append((self.place, first))
+
+    def _send(self, repeats: int) -> Observation:
+        # A new prompt each time gets past a response cache, and past a balancer that routes by the prompt.
+        spec = replace(self._spec, prompt=f"Note {next(self._numbers)}. {self._spec.prompt}")
+        attempt = self._intermittent.hurried(self._build(spec), repeats)
+        waits_out_503 = repeats == 0 and not self._intermittent.includes_503
+        return self._sender.send_with_backoff(self.place[0], attempt, waits_out_503)
+
+    def _send_several(self) -> Observation:
+        """It may have queued behind a request that we gave up on, or met one stuck replica. This costs one timeout."""
+        several = in_parallel(self._send, [1] * MAX_IN_FLIGHT, MAX_IN_FLIGHT)
+        return min(several, key=lambda each: (each.unserved, not each.overloaded))
