@@ -29,8 +29,10 @@ def read(tmp_path):
         "Timestamp,Session ID,Model,Request tokens,Response tokens,Total tokens\n5,,a,1.2E+03,10,1210\n6.5,,b,30,8,38",
         '{"timestamp": 500, "input_length": 1200, "output_length": 10, "hash_ids": [0, 1, 2]}\n\n'
         '{"timestamp": 2000, "input_length": 30, "output_length": 8, "hash_ids": [3]}',
+        '[{"time": 0, "input_tokens": 1200, "output_tokens": 10},\n'
+        '{"time": 1.5, "input_tokens": 30, "output_tokens": 8}]',
     ],
-    ids=["azure", "zones", "spreadsheet", "german", "tabs", "burstgpt", "mooncake"],
+    ids=["azure", "zones", "spreadsheet", "german", "tabs", "burstgpt", "mooncake", "array"],
 )
 def test_every_spelling_gives_the_same_rows(read, text):
     assert read(text) == EXPECTED

@@ -12,7 +12,7 @@ from typing import Any
 
 from infercheck.errors import InputError
 from infercheck.inputs.json_file import parse_json
-from infercheck.inputs.text_file import NOT_TEXT_HINT, open_text
+from infercheck.inputs.text_file import FENCE_ADVICE, NOT_TEXT_HINT, open_text
 
 MAX_LINE_MIB = 64
 
@@ -46,7 +46,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             if len(line) > limit:
                 raise InputError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_MIB} MiB")
             if "\0" in line:
-                raise InputError(f"{path} is not UTF-8 text", NOT_TEXT_HINT)
+                raise InputError(f"{path} is not UTF-8 text: line {number} has a NUL character", NOT_TEXT_HINT)
             if number == 1 and line.startswith("version https://git-lfs."):
                 raise InputError(f"{path} is a Git LFS pointer, not the data", "Fetch the data with: git lfs pull")
             yield number, line
@@ -73,6 +73,8 @@ def csv_rows(path: Path, names: Sequence[str]) -> Iterator[Row]:
     head = list(islice(lines, _TITLE_LINES))
     start, delimiter, header = _find_header(head, names, path)
     reader = csv.reader(chain(head[start:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    if any(line.startswith("```") for line in head[:start]):
+        raise InputError(f"{path}: {FENCE_ADVICE}")
     line = start + 1
     totals: list[Row] = []
     try:
@@ -131,6 +133,8 @@ def parse_count(value: Any) -> int:
         if _NUMBER.fullmatch(value.strip()):
             with suppress(ValueError):
                 return parse_count(float(value))
+    if value in (None, ""):
+        raise ValueError("a number of tokens is missing")
     raise ValueError(f"{str(value)[:40]!r} is not a whole number of tokens")
 
 

@@ -1,6 +1,7 @@
 """Opening the user's files, with failures that name the file."""
 
 import gzip
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import TextIO
 from infercheck.errors import InputError
 
 MAX_UNPACKED_MIB = 1024
+STANDARD_INPUT = "standard input"
+FENCE_ADVICE = "remove the ``` lines that were copied with the text"
 NOT_TEXT_HINT = (
     "Save it as UTF-8 text. The name of a gzip file must end in .gz, and that of a Parquet file in .parquet."
 )
@@ -31,6 +34,17 @@ def open_text(path: Path) -> Iterator[TextIO]:
         gzip.open(path, "rt", encoding="utf-8-sig") if is_gzip(path) else path.open(encoding="utf-8-sig") as file,
     ):
         yield file
+
+
+def read_standard_input(limit_mib: int) -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("nothing is piped to standard input", "Example: infercheck load - < scenario.yaml")
+    limit = limit_mib << 20
+    with _naming_failures(STANDARD_INPUT):
+        content = sys.stdin.buffer.read(limit + 1)
+        if len(content) > limit:
+            raise InputError(f"{STANDARD_INPUT} is larger than the limit of {limit_mib} MiB")
+        return content.decode("utf-8-sig")
 
 
 def read_text(path: Path, limit_mib: int) -> str:
@@ -56,7 +70,7 @@ def check_unpacked_size(path: Path) -> None:
 
 
 @contextmanager
-def _naming_failures(path: Path) -> Iterator[None]:
+def _naming_failures(path: Path | str) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError:

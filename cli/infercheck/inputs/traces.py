@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from infercheck.errors import InputError
 from infercheck.inputs import parquet
+from infercheck.inputs.json_file import read_json
 from infercheck.inputs.tables import csv_rows, first_character, json_lines, parse_count, parse_time, plain_name
 from infercheck.inputs.text_file import content_suffix
 
@@ -114,12 +115,11 @@ def _rows(path: Path) -> Iterator[_Row]:
     values: Iterator[tuple[int | str, Any]]
     if suffix in parquet.SUFFIXES:
         values = parquet.parquet_rows(path)
-    elif (first := first_character(path)) != "{" and suffix not in (".jsonl", ".json"):
+    elif (first := first_character(path)) not in ("{", "[") and suffix not in (".jsonl", ".json"):
         yield from csv_rows(path, _INPUT)
         return
     elif first == "[":
-        hint = f"A trace has one object on each line. Convert it with: jq -c '.[]' {path.name}"
-        raise InputError(f"{path} is a JSON array", hint)
+        values = ((f" entry {number}", value) for number, value in enumerate(read_json(path), 1))
     else:
         values = json_lines(path)
     for line, value in values:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
 from infercheck.errors import InputError
-from infercheck.inputs.text_file import read_text
+from infercheck.inputs.text_file import STANDARD_INPUT, read_standard_input, read_text
 from infercheck.inputs.validation_errors import ValidationIssue, explain, shown
 from infercheck.inputs.variables import VARIABLE, expand
 from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree, typed
@@ -61,16 +61,22 @@ class Loaded(Generic[ModelT]):
 
 def read_yaml(path: Path, model: type[ModelT], edit: Callable[[Tree], None] | None = None) -> Loaded[ModelT]:
     """`edit` may change the keys and values before they are checked."""
+    return _read_yaml_text(read_text(path, MAX_MIB), model, path.absolute().parent, str(path), edit)
+
+
+def _read_yaml_text(
+    text: str, model: type[ModelT], folder: Path, source: str, edit: Callable[[Tree], None] | None
+) -> Loaded[ModelT]:
     try:
-        tree = parse_tree(read_text(path, MAX_MIB))
+        tree = parse_tree(text)
     except Unreadable as error:
-        raise InputError(f"{path}:{error.line}: {error}") from None
+        raise InputError(f"{source}:{error.line}: {error}") from None
     if not isinstance(tree.root, dict):
         found = "is empty" if tree.root is None else "must hold keys and values"
-        raise InputError(f"{path} {found}", f"Its keys are: {', '.join(model.model_fields)}.")
+        raise InputError(f"{source} {found}", f"Its keys are: {', '.join(model.model_fields)}.")
     if edit:
         edit(tree)
-    return validate_tree(tree, model, path.absolute().parent, str(path))
+    return validate_tree(tree, model, folder, source)
 
 
 def read_document(
@@ -79,7 +85,9 @@ def read_document(
     name: str,
     edit: Callable[[Tree], None] | None = None,
 ) -> Loaded[ModelT]:
-    """Reads a YAML file, or the same keys from a dictionary, which errors then call `name`."""
+    """Reads a YAML file, standard input for `-`, or the same keys from a dictionary, which errors then call `name`."""
+    if source == "-":
+        return _read_yaml_text(read_standard_input(MAX_MIB), model, Path.cwd(), STANDARD_INPUT, edit)
     if not isinstance(source, Mapping):
         return read_yaml(Path(source), model, edit)
     tree = Tree(as_yaml_value(source))

@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from infercheck.inputs.text_file import FENCE_ADVICE
 from infercheck.inputs.variables import VARIABLE
 
 MAX_DEPTH = 32
@@ -71,6 +72,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     if re.match(r" *\t", lines[line - 1]):
         return Unreadable(line, "this line is indented with a tab; YAML needs spaces")
+    if lines[line - 1].startswith("```"):
+        return Unreadable(line, FENCE_ADVICE)
     for number in range(max(1, line - 1), line + 1):
         if re.match(r" *\xa0|[^#'\"]*[:-]\xa0", lines[number - 1]):
             return Unreadable(number, "this line has a non-breaking space, as pasted text may; retype its spaces")
