@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from infercheck.inputs.expected import EXPECT_COLUMNS, ExpectedAnswer, expected_in
 from infercheck.inputs.tables import parse_count, plain_name
 
 CHARACTERS_PER_TOKEN = 4
@@ -15,7 +16,7 @@ _TASK_COLUMNS, _MATERIAL_COLUMNS = ("question", "instruction", "input", "query")
 _SYSTEM_COLUMNS = ("system", "systemprompt")
 _LENGTH_COLUMNS = ("outputtokens", "maxtokens", "outputlength")
 # Nobody expects the recorded answers to be sent, so leaving them out needs no warning.
-_ANSWER_COLUMNS = ("output", "response", "answer", "completion", "reference", "solution", "target", "expect")
+_ANSWER_COLUMNS = ("output", "response", "answer", "completion", "reference", "solution", "target")
 # These would change the request although they hold no prose.
 _REQUEST_COLUMNS = frozenset(("image", "images", "audio", "audios", "video", "videos", "tools", "extra", "delay"))
 _FEWEST_PROSE_CHARACTERS = 20
@@ -38,6 +39,7 @@ class Entry:
     system: str | None = None
     body: dict[str, Any] | None = None
     url: str | None = None
+    expected: ExpectedAnswer | None = None
     added_columns: tuple[str, ...] = field(default=(), compare=False)
     """The columns that are sent with the prompt although `column` does not name them."""
     unsent_columns: tuple[str, ...] = field(default=(), compare=False)
@@ -54,7 +56,7 @@ def entry_of(value: Any, columns: tuple[str, ...]) -> Entry | None:
     if isinstance(row.get("body"), dict):
         if not isinstance(row.get("url"), str):
             raise ValueError("a batch request needs a url, such as /v1/chat/completions")
-        return Entry(body=row["body"], url=row["url"])
+        return Entry(body=row["body"], url=row["url"], expected=expected_in(row))
     used = _named_columns(row, columns) or _usual_columns(row, columns)
     added = [] if columns else used[1:]
     if isinstance(first := row[used[0]], list) and len(used) == 1 and used[0] != "texts":
@@ -67,7 +69,7 @@ def entry_of(value: Any, columns: tuple[str, ...]) -> Entry | None:
     if not system and (name := next((name for name in _SYSTEM_COLUMNS if _has_text(row.get(name))), None)):
         system, added = (None, added) if name in used else (row[name].strip(), [*added, name])
     unsent = (*_unsent(value, [*used, *added], entry.turns[0].prompt), *entry.unsent_columns)
-    return Entry(entry.turns, system, added_columns=tuple(added), unsent_columns=unsent)
+    return Entry(entry.turns, system, expected=expected_in(row), added_columns=tuple(added), unsent_columns=unsent)
 
 
 def _by_plain_name(value: dict[str, Any]) -> dict[str, Any]:
@@ -165,7 +167,7 @@ def _conversation(messages: list[Any]) -> Entry | None:
 def _unsent(value: dict[str, Any], used: list[str], prompt: str) -> Iterator[str]:
     for column, cell in value.items():
         name = plain_name(column)
-        if not cell or name in used or name.removesuffix("s") in _ANSWER_COLUMNS:
+        if not cell or name in used or name in EXPECT_COLUMNS or name.removesuffix("s") in _ANSWER_COLUMNS:
             continue
         if name in _REQUEST_COLUMNS or _holds_prose(cell, prompt):
             yield column

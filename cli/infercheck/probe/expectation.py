@@ -1,12 +1,12 @@
 """An entry under `expect` in the probe's config file: a query, and the answer or refusal that it must get."""
 
-import re
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from infercheck.errors import InputError
-from infercheck.inputs.yaml_file import InputFile, Section
+from infercheck.inputs.expected import ExpectedAnswer
+from infercheck.inputs.yaml_file import InputFile
 from infercheck.protocols.registry import protocols_named
 
 
@@ -17,18 +17,10 @@ def _protocol_name(name: str, variant: str | None = None) -> str:
         raise ValueError(error.with_hint) from None
 
 
-def _pattern(text: str) -> str:
-    try:
-        re.compile(text.replace("$model_name", "m"))
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    return text
-
-
 ProtocolName = Annotated[str, AfterValidator(_protocol_name)]
 
 
-class Expectation(Section):
+class Expectation(ExpectedAnswer):
     name: str | None = None
     url: str | None = Field(default=None, description="Only for this target. By default, each that has the model.")
     protocol: ProtocolName
@@ -38,11 +30,6 @@ class Expectation(Section):
     input_file: InputFile | None = Field(default=None, description="The same from a file: JSON if named .json.")
     stream: bool = False
     max_tokens: int = Field(default=64, ge=1, le=100_000)
-    equals: str | None = None
-    contains: str | None = None
-    regex: Annotated[str, AfterValidator(_pattern)] | None = None
-    json_value: Any = Field(default=None, alias="json", description="Objects may hold more keys than are given.")
-    tolerance: float = Field(default=1e-6, ge=0, description="For numbers under `json`.")
     refuses: str | None = Field(
         default=None, min_length=1, description="no-key, wrong-key, or a key that must get 401 or 403."
     )
@@ -56,8 +43,6 @@ class Expectation(Section):
         _protocol_name(self.protocol, self.variant)
         if self.stream and not any(each.streams for each in protocols_named(self.protocol, self.variant)):
             raise ValueError(f"{self.protocol} cannot stream")
-        if self.refuses and any(
-            value is not None for value in (self.equals, self.contains, self.regex, self.json_value)
-        ):
+        if self.refuses and self.compares_anything:
             raise ValueError("a refused request has no answer to compare; make it two entries")
         return self

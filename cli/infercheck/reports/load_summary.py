@@ -8,6 +8,8 @@ from infercheck.reports.text import UNKNOWN, Table, amount, count, listing, meas
 from infercheck.results.load import Change, GateResult, LoadResult
 from infercheck.results.notice_codes import NoticeCode
 
+_ALWAYS_NAMED = ("stuck requests", "not recovered", "wrong answers")
+
 
 @dataclass(frozen=True)
 class GateLine:
@@ -110,7 +112,7 @@ def headline(result: LoadResult) -> str:
     if undecided:
         parts.append(f"could not decide {listing(undecided, 2)}")
     codes = [problem.code.replace("-", " ") for problem in result.problems if problem.code != NoticeCode.NO_CAPACITY]
-    parts += [code for code in dict.fromkeys(codes) if code in ("stuck requests", "not recovered")]
+    parts += [code for code in dict.fromkeys(codes) if code in _ALWAYS_NAMED and code not in parts]
     if codes and (result.verdict == "invalid" or "server gone" in codes or not parts):
         parts.extend(dict.fromkeys(code for code in codes if code not in parts))
     return "; ".join(parts or _good_news(result, len(gates)))

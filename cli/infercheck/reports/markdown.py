@@ -2,7 +2,7 @@
 
 import re
 
-from infercheck.reports import findings, load_summary, stages
+from infercheck.reports import content, findings, load_summary, stages
 from infercheck.reports.findings import Group
 from infercheck.reports.outages import outage_table
 from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
@@ -139,4 +139,10 @@ def _load(result: LoadResult) -> list[str]:
     blocks.append(_table(table))
     failures = stages.failures(result.stages)[:_MOST_DETAILS]
     rows = [[stages.failure_kind(failure), f"{failure.count:,}", failure.message] for failure in failures]
-    return [*blocks, _table(Table(["Failure", "Requests", "Message"], rows), "---")]
+    blocks.append(_table(Table(["Failure", "Requests", "Message"], rows), "---"))
+    for reply in content.bad_replies(result.stages):
+        fields = [f"- **{label}:** {_code(text)}" for label, text in reply.fields]
+        blocks.append("\n".join([f"**Example:** {_text(reply.title)}", "", *fields]))
+    if canaries := content.sweep_canary_summary(result.stages):
+        blocks.append(f"**Canaries:** {_text(canaries)}")
+    return blocks + [f"**Note:** {_text(sentence)}" for sentence in result.unchecked_content[:_MOST_DETAILS]]

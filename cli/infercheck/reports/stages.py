@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from infercheck.reports.content import canary_summary
 from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent
 from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, StageResult
 from infercheck.results.metrics import SERVER_SUMMARY
@@ -68,6 +69,7 @@ def facts(stage: StageResult) -> list[tuple[str, str]]:
         "Throughput": _throughput(stage),
         "SLO": _slo(stage),
         "Tokens": _tokens(stage),
+        "Canaries": canary_summary(stage),
         "Server": server_summary(stage),
     }
     return [(label, text) for label, text in lines.items() if text]
@@ -225,11 +227,13 @@ def failures(stages: list[StageResult]) -> list[FailureGroup]:
 
 
 def run_facts(result: LoadResult) -> list[str]:
-    lines = []
+    lines = list(result.unchecked_content)
     if result.waited_s:
         lines.append(f"Waited {duration(result.waited_s)} for the model to be ready.")
     if result.overhead.requests:
-        lines.append(f"{count(result.overhead.requests, 'request')} outside the stages, not counted above.")
+        lines.append(
+            f"{count(result.overhead.requests, 'request')} of overhead (set-up, warm-up, canaries), not counted above."
+        )
     if result.recovered:
         lines.append("The server answered after the run.")
     return lines

@@ -12,8 +12,9 @@ import msgspec
 from msgspec import Struct, field
 
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
+from infercheck.load.content.canary import CanarySet
 from infercheck.load.plan import StagePlan
-from infercheck.load.records.format import Record
+from infercheck.load.records.format import CanaryMark, Record, SampleMark
 
 
 class ConnectionFlags(Struct, frozen=True, kw_only=True):
@@ -48,6 +49,7 @@ class Job(Struct, tag=True, kw_only=True):
     urls: list[str]
     """For each part, the server's root as discovered."""
     need_credentials: list[bool]
+    canaries: list[CanarySet] = []
 
 
 class Begin(Struct, tag=True):
@@ -77,6 +79,7 @@ class Batch(Struct, tag=True):
     worker: int
     records: list[Record]
     in_flight: int
+    content: list[CanaryMark | SampleMark] = []
 
 
 class WorkerHealth(Struct, kw_only=True):

@@ -11,6 +11,7 @@ from gevent.event import Event
 from gevent.pool import Group
 from locust.runners import Runner
 
+from infercheck.load.engine.content import StageContent
 from infercheck.load.engine.messages import WorkerHealth
 from infercheck.load.engine.worker_setup import WorkerSetup
 from infercheck.load.plan import StagePlan
@@ -22,6 +23,8 @@ from infercheck.results.outcomes import Outcome
 from infercheck.transport.timed.request import TimedRequest
 
 _LARGEST_COUNT = 1 << 40
+_FEWEST_FOR_UNEARNED_CANARY = 4
+"""A stage with this many requests at once gets a canary however short it is."""
 
 
 class StageExecutor:
@@ -33,6 +36,9 @@ class StageExecutor:
         """Set once no further request may start."""
         self.conversations = _conversations(plan, worker, workers)
         self.arrivals = Group()
+        self.canaries = Group()
+        """Those of an open loop. They are kept apart from `arrivals`, so that none causes a request to be dropped."""
+        self.content = StageContent(plan, worker_setup, worker, self.now)
         self.records: list[Record] = []
         self.in_flight = 0
         self.health = WorkerHealth(kernel_stamps=worker_setup.kernel_stamps)
@@ -68,7 +74,7 @@ class StageExecutor:
         self.closed.set()
         self._cut_s = min(self._cut_s, self.now() + drain_s)
 
-    def guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+    def guarded(self, work: Callable[..., object], *arguments: Any) -> None:
         """Runs `work`, and stops the stage if it raises. Locust would carry on, leaving requests uncounted."""
         try:
             work(*arguments)
@@ -80,7 +86,7 @@ class StageExecutor:
         """Waits for the end of sending, then for the drain."""
         self.closed.wait(self.plan.duration_s if self.plan.users else None)
         self.stop(self.plan.drain_s)
-        for group in (self.runner.user_greenlets, self.arrivals):
+        for group in (self.runner.user_greenlets, self.arrivals, self.canaries):
             while group and self.now() < self._cut_s:
                 group.join(timeout=min(0.05, self._cut_s - self.now()))
             group.kill()
@@ -100,10 +106,29 @@ class StageExecutor:
             raise
         finally:
             self.in_flight -= 1
+        self.content.check(call, reply, timed.elapsed_s)
         record = self._record(call, timed, reply, scheduled_s)
         if due_s is not None:
             record.turnaround_ms = _milliseconds(max(record.sent_s - (timed.connect_s or 0) - due_s, 0))
         return record, reply
+
+    def has_canary(self, part: int) -> bool:
+        """Canaries go on while ordinary requests are still to be sent or still running."""
+        if not self.in_flight and (self.closed.is_set() or self.is_over):
+            return False
+        users = self.plan.users
+        with_last_user = self.worker == ((users or 1) - 1) % self.workers
+        at_once = users or (self.in_flight + 1) * self.workers
+        return self.content.has_canary(part, unearned=with_last_user and at_once >= _FEWEST_FOR_UNEARNED_CANARY)
+
+    def send_canaries(self, part: int) -> float:
+        """Sends those that are due, one after another, and returns the seconds that this took."""
+        spent_s = 0.0
+        while self.has_canary(part):
+            began_s = self.now()
+            self.content.send_canary(part)
+            spent_s += self.now() - began_s
+        return spent_s
 
     def drop(self, call: Call, scheduled_s: float) -> None:
         record = self._blank_record(call, Outcome.DROPPED, scheduled_s, scheduled_s)

@@ -9,6 +9,7 @@ from locust.exception import StopUser
 
 from infercheck.load.engine.stage import StageExecutor
 from infercheck.load.workload.source import Call
+from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
 
 _PAUSE_AFTER_REFUSAL_S = 0.25
@@ -38,17 +39,29 @@ class _StageUser(User):
 
 
 class ClosedLoopUser(_StageUser):
+    """A user sends canaries between its own requests, so the server never has more requests than there are users."""
+
+    def __init__(self, stage: StageExecutor, is_last: bool) -> None:
+        super().__init__(stage)
+        self._is_last = is_last
+
     def make_load(self) -> None:
         stage, follow_up, due_s = self.stage, None, None
+        # The last user to start opens with a canary, because a short stage may end before anyone's second request.
+        opening = stage.content.parts_with_canaries[:1] if self._is_last else []
+        canary_delay_s = sum(map(stage.send_canaries, opening), 0.0)
         while stage.take_request():
             call = follow_up or stage.workload.call(stage.plan, next(stage.conversations))
             record, reply = stage.send(call, due_s=due_s)
+            record.canary_delay_ms = round(canary_delay_s * 1000, 3)
             follow_up = call.follow_up(reply) if call.follow_up else None
             refused = reply.status is None and reply.outcome in (Outcome.CONNECTION, Outcome.CLIENT)
             pause_s = max(stage.plan.think_s, _PAUSE_AFTER_REFUSAL_S if refused else 0)
             due_s = record.sent_s + record.e2e_ms / 1000 + pause_s
             # A user must not sit on a long reply while it waits.
             del record, reply
+            canaries_s = stage.send_canaries(call.part)
+            canary_delay_s, due_s = canary_delay_s + canaries_s, due_s + canaries_s
             if pause_s:
                 stage.closed.wait(pause_s)
 
@@ -88,12 +101,19 @@ class Dispatcher(_StageUser):
 
     def _converse(self, call: Call, scheduled_s: float) -> None:
         stage = self.stage
-        _, reply = stage.send(call, scheduled_s)
+        reply = self._send(call, scheduled_s)
         while call.follow_up and (follow_up := call.follow_up(reply)):
             stage.closed.wait(stage.plan.think_s)
             if stage.is_over or not stage.take_request():
                 return
-            _, reply = stage.send(call := follow_up)
+            reply = self._send(call := follow_up)
+
+    def _send(self, call: Call, scheduled_s: float | None = None) -> Reply:
+        stage = self.stage
+        _, reply = stage.send(call, scheduled_s)
+        if stage.has_canary(call.part):
+            stage.canaries.spawn(stage.guarded, stage.send_canaries, call.part)
+        return reply
 
 
 def start_users(stage: StageExecutor) -> None:
@@ -107,5 +127,5 @@ def start_users(stage: StageExecutor) -> None:
         early_s = ramp_s * user / users - stage.now()
         if stage.closed.is_set() or (early_s > 0 and stage.closed.wait(early_s)):
             return
-        ClosedLoopUser(stage).start(group)
+        ClosedLoopUser(stage, is_last=user == users - 1).start(group)
         gevent.sleep(0)

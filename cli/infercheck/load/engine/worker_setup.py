@@ -27,7 +27,8 @@ class WorkerSetup:
     def __init__(self, job: Job, config: ProcessConfig) -> None:
         if job.version != __version__:
             raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
-        scenario = _scenario(job, config)
+        self.scenario = scenario = _scenario(job, config)
+        self.canaries = job.canaries
         endpoints = list(_endpoints(scenario, job, config))
         relayed = [endpoint.is_grpc or endpoint.is_proxied for endpoint in endpoints]
         self._stamping = keep_kernel_stamping()
@@ -43,6 +44,8 @@ class WorkerSetup:
         self.deadlines = Deadlines(limits.connect, limits.first_output, limits.idle, limits.request)
         preparation = msgspec.msgpack.decode(job.preparation, type=Preparation)
         keep_model_names(part.model.name for part in preparation.parts)
+        self.models = [part.model for part in preparation.parts]
+        self.protocols = [part.wire_protocol for part in preparation.parts]
         self.workload = Workload(scenario, preparation)
 
 

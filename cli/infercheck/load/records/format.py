@@ -146,7 +146,8 @@ class SampleMark(Mark, tag="sample", omit_defaults=True):
 
     kind: Literal["good", "failed", "canary"]
     part: int
-    outcome: str
+    outcome: str = field(name="ended_as")
+    """Scripts tell the lines of requests from the rest by their `outcome` key, so this line must not have one."""
     prompt: str
     reply: str
     number: int | None = None

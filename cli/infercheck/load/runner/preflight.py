@@ -3,12 +3,16 @@
 import pickle
 import time
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from infercheck import __version__
 from infercheck.errors import InfercheckError, InputError, NotReady
 from infercheck.inputs.yaml_file import Loaded
+from infercheck.load.content.canary import CanarySet
+from infercheck.load.content.selection import select_canaries
 from infercheck.load.engine.endpoints import tls_of
 from infercheck.load.engine.messages import Job, ProcessConfig
 from infercheck.load.engine.worker_pool import WorkerPool, send_job, wait_for_workers
@@ -19,7 +23,7 @@ from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.signature import workload_signature
 from infercheck.results.base import Notice
 from infercheck.results.compare_load import require_same_workload
-from infercheck.results.events import Listener
+from infercheck.results.events import Listener, Status
 from infercheck.results.load import LoadResult
 from infercheck.results.load_verdict import run_verdict
 from infercheck.results.notice_codes import NoticeCode
@@ -54,12 +58,14 @@ def preflight(
         wait_for_workers(pool, config, emit)
     targets = ResolvedTargets(scenario, config.connection, wait_s, emit)
     preparation = prepare(scenario, targets.resolved, targets.call)
-    header = _header(loaded, targets, preparation, pool.size)
+    signature = workload_signature(scenario, preparation)
     if baseline:
-        require_same_workload(baseline.workload, header.workload)
+        require_same_workload(baseline.workload, signature)
+    canaries = _canaries(scenario, targets, preparation, emit)
+    header = _header(loaded, targets, preparation, canaries, signature, pool.size)
     if not listens:
         wait_for_workers(pool, config, emit)
-    send_job(pool, _job(loaded, targets, preparation))
+    send_job(pool, _job(loaded, targets, preparation, canaries))
     return Preflight(scenario, targets, header, preparation, tls_of(config.connection), began)
 
 
@@ -78,7 +84,33 @@ def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError |
     return result
 
 
-def _header(loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Preparation, workers: int) -> RunHeader:
+def _canaries(
+    scenario: Scenario, targets: ResolvedTargets, preparation: Preparation, emit: Listener
+) -> list[CanarySet]:
+    if not scenario.canaries:
+        return [CanarySet(missing_because="the scenario turns canaries off")] * len(scenario.parts)
+    chosen: list[CanarySet] = []
+    known: dict[str, CanarySet] = {}
+    for index, (part, found) in enumerate(zip(scenario.parts, targets.resolved, strict=True)):
+        workload, options = part.workload, preparation.parts[index].options
+        # The entries of a mix often differ only in their lengths, and then the same canaries serve them all.
+        route = (found.server.endpoint.url, found.protocol.label, found.model.name)
+        key = repr((route, workload.stream, workload.extra, workload.batch_size > 1))
+        if key not in known:
+            emit(Status(f"Trying the canaries on {found.model.name}"))
+            known[key] = select_canaries(found, workload, options, partial(targets.call, index))
+        chosen.append(known[key])
+    return chosen
+
+
+def _header(
+    loaded: Loaded[Scenario],
+    targets: ResolvedTargets,
+    preparation: Preparation,
+    canaries: list[CanarySet],
+    signature: dict[str, Any],
+    workers: int,
+) -> RunHeader:
     scenario = loaded.value
     parts = [
         RecordedPart(
@@ -90,22 +122,27 @@ def _header(loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Pre
             item_name=prepared.item_name,
             shares_prefixes=prepared.shares_prefixes,
             forces_length=prepared.forces_length,
+            canaries=len(chosen.canaries),
+            no_canaries=chosen.missing_because,
+            garbage_alone=chosen.garbage_alone,
         )
-        for found, prepared in zip(targets.resolved, preparation.parts, strict=True)
+        for found, prepared, chosen in zip(targets.resolved, preparation.parts, canaries, strict=True)
     ]
     return RunHeader(
         parts=parts,
         gates=tuple(scenario.gates),
         slo_ms=scenario.slo.limits_ms,
         scenario=loaded.written,
-        workload=workload_signature(scenario, preparation),
+        workload=signature,
         seed=scenario.seed,
         workers=workers,
         waited_s=targets.waited_s,
     )
 
 
-def _job(loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Preparation) -> Job:
+def _job(
+    loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Preparation, canaries: list[CanarySet]
+) -> Job:
     endpoints = [found.server.endpoint for found in targets.resolved]
     return Job(
         version=__version__,
@@ -114,4 +151,5 @@ def _job(loaded: Loaded[Scenario], targets: ResolvedTargets, preparation: Prepar
         preparation=msgspec.msgpack.encode(preparation),
         urls=[endpoint.url for endpoint in endpoints],
         need_credentials=[endpoint.has_secret_headers for endpoint in endpoints],
+        canaries=canaries,
     )

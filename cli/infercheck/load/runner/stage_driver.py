@@ -70,6 +70,8 @@ class StageDriver:
             case Batch(worker=worker, records=records) if worker in self._in_flight:
                 self._in_flight[worker] = report.in_flight
                 self._aggregator.add(records)
+                for mark in report.content:
+                    self._aggregator.take(mark)
                 for part in {record.part for record in records}:
                     self.outages[part].add(record for record in records if record.part == part)
             case Done(worker=worker, health=health) if worker in self._in_flight:

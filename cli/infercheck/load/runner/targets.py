@@ -1,4 +1,4 @@
-"""Sends the requests outside the stages: discovery, calibration and the recovery check."""
+"""Sends the requests outside the stages: discovery, calibration, the choice of canaries and the recovery check."""
 
 import time
 from contextlib import closing
@@ -49,7 +49,9 @@ class ResolvedTargets:
     def call(self, part: int, request: Request, timeout_s: float | None = None) -> Reply:
         found = self.resolved[part]
         with closing(open_transport(found.server.endpoint)) as transport:
-            exchange = transport.send(found.server.endpoint, request, timeout_s or self._timeout_s)
+            exchange = transport.send(
+                found.server.endpoint, request, min(timeout_s or self._timeout_s, self._timeout_s)
+            )
         self._overhead.append(reply := judge(found.protocol, exchange))
         return reply
 

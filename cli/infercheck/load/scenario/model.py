@@ -118,6 +118,11 @@ class Scenario(Section):
     metrics: Annotated[
         list[Url] | None, BeforeValidator(_metrics_urls, json_schema_input_type=list[str] | str | bool)
     ] = Field(default=None, description="Prometheus URLs to read besides the target's /metrics; false reads none.")
+    canaries: bool = Field(default=True, description="Ask known questions during each stage, to check the content.")
+    save_replies: bool = Field(
+        default=True,
+        description="Keep a sample of replies with their prompts. If false, no such text is saved or shown.",
+    )
     seed: int = Field(default=0, ge=0, le=2**53, description="Decides lengths and arrivals.")
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PrivateAttr
 
 from infercheck.inputs.datasets import Entry, FileFormat, read_dataset
+from infercheck.inputs.expected import Expect
 from infercheck.inputs.quantities import Duration, Share
 from infercheck.inputs.traces import MAX_TOKENS
 from infercheck.inputs.validation_errors import ValidationIssue
@@ -42,7 +43,9 @@ class WorkloadSettings(Section):
     )
     output_tokens: Lengths | None = Field(default=None, description="Default: what the file says, or 128.")
     stream: bool = Field(default=True, description="Stream the answer where the protocol can.")
-    force_length: bool = Field(default=True, description="Ask the server not to stop before output_tokens.")
+    force_length: bool = Field(
+        default=True, description="Ask the server not to stop before output_tokens. Off by default with `expect`."
+    )
     prefix: Prefix | None = Field(default=None, description="A beginning that prompts share, to use the prefix cache.")
     turns: Lengths | None = Field(default=None, description="Per conversation. Default: what the file has, or 1.")
     file: InputFile | None = Field(default=None, description="Prompts: text, CSV, JSONL, ShareGPT or OpenAI batch.")
@@ -56,6 +59,7 @@ class WorkloadSettings(Section):
     documents: int = Field(default=8, ge=1, le=MAX_BATCH, description="Documents to rank in a request.")
     questions: int = Field(default=3, ge=1, le=MAX_BATCH, description="Questions in a decision request.")
     extra: dict[str, Any] = Field(default={}, description="Fields merged into every request body.")
+    expect: Expect | None = Field(default=None, description="What every answer must be. Bare text means `contains`.")
     cancel: Cancel | None = Field(default=None, description="Abandon some requests, as impatient users do.")
 
     _datasets: dict[tuple[Path, FileFormat | None, tuple[str, ...]], list[Entry]] = PrivateAttr(default_factory=dict)
@@ -85,6 +89,13 @@ class WorkloadSettings(Section):
     @property
     def is_batch(self) -> bool:
         return bool(self.entries) and self.entries[0].body is not None
+
+    @property
+    def forces_length(self) -> bool:
+        """An answer that is forced to go on could not meet `expect`, so there the default is to let it end."""
+        if "force_length" in self.model_fields_set:
+            return self.force_length
+        return not (self.expect or any(entry.expected for entry in self.entries))
 
     def conflicts(self, written: set[str]) -> Iterator[ValidationIssue]:
         """Finds keys that contradict each other. `written` has the section's own keys; inherited ones may go unused."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from infercheck.inputs.expected import ExpectedAnswer
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.reply import Reply
@@ -20,5 +21,7 @@ class Call:
     asked_output_tokens: int | None = None
     items: int | None = None
     cancel_after_s: float | None = None
+    expected: tuple[ExpectedAnswer, ...] = ()
+    """The workload's `expect`, and its row's."""
     follow_up: "Callable[[Reply], Call | None] | None" = None
     """Gives the conversation's next turn, or None if this reply ends it."""

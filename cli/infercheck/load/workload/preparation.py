@@ -24,6 +24,7 @@ from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.registry import protocols_named
 from infercheck.results.base import Notice
 from infercheck.results.notice_codes import NoticeCode
 
@@ -51,6 +52,10 @@ class PreparedPart(Struct, frozen=True, kw_only=True):
     """Cache hits are intended."""
     forces_length: bool = True
     """The server is asked for exactly the output length."""
+
+    @property
+    def wire_protocol(self) -> Protocol:
+        return next(protocol for protocol in protocols_named(self.protocol) if protocol.variant == self.variant)
 
     def words_for(self, tokens: int, turn: int = 0) -> int:
         return TokenFit(self.turn_tokens if turn else self.template_tokens, self.tokens_per_word).words_for(tokens)
@@ -103,7 +108,7 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
                 turn_tokens=fit.turn_tokens,
                 item_name=_ITEM_NAMES.get(found.protocol.task),
                 shares_prefixes=_shares_prefixes(scenario, part),
-                forces_length=part.workload.force_length,
+                forces_length=part.workload.forces_length,
             )
         )
     return Preparation(run_id, parts, notes, whole_traces)
@@ -123,7 +128,7 @@ def _shares_prefixes(scenario: Scenario, part: Part) -> bool:
 
 def _options(part: Part, protocol: Protocol) -> tuple[Option, ...]:
     workload = part.workload
-    wanted = {Option.USAGE: workload.stream, Option.FORCE_LENGTH: workload.force_length and not workload.is_batch}
+    wanted = {Option.USAGE: workload.stream, Option.FORCE_LENGTH: workload.forces_length and not workload.is_batch}
     return tuple(option for option, on in wanted.items() if on and option in protocol.options)
 
 

@@ -5,6 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 from infercheck.inputs.datasets import Entry
+from infercheck.inputs.expected import ExpectedAnswer
 from infercheck.inputs.traces import TraceRow
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.draws import PART, PREFIX_HIT, draws, evenly
@@ -28,6 +29,7 @@ class Prompt:
     """What the server should count for the text sent alone; None for a file's."""
     is_last: bool = True
     system: str | None = None
+    expected: ExpectedAnswer | None = None
 
 
 class SyntheticPrompts:
@@ -87,4 +89,6 @@ class FilePrompts:
         text = turn.prompt
         if settings.unique and not place.turn:
             text = f"{passage(f'{self._identity} {place}', UNIQUE_WORDS)}\n{text}"
-        return Prompt(text, output, None, place.turn + 1 >= turns, entry.system)
+        # A row's `expect` is about the answer to its final question, which `turns` may leave out.
+        expected = entry.expected if place.turn + 1 == len(entry.turns) else None
+        return Prompt(text, output, None, place.turn + 1 >= turns, entry.system, expected)

@@ -4,6 +4,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
+from infercheck.inputs.expected import ExpectedAnswer
 from infercheck.inputs.traces import TraceRow
 from infercheck.load.scenario.model import Scenario
 from infercheck.load.workload.calibration import History
@@ -18,7 +19,6 @@ from infercheck.protocols.core.fields import get_field, merged
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Question, RequestSpec
-from infercheck.protocols.registry import protocols_named
 
 _QUERY_WORDS = 12
 _FIELDS_SET_IN_BATCH = ("model", "stream", "stream_options")
@@ -31,8 +31,7 @@ class PartCalls:
         part, prepared = scenario.parts[index], preparation.parts[index]
         self._index, self._seed, self._settings, self._prepared = index, scenario.seed, part.workload, prepared
         self._identity = f"{preparation.run_id} {index}"
-        named = protocols_named(prepared.protocol)
-        self._protocol = next(protocol for protocol in named if protocol.variant == prepared.variant)
+        self._protocol = prepared.wire_protocol
         self._options = dict.fromkeys(prepared.options, True)
         generates = self._protocol.task is Task.GENERATE
         self._synthetic = SyntheticPrompts(part.workload, prepared, scenario.seed, self._identity, generates)
@@ -41,8 +40,8 @@ class PartCalls:
 
     def call(self, place: RequestPosition) -> Call:
         settings, task = self._settings, self._protocol.task
-        if self._file and (body := self._file.entry(place).body) is not None:
-            return self._finished(place, body)
+        if self._file and (entry := self._file.entry(place)).body is not None:
+            return self._finished(place, entry.body, entry.expected)
         if task is Task.INFER:
             return self._call(place, self._tensors, items=_rows_in(self._tensors, settings.batch_size))
         if task is Task.GENERATE:
@@ -64,7 +63,7 @@ class PartCalls:
         spec = RequestSpec(
             prompt.text, prompt.output_tokens, settings.stream, history, options=self._options, extra=settings.extra
         )
-        call = self._call(place, self._protocol.build(self._prepared.model, spec))
+        call = self._call(place, self._protocol.build(self._prepared.model, spec), expected=prompt.expected)
         # A conversation's length depends on the answers, so there is no figure to hold the server's count against.
         call.asked_prompt_tokens = prompt.tokens if prompt.is_last and not place.turn else None
         call.asked_output_tokens = prompt.output_tokens
@@ -93,12 +92,15 @@ class PartCalls:
             spec = RequestSpec(
                 texts[0], texts=texts[1:], questions=self._questions if task is Task.DECIDE else (), extra=extra
             )
-        call = self._call(place, self._protocol.build(self._prepared.model, spec), len(spec.questions or texts))
+        expected = prompts[0].expected if len(prompts) == 1 else None
+        call = self._call(
+            place, self._protocol.build(self._prepared.model, spec), len(spec.questions or texts), expected
+        )
         if task is Task.EMBED:
             call.asked_prompt_tokens = sum(prompt.tokens or 0 for prompt in prompts) or None
         return call
 
-    def _finished(self, place: RequestPosition, body: dict[str, Any]) -> Call:
+    def _finished(self, place: RequestPosition, body: dict[str, Any], expected: ExpectedAnswer | None) -> Call:
         own = {key: value for key, value in body.items() if key not in _FIELDS_SET_IN_BATCH}
         stream = self._settings.stream and self._protocol.streams
         request = self._protocol.wrap(
@@ -107,10 +109,14 @@ class PartCalls:
         texts = body.get("input", body.get("documents"))
         is_list = isinstance(texts, list) and texts and not isinstance(texts[0], int)
         items = None if self._protocol.task is Task.GENERATE else len(texts or ()) if is_list else 1
-        return self._call(place, request, items)
+        return self._call(place, request, items, expected)
 
-    def _call(self, place: RequestPosition, request: Request, items: int | None = None) -> Call:
+    def _call(
+        self, place: RequestPosition, request: Request, items: int | None = None, expected: ExpectedAnswer | None = None
+    ) -> Call:
         call = Call(place.number, self._index, self._protocol, request, place.turn, items=items)
+        if expected or self._settings.expect:
+            call.expected = tuple(each for each in (self._settings.expect, expected) if each)
         cancel = self._settings.cancel
         if cancel and evenly(CANCEL, self._seed + place.turn * 1009, place.number) < cancel.share:
             call.cancel_after_s = cancel.after

@@ -1,6 +1,6 @@
 """A load result in the terminal."""
 
-from infercheck.reports import load_summary, stages
+from infercheck.reports import content, load_summary, stages
 from infercheck.reports.outages import outage_table
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.text import count, one_line, percent
@@ -46,6 +46,7 @@ def _stage(page: Page, stage: StageResult, title: str) -> None:
         page.gap()
         page.table(stages.side_by_side("part", stage.parts))
     _outages(page, [stage])
+    _bad_replies(page, [stage])
     _failures(page, [stage])
 
 
@@ -54,6 +55,10 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
     page.heading(f"Sweep of {count(len(steps), 'step')} (latencies in ms)")
     page.table(stages.overview(result, indexes))
     _outages(page, steps)
+    if canaries := content.sweep_canary_summary(steps):
+        page.gap()
+        page.labelled("  Canaries  ", canaries)
+    _bad_replies(page, steps)
     _failures(page, steps)
     page.gap()
     for capacity in result.capacity:
@@ -62,6 +67,14 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
             page.paragraph(capacity.sentence, 2, "bold")
             if capacity.stage is not None and (server := stages.server_summary(result.stages[capacity.stage])):
                 page.labelled("  Server at that load: ", server)
+
+
+def _bad_replies(page: Page, of_stages: list[StageResult]) -> None:
+    for reply in content.bad_replies(of_stages):
+        page.gap()
+        page.paragraph(one_line(reply.title, 200), 2, "red")
+        for label, text in reply.fields:
+            page.labelled(f"    {label:<10}", one_line(text, 200))
 
 
 def _outages(page: Page, of_stages: list[StageResult]) -> None:

@@ -1,0 +1,162 @@
+"""A canary: a small request whose right answer is known, because the model gave it when nothing else was running."""
+
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from infercheck.answers.defects import DefectKind
+from infercheck.answers.degenerate import find_degeneration
+from infercheck.answers.markers import without_reasoning
+from infercheck.answers.questions import known_question
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.core.reply import Finish, Reply
+from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+
+# Padding, other kernels and dynamic quantization move a vector by far less than this.
+_LEAST_COSINE = 0.95
+_SCORE_TOLERANCE = 0.25
+"""As a share of the distance between the best and the worst document's scores."""
+
+# Garbage is one of these. A small model that slips still writes a sentence.
+_GARBLED = (DefectKind.REPEATED_TOKEN, DefectKind.REPLACEMENT_CHARACTERS, DefectKind.NOISE)
+
+# Fields of `workload.extra` that decide what the model says or how much. The rest, such as an adapter's name or
+# Ollama's `num_ctx`, decide which model answers, so a canary needs them too.
+_SHAPES_OUTPUT = (
+    *("min_", "max_", "guided_", "tool", "parallel_tool", "function", "stop", "logit_bias", "bad_words", "grammar"),
+    *("response_format", "structured_outputs", "format", "json_schema", "output_config", "output_format", "regex"),
+    *("ebnf", "temperature", "do_sample", "ignore_eos", "n_predict", "num_predict", "best_of", "use_beam", "echo"),
+    *("frequency_", "presence_", "repetition_", "repeat_", "allowed_token", "top_n", "stream", "suffix", "thinking"),
+)
+_REPLACES_INPUT = ("n", "text", "prompt", "messages", "input", "inputs", "query", "documents", "system", "instructions")
+
+
+class Answer(Struct, frozen=True):
+    """What is kept of a reply to a canary, to compare later replies with."""
+
+    text: str = ""
+    vectors: list[list[float]] = []
+    scores: list[float] = []
+    """In the order of the documents."""
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Answer":
+        return cls(reply.text, reply.vectors, [score for _, score in sorted(reply.scores)])
+
+
+class Canary(Struct, frozen=True, kw_only=True):
+    question: int
+    """For generation, the number of a known question."""
+    prompt: str
+    texts: tuple[str, ...] = ()
+    max_tokens: int = 1
+    options: tuple[Option, ...] = ()
+    alone: Answer = Answer()
+    alone_s: float = 0.0
+    """How long the answer took alone."""
+    tokens: int = 0
+    """The tokens that the server had to compute for it."""
+
+    def request(self, protocol: Protocol, model: Model, stream: bool, extra: Mapping[str, Any]) -> Request:
+        # A stop string that never matches makes each request new to a gateway's response cache, without changing the
+        # prompt, which is meant to hit the prefix cache.
+        values = {Option.TEMPERATURE: 0, Option.STOP: [f"~{secrets.token_hex(4)}"]}
+        options = {option: values.get(option, True) for option in self.options}
+        spec = RequestSpec(
+            self.prompt, self.max_tokens, stream, texts=self.texts, options=options, extra=_routing_fields(extra)
+        )
+        return protocol.build(model, spec)
+
+
+class CanarySet(Struct, frozen=True, kw_only=True):
+    """The canaries of one part of the mix."""
+
+    canaries: list[Canary] = []
+    sampled: bool = False
+    """The model's answers are not reproducible, so it may miss by chance."""
+    missing_because: str | None = None
+    garbage_alone: bool = False
+
+
+class Miss(NamedTuple):
+    defect: str
+    detail: str
+    """Completes "The reply ..."."""
+    garbled: bool = False
+
+
+def computed_tokens(reply: Reply) -> int:
+    return max((reply.prompt_tokens or 0) - (reply.cached_tokens or 0), 0) + max(reply.output_tokens or 0, 0)
+
+
+def is_still_reasoning(canary: Canary, reply: Reply) -> bool:
+    """The reply ran out of tokens in the middle of sensible reasoning, so it is neither right nor wrong."""
+    if reply.finish is not Finish.LENGTH or known_question(canary.question).is_answered_by(reply.text):
+        return False
+    reasoning = "".join(reply.reasoning) or ("" if without_reasoning(reply.text).strip() else reply.text)
+    if not reasoning.strip():
+        # Some servers count reasoning tokens and send none of them.
+        return not reply.text and (reply.output_tokens or 0) > 0
+    defect = find_degeneration(reasoning)
+    return defect is None or defect.kind not in _GARBLED
+
+
+def find_miss(task: Task, canary: Canary, reply: Reply, others: Sequence[Canary] = ()) -> Miss | None:
+    """Judges a successful reply. `others` are the model's canaries, whose answers this one must not get."""
+    if task is Task.GENERATE:
+        return _text_miss(canary, reply.text or "".join(reply.reasoning), others)
+    found = Answer.of(reply)
+    return _vector_miss(canary, found, others) if task is Task.EMBED else _score_miss(canary.alone, found)
+
+
+def cosine(one: Sequence[float], other: Sequence[float]) -> float:
+    """NaN if the vectors cannot be compared."""
+    lengths = math.hypot(*one) * math.hypot(*other)
+    if len(one) != len(other) or not lengths:
+        return math.nan
+    return sum(a * b for a, b in zip(one, other, strict=True)) / lengths
+
+
+def _text_miss(canary: Canary, text: str, others: Sequence[Canary]) -> Miss | None:
+    question = known_question(canary.question)
+    if (defect := question.judge(text)) is None:
+        return None
+    if defect.kind not in _GARBLED:
+        # A model may confuse two capitals, but it cannot know a code word that only another request was told.
+        for other in (known_question(each.question) for each in others):
+            if other.statement and other.is_answered_by(text):
+                return Miss("crossed", f'says "{other.answer}", which only another request was told', garbled=True)
+    return Miss(defect.kind.value, defect.detail, defect.kind in _GARBLED)
+
+
+def _vector_miss(canary: Canary, found: Answer, others: Sequence[Canary]) -> Miss | None:
+    if len(found.vectors) != len(canary.alone.vectors):
+        return Miss("wrong-vector", f"has {len(found.vectors)} vectors for {len(canary.alone.vectors)} texts", True)
+    for vector, alone in zip(found.vectors, canary.alone.vectors, strict=True):
+        if not (similarity := cosine(vector, alone)) >= _LEAST_COSINE:
+            crossed = any(cosine(vector, known) >= _LEAST_COSINE for each in others for known in each.alone.vectors)
+            detail = "has the vector of another text" if crossed else "has a vector unlike the one given alone"
+            return Miss("crossed" if crossed else "wrong-vector", f"{detail} (cosine {similarity:.2f})", True)
+    return None
+
+
+def _score_miss(alone: Answer, found: Answer) -> Miss | None:
+    tolerance = _SCORE_TOLERANCE * (max(alone.scores) - min(alone.scores))
+    pairs = zip(found.scores, alone.scores, strict=False)
+    if len(found.scores) == len(alone.scores) and all(abs(now - before) <= tolerance for now, before in pairs):
+        return None
+    return Miss("wrong-scores", "scores the documents unlike it did alone", garbled=True)
+
+
+def _routing_fields(extra: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _routing_fields(value)
+        if key in ("options", "parameters", "sampling_params") and isinstance(value, dict)
+        else value
+        for key, value in extra.items()
+        if not key.startswith(_SHAPES_OUTPUT) and key not in _REPLACES_INPUT
+    }

@@ -1,0 +1,73 @@
+"""Reads from a request's body what its reply must be. `extra` and batch files put there whatever the user likes."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from infercheck.protocols.core.fields import ABSENT, get_field
+
+Schema = Mapping[str, Any]
+
+_SCHEMA_FIELDS = (
+    *("response_format.json_schema.schema", "response_format.schema", "response_format.value", "text.format.schema"),
+    *("guided_json", "structured_outputs.json", "json_schema", "sampling_params.json_schema", "format"),
+    *("parameters.grammar.value", "output_config.format.schema", "output_format.schema"),
+)
+_FORMAT_FIELDS = ("response_format.type", "text.format.type", "format")
+_JSON_FORMATS = ("json", "json_object", "json_schema")
+_JSON_ROOTS = frozenset(path.partition(".")[0] for path in (*_SCHEMA_FIELDS, *_FORMAT_FIELDS))
+_SETTINGS = ("", "options.", "parameters.", "parameters.stopping.", "params.stopping.", "sampling_params.")
+
+
+def json_schema(body: Mapping[str, Any]) -> Schema | None:
+    """The schema that the text must fit: an empty one if any JSON will do, and None if JSON was not asked for."""
+    if _JSON_ROOTS.isdisjoint(body):
+        return None
+    for path in _SCHEMA_FIELDS:
+        if (schema := _as_schema(get_field(body, path))) is not None:
+            return schema
+    return {} if any(get_field(body, path) in _JSON_FORMATS for path in _FORMAT_FIELDS) else None
+
+
+def enforced_tool_schemas(body: Mapping[str, Any]) -> dict[str, Schema]:
+    """The tools whose arguments the server promises to constrain. Elsewhere a departure is the model's own."""
+    choice, tools = body.get("tool_choice"), body.get("tools")
+    choice = choice.get("type") if isinstance(choice, dict) else choice
+    forced = choice in ("required", "function")
+    schemas: dict[str, Schema] = {}
+    for tool in tools if isinstance(tools, list) else ():
+        function = tool.get("function", tool) if isinstance(tool, dict) else None
+        if isinstance(function, dict) and (forced or function.get("strict")):
+            schema = function.get("parameters", function.get("input_schema"))
+            if isinstance(schema, dict):
+                schemas[str(function.get("name"))] = schema
+    return schemas
+
+
+def forces_length(body: Mapping[str, Any]) -> bool:
+    return bool(_setting(body, "ignore_eos", "min_tokens", "min_new_tokens"))
+
+
+def has_stop_strings(body: Mapping[str, Any]) -> bool:
+    return bool(_setting(body, "stop", "stop_sequences", "stop_token_ids"))
+
+
+def token_limit(body: Mapping[str, Any]) -> int | None:
+    names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
+    limit = _setting(body, *names)
+    return limit if isinstance(limit, int) and limit > 0 else None
+
+
+def _setting(body: Mapping[str, Any], *names: str) -> Any:
+    values = (get_field(body, place + name) for place in _SETTINGS for name in names)
+    return next((value for value in values if value is not ABSENT and value), None)
+
+
+def _as_schema(value: Any) -> Schema | None:
+    """Some servers take the schema as JSON text."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,83 @@
+"""Fails an ordinary reply whose content is never right, or is not what the user expects.
+
+Synthetic prompts and forced lengths make healthy models loop and print special tokens, so text is not judged here.
+The canaries do that.
+"""
+
+import json
+from collections.abc import Mapping
+from math import isfinite
+from typing import Any
+
+from infercheck.answers.expectations import unmet_expectation
+from infercheck.answers.structured import find_json_defect
+from infercheck.load.content import demands
+from infercheck.load.workload.call import Call
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Finish, Reply
+from infercheck.results.outcomes import Outcome
+from infercheck.results.redaction import excerpt
+
+_FEWEST_BLANK_TOKENS = 16
+"""A healthy reply may begin with a few line breaks, and `max_tokens` may cut it there."""
+
+
+def check_reply(call: Call, reply: Reply, model_name: str) -> str | None:
+    """Changes the outcome of a successful reply that fails. Returns what `expect` asked for, if that was the reason."""
+    if not reply.ok:
+        return None
+    if problem := _never_right(call, reply):
+        reply.outcome, reply.message = Outcome.INVALID_OUTPUT, excerpt(problem, 500)
+        return None
+    for expected in call.expected:
+        text = reply.text
+        if call.protocol.task is not Task.GENERATE and expected.compares_text:
+            text = json.dumps(reply.document, ensure_ascii=False, separators=(",", ":"))
+        if wanted := unmet_expectation(expected, text, reply.document, model_name):
+            # The message leaves out what was wanted, so that the rows of a file make one group of failures.
+            cut = ", and was cut off by the limit on output tokens" if reply.finish is Finish.LENGTH else ""
+            reply.outcome, reply.message = Outcome.UNEXPECTED, f"the reply does not meet `expect`{cut}"
+            return wanted
+    return None
+
+
+def _never_right(call: Call, reply: Reply) -> str | None:
+    if not all(isfinite(sum(vector)) for vector in reply.vectors):
+        return "an embedding holds NaN or infinity"
+    if not all(isfinite(score) for _, score in reply.scores):
+        return "a score is NaN or infinite"
+    body = call.request.body
+    if call.protocol.task is not Task.GENERATE or not isinstance(body, dict):
+        return None
+    if reply.tool_calls:
+        return _invalid_tool_call(body, reply) if _is_finished(body, reply) else None
+    if (schema := demands.json_schema(body)) is not None and _is_finished(body, reply):
+        defect = find_json_defect(reply.text, schema or None)
+        return defect and f"the reply {defect.detail}"
+    # A base model may well continue a text with nothing but line breaks.
+    if call.protocol.takes_messages and _is_blank(reply) and not demands.forces_length(body):
+        long_enough = (reply.output_tokens or len(reply.pieces)) >= _FEWEST_BLANK_TOKENS
+        return "the reply is only white space" if long_enough or _is_finished(body, reply) else None
+    return None
+
+
+def _is_blank(reply: Reply) -> bool:
+    return bool(reply.pieces) and not reply.reasoning and all(map(str.isspace, reply.pieces))
+
+
+def _is_finished(body: Mapping[str, Any], reply: Reply) -> bool:
+    """Whether the model chose to end. Some servers give `tool_calls` as the reason even when the limit cut the call."""
+    if reply.finish not in (Finish.STOP, Finish.TOOL_CALL) or demands.has_stop_strings(body):
+        return False
+    limit = demands.token_limit(body)
+    return limit is None or (reply.output_tokens or len(reply.output_times)) < limit
+
+
+def _invalid_tool_call(body: Mapping[str, Any], reply: Reply) -> str | None:
+    schemas = demands.enforced_tool_schemas(body)
+    for tool_call in reply.tool_calls.values():
+        if not tool_call.name:
+            return "a tool call has no name"
+        if defect := find_json_defect(tool_call.arguments or "{}", schemas.get(tool_call.name)):
+            return f"the text of a tool call's arguments {defect.detail}"
+    return None

@@ -1,0 +1,178 @@
+"""Finds, before the run, the canaries that a model answers rightly alone."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+from msgspec.structs import replace
+
+from infercheck.answers.defects import DefectKind
+from infercheck.answers.degenerate import find_degeneration
+from infercheck.answers.questions import ANSWER_TOKENS, known_question
+from infercheck.discovery.resolve import Resolved
+from infercheck.load.content.canary import (
+    Answer,
+    Canary,
+    CanarySet,
+    computed_tokens,
+    cosine,
+    find_miss,
+    is_still_reasoning,
+)
+from infercheck.load.scenario.workload import WorkloadSettings
+from infercheck.load.workload.calibration import is_refusal
+from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.request_spec import Option
+from infercheck.results.outcomes import Outcome
+from infercheck.results.redaction import redacting_logger
+
+_WANTED, _FEWEST, _CANDIDATES = 5, 3, 8
+_TRIES_WITHOUT_SUCCESS = 2
+_REASONING_TOKENS = 512
+_ENOUGH_AFTER_S = 15.0
+_PATIENCE_S = (5.0, 60.0)
+"""A canary that takes longer than 50 one-token replies is of no use, but this is the least and the most it gets."""
+_DISTINCT_COSINE = 0.999
+
+# This puts the code word into a whole block of the prefix cache, so that a damaged block spoils the answer.
+_FILLER = "Please keep it in mind, because I am going to ask you about it now."
+_TOPICS = (
+    ("Where do whales live?", "Whales live in the ocean."),
+    ("How is bread baked?", "Bread is baked in a hot oven."),
+    ("How many strings has a violin?", "A violin has four strings."),
+    ("When does the night train leave?", "The night train leaves at ten."),
+    ("Why does iron rust?", "Iron rusts because of damp air."),
+)
+
+_log = redacting_logger(__name__)
+
+Send = Callable[[Request, float], Reply]
+"""Sends a request alone, with a timeout in seconds."""
+
+
+def select_canaries(found: Resolved, workload: WorkloadSettings, options: tuple[Option, ...], send: Send) -> CanarySet:
+    """`options` are those that the workload's own requests use."""
+    if found.protocol.task not in (Task.GENERATE, Task.EMBED, Task.RANK):
+        return CanarySet(missing_because=f"there are no canaries for {found.protocol.name}")
+    chosen = _Selection(found, workload, options, send).choose()
+    _log.debug("%s: %d canaries (%s)", found.model.name, len(chosen.canaries), chosen.missing_because or "in use")
+    return chosen
+
+
+class _Selection:
+    def __init__(self, found: Resolved, workload: WorkloadSettings, options: tuple[Option, ...], send: Send) -> None:
+        self._found, self._workload, self._send = found, workload, send
+        self._task = found.protocol.task
+        self._began = time.monotonic()
+        self._max_tokens = ANSWER_TOKENS
+        self._own_options = tuple(option for option in options if option is not Option.FORCE_LENGTH)
+        self._wishes = [option for option in (Option.TEMPERATURE, Option.STOP) if option in found.protocol.options]
+        """A server that refuses the request loses these one by one, from the last."""
+        quickest_s = min((reply.output_times[0] for reply in found.replies if reply.output_times), default=0)
+        self._patience_s = min(max(50 * quickest_s, _PATIENCE_S[0]), _PATIENCE_S[1])
+
+    def choose(self) -> CanarySet:
+        right: list[Canary] = []
+        wrong: list[Reply] = []
+        for candidate in self._candidates():
+            canary, reply = self._ask_first(candidate)
+            if reply.ok and self._is_usable(canary, reply):
+                right.append(canary)
+            else:
+                wrong.append(reply)
+            hopeless = reply.outcome is Outcome.TIMEOUT or (not right and len(wrong) >= _TRIES_WITHOUT_SUCCESS)
+            out_of_time = time.monotonic() - self._began > _ENOUGH_AFTER_S
+            if hopeless or len(right) >= (_FEWEST if out_of_time else _WANTED):
+                break
+        if len(right) < _FEWEST:
+            return self._none(wrong, any_right=bool(right))
+        if self._task is Task.EMBED and not _vectors_differ(right):
+            return CanarySet(missing_because="the model gives different texts the same vector")
+        return self._confirmed(right, none_wrong=not wrong)
+
+    def _candidates(self) -> Iterator[Canary]:
+        protocol = self._found.protocol
+        if self._task is Task.GENERATE:
+            for number in range(_CANDIDATES):
+                question = known_question(number)
+                prompt = question.prompt(chat=protocol.takes_messages, between=_FILLER if question.statement else "")
+                yield Canary(question=number, prompt=prompt)
+            return
+        for number, (query, answer) in enumerate(_TOPICS):
+            unrelated = _TOPICS[number - 1][1]
+            if self._task is Task.RANK:
+                yield Canary(question=number, prompt=query, texts=(unrelated, answer)[:: -1 if number % 2 else 1])
+            else:
+                batches = protocol.takes_batches and self._workload.batch_size > 1
+                yield Canary(question=number, prompt=answer, texts=(_TOPICS[number - 1][0],) if batches else ())
+
+    def _ask_first(self, candidate: Canary) -> tuple[Canary, Reply]:
+        """Adapts the request to the server, which may refuse an option or need room to reason."""
+        while True:
+            canary = replace(candidate, max_tokens=self._max_tokens, options=(*self._own_options, *self._wishes))
+            reply = self._ask(canary)
+            if is_refusal(reply) and self._wishes:
+                self._wishes.pop()
+            elif self._max_tokens < _REASONING_TOKENS and self._reasons(canary, reply):
+                self._max_tokens, self._patience_s = _REASONING_TOKENS, _PATIENCE_S[1]
+            else:
+                return replace(canary, alone=Answer.of(reply)), reply
+
+    def _reasons(self, canary: Canary, reply: Reply) -> bool:
+        return self._task is Task.GENERATE and (bool(reply.reasoning) or is_still_reasoning(canary, reply))
+
+    def _ask(self, canary: Canary) -> Reply:
+        found, workload = self._found, self._workload
+        return self._send(
+            canary.request(found.protocol, found.model, workload.stream, workload.extra), self._patience_s
+        )
+
+    def _is_usable(self, canary: Canary, reply: Reply) -> bool:
+        if self._task is Task.RANK and len(set(canary.alone.scores)) != len(canary.texts):
+            return False
+        return find_miss(self._task, canary, reply) is None
+
+    def _confirmed(self, canaries: list[Canary], none_wrong: bool) -> CanarySet:
+        """Asks again, which rules out luck, and shows what a canary costs once its prompt is in the cache."""
+        kept: list[Canary] = []
+        broke: list[Canary] = []
+        varied = False
+        for canary in canaries:
+            reply = self._ask(canary)
+            measured = replace(canary, alone_s=max(reply.output_times, default=0), tokens=computed_tokens(reply))
+            if not reply.ok:
+                kept.append(canary)
+            elif find_miss(self._task, canary, reply) is None:
+                kept.append(measured)
+                varied = varied or reply.text != canary.alone.text
+            else:
+                broke.append(measured)
+        if self._task is Task.GENERATE and none_wrong and len(kept) < _FEWEST <= len(broke):
+            # Right every time at first and then mostly wrong is no luck: the server's cache damages the answers.
+            return CanarySet(canaries=broke)
+        if len(kept) < _FEWEST:
+            return CanarySet(missing_because="the model's answers to the canaries change from one request to the next")
+        greedy = Option.TEMPERATURE in self._wishes
+        return CanarySet(canaries=kept, sampled=self._task is Task.GENERATE and (varied or bool(broke) or not greedy))
+
+    def _none(self, wrong: list[Reply], any_right: bool) -> CanarySet:
+        if not wrong[-1].ok:
+            failure = " ".join(filter(None, (wrong[-1].outcome.value, str(wrong[-1].status or ""))))
+            return CanarySet(missing_because=f"a canary sent alone got no answer ({failure})")
+        # Simulators repeat a word, which is harmless. One sign again and again is how NaN in the logits looks.
+        garbage = not any_right and self._found.protocol.takes_messages and all(map(_is_one_sign_repeated, wrong))
+        reason = "the model does not answer the canaries' easy questions rightly even alone"
+        return CanarySet(missing_because=reason, garbage_alone=garbage)
+
+
+def _vectors_differ(canaries: list[Canary]) -> bool:
+    firsts = [canary.alone.vectors[0] for canary in canaries]
+    return any(cosine(one, other) < _DISTINCT_COSINE for one, other in combinations(firsts, 2))
+
+
+def _is_one_sign_repeated(reply: Reply) -> bool:
+    defect = find_degeneration(reply.text)
+    broken = defect is not None and defect.kind in (DefectKind.REPEATED_TOKEN, DefectKind.REPLACEMENT_CHARACTERS)
+    return broken and not any(map(str.isalnum, reply.text))
