@@ -5,7 +5,7 @@ from infercheck.load.records.format import StageEnd
 from infercheck.results.compare import against_baseline
 from infercheck.results.compare_noise import t_quantile
 from infercheck.results.probe import ProbeResult
-from tests.load.figures.runs import codes, failure, part, plan, run, run_stages, simulate, streams
+from tests.load.figures.runs import codes, failure, part, plan, run, run_stages, simulate, stream, streams, unstreamed
 
 
 def simulated(seed, rate=None, count=200, **server):
@@ -58,6 +58,79 @@ def test_a_slow_part_of_a_mix_is_named():
 
     changes = against_baseline(mixed(100.0), mixed(150.0)).comparison.changes
     assert {change.part for change in changes if change.judgement == "regression"} == {"small"}
+
+
+def notes(result):
+    return {change.metric: change.note for change in result.comparison.changes if change.note}
+
+
+def test_shorter_answers_are_a_regression_and_not_a_speed_up():
+    def answers(tokens):
+        return run(streams(20, gaps=(20,) * (tokens - 1), asked_output_tokens=40), parts=[part(forces_length=False)])
+
+    shorter, longer = against_baseline(answers(30), answers(10)), against_baseline(answers(10), answers(30))
+    assert (shorter.verdict, "output_tokens_mean" in judged(shorter)) == ("fail", True)
+    assert (judged(shorter, "improvement"), notes(shorter)["e2e.p50"]) == ([], "shorter answers")
+    assert notes(longer)["output_tokens_mean"] == "longer answers"
+
+
+def test_lengths_that_differ_by_chance_are_no_regression():
+    def answers(*lengths):
+        return run([stream(n / 10, output_tokens=tokens, gaps=()) for n, tokens in enumerate(lengths * 3)])
+
+    assert "output_tokens_mean" not in judged(against_baseline(answers(10, 200, 90), answers(10, 140, 90)))
+
+
+@pytest.mark.parametrize(
+    ("current", "vanished"),
+    [
+        (streams(20, gaps=(), ttft=180.0, output_tokens=5, prompt_tokens=9), ["tpot.p50"]),
+        ([unstreamed(n / 10, 180.0, output_tokens=5, prompt_tokens=9) for n in range(20)], ["ttft.p50", "tpot.p50"]),
+        (streams(20, output_tokens=None), ["prompt_tokens_mean", "output_tokens_mean"]),
+    ],
+)
+def test_a_figure_that_vanished_is_a_regression(current, vanished):
+    result = against_baseline(run(streams(20, prompt_tokens=9)), run(current))
+    assert [metric for metric, note in notes(result).items() if note == "no longer reported"] == vanished
+    assert (result.verdict, f"{vanished[0]} is no longer reported" in result.problems[0].message) == ("fail", True)
+
+
+def test_halved_throughput_is_never_within_noise():
+    def one_user(*latencies):
+        return run([unstreamed(sum(latencies[:n]) / 1000, ms) for n, ms in enumerate(latencies)])
+
+    baseline, slower = one_user(100, 300, 120, 280, 200), one_user(200, 600, 240, 560, 400)
+    result = against_baseline(baseline, slower)
+    assert (result.verdict, notes(result)["requests_per_s"]) == ("invalid", "too few samples")
+    assert "requests_per_s -50%" in result.problems[0].message
+    assert against_baseline(slower, baseline).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("tokens", "verdict", "warnings"),
+    [(32, "pass", []), (40, "pass", ["template-changed"]), (90, "fail", ["template-changed"])],
+)
+def test_a_template_that_grew_is_reported(tokens, verdict, warnings):
+    def templated(size):
+        return run(streams(20, prompt_tokens=128, asked_prompt_tokens=128), parts=[part(template_tokens=size)])
+
+    result = against_baseline(templated(30), against_baseline(templated(30), templated(tokens)))
+    assert (result.verdict, codes(result.warnings)) == (verdict, warnings)
+
+
+def test_a_corrected_rate_is_no_change_against_an_older_baseline():
+    waves = [unstreamed(wave * 3.0 + user / 1000, 3000.0) for wave in range(4) for user in range(8)]
+    current = run(waves, stage=plan(users=8, duration_s=11), definitions=2)
+    older = current.model_copy(deep=True, update={"definitions": 1})
+    older.stages[0].requests_per_s, older.stages[0].uncorrected_rates = 24 / 11, {}
+    (change,) = [c for c in against_baseline(older, current).comparison.changes if c.metric == "requests_per_s"]
+    assert (current.stages[0].requests_per_s, change.relative) == pytest.approx((8 / 3, 0), abs=0.02)
+
+
+@pytest.mark.parametrize(("outcome", "regressions"), [("empty", []), ("http_error", ["error_rate"])])
+def test_a_new_kind_of_failure_is_no_change_against_an_older_baseline(outcome, regressions):
+    current = run(streams(24) + [failure(outcome)] * 8, "error_rate < 50%", stage=plan(rate=10), definitions=2)
+    assert judged(against_baseline(run(streams(32), stage=plan(rate=10)), current)) == regressions
 
 
 def search(capacity, *users, gate="ttft.p50 < 200ms"):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from infercheck.results.compare_lengths import OUTPUT_LENGTH, PROMPT_LENGTH, length_noise
 from infercheck.results.compare_noise import FEWEST_BLOCKS, between_blocks, between_shares
 from infercheck.results.load import Capacity, Change, Figures, LoadResult, StageResult
 from infercheck.results.metrics import Unit
@@ -12,7 +13,13 @@ from infercheck.results.metrics import Unit
 FALSE_ALARM_CHANCE = 0.01
 """For the whole comparison; it is divided among the figures."""
 
+TOO_FEW_SAMPLES = "too few samples"
+VANISHED = "no longer reported"
+
+_LARGE_FACTOR = 1.5
+"""If the noise can hide a change of this size, the runs show nothing about that figure."""
 _LEAST_ERROR_RATE_CHANGE = 0.005
+_LEAST_LENGTH_CHANGE = 1
 _FEWEST_FOR_TAIL = 100
 # Below these, two runs differ by what else the machine was doing, which one run's blocks cannot show.
 _LEAST_CHANGE_MS = {"ttft.p50": 1, "ttft.p95": 5, "tpot.p50": 0.05, "tpot.p95": 0.5, "e2e.p50": 1, "e2e.p95": 5}
@@ -73,8 +80,11 @@ def _candidates(pair: Pair) -> Iterator[_Candidate]:
     for before, after in parts or [(pair.before, pair.after)]:
         for metric in _LEAST_CHANGE_MS:
             latency, _, statistic = metric.partition(".")
-            fewest = min(getattr(figures, f"{latency}_ms").count for figures in (before, after))
-            if fewest >= (_FEWEST_FOR_TAIL if statistic == "p95" else 1):
+            earlier, later = (getattr(figures, f"{latency}_ms").count for figures in (before, after))
+            if min(earlier, later) >= _FEWEST_FOR_TAIL if statistic == "p95" else earlier and after.requests.ok:
+                yield _Candidate(pair, before, after, metric)
+        for metric in (PROMPT_LENGTH, OUTPUT_LENGTH):
+            if getattr(before, metric) and after.requests.ok:
                 yield _Candidate(pair, before, after, metric)
         yield _Candidate(pair, before, after, "error_rate")
     # An open loop's throughput is the offered rate.
@@ -87,6 +97,8 @@ def _candidates(pair: Pair) -> Iterator[_Candidate]:
 def _judge(candidate: _Candidate, chance: float) -> Change:
     if candidate.metric == "error_rate":
         return _error_rate(candidate, chance)
+    if candidate.metric in (PROMPT_LENGTH, OUTPUT_LENGTH):
+        return _length(candidate, chance)
     return _latency(candidate, chance) if candidate.metric in _LEAST_CHANGE_MS else _throughput(candidate, chance)
 
 
@@ -94,19 +106,48 @@ def _latency(candidate: _Candidate, chance: float) -> Change:
     latency, _, statistic = candidate.metric.partition(".")
     before, after = (getattr(getattr(f, f"{latency}_ms"), statistic) for f in (candidate.before, candidate.after))
     change = _change_of(candidate, before, after, "ms")
-    if None not in (before, after) and (blocks := _blocks(candidate, candidate.metric)):
+    if after is None:
+        return _vanished(change, candidate)
+    if before is not None and (blocks := _blocks(candidate, candidate.metric)):
         return _judged(change, after - before, between_blocks(*blocks, chance), _LEAST_CHANGE_MS[candidate.metric])
+    return change
+
+
+def _length(candidate: _Candidate, chance: float) -> Change:
+    """Shorter answers and longer prompts are regressions. The opposite changes are neither good nor bad."""
+    before, after = getattr(candidate.before, candidate.metric), getattr(candidate.after, candidate.metric)
+    change, of_answers = _change_of(candidate, before, after, "number"), candidate.metric == OUTPUT_LENGTH
+    if of_answers and candidate.after.output_tokens_estimated and not candidate.before.output_tokens_estimated:
+        change.current = change.relative = None
+    if change.current is None:
+        return _vanished(change, candidate)
+    if (noise := length_noise(candidate.before, candidate.after, candidate.metric, chance)) is not None:
+        _judged(change, before - after if of_answers else after - before, noise, _LEAST_LENGTH_CHANGE)
+    if change.judgement == "improvement":
+        change.judgement, change.note = "unknown", "longer answers" if of_answers else "shorter prompts"
+    return change
+
+
+def _vanished(change: Change, candidate: _Candidate) -> Change:
+    """A figure that the baseline had for most requests, and that no request has now."""
+    latency = getattr(candidate.before, f"{candidate.metric.partition('.')[0]}_ms", None)
+    if latency is None or 2 * latency.count >= candidate.before.requests.ok:
+        change.judgement, change.note = "regression", VANISHED
     return change
 
 
 def _throughput(candidate: _Candidate, chance: float) -> Change:
     """With a fixed number of users, throughput is as noisy as the mean latency."""
-    before, after = getattr(candidate.before, candidate.metric), getattr(candidate.after, candidate.metric)
+    stages, metric = (candidate.pair.before, candidate.pair.after), candidate.metric
+    before, after = (getattr(stage, metric) for stage in stages)
+    if not all(stage.uncorrected_rates for stage in stages):
+        # Release 0.1 left the filling time in the rates of a timed stage, so the other run's must have it too.
+        before, after = (stage.uncorrected_rates.get(metric, getattr(stage, metric)) for stage in stages)
     change = _change_of(candidate, before, after, "per_s")
     blocks = _blocks(candidate, "e2e.mean")
     if not (blocks and before and after is not None and (mean_ms := fmean(blocks[0]))):
         return change
-    edges = max(_edge_share(stage) for stage in (candidate.pair.before, candidate.pair.after))
+    edges = max(_edge_share(stage) for stage in stages)
     noise = math.hypot(between_blocks(*blocks, chance) / mean_ms, edges)
     return _judged(change, before - after, noise * before, before * _LEAST_CHANGE_MS["e2e.p50"] / mean_ms)
 
@@ -151,8 +192,24 @@ def _judged(change: Change, worsening: float, noise: float, least: float) -> Cha
     """All three amounts are in the figure's own unit."""
     baseline = change.baseline or 0
     change.noise = noise / baseline if baseline else None
-    if abs(worsening) <= max(noise, least):
+    if least < abs(worsening) <= noise and _is_large(change):
+        change.note = TOO_FEW_SAMPLES
+    elif abs(worsening) <= max(noise, least):
         change.judgement = "unchanged"
     else:
         change.judgement = "regression" if worsening > 0 else "improvement"
     return change
+
+
+def _is_large(change: Change) -> bool:
+    if change.relative is None or change.unit == "share":
+        return False
+    return not 1 / _LARGE_FACTOR < 1 + change.relative < _LARGE_FACTOR
+
+
+def may_hide_regression(change: Change) -> bool:
+    """A central figure got much worse, but the runs are too small to rule out chance. Tails swing that much anyway."""
+    if change.note != TOO_FEW_SAMPLES or change.relative is None or change.metric.endswith(".p95"):
+        return False
+    higher_is_worse = change.unit == "ms" or change.metric == PROMPT_LENGTH
+    return (change.relative > 0) == higher_is_worse

@@ -6,13 +6,16 @@ from typing import Any
 
 from infercheck.errors import InputError
 from infercheck.results.base import Notice
-from infercheck.results.compare_changes import Pair, capacity_change, changes_of
+from infercheck.results.compare_changes import VANISHED, Pair, capacity_change, changes_of, may_hide_regression
+from infercheck.results.compare_context import put_in_context
+from infercheck.results.compare_lengths import OUTPUT_LENGTH, PROMPT_LENGTH, template_changes
 from infercheck.results.load import Change, Comparison, LoadResult, StageResult
 from infercheck.results.load_verdict import compared_verdict
 from infercheck.results.notice_codes import NoticeCode
 
 _MOST_NAMED = 5
 _OUR_CODES = (NoticeCode.REGRESSION, NoticeCode.NOT_COMPARED)
+_NOT_ABOUT_SPEED = ("error_rate", OUTPUT_LENGTH, PROMPT_LENGTH)
 _ABSENT = object()
 
 
@@ -20,7 +23,9 @@ def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -
     require_same_workload(baseline.workload, current.workload)
     alone = current.comparison.verdict_alone if current.comparison else current.verdict
     current.problems = [notice for notice in current.problems if notice.code not in _OUR_CODES]
-    current.warnings = [notice for notice in current.warnings if notice.code not in _OUR_CODES]
+    current.warnings = [
+        notice for notice in current.warnings if notice.code not in (*_OUR_CODES, NoticeCode.TEMPLATE_CHANGED)
+    ]
     pairs, left_out = _pair_stages(baseline, current)
     changes = changes_of(pairs)
     for before in baseline.capacity:
@@ -28,18 +33,26 @@ def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -
             capacity_change(baseline, before, current, now) for now in current.capacity if now.sweep == before.sweep
         ]
     for change in changes:
-        if change.judgement != "unknown" and change.relative is not None and abs(change.relative) <= min_effect:
-            change.judgement = "unchanged"
+        if change.noise is not None and change.relative is not None and abs(change.relative) <= min_effect:
+            change.judgement, change.note = "unchanged", None
+    put_in_context(changes, baseline, current)
+    for change, warning in template_changes(baseline, current, min_effect):
+        changes.append(change)
+        current.warnings.append(warning)
     current.comparison = Comparison(
         min_effect=min_effect, verdict_alone=alone, changes=changes, baseline_stages=baseline.stages
     )
     if regressions := [change for change in changes if change.judgement == "regression"]:
         current.problems.append(_regression(regressions, current))
-    elif not any(change.judgement != "unknown" and change.metric != "error_rate" for change in changes) or left_out:
+    elif unsure := [change for change in changes if may_hide_regression(change)]:
+        message = f"There are too few samples to tell whether these changes are chance: {_listed(unsure, current)}."
+        remedy = "Give the stage several times as many requests, and record a new baseline with it."
+        current.problems.append(Notice(code=NoticeCode.NOT_COMPARED, message=message, remedy=remedy))
+    elif left_out or all(change.judgement == "unknown" or change.metric in _NOT_ABOUT_SPEED for change in changes):
         reason = "; ".join(left_out) or "no stage has enough successful requests in both runs"
         if not (baseline.stages and current.stages):
             reason = f"{'the baseline' if current.stages else 'this run'} measured no stage"
-        remedy = "Both runs must be whole and valid, with at least 4 successful requests in a stage."
+        remedy = "Both runs must be complete and valid, with at least 4 successful requests in a stage."
         current.problems.append(Notice(code=NoticeCode.NOT_COMPARED, message=f"Not compared: {reason}.", remedy=remedy))
     current.verdict = compared_verdict(alone, (each for each in current.problems if each.code in _OUR_CODES))
 
@@ -85,7 +98,7 @@ def _pair_stages(baseline: LoadResult, current: LoadResult) -> tuple[list[Pair],
         if before is None or not (_sound(before) and _sound(stage)):
             if stage.sweep is None:
                 run = "this run" if before and _sound(before) else "the baseline"
-                left_out.append(f"{stage.name} was not measured soundly in {run}")
+                left_out.append(f"{stage.name} is missing, incomplete or invalid in {run}")
         # Above capacity, latency follows the length of a queue that never settles.
         elif stage.sweep is None or not before.queue_growth_ms_per_s:
             pairs.append(Pair(earlier[key], position, before, stage))
@@ -104,14 +117,22 @@ def _sound(stage: StageResult) -> bool:
 
 
 def _regression(regressions: list[Change], current: LoadResult) -> Notice:
+    message = f"Worse than the baseline: {_listed(regressions, current)}."
+    remedy = "If the change is intended, keep this result as the new baseline."
+    return Notice(code=NoticeCode.REGRESSION, message=message, remedy=remedy)
+
+
+def _listed(changes: list[Change], current: LoadResult) -> str:
     def describe(change: Change) -> str:
         where = "" if change.metric == "capacity" else f" at {current.stages[change.stage].name}"
         part = f" for {change.part}" if change.part else ""
-        if change.unit == "share" or change.relative is None:
+        if change.note == VANISHED:
+            return f"{change.metric}{part} is {VANISHED}{where}"
+        if change.unit != "share" and change.relative is None:
+            return f"{change.metric}{part} {change.baseline or 0:g} to {change.current or 0:g}{where}"
+        if change.unit == "share":
             return f"{change.metric}{part} {change.baseline or 0:.1%} to {change.current or 0:.1%}{where}"
         return f"{change.metric}{part} {change.relative:+.0%}{where}"
 
-    more = len(regressions) - _MOST_NAMED
-    listed = ", ".join(map(describe, regressions[:_MOST_NAMED])) + (f", and {more} more" if more > 0 else "")
-    remedy = "If the change is intended, keep this result as the new baseline."
-    return Notice(code=NoticeCode.REGRESSION, message=f"Worse than the baseline: {listed}.", remedy=remedy)
+    more = len(changes) - _MOST_NAMED
+    return ", ".join(map(describe, changes[:_MOST_NAMED])) + (f", and {more} more" if more > 0 else "")

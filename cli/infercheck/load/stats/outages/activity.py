@@ -14,7 +14,7 @@ SHORTEST_SILENCE_S = 0.2
 
 _NOT_SENT = (Outcome.CLIENT, Outcome.DROPPED)
 _UNAVAILABLE = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.TRUNCATED, Outcome.TIMEOUT, Outcome.CONNECTION)
-_ANSWERED = (Outcome.OK, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED)
+ANSWERED = (Outcome.OK, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED)
 """A wrong answer is a failure, but it shows that the server is up. Here it counts as a success."""
 _OUTCOMES = list(Outcome)
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(_OUTCOMES)}
@@ -120,7 +120,7 @@ class Activity:
         if record.ttft_ms is not None:
             first_s, stall_s = record.sent_s + record.ttft_ms / 1000, max(record.gaps_us, default=0) / 1e6
             last_s = self._add_stream(first_s, record.gaps_us, stall_s)
-        outcome = Outcome.OK if record.outcome in _ANSWERED else record.outcome
+        outcome = Outcome.OK if record.outcome in ANSWERED else record.outcome
         if outcome == Outcome.OK:
             first_s, last_s = min(first_s, end_s), end_s
             self.progress.add(end_s, end_s)
