@@ -30,6 +30,7 @@ def put_in_context(changes: Sequence[Change], baseline: LoadResult, current: Loa
         if change.baseline_stage is None or change.judgement == "unchanged":
             continue
         family = change.metric.partition(".")[0]
+        has_shorter_answers = (change.stage, change.part) in shortened
         before, after = _figures(change, baseline.stages[change.baseline_stage], current.stages[change.stage])
         older, newer = (before, after) if baseline.definitions < current.definitions else (after, before)
         if redefined and (_steps_differ(baseline, current) if family == CAPACITY else _differs(family, older, newer)):
@@ -38,9 +39,8 @@ def put_in_context(changes: Sequence[Change], baseline: LoadResult, current: Loa
             # One run counted tokens and the other events. The loss of the server's counts is a change of its own.
             if family != OUTPUT_LENGTH or before.output_tokens_estimated:
                 change.judgement, change.note = "unknown", REDEFINED
-        elif change.judgement == "improvement" and family in _FROM_ANSWER_LENGTH:
-            if (change.stage, change.part) in shortened:
-                change.judgement, change.note = "unknown", "shorter answers"
+        elif change.judgement == "improvement" and family in _FROM_ANSWER_LENGTH and has_shorter_answers:
+            change.judgement, change.note = "unknown", "shorter answers"
 
 
 def _figures(change: Change, before: StageResult, after: StageResult) -> tuple[Figures, Figures]:
