@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install lint test-real test-wheel
+.PHONY: demo test install lint test-real test-wheel test-lowest
 
 demo: install
 	$(BIN)/infercheck demo
@@ -30,6 +30,16 @@ test-wheel: .venv/.dev
 	venv/bin/pip install -q infercheck-*.whl; \
 	venv/bin/infercheck demo; \
 	size=$$(du -sm venv | cut -f1); echo "Installed size: $$size MB"; test "$$size" -lt 200
+
+# Runs the tests that lean most on libraries against the oldest release of each that pyproject.toml allows.
+LOWEST_TESTS ?= tests/api tests/commands tests/inputs tests/load/running/test_joining.py \
+	tests/load/test_server_metrics.py tests/transport/test_grpc_calls.py
+test-lowest: .venv/.dev
+	$(BIN)/pip install -q uv
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(BIN)/uv venv -q -p $(BIN)/python "$$scratch"; \
+	$(BIN)/uv pip install -q -p "$$scratch" --resolution lowest-direct -r pyproject.toml --extra test -e .; \
+	"$$scratch/bin/pytest" -q $(LOWEST_TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
