@@ -38,6 +38,8 @@ outputs:
 runs:
   using: composite
   steps:
+    # Leaving the job's environment alone also leaves out LD_LIBRARY_PATH, without which this Python cannot find its
+    # own library on self-hosted runners and in containers. So each step that runs it sets that for itself.
     - id: python
       uses: actions/setup-python@v6
       with:
@@ -50,6 +52,7 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -m venv "$RUNNER_TEMP/infercheck-venv"
         "$RUNNER_TEMP/infercheck-venv/bin/pip" install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
         echo "results=$(mktemp -d "$RUNNER_TEMP/infercheck-results.XXXXXX")" >> "$GITHUB_OUTPUT"
@@ -65,8 +68,10 @@ runs:
         INPUT_WAIT: ${{ inputs.wait }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_ARGS: ${{ inputs.args }}
+        PYTHON: ${{ steps.python.outputs.python-path }}
         RESULTS: ${{ steps.install.outputs.results }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         words=("$INPUT_COMMAND" "--out=$RESULTS")
         case "$INPUT_COMMAND" in
           probe)
@@ -99,8 +104,10 @@ runs:
       if: always() && steps.install.outcome == 'success'
       shell: bash
       env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
         RESULTS: ${{ steps.install.outputs.results }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         if [ -f "$RESULTS/result.json" ]; then
           "$RUNNER_TEMP/infercheck-venv/bin/python" -I -c '
         import json, sys

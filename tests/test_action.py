@@ -19,7 +19,10 @@ STEPS = {step.get("id"): step for step in ACTION["runs"]["steps"]}
 def runner(tmp_path):
     programs = tmp_path / "infercheck-venv" / "bin"
     programs.mkdir(parents=True)
-    (programs / "python").symlink_to(sys.executable)
+    # Like the Python that setup-python unpacks on a self-hosted runner, this starts only if told where its library is.
+    needs_library = f'case ":$LD_LIBRARY_PATH:" in *:{tmp_path}/tools/lib:*) ;; *) exit 127 ;; esac'
+    (programs / "python").write_text(f'#!/bin/sh\n{needs_library}\nexec {sys.executable} "$@"\n')
+    (programs / "python").chmod(0o755)
     return tmp_path
 
 
@@ -29,6 +32,7 @@ def run_step(name, runner, **inputs):
         for key, spec in ACTION["inputs"].items()
     }
     values["steps.install.outputs.results"] = str(runner / "results")
+    values["steps.python.outputs.python-path"] = str(runner / "tools" / "bin" / "python")
     own = {key: values[re.fullmatch(r"\$\{\{ (.+) \}\}", text)[1]] for key, text in STEPS[name]["env"].items()}
     files = {"GITHUB_OUTPUT": str(runner / "output"), "GITHUB_STEP_SUMMARY": str(runner / "summary")}
     environment = os.environ | {"RUNNER_TEMP": str(runner)} | files | own
@@ -46,6 +50,12 @@ def words_passed(runner, **inputs):
 
 def test_inputs_reach_the_shell_only_through_the_environment():
     assert [step for step in ACTION["runs"]["steps"] if "${{" in step.get("run", "")] == []
+
+
+def test_every_step_that_runs_python_first_says_where_its_library_is():
+    scripts = [step["run"] for step in ACTION["runs"]["steps"] if "run" in step]
+    assert len({script.splitlines()[0] for script in scripts}) == 1
+    assert scripts[0].startswith("export LD_LIBRARY_PATH=")
 
 
 def test_inputs_are_split_into_words_and_never_expanded(runner):

@@ -10,6 +10,7 @@ from infercheck.probe.check import Check, Fault
 from infercheck.probe.checks.health import not_ready
 from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.client_view import client_view
 from infercheck.probe.hints import hint_for
 from infercheck.protocols.core.exchange import GRPC, Ending, Exchange, Request
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
@@ -63,6 +64,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
     hint = hint_for(server.kind, check.id, route.protocol.name)
     observed = excerpt(first.observed or observation.summary, 500)
     flags = f"{first.curl_flags or _time_limit(observation)} {'-L' if observation.exchange.redirects else ''}"
+    is_about_delivery = check.family in ("stream", "hidden") or not observation.answered
     return Finding(
         id=finding_id(check.id, *scope),
         check=check.id,
@@ -76,6 +78,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         observed=observed,
         answer=_shortened(first.answer),
         good_answer=_shortened(first.good_answer),
+        client_view=client_view(route.protocol, observation.exchange) if is_about_delivery else None,
         why=check.why,
         fix=hint.fix if hint else check.fix,
         by_design=bool(hint and hint.by_design),

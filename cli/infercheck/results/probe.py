@@ -69,6 +69,7 @@ class Finding(BaseModel):
     observed: str
     answer: str | None = Field(default=None, description="The text that came back, where the fault is in the text.")
     good_answer: str | None = Field(default=None, description="What the same model said where it worked.")
+    client_view: str | None = Field(default=None, description="What a standard SSE client gets of a faulty stream.")
     why: str = ""
     fix: str
     by_design: bool = Field(default=False, description="The server's maintainers intend this behaviour.")

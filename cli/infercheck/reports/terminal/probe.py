@@ -60,6 +60,7 @@ def _finding(page: Page, group: Group) -> None:
         "Expected": finding.expected,
         "Observed": finding.observed,
         **findings.answers(finding),
+        "Client": finding.client_view or "",
         "Why": finding.why,
         "Fix": finding.fix,
     }
