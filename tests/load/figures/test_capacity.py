@@ -86,3 +86,20 @@ def test_a_search_adds_users_to_a_step_that_lacks_only_samples(count, ttft, goes
     aggregator.begin_stage(plan(sweep=0, duration_s=10), 0)
     aggregator.add(streams(count, ttft=ttft))
     assert aggregator.end_stage(StageEnd()) == goes_up
+
+
+@pytest.mark.parametrize(("failing", "capacity"), [((1, 2), None), ((2,), 1)])
+def test_a_step_that_passed_does_not_clear_a_lower_one_that_failed(failing, capacity):
+    steps = [(plan(n, users=n, sweep=0), streams(20, ttft=900.0 if n in failing else 100.0)) for n in (1, 2, 4)]
+    result = run_stages(steps, GATE)
+    assert (result.verdict, result.capacity[0].value, codes(result.problems)) == (
+        "invalid",
+        capacity,
+        ["unsteady-sweep"],
+    )
+
+
+def test_light_steps_may_miss_a_gate_on_throughput():
+    steps = [(plan(n, users=n, sweep=0), streams(20) * n) for n in (1, 2, 4)]
+    result = run_stages(steps, "requests_per_s > 30")
+    assert (result.verdict, result.capacity[0].value) == ("pass", 4)

@@ -14,7 +14,7 @@ SHORTEST_SILENCE_S = 0.2
 
 _NOT_SENT = (Outcome.CLIENT, Outcome.DROPPED)
 _UNAVAILABLE = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.TRUNCATED, Outcome.TIMEOUT, Outcome.CONNECTION)
-ANSWERED = (Outcome.OK, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED)
+ANSWERED = (Outcome.OK, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED, Outcome.SERVER_ENDED)
 """A wrong answer is a failure, but it shows that the server is up. Here it counts as a success."""
 _OUTCOMES = list(Outcome)
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(_OUTCOMES)}

@@ -60,11 +60,12 @@ class OutageTracker:
         spans = FullOutageFinder(log, activity.failures, cached_parts).find(silences)
         requests = log.begun() if activity.failures else ()
         failures = [each for each in requests if each.outcome not in (Outcome.OK, Outcome.CANCELLED)]
-        lost_in, elsewhere = _lost_in_each(spans, failures)
+        long_spans = [span for span in spans if span.length_s >= _SHORTEST_LISTED_S]
+        lost_in, elsewhere = _lost_in_each(long_spans, failures)
         found = [
             (span, lost, False)
-            for span, lost in zip(spans, lost_in, strict=True)
-            if span.length_s >= (_SHORTEST_LISTED_S if lost else _SHORTEST_LISTED_STALL_S)
+            for span, lost in zip(long_spans, lost_in, strict=True)
+            if lost or span.length_s >= _SHORTEST_LISTED_STALL_S
         ]
         found += [
             (Span(burst[0].end_s, burst[-1].end_s), burst, True)

@@ -1,6 +1,7 @@
 """Learns how long a server usually keeps requests waiting, so that slow work is not mistaken for a stall."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from statistics import median
@@ -20,8 +21,14 @@ class UsualWaits:
         self._output_size = median(each.output_size for each in successes)
         waits = [each.first_wait_s for each in successes]
         stalls = [each.max_stall_s for each in successes if each.streamed]
-        self._first_wait_s, self._shortest_wait_s = _upper_limit(waits), min(waits)
-        self._stall_s = _upper_limit(stalls) if stalls else math.inf
+        self._first_wait_s = _upper_limit(waits)
+        self.stall_limit_s = _upper_limit(stalls) if stalls else math.inf
+        # If streams usually ran while other prompts were read, their stalls already show what that costs them.
+        firsts = sorted(each.first_progress_s for each in successes)
+        overlaps = sum(bisect(firsts, each.end_s) > bisect(firsts, each.first_progress_s + 0.05) for each in successes)
+        self._pause_s = self.stall_limit_s
+        if overlaps < max(_FEWEST_SAMPLES, len(successes) / 2):
+            self._pause_s = max(self._pause_s, 3 * min(waits))
 
     def first_wait_limit_s(self, request: RequestTimes) -> float:
         """The longest that a healthy server would keep a request of this size waiting for its first output."""
@@ -29,11 +36,7 @@ class UsualWaits:
 
     def pause_limit_s(self, waiting: RequestTimes) -> float:
         """The longest that streams would pause for this request. Many servers pause them to read a new prompt."""
-        return max(self._stall_s, 3 * self._shortest_wait_s * self.relative_size(waiting))
-
-    @property
-    def stall_limit_s(self) -> float:
-        return self._stall_s
+        return self._pause_s * self.relative_size(waiting)
 
     def relative_size(self, request: RequestTimes) -> float:
         output = request.output_size / self._output_size if self._output_size else 0
