@@ -1,0 +1,147 @@
+"""The API as a caller sees it: results, errors and events, and no other effect on the process."""
+
+import inspect
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import psutil
+import pytest
+import typer
+
+from infercheck import api
+from infercheck.commands.main import app
+from tests.mock import MockServer, error, on
+from tests.reports import examples
+
+NARROW = {"protocol": "openai-chat", "level": "gentle", "only": "health"}
+SHORT = {"prompt_tokens": 24, "output_tokens": 4}
+
+
+@pytest.fixture(scope="module")
+def url():
+    with MockServer("vllm") as server:
+        yield server.url
+
+
+def test_calls_leave_the_process_as_it_was(url, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: pytest.fail("a signal handler was installed"))
+    children, events = psutil.Process().children(), []
+    assert api.probe(url, progress=events.append, **NARROW).verdict == "pass"
+    result = api.load(
+        url.removeprefix("http://"), users=[1, 2], duration=timedelta(seconds=0.6), progress=events.append
+    )
+    assert [stage.requests.ok > 0 for stage in result.stages] == [True, True]
+    assert {api.Status, api.ProbeProgress, api.StageProgress} <= set(map(type, events))
+    assert (capfd.readouterr(), list(tmp_path.iterdir())) == (("", ""), [])
+    assert psutil.Process().children() == children
+    assert not {"gevent", "locust"} & sys.modules.keys()
+
+
+def test_two_threads_keep_their_own_results_and_secrets(tmp_path):
+    keys = ("sk-first-secret", "sk-second-secret")
+
+    @on("/chat/completions")
+    def echoes_both_keys(request, answer):
+        return error(request, 500, " ".join(keys)) if request.json.get("stream") else answer(request)
+
+    def run(key):
+        scenario = {"target": server.url, "workload": SHORT, "stages": {"users": 1, "requests": 2}}
+        found = api.probe(server.url, api_key=key, **NARROW | {"only": "response"})
+        measured = api.load(scenario, api_key=key, out=tmp_path / str(keys.index(key)))
+        assert scenario["target"] == server.url
+        return found, measured
+
+    with MockServer("vllm", faults=[echoes_both_keys]) as server, ThreadPoolExecutor(2) as threads:
+        outcomes = list(threads.map(run, keys))
+    for number, results in enumerate(outcomes):
+        assert api.read_result(tmp_path / str(number)) == results[1]
+        for text in (result.model_dump_json() for result in results):
+            assert (keys[number] in text, keys[1 - number] in text) == (False, True)
+
+
+def test_an_unreachable_server_is_a_result():
+    with MockServer() as server:
+        gone = server.url
+    assert (api.probe(gone).verdict, api.load(gone, users=1, requests=1).verdict) == ("invalid", "invalid")
+
+
+@pytest.mark.parametrize(
+    ("call", "keywords", "message"),
+    [
+        (api.probe, {"level": "gentel"}, "level must be one of gentle, standard, disruptive"),
+        (api.probe, {"timeout": "soon"}, "timeout: 'soon' is not a duration"),
+        (api.probe, {"config": {"expcet": []}}, "the config: expcet: unknown key"),
+        (api.probe, {"baseline": examples.load()}, "the baseline is the result of a load run"),
+        (api.load, {"users": 0, "requests": 1}, "users"),
+        (api.load, {"workers": -1}, "--workers must be a whole number"),
+    ],
+)
+def test_bad_input_is_an_exception(call, keywords, message, url):
+    with pytest.raises(api.InputError, match=message):
+        call(url, **keywords)
+
+
+def test_a_mistyped_file_name_is_not_taken_for_a_host():
+    with pytest.raises(api.InputError, match=r"cannot read chat\.yml"):
+        api.load("chat.yml", users=1, requests=1)
+
+
+def test_an_error_and_its_cause_hold_no_secret(url, monkeypatch):
+    key = "sk-very-secret"
+    monkeypatch.delenv("INFERCHECK_DEBUG")
+    monkeypatch.setattr("infercheck.probe.runner.probe", lambda *_: {}[key])
+    with pytest.raises(api.CouldNotTell, match="redacted") as raised:
+        api.probe(url, api_key=key)
+    assert key not in "".join(traceback.format_exception(raised.value)) + repr(raised.value)
+
+
+def test_the_exception_of_a_progress_callback_reaches_the_caller(url):
+    def listener(event):
+        if isinstance(event, api.ProbeProgress):
+            raise LookupError("the caller's own")
+
+    with pytest.raises(LookupError, match="the caller's own"):
+        api.probe(url, progress=listener, **NARROW)
+
+
+def test_ctrl_c_reaches_the_caller_with_what_was_measured(url, tmp_path):
+    children, pressed = psutil.Process().children(), threading.Event()
+
+    def press_ctrl_c(event):
+        if isinstance(event, api.StageProgress) and not pressed.is_set():
+            pressed.set()
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        api.load(url, users=1, duration="2m", out=tmp_path, progress=press_ctrl_c, **SHORT)
+    assert (raised.value.result.verdict, raised.value.result.interrupted) == ("invalid", True)
+    assert api.read_result(tmp_path) == raised.value.result
+    assert psutil.Process().children() == children
+
+
+def test_compare_takes_results_and_changes_neither():
+    before, after = examples.probe(), examples.probe(examples.finding())
+    assert api.compare(before, after).targets[0].findings[0].baseline == "new"
+    assert after.targets[0].findings[0].baseline is None
+
+
+@pytest.mark.parametrize("name", ["probe", "load", "compare"])
+def test_every_flag_has_a_keyword_of_its_name(name):
+    options = (each.opts[0] for each in typer.main.get_command(app).commands[name].params)
+    flags = {flag[2:].replace("-", "_") for flag in options if flag.startswith("--")}
+    only_for_a_terminal = {"json", "format", "verbose", "yes"}
+    assert flags - only_for_a_terminal - inspect.signature(getattr(api, name)).parameters.keys() == set()
+
+
+def test_every_exported_name_exists_and_none_slows_the_start():
+    assert all(getattr(api, name) for name in api.__all__)
+    script = (
+        "import sys, infercheck.commands.main; sys.exit(bool({'pydantic', 'httpx', 'jinja2'} & sys.modules.keys()))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
