@@ -11,10 +11,12 @@ from infercheck.answers.defects import DefectKind
 from infercheck.answers.degenerate import find_degeneration
 from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import known_question
+from infercheck.load.records.format import CanaryMark
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.results.outcomes import Outcome
 
 # Padding, other kernels and dynamic quantization move a vector by far less than this.
 _LEAST_COSINE = 0.95
@@ -105,8 +107,32 @@ def is_still_reasoning(canary: Canary, reply: Reply) -> bool:
     return defect is None or defect.kind not in _GARBLED
 
 
+def is_answer(task: Task, canary: Canary, reply: Reply) -> bool:
+    """Whether the reply can be judged. An error says nothing about content, but a success with no output does."""
+    succeeded = reply.outcome in (Outcome.OK, Outcome.EMPTY)
+    return succeeded and not (task is Task.GENERATE and is_still_reasoning(canary, reply))
+
+
+def mark_of(
+    part: int, chosen: CanarySet, canary: Canary, reply: Reply, answered: bool, miss: Miss | None
+) -> CanaryMark:
+    """The canary's line in the records. The sender fills in its times."""
+    return CanaryMark(
+        part=part,
+        question=canary.question,
+        sent_s=0,
+        e2e_ms=0,
+        answered=answered,
+        prompt_tokens=reply.prompt_tokens or 0,
+        output_tokens=reply.output_tokens or 0,
+        defect=miss.defect if miss else None,
+        garbled=bool(miss and miss.garbled),
+        sampled=chosen.sampled,
+    )
+
+
 def find_miss(task: Task, canary: Canary, reply: Reply, others: Sequence[Canary] = ()) -> Miss | None:
-    """Judges a successful reply. `others` are the model's canaries, whose answers this one must not get."""
+    """Judges an answer. `others` are the model's canaries, whose answers this one must not get."""
     if task is Task.GENERATE:
         return _text_miss(canary, reply.text or "".join(reply.reasoning), others)
     found = Answer.of(reply)

@@ -52,12 +52,6 @@ def has_stop_strings(body: Mapping[str, Any]) -> bool:
     return bool(_setting(body, "stop", "stop_sequences", "stop_token_ids"))
 
 
-def token_limit(body: Mapping[str, Any]) -> int | None:
-    names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
-    limit = _setting(body, *names)
-    return limit if isinstance(limit, int) and limit > 0 else None
-
-
 def _setting(body: Mapping[str, Any], *names: str) -> Any:
     values = (get_field(body, place + name) for place in _SETTINGS for name in names)
     return next((value for value in values if value is not ABSENT and value), None)

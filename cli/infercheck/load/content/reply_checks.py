@@ -50,14 +50,14 @@ def _never_right(call: Call, reply: Reply) -> str | None:
     if call.protocol.task is not Task.GENERATE or not isinstance(body, dict):
         return None
     if reply.tool_calls:
-        return _invalid_tool_call(body, reply) if _is_finished(body, reply) else None
-    if (schema := demands.json_schema(body)) is not None and _is_finished(body, reply):
+        return _invalid_tool_call(body, reply) if _is_finished(call, reply) else None
+    if (schema := demands.json_schema(body)) is not None and _is_finished(call, reply):
         defect = find_json_defect(reply.text, schema or None)
         return defect and f"the reply {defect.detail}"
     # A base model may well continue a text with nothing but line breaks.
     if call.protocol.takes_messages and _is_blank(reply) and not demands.forces_length(body):
         long_enough = (reply.output_tokens or len(reply.pieces)) >= _FEWEST_BLANK_TOKENS
-        return "the reply is only white space" if long_enough or _is_finished(body, reply) else None
+        return "the reply is only white space" if long_enough or _is_finished(call, reply) else None
     return None
 
 
@@ -65,11 +65,11 @@ def _is_blank(reply: Reply) -> bool:
     return bool(reply.pieces) and not reply.reasoning and all(map(str.isspace, reply.pieces))
 
 
-def _is_finished(body: Mapping[str, Any], reply: Reply) -> bool:
+def _is_finished(call: Call, reply: Reply) -> bool:
     """Whether the model chose to end. Some servers give `tool_calls` as the reason even when the limit cut the call."""
-    if reply.finish not in (Finish.STOP, Finish.TOOL_CALL) or demands.has_stop_strings(body):
+    if reply.finish not in (Finish.STOP, Finish.TOOL_CALL) or demands.has_stop_strings(call.request.body):
         return False
-    limit = demands.token_limit(body)
+    limit = call.protocol.max_tokens_in(call.request)
     return limit is None or (reply.output_tokens or len(reply.output_times)) < limit
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import gevent
 
 from infercheck.load.content import samples
-from infercheck.load.content.canary import Canary, Miss, computed_tokens, find_miss, is_still_reasoning
+from infercheck.load.content.canary import Canary, Miss, computed_tokens, find_miss, is_answer, mark_of
 from infercheck.load.content.pacing import CanaryPacer
 from infercheck.load.content.reply_checks import check_reply
 from infercheck.load.engine.worker_setup import WorkerSetup
@@ -37,6 +37,7 @@ class StageContent:
         }
         self._busy: set[int] = set()
         """The parts that have a canary in flight."""
+        self._saw_empty_reply = False
 
     @property
     def parts_with_canaries(self) -> list[int]:
@@ -49,6 +50,7 @@ class StageContent:
     def check(self, call: Call, reply: Reply, elapsed_s: float) -> None:
         """Takes an ordinary reply before it is recorded, and may change its outcome."""
         wanted = check_reply(call, reply, self._setup.models[call.part].name)
+        self._saw_empty_reply = self._saw_empty_reply or reply.outcome is Outcome.EMPTY
         if reply.outcome in _ANSWERED and (pacer := self._pacers.get(call.part)):
             pacer.earn(elapsed_s, computed_tokens(reply))
         if not self._setup.scenario.save_replies:
@@ -82,20 +84,11 @@ class StageContent:
 
     def _judge(self, part: int, task: Task, canary: Canary, reply: Reply, sent_s: float) -> None:
         chosen = self._setup.canaries[part]
-        answered = reply.ok and not (task is Task.GENERATE and is_still_reasoning(canary, reply))
+        # Empty replies are the error rate's business, unless forced lengths hide them from ordinary requests.
+        answered = is_answer(task, canary, reply) and (reply.ok or not self._saw_empty_reply)
         miss = find_miss(task, canary, reply, chosen.canaries) if answered else None
-        mark = CanaryMark(
-            part=part,
-            question=canary.question,
-            sent_s=round(sent_s, 6),
-            e2e_ms=round((self._now() - sent_s) * 1000, 3),
-            answered=answered,
-            prompt_tokens=reply.prompt_tokens or 0,
-            output_tokens=reply.output_tokens or 0,
-            defect=miss.defect if miss else None,
-            garbled=bool(miss and miss.garbled),
-            sampled=chosen.sampled,
-        )
+        mark = mark_of(part, chosen, canary, reply, answered, miss)
+        mark.sent_s, mark.e2e_ms = round(sent_s, 6), round((self._now() - sent_s) * 1000, 3)
         self._marks.append(mark)
         self._pacers[part].spend(mark, computed_tokens(reply))
         if miss:

@@ -3,7 +3,6 @@
 import pickle
 import time
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,18 +11,18 @@ from infercheck import __version__
 from infercheck.errors import InfercheckError, InputError, NotReady
 from infercheck.inputs.yaml_file import Loaded
 from infercheck.load.content.canary import CanarySet
-from infercheck.load.content.selection import select_canaries
 from infercheck.load.engine.endpoints import tls_of
 from infercheck.load.engine.messages import Job, ProcessConfig
 from infercheck.load.engine.worker_pool import WorkerPool, send_job, wait_for_workers
 from infercheck.load.records.format import RecordedPart, RunHeader
+from infercheck.load.runner.canaries import choose_canaries
 from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import Scenario
 from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.signature import workload_signature
 from infercheck.results.base import Notice
 from infercheck.results.compare_load import require_same_workload
-from infercheck.results.events import Listener, Status
+from infercheck.results.events import Listener
 from infercheck.results.load import LoadResult
 from infercheck.results.load_verdict import run_verdict
 from infercheck.results.notice_codes import NoticeCode
@@ -36,6 +35,7 @@ class Preflight:
     targets: ResolvedTargets
     header: RunHeader
     preparation: Preparation
+    canaries: list[CanarySet]
     tls: Tls
     began: float
 
@@ -61,12 +61,12 @@ def preflight(
     signature = workload_signature(scenario, preparation)
     if baseline:
         require_same_workload(baseline.workload, signature)
-    canaries = _canaries(scenario, targets, preparation, emit)
+    canaries = choose_canaries(scenario, targets, preparation, emit)
     header = _header(loaded, targets, preparation, canaries, signature, pool.size)
     if not listens:
         wait_for_workers(pool, config, emit)
     send_job(pool, _job(loaded, targets, preparation, canaries))
-    return Preflight(scenario, targets, header, preparation, tls_of(config.connection), began)
+    return Preflight(scenario, targets, header, preparation, canaries, tls_of(config.connection), began)
 
 
 def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterrupt) -> LoadResult:
@@ -82,25 +82,6 @@ def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError |
         result.problems = [Notice(code=code, message=error.message, remedy=error.hint)]
     result.verdict = run_verdict(result)
     return result
-
-
-def _canaries(
-    scenario: Scenario, targets: ResolvedTargets, preparation: Preparation, emit: Listener
-) -> list[CanarySet]:
-    if not scenario.canaries:
-        return [CanarySet(missing_because="the scenario turns canaries off")] * len(scenario.parts)
-    chosen: list[CanarySet] = []
-    known: dict[str, CanarySet] = {}
-    for index, (part, found) in enumerate(zip(scenario.parts, targets.resolved, strict=True)):
-        workload, options = part.workload, preparation.parts[index].options
-        # The entries of a mix often differ only in their lengths, and then the same canaries serve them all.
-        route = (found.server.endpoint.url, found.protocol.label, found.model.name)
-        key = repr((route, workload.stream, workload.extra, workload.batch_size > 1))
-        if key not in known:
-            emit(Status(f"Trying the canaries on {found.model.name}"))
-            known[key] = select_canaries(found, workload, options, partial(targets.call, index))
-        chosen.append(known[key])
-    return chosen
 
 
 def _header(

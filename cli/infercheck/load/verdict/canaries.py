@@ -22,8 +22,8 @@ def broken_canaries(stage: StageResult) -> Iterator[Notice]:
         of_parts = f" ({', '.join(stage.canaries.broken_parts)})" if stage.canaries.broken_parts else ""
         message = (
             f"{stage.name}{of_parts}: {stage.canaries.wrong:,} of {stage.canaries.answered:,} canaries got a wrong "
-            f"answer, the first after {stage.canaries.first_wrong_s:.1f} s. The model answered the same questions "
-            "rightly before the load."
+            f"answer, starting {stage.canaries.first_wrong_s:.1f} s into the stage. The model answered the same "
+            "questions rightly before the load."
         )
         yield Notice(code=NoticeCode.WRONG_ANSWERS, message=message, remedy=_LIKELY_CAUSES)
 
