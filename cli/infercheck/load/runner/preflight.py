@@ -23,7 +23,7 @@ from infercheck.load.workload.signature import workload_signature
 from infercheck.results.base import Notice
 from infercheck.results.compare_load import require_same_workload
 from infercheck.results.events import Listener
-from infercheck.results.load import LoadResult
+from infercheck.results.load import DEFINITIONS, LoadResult
 from infercheck.results.load_verdict import run_verdict
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.transport.endpoint import Tls
@@ -101,6 +101,7 @@ def _header(
             model=prepared.model.name,
             server=found.server.kind,
             item_name=prepared.item_name,
+            template_tokens=round(prepared.template_tokens, 1) if prepared.calibrated else None,
             shares_prefixes=prepared.shares_prefixes,
             forces_length=prepared.forces_length,
             canaries=len(chosen.canaries),
@@ -110,6 +111,7 @@ def _header(
         for found, prepared, chosen in zip(targets.resolved, preparation.parts, canaries, strict=True)
     ]
     return RunHeader(
+        definitions=DEFINITIONS,
         parts=parts,
         gates=tuple(scenario.gates),
         slo_ms=scenario.slo.limits_ms,

@@ -99,6 +99,18 @@ def _metrics_urls(value: Any) -> Any:
     return switch.get(str(value).lower(), listed(value))
 
 
+def _label_values(value: Any) -> Any:
+    """YAML reads `gpu: 0` as a number."""
+    return [str(each) if isinstance(each, int) else each for each in listed(value)]
+
+
+LabelValues = Annotated[
+    list[str],
+    Field(min_length=1, max_length=100),
+    BeforeValidator(_label_values, json_schema_input_type=list[str | int] | str | int),
+]
+
+
 class Scenario(Section):
     target: TargetSettingsOrUrl = Field(
         default_factory=TargetSettings, description="A URL, or the URL with its settings."
@@ -118,6 +130,9 @@ class Scenario(Section):
     metrics: Annotated[
         list[Url] | None, BeforeValidator(_metrics_urls, json_schema_input_type=list[str] | str | bool)
     ] = Field(default=None, description="Prometheus URLs to read besides the target's /metrics; false reads none.")
+    metrics_labels: dict[str, LabelValues] = Field(
+        default={}, max_length=20, description="Read only the series with these labels, such as {pod: llama-*}."
+    )
     canaries: bool = Field(default=True, description="Ask known questions during each stage, to check the content.")
     save_replies: bool = Field(
         default=True,

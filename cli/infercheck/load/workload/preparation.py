@@ -44,6 +44,8 @@ class PreparedPart(Struct, frozen=True, kw_only=True):
     model: Model
     limit: ContextLimit | None = None
     options: tuple[Option, ...] = ()
+    calibrated: bool = False
+    """The next two figures were measured, and not assumed."""
     template_tokens: float = 0.0
     tokens_per_word: float = 1.0
     turn_tokens: float = 0.0
@@ -103,6 +105,7 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
                 model=found.model,
                 limit=limits[index],
                 options=fit.options,
+                calibrated=fit.measured,
                 template_tokens=fit.template_tokens,
                 tokens_per_word=fit.tokens_per_word,
                 turn_tokens=fit.turn_tokens,
