@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from infercheck.load.plan import StagePlan
+from infercheck.load.records.cut_replies import CutReplies
 from infercheck.load.records.format import (
     Aborted,
     CanaryMark,
@@ -38,6 +39,7 @@ class RunAggregator:
         self._header = header
         self._writer = writer
         self._overhead = Overhead()
+        self._cut_replies = CutReplies()
         self._judged: list[JudgedStage] = []
         self._stage: StageJudge | None = None
         self._progress: Progress | None = None
@@ -49,6 +51,9 @@ class RunAggregator:
 
     def add(self, records: Sequence[Record]) -> None:
         """Records of a warm-up, and any that come after their stage has ended, count as overhead."""
+        self._add_decided(self._cut_replies.decided(records))
+
+    def _add_decided(self, records: Sequence[Record]) -> None:
         if self._writer:
             self._writer.write_records(records)
         if self._progress:
@@ -87,6 +92,7 @@ class RunAggregator:
 
     def end_stage(self, end: StageEnd, server: ServerMetrics | None = None) -> bool:
         """Ends the stage, and returns whether a capacity search should try a higher load."""
+        self._add_decided(self._cut_replies.release())
         measured = self._stage is not None
         self.take(msgspec.structs.replace(end, server=server.model_dump()) if server else end)
         return not measured or self._judged[-1].allows_higher_load

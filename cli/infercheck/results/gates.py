@@ -93,7 +93,8 @@ class Gate:
     @property
     def needs_load(self) -> bool:
         """A lower limit on throughput or on a count, which a light load misses however good the server is."""
-        return not self.is_ceiling and self.metric != "attainment"
+        is_share_of_requests = self.unit == "share" and not self.metric.startswith("server.")
+        return not self.is_ceiling and not is_share_of_requests
 
     def holds(self, observed: float) -> bool:
         return _OPERATORS[self.operator](observed, self.threshold)
@@ -120,7 +121,7 @@ def parse_gate(text: str) -> Gate:
     metric, statistic = _read_metric(written)
     unit: Unit = "count" if statistic == "count" else "ms" if statistic else SCALARS[metric]
     limit = match["limit"].lower()
-    if metric.startswith("failed") and limit.endswith("%"):
+    if metric.startswith(("failed", "finish.")) and limit.endswith("%"):
         unit = "share"
     threshold = _read_limit(limit, unit, written)
     gate = Gate(rule, metric, statistic, comparison, threshold, unit, match["part"], bool(match["abort"]))
@@ -134,6 +135,8 @@ def _read_metric(written: str) -> tuple[str, str | None]:
     if latency in LATENCIES:
         return latency, _read_statistic(latency, tail)
     name = _ALIASES.get(written, written).replace("requests.failed", "failed")
+    if head in ("finish", "finish_reason", "finish_reasons"):
+        name = f"finish.{tail.removesuffix('s')}"
     if head == "server":
         name = "server." + tail.removeprefix("summary.").replace(".", "_")
     if name in SCALARS:
@@ -180,7 +183,7 @@ def _check_sense(gate: Gate, limit: str) -> None:
     # `error_rate < 1` would let nearly anything through, and its writer meant 1%.
     if gate.unit == "share" and "%" not in limit and (gate.threshold > 1 or (gate.threshold == 1 and gate.is_ceiling)):
         raise ValueError(f"without % the limit of {gate.name} is a fraction of 1; did you mean {limit}%?")
-    if gate.counts_failures and gate.unit == "count" and 0 < gate.threshold < 1:
+    if gate.metric.startswith(("failed", "finish.")) and gate.unit == "count" and 0 < gate.threshold < 1:
         raise ValueError(f"without % the limit of {gate.name} is a count; did you mean {gate.threshold * 100:g}%?")
     if gate.operator == "<" and gate.threshold == 0:
         raise ValueError(f"{gate.name} cannot be below 0; did you mean '{gate.name} <= {limit}'?")

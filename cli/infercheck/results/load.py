@@ -46,11 +46,16 @@ class Figures(BaseModel):
     requests: RequestCounts = RequestCounts()
     error_rate: float | None = None
     failures: list[FailureGroup] = []
+    finish_reasons: dict[str, int] = Field(default={}, description="How many replies gave each, failed ones included.")
+    unreliable: dict[str, str] = Field(
+        default={}, description="The figures that cannot be trusted, each with the reason. Gates on them are undecided."
+    )
     longest_outage_ms: float | None = Field(default=None, description="0 if there was no outage.")
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
-    output_tokens_estimated: bool = Field(default=False, description="The server sent no usage; events were counted.")
+    hidden_reasoning_tokens: int | None = Field(default=None, description="Counted by the server, but not sent.")
+    output_tokens_estimated: bool = Field(default=False, description="Without sound usage, events were counted.")
     output_tokens_per_s: float | None = None
     prompt_tokens_per_s: float | None = None
     requests_per_s: float | None = None

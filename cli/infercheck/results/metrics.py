@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from infercheck.results.finish_reasons import Finish
 from infercheck.results.outcomes import FAILURE_CLASSES
 
 Unit = Literal["ms", "share", "count", "per_s", "bytes", "number"]
@@ -9,7 +10,11 @@ Unit = Literal["ms", "share", "count", "per_s", "bytes", "number"]
 LATENCIES = ("ttft", "ttfo", "tpot", "itl", "max_stall", "e2e", "e2e_from_schedule", "connect", "send_lag")
 """Each is the field `<name>_ms` of a stage."""
 
-COUNTS = ("requests.total", "requests.ok", "requests.cancelled", "failed", *(f"failed.{c}" for c in FAILURE_CLASSES))
+COUNTS = (
+    *("requests.total", "requests.ok", "requests.cancelled", "failed"),
+    *(f"failed.{failure}" for failure in FAILURE_CLASSES),
+    *(f"finish.{finish}" for finish in Finish),
+)
 
 LONGEST_OUTAGE = "longest_outage"
 """The field `longest_outage_ms` of a stage."""

@@ -8,7 +8,16 @@ from msgspec import Struct, field
 from infercheck import __version__
 from infercheck.load.plan import StagePlan
 from infercheck.results.base import FORMAT
+from infercheck.results.finish_reasons import Finish
 from infercheck.results.outcomes import Outcome
+
+
+class ForcedLength(Struct, array_like=True, gc=False):
+    """How a reply compares with the output length that its request forced."""
+
+    asked: int
+    got: int
+    mid_sentence: bool
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -40,7 +49,17 @@ class Record(Struct, omit_defaults=True, gc=False):
     """Between each output event and the next."""
     prompt_tokens: int | None = None
     output_tokens: int | None = None
-    """From the server's usage; None if it sent none."""
+    """From the server's usage; None if it sent none, or a count that cannot be right."""
+    streamed_tokens: int | None = None
+    """How many tokens the stream's timed text holds, where that is not `output_tokens`. 0 means unknown."""
+    hidden_reasoning_tokens: int = 0
+    """Counted by the server but not sent, or sent only as a summary."""
+    prompt_usage_fault: str | None = None
+    """The server's count, if it was not believed, and what contradicts it."""
+    output_usage_fault: str | None = None
+    finish: Finish | None = None
+    forced_length: ForcedLength | None = None
+    """Goes from a worker to the aggregator, which uses it to find cut replies. It is not saved."""
     cached_tokens: int | None = None
     asked_prompt_tokens: int | None = None
     asked_output_tokens: int | None = None

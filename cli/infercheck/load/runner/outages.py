@@ -18,6 +18,7 @@ _ANSWERS = (
     Outcome.HTTP_ERROR,
     Outcome.STREAM_ERROR,
     Outcome.EMPTY,
+    Outcome.SERVER_ENDED,
     Outcome.INVALID_OUTPUT,
     Outcome.UNEXPECTED,
 )

@@ -38,11 +38,23 @@ def row_of(record: Record, tokens: int | None, streaming_us: int, stall_us: int)
         record.scheduled_s,
         NAN if record.ttft_ms is None else record.ttft_ms,
         NAN if record.ttfo_ms is None else record.ttfo_ms,
-        streaming_us / 1000 / (tokens - 1) if record.gaps_us and tokens and tokens > 1 else NAN,
+        _tpot_ms(record, tokens, streaming_us),
         stall_us / 1000 if record.gaps_us else NAN,
         record.e2e_ms,
         record.e2e_ms + (record.sent_s - record.scheduled_s) * 1000,
     )
+
+
+def _tpot_ms(record: Record, tokens: int | None, streaming_us: int) -> float:
+    streaming_ms = streaming_us / 1000
+    if record.hidden_reasoning_tokens:
+        # A summary of the reasoning may come first, and its pace is not the model's.
+        if record.ttfo_ms is None or record.ttft_ms is None:
+            return NAN
+        streaming_ms -= record.ttfo_ms - record.ttft_ms
+    if record.streamed_tokens is not None:
+        tokens = record.streamed_tokens
+    return max(streaming_ms, 0) / (tokens - 1) if record.gaps_us and tokens and tokens > 1 else NAN
 
 
 def send_lag_ms(record: Record) -> float:

@@ -20,6 +20,7 @@ _FIRST_OUTPUTS = (COLUMNS["ttft"], COLUMNS["ttfo"])
 BURST_US = 200
 """A mean gap between events below this is too short for any model: the stream arrived all at once."""
 BURST_EVENTS = 8
+_JOINED_TOKENS = 16
 
 
 @dataclass(slots=True)
@@ -33,6 +34,11 @@ class Sums:
     output_tokens_squared: int = 0
     with_output_tokens: int = 0
     with_estimated_tokens: int = 0
+    with_prompt_usage_fault: int = 0
+    with_output_usage_fault: int = 0
+    hidden_reasoning_tokens: int = 0
+    untimed_streams: int = 0
+    """Streams whose text holds an unknown share of the tokens that the server counted."""
     cached_tokens: int = 0
     with_cached_tokens: int = 0
     items: int = 0
@@ -56,6 +62,9 @@ class Sums:
 class RequestStats:
     def __init__(self, slo_ms: Mapping[str, float], window_s: float, timeline: Timeline) -> None:
         self.outcomes: Counter[str] = Counter()
+        self.finishes: Counter[str] = Counter()
+        self.usage_faults: dict[str, str] = {}
+        """The first count that was not believed, for the prompt and for the output."""
         self.failures = FailureGroups()
         self.sums = Sums()
         self.rows = [Rows()]
@@ -76,6 +85,7 @@ class RequestStats:
         whole.sums = Sums(*(sum(getattr(part.sums, total.name) for part in parts) for total in fields(Sums)))
         for part in parts:
             whole.outcomes.update(part.outcomes)
+            whole.finishes.update(part.finishes)
             whole.failures.merge(part.failures.by_count())
             whole._gaps.merge(part._gaps)
             for name, values in part._unjudged.items():
@@ -85,6 +95,8 @@ class RequestStats:
     def add(self, record: Record, end_s: float) -> Row | None:
         """Returns the latencies of a success."""
         self.outcomes[record.outcome] += 1
+        if record.finish:
+            self.finishes[record.finish.value] += 1
         self.generates = self.generates or bool(record.asked_output_tokens or output_tokens(record))
         if record.connect_ms is not None:
             self._unjudged["connect"].append(record.connect_ms)
@@ -123,17 +135,20 @@ class RequestStats:
         sums.within_slo += self.meets_slo(row)
         if gaps_us:
             self._gaps.add(gaps_us, streaming_us, stall_us)
-        if len(gaps_us) + 1 >= BURST_EVENTS:
+        streamed_tokens = (tokens or 0) if record.streamed_tokens is None else record.streamed_tokens
+        # A gateway that holds a stream back may also join it into one event.
+        steps = max(len(gaps_us), streamed_tokens - 1 if streamed_tokens >= _JOINED_TOKENS else 0)
+        if record.ttft_ms is not None and steps + 1 >= BURST_EVENTS:
             sums.long_streams += 1
-            sums.burst_streams += streaming_us < min(BURST_US * len(gaps_us), record.e2e_ms * 50)
+            sums.burst_streams += streaming_us < min(BURST_US * max(len(gaps_us), 1), record.e2e_ms * 50)
         if tokens:
             sums.output_tokens += tokens
             sums.output_tokens_squared += tokens * tokens
             sums.with_output_tokens += 1
             sums.with_estimated_tokens += not record.output_tokens
             sums.window_output_tokens += self._timeline.add_tokens(record, tokens, streaming_us)
-            if record.ttft_ms is not None and record.output_tokens:
-                sums.streamed_tokens += tokens
+            if record.ttft_ms is not None and record.output_tokens and streamed_tokens:
+                sums.streamed_tokens += streamed_tokens
                 sums.events += len(gaps_us) + 1
         if end_s < self._window_s:
             sums.window_requests += 1
@@ -141,7 +156,19 @@ class RequestStats:
             sums.window_prompt_tokens += record.prompt_tokens or 0
             sums.window_items += record.items or 0
         self._add_lengths(record)
+        self._add_doubts(record)
         return row
+
+    def _add_doubts(self, record: Record) -> None:
+        sums = self.sums
+        sums.hidden_reasoning_tokens += record.hidden_reasoning_tokens
+        sums.untimed_streams += record.streamed_tokens == 0 and not record.hidden_reasoning_tokens
+        if record.prompt_usage_fault:
+            sums.with_prompt_usage_fault += 1
+            self.usage_faults.setdefault("prompt", record.prompt_usage_fault)
+        if record.output_usage_fault:
+            sums.with_output_usage_fault += 1
+            self.usage_faults.setdefault("output", record.output_usage_fault)
 
     def _add_lengths(self, record: Record) -> None:
         sums = self.sums

@@ -40,6 +40,7 @@ def summarise(
         total=outcomes.total(), ok=outcomes[Outcome.OK], cancelled=outcomes[Outcome.CANCELLED], failed=failed
     )
     figures = Figures(name=name, requests=counts, failures=stats.failures.by_count())
+    figures.finish_reasons = dict(stats.finishes.most_common())
     if judged := counts.total - counts.cancelled:
         figures.error_rate = sum(failed.values()) / judged
         figures.requests_per_s = period.rate(counts.ok, sums.window_requests)
@@ -73,6 +74,7 @@ def _add_tokens(figures: Figures, stats: RequestStats, period: Period) -> None:
         figures.prompt_tokens_per_s = period.rate(sums.prompt_tokens, sums.window_prompt_tokens)
     if sums.with_cached_tokens:
         figures.cached_tokens = sums.cached_tokens
+    figures.hidden_reasoning_tokens = sums.hidden_reasoning_tokens or None
     figures.tokens_per_event = ratio(sums.streamed_tokens, sums.events)
     figures.prompt_tokens_mean = ratio(sums.prompt_tokens, sums.with_prompt_tokens)
     figures.output_tokens_mean = ratio(sums.output_tokens, sums.with_output_tokens)

@@ -78,14 +78,16 @@ def _observe(gate: Gate, inputs: GateInput, samples: Samples | None) -> float | 
             value = getattr(distribution, gate.statistic or "")
     elif family == LONGEST_OUTAGE:
         value = figures.longest_outage_ms
+    elif family == "finish":
+        value = _count_or_share(gate, figures, figures.finish_reasons.get(name, 0)) if figures.finish_reasons else None
     elif family == "failed":
-        value = _failures(gate, figures, counts.failed.get(name, 0) if name else sum(counts.failed.values()))
+        value = _count_or_share(gate, figures, counts.failed.get(name, 0) if name else sum(counts.failed.values()))
     else:
         value = getattr(counts, name) if family == "requests" else getattr(figures, gate.metric)
     return value
 
 
-def _failures(gate: Gate, figures: Figures, count: int) -> float | None:
+def _count_or_share(gate: Gate, figures: Figures, count: int) -> float | None:
     judged = figures.requests.total - figures.requests.cancelled
     return None if not judged else count / judged if gate.unit == "share" else count
 
@@ -93,6 +95,9 @@ def _failures(gate: Gate, figures: Figures, count: int) -> float | None:
 def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Samples | None) -> Notice | None:
     """Why the gate cannot be decided. A notice without a remedy follows from a problem that is reported elsewhere."""
     stage = inputs.stage
+    if gate.metric in inputs.figures.unreliable:
+        remedy = "See the warning about it, or gate on another figure."
+        return Notice(code=NoticeCode.UNRELIABLE_FIGURE, message=inputs.figures.unreliable[gate.metric], remedy=remedy)
     if observed is None:
         reason, remedy = _no_data(gate, inputs.figures)
         return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy=None if stage.stopped_early else remedy)
@@ -141,7 +146,7 @@ def _holds_without(gate: Gate, figures: Figures, ours: int, share: float) -> boo
     if gate.metric == "attainment":
         return gate.holds((figures.attainment or 0) + share)
     if gate.metric in ("error_rate", "failed"):
-        return gate.holds(_failures(gate, figures, sum(figures.requests.failed.values()) - ours) or 0)
+        return gate.holds(_count_or_share(gate, figures, sum(figures.requests.failed.values()) - ours) or 0)
     return gate.metric == "failed.client"
 
 

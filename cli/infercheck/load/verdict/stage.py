@@ -13,6 +13,7 @@ from infercheck.load.verdict.canaries import broken_canaries, canary_warnings
 from infercheck.load.verdict.gates import GateInput, judge_gate
 from infercheck.load.verdict.generator_health import fell_behind
 from infercheck.load.verdict.outages import outage_warnings, stuck_problems
+from infercheck.load.verdict.unreliable import count_warnings, unreliable_figures
 from infercheck.results.base import Notice
 from infercheck.results.gates import DEFAULT_RULE, Gate, parse_gate
 from infercheck.results.load import GateResult, StageResult
@@ -100,6 +101,8 @@ class StageJudge:
         judged.warnings += canary_warnings(stage)
         judged.problems += stuck_problems(stage, self._gates)
         judged.warnings += outage_warnings(stage, self._gates)
+        for figures, stats in ((stage, whole), *zip(stage.parts, part_stats, strict=False)):
+            figures.unreliable = unreliable_figures(figures, stats, stage, set(self._header.slo_ms))
         for gate in self._gates:
             part = self._part_of(gate) if stage.parts else None
             figures, stats = (stage, whole) if part is None else (stage.parts[part], part_stats[part])
@@ -117,6 +120,7 @@ class StageJudge:
         for part_of_mix, stats, figures in zip(self._header.parts, part_stats, stage.parts or [stage], strict=True):
             label = f"{stage.name}, {part_of_mix.name}" if stage.parts else stage.name
             judged.warnings += warnings.part_warnings(label, part_of_mix, figures, stats.sums, stage)
+            judged.warnings += count_warnings(label, figures, stats, stage)
         judged.warnings += warnings.stage_warnings(stage)
         return judged
 

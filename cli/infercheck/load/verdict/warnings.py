@@ -21,7 +21,6 @@ _TOKEN_TOLERANCE = 2
 _TEMPLATE_TOKENS = 64
 """A chat template's opening is the same in every prompt, and is cached whatever we send."""
 _ACCIDENTAL_HIT_SHARE = 0.1
-_FEWEST_BUFFERED_MS = 50
 _MERGED_TAIL_SHARE = 0.005
 """Enough to move a 99th percentile."""
 _FEWEST_MERGED = 100
@@ -30,14 +29,15 @@ _SHORT_WINDOW_SHARE = 0.2
 
 def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, stage: StageResult) -> Iterator[Notice]:
     asked, got = figures.asked_output_tokens_mean, figures.output_tokens_mean
-    if figures.output_tokens_estimated:
+    is_whole_count = not (figures.output_tokens_estimated or figures.hidden_reasoning_tokens)
+    if sums.with_estimated_tokens > sums.with_output_usage_fault:
         yield Notice(
             code=NoticeCode.TOKENS_ESTIMATED,
             message=f"{label}: the server sent no token counts, so each output event was counted as one token.",
             remedy="If an event holds several tokens, throughput reads too low and tpot too high. "
             "Have the server report usage in its streams.",
         )
-    elif part.forces_length and asked and got and got < min(asked * _SHORT_OUTPUT_SHARE, asked - 1):
+    elif part.forces_length and is_whole_count and asked and got and got < min(asked * _SHORT_OUTPUT_SHARE, asked - 1):
         yield Notice(
             code=NoticeCode.SHORT_OUTPUTS,
             message=f"{label}: replies averaged {got:,.0f} tokens, not the {asked:,.0f} asked for.",
@@ -57,13 +57,6 @@ def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, 
             code=NoticeCode.CACHE_HITS,
             message=f"{label}: {share:.0%} of prompt tokens came from the server's cache, though no prefix is shared.",
             remedy="This shortens ttft. A long system prompt, or other traffic to the server, can cause it.",
-        )
-    if _buffered(figures, sums, stage):
-        yield Notice(
-            code=NoticeCode.BUFFERED_STREAM,
-            message=f"{label}: {sums.burst_streams:,} of {sums.long_streams:,} streams arrived all at once, "
-            "so ttft includes the whole generation, and tpot and itl mean nothing.",
-            remedy="Turn off response buffering and compression in the proxy (nginx: proxy_buffering off; gzip off).",
         )
 
 
@@ -130,10 +123,3 @@ def _accidental_hits(figures: Figures, sums: Sums, stage: StageResult) -> float 
         return None
     template_share = _TEMPLATE_TOKENS * sums.with_prompt_tokens / figures.prompt_tokens
     return share if share > _ACCIDENTAL_HIT_SHARE + template_share else None
-
-
-def _buffered(figures: Figures, sums: Sums, stage: StageResult) -> bool:
-    waited_ms = figures.ttft_ms.p50 or 0
-    # A generator that looks away for as long as a stream lasts also sees it all at once.
-    long_enough = waited_ms > max(_FEWEST_BUFFERED_MS, 2 * (stage.generator.loop_delay_p99_ms or 0))
-    return long_enough and sums.burst_streams * 2 > sums.long_streams

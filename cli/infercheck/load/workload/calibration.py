@@ -40,10 +40,13 @@ def calibrate(
 ) -> Calibration:
     """Fits tokens = template + ratio x words through two prompts. With no typical length, only tries the options."""
     attempts = count()
+    counted_characters: list[bool] = []
 
     def send_prompt(words: int, options: tuple[Option, ...], tries: int) -> Reply:
         for _ in range(tries):
-            reply = send(story_prompt(f"{identity} {next(attempts)}", words), options)
+            reply = send(prompt := story_prompt(f"{identity} {next(attempts)}", words), options)
+            if reply.ok:
+                counted_characters.append(reply.prompt_tokens == len(prompt))
             if reply.ok or is_refusal(reply) or reply.outcome is Outcome.TIMEOUT:
                 break
         return reply
@@ -62,6 +65,8 @@ def calibrate(
         return Calibration(accepted)
     words = _long_words(short.prompt_tokens, typical_tokens, limit)
     long = send_prompt(words, accepted, _ATTEMPTS)
+    if long.ok and all(counted_characters):
+        return Calibration(accepted)
     fit = TokenFit.through((_SHORT_WORDS, short.prompt_tokens), (words, long.prompt_tokens)) if long.ok else None
     if fit is None:
         return Calibration(accepted, max(0, short.prompt_tokens - _SHORT_WORDS))

@@ -1,0 +1,63 @@
+"""Fills in a record's token counts and finish reason, and compares a forced output length with what came."""
+
+from typing import Any
+
+from infercheck.load.records.format import ForcedLength, Record
+from infercheck.load.workload.call import Call
+from infercheck.load.workload.preparation import PreparedPart
+from infercheck.protocols.core.fields import field_paths
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.reply import Finish, Reply
+from infercheck.protocols.core.request_spec import Option
+from infercheck.protocols.core.token_counts import checked_output_count, prompt_count_fault
+
+_CONTEXT_MARGIN_TOKENS = 16
+_ENDS_A_FORCED_REPLY = ("stop", "format", "grammar", "schema", "guided", "structured", "regex", "ebnf", "tool")
+"""Parts of the names of request fields that may rightly end a reply before its forced length."""
+
+
+class ReplyCounter:
+    """For one part of the mix. `extra` holds the fields that its workload adds to each request."""
+
+    def __init__(self, part: PreparedPart, extra: dict[str, Any]) -> None:
+        may_end_early = extra.get("ignore_eos") is False or any(
+            word in path for path in field_paths(extra) for word in _ENDS_A_FORCED_REPLY
+        )
+        self._forces_length = Option.FORCE_LENGTH in part.options and not may_end_early
+        self._context_tokens = part.limit.tokens if part.limit else None
+
+    def fill(self, record: Record, call: Call, reply: Reply) -> None:
+        protocol, request = call.protocol, call.request
+        record.finish = reply.finish
+        record.prompt_usage_fault = prompt_count_fault(protocol, request, reply)
+        if record.prompt_usage_fault is None:
+            record.prompt_tokens, cached = reply.prompt_tokens, reply.cached_tokens
+            record.cached_tokens = cached if cached is None or 0 <= cached <= (reply.prompt_tokens or cached) else None
+        if protocol.task is not Task.GENERATE:
+            record.output_tokens = reply.output_tokens if (reply.output_tokens or 0) >= 0 else None
+            return
+        count = checked_output_count(protocol, request, reply)
+        record.output_tokens, record.output_usage_fault = count.tokens, count.fault
+        record.hidden_reasoning_tokens = count.hidden_reasoning
+        record.streamed_tokens = count.streamed if request.stream else None
+        if self._forces_length and reply.ok and not reply.tool_calls:
+            record.forced_length = self._forced_length(record, protocol.max_tokens_in(request), reply)
+
+    def _forced_length(self, record: Record, asked: int | None, reply: Reply) -> ForcedLength | None:
+        if record.output_tokens:
+            got = record.output_tokens + reply.tokens_only_in_total
+        elif reply.finish is Finish.LENGTH:
+            got = asked or 0
+        else:
+            got = 0 if record.ttft_ms is None else len(reply.output_times)
+        if not (asked and got):
+            return None
+        used = (record.prompt_tokens or record.asked_prompt_tokens or 0) + got
+        if self._context_tokens is None:
+            context_is_full = reply.finish is Finish.LENGTH
+        else:
+            context_is_full = used + _CONTEXT_MARGIN_TOKENS >= self._context_tokens
+        if got < asked - 1 and context_is_full:
+            return None
+        last = ("".join((reply.pieces or reply.reasoning)[-2:])).rstrip(" ")[-1:]
+        return ForcedLength(asked, got, mid_sentence=last.isalnum() or last == ",")

@@ -1,0 +1,88 @@
+"""Names the figures that a stage computed but cannot vouch for, and warns of the reasons."""
+
+from collections.abc import Iterator
+
+from infercheck.load.stats.request_stats import RequestStats, Sums
+from infercheck.results.base import Notice
+from infercheck.results.load import Figures, StageResult
+from infercheck.results.notice_codes import NoticeCode
+
+_PACE = ("tpot", "itl", "max_stall")
+_FROM_OUTPUT_COUNTS = (
+    "tpot",
+    "output_tokens",
+    "output_tokens_mean",
+    "output_tokens_per_s",
+    "output_tokens_per_s_per_gpu",
+    "cost_per_million_output_tokens",
+    "tokens_per_event",
+    "tokens_per_joule",
+)
+_FROM_PROMPT_COUNTS = ("prompt_tokens", "prompt_tokens_mean", "prompt_tokens_per_s", "cached_tokens")
+_FROM_THE_SLO = ("attainment", "goodput_per_s")
+_TOLERATED_SHARE = 0.05
+_FEWEST_BUFFERED_MS = 50
+
+
+def unreliable_figures(figures: Figures, stats: RequestStats, stage: StageResult, slo: set[str]) -> dict[str, str]:
+    """Maps each such figure to the reason. `slo` names the latencies that the scenario's `slo` limits."""
+    sums, tolerated = stats.sums, _TOLERATED_SHARE * figures.requests.ok
+    reasons: dict[str, str] = {}
+    if sums.with_prompt_usage_fault > tolerated:
+        reasons |= dict.fromkeys(_FROM_PROMPT_COUNTS, "the server's counts of prompt tokens cannot be right")
+    if sums.with_output_usage_fault > tolerated:
+        reasons |= dict.fromkeys(_FROM_OUTPUT_COUNTS, "the server's counts of output tokens cannot be right")
+    if _has_untimed_streams(figures, sums):
+        reasons["tpot"] = "most replies hold an unknown number of tokens without text"
+    if _buffered(figures, sums, stage):
+        reasons |= dict.fromkeys(_PACE, "most streams arrived all at once")
+    if limited := sorted(slo & reasons.keys()):
+        reasons |= dict.fromkeys(_FROM_THE_SLO, f"the `slo` limits {limited[0]}, and {reasons[limited[0]]}")
+    return reasons
+
+
+def count_warnings(label: str, figures: Figures, stats: RequestStats, stage: StageResult) -> Iterator[Notice]:
+    sums, ok = stats.sums, figures.requests.ok
+    for faulty, example, consequence in (
+        (sums.with_prompt_usage_fault, stats.usage_faults.get("prompt"), "They are left out of the prompt figures."),
+        (sums.with_output_usage_fault, stats.usage_faults.get("output"), "A stream's events were counted instead."),
+    ):
+        if faulty:
+            yield Notice(
+                code=NoticeCode.USAGE_NOT_BELIEVED,
+                message=f"{label}: {faulty:,} of {ok:,} replies had a token count that cannot be right, such as "
+                f"{example}. {consequence}",
+                remedy="Have the server count tokens, or gate on figures that need no counts, such as e2e.",
+            )
+    if figures.hidden_reasoning_tokens:
+        yield Notice(
+            code=NoticeCode.HIDDEN_REASONING,
+            message=f"{label}: the server counted {figures.hidden_reasoning_tokens:,} reasoning tokens that it did not "
+            "send. The wait for the answer includes them, and tpot covers the answer alone.",
+            remedy="If replies have no text, raise output_tokens or lower the reasoning effort in workload.extra.",
+        )
+    if sums.untimed_streams:
+        yield Notice(
+            code=NoticeCode.TOKENS_WITHOUT_TEXT,
+            message=f"{label}: {sums.untimed_streams:,} of {ok:,} replies counted tokens that their text does not "
+            "hold, so they have no tpot.",
+            remedy="The model may reason unseen, or repeat its end-of-text token to fill a forced length.",
+        )
+    if _buffered(figures, sums, stage):
+        yield Notice(
+            code=NoticeCode.BUFFERED_STREAM,
+            message=f"{label}: {sums.burst_streams:,} of {sums.long_streams:,} streams arrived all at once, "
+            "so ttft includes the whole generation, and tpot and itl mean nothing.",
+            remedy="Turn off response buffering and compression in the proxy (nginx: proxy_buffering off; gzip off).",
+        )
+
+
+def _has_untimed_streams(figures: Figures, sums: Sums) -> bool:
+    return sums.untimed_streams > figures.tpot_ms.count
+
+
+def _buffered(figures: Figures, sums: Sums, stage: StageResult) -> bool:
+    waited_ms = figures.ttft_ms.p50 or 0
+    # A generator that looks away for as long as a stream lasts also sees it all at once.
+    long_enough = waited_ms > max(_FEWEST_BUFFERED_MS, 2 * (stage.generator.loop_delay_p99_ms or 0))
+    return long_enough and sums.burst_streams * 2 > sums.long_streams
