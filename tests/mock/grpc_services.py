@@ -72,12 +72,20 @@ def _tgis_ending(generation):
     return {"stop_reason": caikit.finish_reason(generation), "stop_sequence": generation.stop}
 
 
+def _tgis_tokens(call, pieces):
+    wanted = call.json.get("params", {}).get("response", {})
+    top = [{"text": "a", "logprob": -0.5}] * wanted.get("top_n_tokens", 0)
+    tokens = [{"text": piece, "logprob": -0.5, "top_tokens": top} for piece in pieces]
+    return {"tokens": tokens} if wanted.get("generated_tokens") else {}
+
+
 def tgis_generate(call):
     requests = check(call.json, {"requests": list_of({"text": TEXT})}, "request", call.engine)["requests"]
     generations = [_tgis_start(call, request).run() for request in requests]
     responses = [
         {"text": g.text(), "generated_token_count": g.output_tokens, "input_token_count": g.prompt_tokens}
         | _tgis_ending(g)
+        | _tgis_tokens(call, [piece for _, piece in g.steps])
         for g in generations
     ]
     return {"responses": responses}
@@ -90,7 +98,7 @@ def tgis_generate_stream(call):
         yield {"input_token_count": generation.prompt_tokens}
         for count, (_, piece) in enumerate(generation, 1):
             ending = _tgis_ending(generation) if count == generation.output_tokens else {}
-            yield {"text": piece, "generated_token_count": count} | ending
+            yield {"text": piece, "generated_token_count": count} | ending | _tgis_tokens(call, [piece])
 
     return Response(events=events())
 

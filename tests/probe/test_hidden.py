@@ -1,6 +1,7 @@
 import pytest
 
 from tests.mock import MockServer, Response, cut_after, end_after, error, on
+from tests.mock.tampering import changing
 from tests.probe.breaking import CHAT, answering, cases, crash, refusing
 from tests.probe.planting import planted, probe, serving, worst
 from tests.probe.probing import found, run
@@ -118,3 +119,13 @@ def test_tritons_grpc_stream_has_no_status_to_refuse_with():
 
 def test_an_honest_500_hides_nothing():
     assert worst(planted("openai-embeddings", "hidden", refusing(crash))) == {}
+
+
+def test_an_answer_that_a_filter_ended():
+    result = gentle(CHAT, changing("finish_reason", to=lambda reason: reason and "content_filter"))
+    assert worst(result) == {"hidden.server-ended": "error"}
+    assert "content_filter" in result.findings[0].observed
+
+
+def test_counted_tokens_without_any_text():
+    assert worst(gentle(CHAT, changing("content", to=lambda text: ""))) == {"hidden.empty-answer": "error"}

@@ -47,11 +47,16 @@ def _alike(one: float | None, other: float | None) -> bool:
 
 def latency_table(figures: Figures) -> Table:
     rows = [
-        [f"{name} ({LATENCY_NAMES[name]})" if len(name) <= 4 else name]
-        + [figure(getattr(distribution, statistic)) for statistic in _STATISTICS]
+        [_latency_label(name, figures)] + [figure(getattr(distribution, statistic)) for statistic in _STATISTICS]
         for name, distribution in latencies(figures).items()
     ]
     return Table(["latency, ms", *_STATISTICS], rows)
+
+
+def _latency_label(name: str, figures: Figures) -> str:
+    if name in figures.unreliable:
+        return f"{name} (unreliable)"
+    return f"{name} ({LATENCY_NAMES[name]})" if len(name) <= 4 else name
 
 
 def failed(figures: Figures) -> int:
@@ -69,6 +74,7 @@ def facts(stage: StageResult) -> list[tuple[str, str]]:
         "Throughput": _throughput(stage),
         "SLO": _slo(stage),
         "Tokens": _tokens(stage),
+        "Finish": _finish_reasons(stage),
         "Canaries": canary_summary(stage),
         "Server": server_summary(stage),
     }
@@ -84,6 +90,10 @@ def _requests(stage: StageResult) -> str:
         parts.append(f"{requests.cancelled:,} cancelled as planned")
     text = ", ".join(parts) + (f" in {duration(stage.duration_s)}" if stage.duration_s else "")
     return text + (", stopped early" if stage.stopped_early else "")
+
+
+def _finish_reasons(stage: StageResult) -> str:
+    return ", ".join(f"{number:,} {reason}" for reason, number in stage.finish_reasons.items())
 
 
 def _load(stage: StageResult) -> str:
@@ -136,8 +146,10 @@ def _tokens(stage: StageResult) -> str:
         parts.append(f"{percent(stage.cached_tokens / stage.prompt_tokens)} of prompt tokens cached")
     if stage.tokens_per_event and stage.tokens_per_event >= 1.05:
         parts.append(f"{amount(stage.tokens_per_event)} a chunk")
+    if stage.hidden_reasoning_tokens:
+        parts.append(f"{stage.hidden_reasoning_tokens:,} in all were hidden reasoning")
     if stage.output_tokens_estimated:
-        parts.append("output estimated from chunks, since the server sent no usage")
+        parts.append("output estimated from chunks, since the server sent no usable count")
     return "; ".join(parts)
 
 
@@ -154,7 +166,10 @@ def server_summary(stage: StageResult) -> str:
 
 def key_figures(stage: StageResult) -> list[tuple[str, str]]:
     """The handful of values, each with its label, that a reader looks for first."""
-    times = [(stage.ttft_ms.p95, "first token, p95"), (stage.tpot_ms.p50, "per token, p50")]
+    times = [
+        (stage.ttft_ms.p95, "first token, p95"),
+        (None if "tpot" in stage.unreliable else stage.tpot_ms.p50, "per token, p50"),
+    ]
     times = times if stage.ttft_ms.count else [(stage.e2e_ms.p50, "end to end, p50")]
     times.append((stage.e2e_ms.p95, "end to end, p95"))
     return [

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from infercheck.results.compare_changes import VANISHED
 from infercheck.results.compare_lengths import OUTPUT_LENGTH, PROMPT_LENGTH
 from infercheck.results.load import Change, Figures, LoadResult, StageResult
 from infercheck.results.metrics import CAPACITY
 from infercheck.results.outcomes import Outcome
 
 REDEFINED = "measured differently"
+UNRELIABLE = "unreliable in one run"
 
 _FROM_TOKEN_COUNTS = ("tpot", "output_tokens_per_s", OUTPUT_LENGTH)
 _FROM_ANSWER_LENGTH = ("e2e", "requests_per_s")
@@ -35,6 +37,8 @@ def put_in_context(changes: Sequence[Change], baseline: LoadResult, current: Loa
         older, newer = (before, after) if baseline.definitions < current.definitions else (after, before)
         if redefined and (_steps_differ(baseline, current) if family == CAPACITY else _differs(family, older, newer)):
             change.judgement, change.note = "unknown", REDEFINED
+        elif family in before.unreliable or (family in after.unreliable and change.note != VANISHED):
+            change.judgement, change.note = "unknown", UNRELIABLE
         elif family in _FROM_TOKEN_COUNTS and before.output_tokens_estimated != after.output_tokens_estimated:
             # One run counted tokens and the other events. The loss of the server's counts is a change of its own.
             if family != OUTPUT_LENGTH or before.output_tokens_estimated:
@@ -58,16 +62,15 @@ def _differs(family: str, older: Figures, newer: Figures) -> bool:
         return True
     if family in (*_FROM_TOKEN_COUNTS, PROMPT_LENGTH) and _believed_false_counts(older):
         return True
-    return family == "tpot" and _has_hidden_reasoning(newer)
+    # The older run sized its prompts by the same false counts, so it sent a lighter load.
+    if PROMPT_LENGTH in newer.unreliable:
+        return True
+    return family in newer.unreliable or (family == "tpot" and bool(newer.hidden_reasoning_tokens))
 
 
 def _believed_false_counts(older: Figures) -> bool:
     too_many = (older.output_tokens_mean or 0) > 1.1 * (older.asked_output_tokens_mean or float("inf"))
     return too_many or (older.tokens_per_event or 1) < 0.9
-
-
-def _has_hidden_reasoning(newer: Figures) -> bool:
-    return False
 
 
 def _steps_differ(baseline: LoadResult, current: LoadResult) -> bool:

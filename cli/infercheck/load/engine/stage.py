@@ -22,7 +22,6 @@ from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
 from infercheck.transport.timed.request import TimedRequest
 
-_LARGEST_COUNT = 1 << 40
 _FEWEST_FOR_UNEARNED_CANARY = 4
 """A stage with this many requests at once gets a canary however short it is."""
 
@@ -140,8 +139,7 @@ class StageExecutor:
         record = self._blank_record(call, reply.outcome, sent_s if scheduled_s is None else scheduled_s, sent_s)
         record.e2e_ms, record.connect_ms = round(timed.elapsed_s * 1000, 3), _milliseconds(timed.connect_s)
         record.status, record.message = reply.status, reply.message
-        record.prompt_tokens, record.cached_tokens = _sane(reply.prompt_tokens), _sane(reply.cached_tokens)
-        record.output_tokens = _sane(reply.output_tokens)
+        self._worker_setup.counters[call.part].fill(record, call, reply)
         if times and call.request.stream:
             record.ttft_ms, record.ttfo_ms = _milliseconds(times[0]), _milliseconds(reply.first_answer_at)
             record.gaps_us = [int((at - before) * 1e6 + 0.5) if at > before else 0 for before, at in pairwise(times)]
@@ -197,8 +195,3 @@ def _budget(plan: StagePlan, worker: int, workers: int) -> float:
 
 def _milliseconds(seconds: float | None) -> float | None:
     return None if seconds is None else round(seconds * 1000, 3)
-
-
-def _sane(tokens: int | None) -> int | None:
-    """Discards an absurd token count."""
-    return tokens if tokens is None or 0 <= tokens < _LARGEST_COUNT else None

@@ -9,6 +9,7 @@ import msgspec
 
 from infercheck import __version__
 from infercheck.errors import InputError
+from infercheck.load.engine.counting import ReplyCounter
 from infercheck.load.engine.endpoints import endpoint_of
 from infercheck.load.engine.messages import Job, ProcessConfig
 from infercheck.load.scenario import Scenario, scenario_from_written
@@ -46,6 +47,10 @@ class WorkerSetup:
         keep_model_names(part.model.name for part in preparation.parts)
         self.models = [part.model for part in preparation.parts]
         self.protocols = [part.wire_protocol for part in preparation.parts]
+        self.counters = [
+            ReplyCounter(prepared, part.workload.extra)
+            for prepared, part in zip(preparation.parts, scenario.parts, strict=True)
+        ]
         self.workload = Workload(scenario, preparation)
 
 

@@ -99,8 +99,8 @@ def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Sampl
         remedy = "See the warning about it, or gate on another figure."
         return Notice(code=NoticeCode.UNRELIABLE_FIGURE, message=inputs.figures.unreliable[gate.metric], remedy=remedy)
     if observed is None:
-        reason, remedy = _no_data(gate, inputs.figures)
-        return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy=None if stage.stopped_early else remedy)
+        reason, advice = _no_data(gate, inputs.figures)
+        return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy=None if stage.stopped_early else advice)
     if samples is not None and gate.percentile and samples.count < gate.fewest_samples:
         reason = f"{gate.statistic} needs {gate.fewest_samples:,} samples, and there are {samples.count:,}"
         return Notice(

@@ -16,6 +16,7 @@ from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option
+from infercheck.protocols.core.token_counts import checked_output_count, prompt_count_fault
 
 _WHY = "Billing, quotas and context budgeting all go by these counts."
 
@@ -65,6 +66,23 @@ def wrong_count(route: ModelRoute) -> Iterator[Fault]:
     for observation in _answers(route):
         if fault := _wrong_input_count(observation) or (generates and _wrong_output_count(observation)):
             yield fault
+        elif reason := _why_not_believed(route, observation):
+            yield Fault(observation, "counts of tokens", reason)
+
+
+def _why_not_believed(route: ModelRoute, observation: Observation) -> str | None:
+    """The rules by which `load` rejects a count, such as one in characters."""
+    judged = route.protocol, observation.exchange.request, observation.reply
+    generates = route.protocol.task is Task.GENERATE
+    return prompt_count_fault(*judged) or (checked_output_count(*judged).fault if generates else None)
+
+
+def _counts_reasoning_in_total(observation: Observation) -> bool:
+    """Gemini and xAI leave reasoning out of the output's count. It is declared, or else fits within `max_tokens`."""
+    reply = observation.reply
+    if not (reply.finishes and (beside := reply.tokens_only_in_total)):
+        return False
+    return beside == reply.reasoning_tokens or beside + (reply.output_tokens or 0) <= max_tokens_of(observation)
 
 
 def _wrong_input_count(observation: Observation) -> Fault | None:
@@ -77,7 +95,8 @@ def _wrong_input_count(observation: Observation) -> Fault | None:
     # No tokenizer makes one token of several words, on average.
     if 2 * prompt < (words := len(observation.attempt.spec.prompt.split())):
         return Fault(observation, f"about {words} prompt tokens or more", f"{prompt} prompt tokens")
-    if total is not None and total != prompt + (output or 0) and (output is not None or not written(observation)):
+    adds_up = total in (None, prompt + (output or 0)) or _counts_reasoning_in_total(observation)
+    if not adds_up and (output is not None or not written(observation)):
         return Fault(observation, f"a total of {prompt} + {output or 0}", f"a total of {total}")
     if (reply.cached_tokens or 0) > prompt:
         return Fault(observation, f"at most {prompt} cached tokens", f"{reply.cached_tokens} cached tokens")
@@ -87,7 +106,7 @@ def _wrong_input_count(observation: Observation) -> Fault | None:
 def _wrong_output_count(observation: Observation) -> Fault | None:
     reply, output, words = observation.reply, observation.reply.output_tokens, len(written(observation).split())
     max_tokens, choices = max_tokens_of(observation), max(len(reply.finishes), 1)
-    if output is not None and words > 2 * output:
+    if output is not None and words > 2 * (output + reply.tokens_only_in_total):
         return Fault(observation, f"about {words} output tokens or more", f"{output} output tokens for {words} words")
     # With more words than max_tokens, it is max_tokens that was ignored.
     if (output or 0) > (max_tokens + 1) * choices and reply.finish is Finish.LENGTH and words <= max_tokens:

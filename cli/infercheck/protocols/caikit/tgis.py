@@ -11,10 +11,21 @@ from infercheck.protocols.core.conformance import require
 from infercheck.protocols.core.exchange import GRPC, Request
 from infercheck.protocols.core.framing import Splitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task, grpc_request
-from infercheck.protocols.core.reply import Count, Deviation, Reply
+from infercheck.protocols.core.reply import Alternative, Count, Deviation, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
 SERVICE = "/fmaas.GenerationService"
+
+
+class _Token(Struct, gc=False):
+    text: str = ""
+    logprob: float | str = 0.0
+    """Protobuf's JSON writes an infinite number as a string."""
+    top_tokens: "list[_Token]" = []
+
+    @property
+    def number(self) -> float | None:
+        return None if isinstance(self.logprob, str) else self.logprob
 
 
 class _Generation(Struct, gc=False):
@@ -22,6 +33,7 @@ class _Generation(Struct, gc=False):
     input_token_count: Count = 0
     generated_token_count: Count = 0
     stop_reason: str | int = 0
+    tokens: list[_Token] = []
 
 
 class _Batch(Struct, gc=False):
@@ -36,7 +48,7 @@ class Generation(Protocol):
     path = f"{SERVICE}/Generate"
     stream_path = f"{SERVICE}/GenerateStream"
     splitter = Splitter
-    options = frozenset({Option.TEMPERATURE, Option.FORCE_LENGTH, Option.STOP})
+    options = frozenset({Option.TEMPERATURE, Option.FORCE_LENGTH, Option.STOP, Option.LOGPROBS})
     required = ("requests.0.text",)
     max_tokens_field = "params.stopping.max_new_tokens"
     known_invalid_requests = (
@@ -56,6 +68,9 @@ class Generation(Protocol):
         params: dict[str, Any] = {"stopping": stopping}
         if temperature := spec.options.get(Option.TEMPERATURE):
             params |= {"method": "SAMPLE", "sampling": {"temperature": temperature}}
+        if Option.LOGPROBS in spec.options:
+            top = spec.options[Option.LOGPROBS]
+            params["response"] = {"generated_tokens": True, "token_logprobs": True, "top_n_tokens": top}
         return {"model_id": model.name, "requests": [{"text": spec.flat_prompt}], "params": params}
 
     def wrap(self, model: Model, body: Any, stream: bool) -> Request:
@@ -79,6 +94,9 @@ class Generation(Protocol):
 
 def _take(generation: _Generation, at: float, reply: Reply) -> None:
     reply.add_output(at, generation.text)
+    for token in generation.tokens:
+        alternatives = [Alternative(top.text, top.number) for top in token.top_tokens]
+        reply.logprobs.append(TokenLogprobs(token.text, token.number, alternatives))
     # A stream gives the prompt's count once and the output's as a running total. Protobuf sends 0 as nothing.
     reply.prompt_tokens = generation.input_token_count or reply.prompt_tokens
     reply.output_tokens = generation.generated_token_count or reply.output_tokens
