@@ -19,7 +19,8 @@ _BEFORE_THE_LIMIT = (
     r"\b(?:max(?:imum)? (?:context|model|allowed|sequence|input|prompt|total|supported)(?: \w+)? (?:length|tokens)"
     r"|context (?:length|size|window|limit))(?: (?:for|of) (?:this|the) model)?",
     r"\bmodel (?:only )?(?:takes|accepts|supports|allows|handles) (?:at most|up to|a maximum of)",
-    r"\b(?:less than|at most|limit of|maximum of)(?= [\d,]+ (?:input |prompt )?tokens)",
+    r"\b(?:inputs?|prompt|context)\b[^.]{0,80}?\b(?:less than|at most|limit of|maximum of)"
+    r"(?= [\d,]+ (?:input |prompt )?tokens(?! per))",
 )
 _LIMIT_IN_MESSAGE = re.compile(
     rf"(?:{'|'.join(_BEFORE_THE_LIMIT)})(?: is| of| only|[ =:(`'\"]){{0,5}}(\d{{1,3}}(?:,\d{{3}}){{1,2}}|\d{{2,9}})\b"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from infercheck.protocols.core.error_bodies import parse_or_none
+from infercheck.protocols.core.error_bodies import is_error, parse_or_none
 from infercheck.protocols.core.exchange import Ending, Exchange, Request
 from infercheck.protocols.core.fields import get_field
 from infercheck.threads import in_parallel
@@ -93,7 +93,8 @@ class Pages:
 
 
 def _is_server_failure(exchange: Exchange) -> bool:
-    return exchange.status in (500, 502, 503, 504) or exchange.ending is Ending.DROPPED
+    hides_an_error = exchange.succeeded and len(exchange.body) < 10_000 and is_error(parse_or_none(exchange.body))
+    return exchange.status in (500, 502, 503, 504) or exchange.ending is Ending.DROPPED or hides_an_error
 
 
 def typed_field(document: Any, field: str, kind: type[T]) -> T | None:

@@ -25,6 +25,15 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """What a finding says in place of its check's own texts, when the check has found a more exact cause."""
+
+    title: str
+    why: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class Fault:
     observation: Observation
     expected: str
@@ -43,6 +52,7 @@ class Fault:
     """The text that came back, where the fault is in the text. Reports show it with its white space."""
     good_answer: str | None = None
     """What the same model said where it worked, to show beside `answer`."""
+    diagnosis: Diagnosis | None = None
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ def unready_finding(error: Unready) -> Finding:
 def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]]) -> Finding:
     route, first = group[0]
     server, observation = route.session.server, first.observation
-    hint = hint_for(server.kind, check.id, route.protocol.name)
+    hint = None if first.diagnosis else hint_for(server.kind, check.id, route.protocol.name)
+    texts = first.diagnosis or check
     observed = excerpt(first.observed or observation.summary, 500)
     flags = f"{first.curl_flags or _time_limit(observation)} {'-L' if observation.exchange.redirects else ''}"
     is_about_delivery = check.family in ("stream", "hidden") or not observation.answered
@@ -73,14 +74,14 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         model=scope.model,
         route=scope.route,
         cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.observation.case,))),
-        title=check.title,
+        title=texts.title,
         expected=excerpt(first.expected, 500),
         observed=observed,
         answer=_shortened(first.answer),
         good_answer=_shortened(first.good_answer),
         client_view=client_view(route.protocol, observation.exchange) if is_about_delivery else None,
-        why=check.why,
-        fix=hint.fix if hint else check.fix,
+        why=texts.why,
+        fix=hint.fix if hint else texts.fix,
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
         curl=_command(

@@ -27,20 +27,31 @@ _HINTS = (
     Hint(
         "tei",
         "context.silent-truncation",
-        'Start TEI with --auto-truncate false, or send "truncate": false. Otherwise waive the check.',
+        "Start TEI with --auto-truncate false; a request to /v1/embeddings has no field that turns truncation off. "
+        "Otherwise waive the check.",
+        by_design=True,
+        protocols=("openai-embeddings",),
+    ),
+    Hint(
+        "tei",
+        "context.silent-truncation",
+        'Start TEI with --auto-truncate false, or send "truncate": false to its own routes, such as /embed and '
+        "/rerank. Otherwise waive the check.",
         by_design=True,
     ),
     Hint(
         "ollama",
         "context.silent-truncation",
         'Raise OLLAMA_CONTEXT_LENGTH. On the /api routes, "truncate": false gets a refusal instead; the /v1 routes '
-        "have no such switch, so check lengths before them, or waive the check.",
+        "have no such switch, so check prompt lengths in a gateway, or waive the check.",
         by_design=True,
     ),
     Hint(
         "ollama", "context.window-shift", 'Raise OLLAMA_CONTEXT_LENGTH, or send "shift": false to /api.', by_design=True
     ),
-    Hint("ollama", "parameter.max-completion-tokens", "Ollama reads only `max_tokens`; send the cap under that name."),
+    Hint(
+        "ollama", "parameter.max-completion-tokens", "Ollama reads only `max_tokens`; send the limit under that name."
+    ),
     Hint(
         "ollama",
         "status.server-error",
@@ -50,14 +61,14 @@ _HINTS = (
     Hint(
         "ollama",
         "hidden.empty-answer",
-        "Ollama reads a request without input as an order to load the model, on its /v1 routes too. Refuse such "
+        "Ollama reads a request without input as a request to load the model, on its /v1 routes too. Refuse such "
         "requests in the gateway.",
         protocols=("openai-completions", "openai-responses"),
     ),
     Hint(
         "ollama",
         "hidden.empty-answer",
-        "On Ollama's own routes a request without input means: load the model. Clients should check `done_reason`.",
+        "On Ollama's own routes a request without input only loads the model. Clients should check `done_reason`.",
         by_design=True,
         protocols=("ollama-chat", "ollama-generate", "ollama-embed"),
         severity="warning",
@@ -65,7 +76,7 @@ _HINTS = (
     Hint(
         "llama.cpp",
         "context.silent-truncation",
-        "Upgrade llama.cpp: current builds refuse such a prompt. On this one, add --no-context-shift or raise "
+        "Upgrade llama.cpp: current builds refuse such a prompt. On this build, add --no-context-shift or raise "
         "--ctx-size, which is shared among the --parallel slots.",
         by_design=True,
     ),
@@ -81,7 +92,9 @@ _HINTS = (
         for check in ("context.lower-than-advertised", "context.server-error")
     ),
     Hint(
-        "llama.cpp", "hidden.stream-error", "Upgrade llama.cpp: current builds hold the status until the first result."
+        "llama.cpp",
+        "hidden.stream-error",
+        "Upgrade llama.cpp: current builds send the status only once they have the first result.",
     ),
     Hint(
         "llama.cpp",
@@ -106,7 +119,7 @@ _HINTS = (
     Hint(
         "vllm",
         "auth.open-alias",
-        "vLLM checks its key on /v1, but not on /invocations, /score or /rerank. Put a gateway before it that "
+        "vLLM checks its key on /v1, but not on /invocations, /score or /rerank. Put a gateway in front that "
         "forwards only /v1, or waive the check if nothing else can reach the port.",
         by_design=True,
     ),
@@ -117,7 +130,13 @@ _HINTS = (
         by_design=True,
     ),
     Hint("vllm", "health.ready-but-failing", "Restart vLLM. Its /health runs no inference, so add a probe that does."),
-    Hint("sglang", "health.ready-but-failing", "Restart SGLang, and use /health_generate for readiness."),
+    Hint(
+        "sglang",
+        "health.ready-but-failing",
+        "Restart SGLang and read its log. Its /health generates a token unless "
+        "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION is off, so check that variable, and that /health reaches the "
+        "same worker as inference does.",
+    ),
     Hint(
         "vllm", "health.abandoned-work", "Remove any --middleware built on BaseHTTPMiddleware, which hides disconnects."
     ),
@@ -153,7 +172,11 @@ _HINTS = (
     Hint(
         "kserve", "hidden.cut-short", "Check the request before returning the generator: once it runs, the 200 is sent."
     ),
-    Hint("triton", "status.server-error", "Triton has no setting for it. Upgrade, or validate bodies in the gateway."),
+    Hint(
+        "triton",
+        "status.server-error",
+        "Triton has no setting that changes this. Upgrade, or validate bodies in the gateway.",
+    ),
     Hint("ollama", "parameter.choices", "Ollama writes one choice whatever `n` is; send one request for each answer."),
     Hint(
         "ollama",
@@ -175,15 +198,20 @@ _HINTS = (
     Hint(
         "llama.cpp",
         "parameter.tool-choice",
-        "Start llama-server with --jinja and a template that has tools (--chat-template-file). Clients should offer "
-        'one tool with "tool_choice": "required" rather than name it.',
+        "Use a chat template that supports tools (--chat-template-file), and do not pass --no-jinja. Clients should "
+        'offer one tool with "tool_choice": "required" instead of naming it.',
     ),
     Hint(
         "llama.cpp",
         "response.server-error",
-        "Read the message: tools need llama-server's --jinja, and old builds fail on `n` above 1. Or upgrade.",
+        "Read the server's message. Old builds answer 500 to `n` above 1, and to tools unless they were started with "
+        "--jinja. Upgrading fixes both.",
     ),
-    Hint("llama.cpp", "usage.choices", "llama-server counts each choice apart; send one request for each answer."),
+    Hint(
+        "llama.cpp",
+        "usage.choices",
+        "llama-server counts the tokens of each choice separately; send one request for each answer.",
+    ),
     Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats."),
 )
 

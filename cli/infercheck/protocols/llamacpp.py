@@ -13,6 +13,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Count, Deviation, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.sampling import out_of_range
 
 _FINISHES = ("eos", "word", "limit", "none")
 _OPTION_NAMES = {
@@ -51,7 +52,9 @@ class LlamaCpp(Protocol):
     max_tokens_field = "n_predict"
     known_invalid_requests = (
         InvalidRequest("a chat body", {"prompt": ABSENT, "messages": [{"role": "user", "content": "Hello"}]}),
-        InvalidRequest("temperature -1", {"temperature": -1}),
+        *out_of_range(
+            "temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repeat_penalty"
+        ),
         InvalidRequest("stop is a number", {"stop": 7}),
         InvalidRequest("an empty batch", {"prompt": []}, disruptive=True),
         InvalidRequest(

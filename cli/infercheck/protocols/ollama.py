@@ -14,6 +14,7 @@ from infercheck.protocols.core.framing import NdjsonSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.sampling import out_of_range
 from infercheck.protocols.openai.chat_messages import function_of
 
 _FINISHES = ("stop", "length")
@@ -60,7 +61,16 @@ class _Generation(Protocol):
     required = ("model",)
     max_tokens_field = "options.num_predict"
     known_invalid_requests: tuple[InvalidRequest, ...] = (
-        InvalidRequest("temperature -1", {"options.temperature": -1}),
+        *out_of_range(
+            "temperature",
+            "top_p",
+            "top_k",
+            "min_p",
+            "presence_penalty",
+            "frequency_penalty",
+            "repeat_penalty",
+            under="options",
+        ),
         InvalidRequest("stop is a number", {"options.stop": 7}),
         InvalidRequest("unknown format", {"format": "yaml"}),
         InvalidRequest("num_predict -5", {"options.num_predict": -5}, disruptive=True),

@@ -15,6 +15,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Alternative, Count, Deviation, DeviationKind, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.sampling import out_of_range
 
 _FINISHES = ("stop", "length")
 _SAMPLING_NAMES = {Option.TEMPERATURE: "temperature", Option.FORCE_LENGTH: "ignore_eos", Option.STOP: "stop"}
@@ -112,8 +113,16 @@ class Sglang(Protocol):
     max_tokens_field = "sampling_params.max_new_tokens"
     known_invalid_requests = (
         InvalidRequest("`prompt` in place of `text`", {"text": ABSENT, "prompt": "Hello"}),
-        InvalidRequest("temperature -1", {"sampling_params.temperature": -1}),
-        InvalidRequest("top_p 2", {"sampling_params.top_p": 2}),
+        *out_of_range(
+            "temperature",
+            "top_p",
+            "top_k",
+            "min_p",
+            "presence_penalty",
+            "frequency_penalty",
+            "repetition_penalty",
+            under="sampling_params",
+        ),
         InvalidRequest("stop is a number", {"sampling_params.stop": 7}),
         InvalidRequest("an empty batch", {"text": []}, disruptive=True),
         InvalidRequest("max_new_tokens -5", {"sampling_params.max_new_tokens": -5}, disruptive=True),

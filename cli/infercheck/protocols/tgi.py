@@ -14,6 +14,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Alternative, Count, Deviation, DeviationKind, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.sampling import out_of_range
 
 _FINISHES = ("length", "eos_token", "stop_sequence")
 
@@ -73,10 +74,10 @@ class Tgi(Protocol):
     required = ("inputs",)
     max_tokens_field = "parameters.max_new_tokens"
     known_invalid_requests = (
-        InvalidRequest("empty inputs", {"inputs": ""}),
         InvalidRequest("`prompt` in place of `inputs`", {"inputs": ABSENT, "prompt": "Hello"}),
-        InvalidRequest("temperature -1", {"parameters.temperature": -1}),
-        InvalidRequest("top_p 2", {"parameters.top_p": 2}),
+        *out_of_range(
+            "temperature", "top_p", "top_k", "typical_p", "frequency_penalty", "repetition_penalty", under="parameters"
+        ),
         InvalidRequest("stop is a number", {"parameters.stop": 7}),
         InvalidRequest("five stop strings", {"parameters.stop": [f"<{n}>" for n in range(5)]}),
         InvalidRequest("unknown grammar type", {"parameters.grammar": {"type": "yaml", "value": "a: b"}}),

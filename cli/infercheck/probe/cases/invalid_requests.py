@@ -45,8 +45,9 @@ def all_invalid_requests(route: ModelRoute) -> list[Observation]:
     def send_one_by_one() -> list[Observation]:
         observations: list[Observation] = []
         for invalid in route.protocol.invalid_requests(route.model):
-            if invalid.disruptive and not route.needs_sample:
-                pair = _paired(_changed(route, invalid, stream) for stream in _modes(route))
+            modes = [stream for stream in _modes(route) if _is_disruptive(invalid, stream)]
+            if modes and not route.needs_sample:
+                pair = _paired(_changed(route, invalid, stream) for stream in modes)
                 # Twice, because some servers survive the first and fall over on the second.
                 observations += _send_twins(route, pair * (2 // len(pair)), hangs=[])
         route.observations += observations
@@ -55,6 +56,10 @@ def all_invalid_requests(route: ModelRoute) -> list[Observation]:
     ordinary = safe_invalid_requests(route)
     is_disruptive = route.session.settings.reaches("disruptive")
     return ordinary + route.once("triggers", send_one_by_one) if is_disruptive else ordinary
+
+
+def _is_disruptive(invalid: InvalidRequest, stream: bool) -> bool:
+    return invalid.disruptive or (invalid.disruptive_if_streamed and stream)
 
 
 def _width(route: ModelRoute) -> int:
@@ -86,7 +91,7 @@ def _send_twins(route: ModelRoute, twins: tuple[Attempt | None, ...], hangs: lis
         if observation.hung and route.ignores_max_tokens:
             break
         observations.append(observation)
-        if attempt.invalid and attempt.invalid.disruptive:
+        if attempt.invalid and _is_disruptive(attempt.invalid, attempt.request.stream):
             route.session.confirm_alive(route.model.name)
         if observation.hung:
             hangs.append(observation)
@@ -118,7 +123,7 @@ def _attempts(route: ModelRoute, stream: bool) -> Iterator[Attempt | None]:
         stranger = replace(route.model, name=_NO_SUCH_MODEL)
         yield _attempt(route, UNKNOWN_MODEL, protocol.build(stranger, route.small(_MAX_TOKENS, stream=stream)))
     for invalid in _invalid_fields(route):
-        yield _changed(route, invalid, stream)
+        yield None if _is_disruptive(invalid, stream) else _changed(route, invalid, stream)
 
 
 def _bad_envelopes(valid: Request, guessed: bool) -> Iterator[tuple[InvalidRequest, Request]]:

@@ -16,17 +16,22 @@ _MOST_AT_ONCE = 32
 
 
 def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> list[Observation]:
-    """Sends the query as often as the user asked. A failure is not retried alone, since they are testing for it."""
+    """Sends the query as often as the user asked. They are testing for failures, so only a bad replica excuses one."""
     session, count = route.session, expectation.repeat
     attempts = [replace(attempt, case=f"{attempt.case} ({n} of {count})") for n in range(1, count + 1)]
     width = min(count, _MOST_AT_ONCE) if expectation.parallel else 1
     send = partial(session.sender.send_with_backoff, route.protocol)
     observations = in_parallel(send, attempts if count > 1 else [attempt], width)
     session.suspect(route.protocol, route.model.name, observations)
-    # Shedding part of our own burst is honest, so those requests get their turn afterwards.
-    return [
-        send(observation.attempt) if observation.busy and width > 1 else observation for observation in observations
-    ]
+    intermittent = session.intermittent[route.model.name]
+
+    def settled(observation: Observation) -> Observation:
+        if intermittent.has_bad_replica and intermittent.may_explain(observation):
+            return session.call(route.protocol, route.model.name, observation.attempt)
+        # A server may rightly shed part of our own burst, so those requests are sent again afterwards.
+        return send(observation.attempt) if observation.busy and width > 1 else observation
+
+    return [settled(observation) for observation in observations]
 
 
 @check(

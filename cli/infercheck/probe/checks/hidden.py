@@ -20,9 +20,7 @@ def _is_offered(route: ModelRoute) -> bool:
 
 
 def _observations(route: ModelRoute) -> list[Observation]:
-    """Sends the invalid requests if no other check has, since errors mostly hide behind them, and returns all that was
-    sent.
-    """
+    """Returns all that was sent, after sending the invalid requests, which provoke most hidden errors."""
     with suppress(Stopped, Inconclusive):
         ordinary_requests(route)
         if route.session.settings.reaches("standard") and route.state != "broken":
@@ -85,8 +83,8 @@ def error_body(route: ModelRoute) -> Iterator[Fault]:
 @check(
     "hidden.cut-short",
     "error",
-    "A 200 response just stops",
-    why="Most clients end quietly when the body does, so part of an answer, or none, is taken for all of it.",
+    "A 200 response is cut off",
+    why="Most clients end quietly when the body does, so they take a partial or empty answer for a whole one.",
     fix="Refuse a bad request before the status line. After it, send an error event rather than closing.",
     phase=Phase.REVIEW,
     level="gentle",
@@ -118,8 +116,8 @@ def server_ended(route: ModelRoute) -> Iterator[Fault]:
 @check(
     "hidden.empty-answer",
     "error",
-    "A 200 holds no answer",
-    why="The client gets neither output nor an error, and passes the emptiness on.",
+    "A 200 response has no answer in it",
+    why="The client gets neither output nor an error, and passes an empty answer on to its user.",
     fix="Refuse a request that cannot be answered with a 4xx, and report a failure with a 5xx.",
     phase=Phase.REVIEW,
     level="gentle",
@@ -137,7 +135,8 @@ def _was_owed_more(route: ModelRoute, observation: Observation) -> bool:
     if invalid:
         # If the request has a meaning, as an empty batch does, a well-formed reply with nothing in it is right.
         is_blank = reply.outcome is Outcome.EMPTY and reply.finish is None and reply.document is None
-        return invalid.unanswerable or is_blank or _refused_twin(route, observation) is not None
+        is_unreadable = reply.outcome is Outcome.MALFORMED
+        return invalid.unanswerable or is_blank or is_unreadable or _refused_twin(route, observation) is not None
     model_ended_at_once = reply.finish in (Finish.STOP, Finish.LENGTH) and observation is not route.baseline
     return observation.attempt.purpose is Purpose.VALID and reply.outcome is Outcome.EMPTY and not model_ended_at_once
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from infercheck.probe.cases.ignored_parameters import blame_cache, exceeds_max_tokens, max_tokens_fault
 from infercheck.probe.cases.valid_requests import (
     GREEDY_TOKENS,
     LONG_ANSWER_PROMPTS,
@@ -12,15 +13,14 @@ from infercheck.probe.cases.valid_requests import (
     ordinary_requests,
     reached_max_tokens,
     two_choices,
-    written,
 )
 from infercheck.probe.check import Fault, Phase, check, does, offers
 from infercheck.probe.client.observation import Inconclusive, Observation, answer_or_inconclusive, quoted
 from infercheck.probe.client.route import ModelRoute
-from infercheck.protocols.core.exchange import Ending
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option
+from infercheck.results.probe import Severity
 
 HONOUR_OR_REFUSE = "Honour the parameter, or refuse it with a 400. Check that no gateway drops it on the way."
 
@@ -28,20 +28,10 @@ HONOUR_OR_REFUSE = "Honour the parameter, or refuse it with a 400. Check that no
 _COMMONLY_ASKED_FOR_LOGPROBS = ("openai-chat", "openai-completions")
 
 
-def _exceeds_max_tokens(observation: Observation) -> str | None:
-    """Whether the reply exceeds `max_tokens`. Two signs must agree, since usage or event counts alone can mislead."""
-    reply, max_tokens, words = observation.reply, max_tokens_of(observation), len(written(observation).split())
-    if observation.exchange.ending is Ending.DISCONNECTED and words > max_tokens:
-        return f"still writing after {len(reply.output_times)} events"
-    if words > max_tokens and (reply.output_tokens or 0) > (max_tokens + 1) * max(len(reply.finishes), 1):
-        return f"{reply.output_tokens} tokens"
-    return f"{words} words" if words > 2 * max_tokens + 2 else None
-
-
 @check(
     "parameter.max-tokens",
     "error",
-    "The token cap is ignored",
+    "`max_tokens` is ignored",
     why="Cost and latency have no bound, and one request can hold a slot until the context is full.",
     fix=HONOUR_OR_REFUSE,
     phase=Phase.REVIEW,
@@ -49,21 +39,24 @@ def _exceeds_max_tokens(observation: Observation) -> str | None:
     applies=does(Task.GENERATE),
 )
 def max_tokens(route: ModelRoute) -> Iterator[Fault]:
-    capped = [each for each in ordinary_requests(route) if Option.MAX_COMPLETION_TOKENS not in options_of(each)]
-    for observation in capped:
-        if observation.answered and (excess := _exceeds_max_tokens(observation)):
-            if not route.protocol.reports_usage:
-                raise Inconclusive("the cap had no effect, but on this route each model names its own parameters")
-            yield Fault(observation, f"at most {max_tokens_of(observation)} tokens", excess, cause="")
-    if not any(observation.answered and reached_max_tokens(observation) for observation in capped):
-        raise Inconclusive("no answer reached its cap")
+    sent = [each for each in ordinary_requests(route) if Option.MAX_COMPLETION_TOKENS not in options_of(each)]
+    answered = [each for each in sent if each.answered]
+    exceeded = [(each, excess) for each in answered if (excess := exceeds_max_tokens(each))]
+    if exceeded and not route.protocol.reports_usage:
+        raise Inconclusive("max_tokens had no effect, but on this route each model names its own parameters")
+    for streamed in (False, True):
+        # The largest limit that was exceeded tells the most: a raised minimum cannot explain a large one.
+        if alike := [pair for pair in exceeded if pair[0].streamed == streamed]:
+            yield max_tokens_fault(route, *max(alike, key=lambda pair: max_tokens_of(pair[0])))
+    if not any(map(reached_max_tokens, answered)):
+        raise Inconclusive("no answer was long enough to reach max_tokens")
 
 
 @check(
     "parameter.max-completion-tokens",
     "error",
     "`max_completion_tokens` is ignored",
-    why="Current OpenAI clients send the cap under this name only, so their requests have no cap at all.",
+    why="Current OpenAI clients send the limit under this name only, so their requests have no limit at all.",
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.MAX_COMPLETION_TOKENS),
 )
@@ -72,10 +65,10 @@ def max_completion_tokens(route: ModelRoute) -> Iterator[Fault]:
     options = {Option.MAX_COMPLETION_TOKENS: True, **route.accepted(Option.USAGE)}
     spec = route.small(3, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=options)
     observation = route.send("max_completion_tokens 3", spec)
-    if observation.answered and (excess := _exceeds_max_tokens(observation)):
-        yield Fault(observation, "at most 3 tokens", excess, cause="")
+    if observation.answered and (excess := exceeds_max_tokens(observation)):
+        yield max_tokens_fault(route, observation, excess)
     elif answer_unless_declined(observation).finish is not Finish.LENGTH and not reached_max_tokens(observation):
-        raise Inconclusive("the answer ended before the cap")
+        raise Inconclusive("the answer ended before it reached the limit")
 
 
 def _stopped(route: ModelRoute, stream: bool) -> tuple[Observation, str]:
@@ -95,7 +88,7 @@ def _stopped(route: ModelRoute, stream: bool) -> tuple[Observation, str]:
     "parameter.stop",
     "error",
     "A stop string is ignored",
-    why="Agents and templates rely on it to end a turn; without it the model writes the other side's lines too.",
+    why="Agents and templates rely on it to end a turn; without it the model goes on to write the user's next turn.",
     fix="Match stop strings on the decoded text, across token boundaries.",
     applies=offers(Option.STOP),
 )
@@ -139,25 +132,30 @@ def stop_leak(route: ModelRoute) -> Iterator[Fault]:
 )
 def choices(route: ModelRoute) -> Iterator[Fault]:
     observation = two_choices(route)
-    if sorted(answer_unless_declined(observation).finishes) != [0, 1]:
-        yield Fault(observation, "the choices 0 and 1", f"only the choices {sorted(observation.reply.finishes)}")
+    if (indexes := sorted(answer_unless_declined(observation).finishes)) != [0, 1]:
+        fault = Fault(observation, "the choices 0 and 1", f"only the choices {indexes}")
+        yield blame_cache(route, fault, lambda fresh: len(fresh.reply.finishes) == 2)
 
 
 @check(
     "parameter.logprobs",
     "error",
     "A request for log probabilities is ignored",
-    why="Evaluation and classification code fails on the missing figures.",
+    why="Evaluation and classification code fails on the missing values.",
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.LOGPROBS),
 )
 def logprobs(route: ModelRoute) -> Iterator[Fault]:
+    # Sent first without the parameter, so that a response cache that ignores it shows.
+    route.send("max_tokens 3", route.small(3))
     observation = route.send("logprobs with 2 alternatives", route.small(3, options={Option.LOGPROBS: 2}))
     reply = answer_unless_declined(observation)
     if not reply.text:
         raise Inconclusive("the model wrote no text")
     if not reply.logprob_counts:
         is_common = route.protocol.name in _COMMONLY_ASKED_FOR_LOGPROBS
-        yield Fault(observation, "log probabilities for each token", "none", severity=None if is_common else "warning")
+        severity: Severity | None = None if is_common else "warning"
+        fault = Fault(observation, "log probabilities for each token", "none", severity=severity)
+        yield blame_cache(route, fault, lambda fresh: bool(fresh.reply.logprob_counts))
     elif max(reply.logprob_counts) < 2:
         yield Fault(observation, "2 alternatives for each token", "fewer", severity="warning")

@@ -120,7 +120,7 @@ class Session:
             failure, observation = observation, self._send(place, attempt, repeats)
             if observation.overloaded:
                 raise Busy(observation)
-            if _is_better(observation, failure):
+            if _is_better(observation, failure) and not intermittent.may_explain(observation):
                 self._record_transient(place, first if first.status == failure.status else failure)
         # A server that died of the second try shows it with anything but a quick error status.
         if repeats and (observation.dropped or observation.hung or (observation.failed and repeats > _REPEATS)):

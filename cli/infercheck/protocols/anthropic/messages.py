@@ -14,6 +14,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Count, Deviation, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.sampling import out_of_range
 
 
 class _OutputDetails(Struct, gc=False):
@@ -100,8 +101,7 @@ class Messages(Protocol):
         InvalidRequest("a tool in OpenAI's form", {"tools": [{"type": "function", "function": {"name": "clock"}}]}),
         InvalidRequest("tool_choice names no tool", {"tool_choice": {"type": "tool", "name": "absent"}}),
         InvalidRequest("stop_sequences is a number", {"stop_sequences": 7}),
-        InvalidRequest("temperature -1", {"temperature": -1}),
-        InvalidRequest("top_p 2", {"top_p": 2}),
+        *out_of_range("temperature", "top_p", "top_k"),
         InvalidRequest("max_tokens 0", {"max_tokens": 0}, disruptive=True),
         InvalidRequest("max_tokens -5", {"max_tokens": -5}, disruptive=True),
         InvalidRequest("invalid JSON schema", {"output_config": _schema_format({"type": "nonsense"})}, disruptive=True),

@@ -32,6 +32,7 @@ class InvalidRequest:
     changes: Mapping[str, Any]
     disruptive: bool = False
     """It has crashed or hung real servers."""
+    disruptive_if_streamed: bool = False
     unanswerable: bool = False
     """No answer could be right, so a 200 is a fault and not merely lenient."""
 

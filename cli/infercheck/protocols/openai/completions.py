@@ -16,6 +16,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Alternative, Deviation, Event, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.sampling import out_of_range
 from infercheck.protocols.openai.chat_messages import chat_message, tool_fields
 from infercheck.protocols.openai.conformance import body_deviations, stream_deviations
 from infercheck.protocols.openai.usage import Usage
@@ -93,9 +94,10 @@ _decode_completion = msgspec.json.Decoder(_Completion).decode
 _decode_plain_chunk = msgspec.json.Decoder(_PlainChunk).decode
 
 _SAMPLING_MISTAKES = (
-    InvalidRequest("temperature -1", {"temperature": -1}),
-    InvalidRequest("top_p 2", {"top_p": 2}),
-    InvalidRequest("n 0", {"n": 0}),
+    *out_of_range(
+        "temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"
+    ),
+    InvalidRequest("n 0", {"n": 0}, disruptive_if_streamed=True),
     InvalidRequest("stop is a number", {"stop": 7}),
     InvalidRequest("max_tokens 0", {"max_tokens": 0}, disruptive=True),
     InvalidRequest("max_tokens -5", {"max_tokens": -5}, disruptive=True),

@@ -14,6 +14,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Deviation, Finish, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.sampling import out_of_range
 from infercheck.protocols.openai.responses_conformance import ENDINGS, response_deviations, stream_deviations
 from infercheck.protocols.openai.responses_input import input_items, tool_fields
 from infercheck.protocols.openai.usage import ResponsesUsage
@@ -109,8 +110,7 @@ class Responses(Protocol):
         InvalidRequest("tool without a name", {"tools": [{"type": "function"}]}),
         InvalidRequest("unknown text format", {"text": {"format": {"type": "yaml"}}}),
         InvalidRequest("json_schema format without a schema", {"text": {"format": {"type": "json_schema"}}}),
-        InvalidRequest("temperature -1", {"temperature": -1}),
-        InvalidRequest("top_p 2", {"top_p": 2}),
+        *out_of_range("temperature", "top_p"),
         InvalidRequest("max_output_tokens 0", {"max_output_tokens": 0}, disruptive=True),
         InvalidRequest("max_output_tokens -5", {"max_output_tokens": -5}, disruptive=True),
         InvalidRequest("invalid JSON schema", {"text": _schema_format({"type": "nonsense"})}, disruptive=True),
