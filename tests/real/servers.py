@@ -35,6 +35,7 @@ http {{
     fastcgi_temp_path fastcgi;
     uwsgi_temp_path uwsgi;
     scgi_temp_path scgi;
+    {http_directives}
     server {{
         listen 127.0.0.1:{port} {tls};
         location {prefix}/ {{
@@ -63,9 +64,9 @@ def _answers(url):
 
 
 @contextmanager
-def llamacpp(build, *flags):
+def llamacpp(build, *flags, port=None):
     """Model `smollm2`, in four slots of 512 tokens. Flags come last, so they override these, `-m` included."""
-    (port,) = free_ports(1)
+    port = port or free_ports(1)[0]
     url = f"http://127.0.0.1:{port}"
     command = [installed(f"llamacpp-{build}") / "bin/llama-server", "-m", gguf()]
     command += f"--alias smollm2 --host 127.0.0.1 --port {port} -c 2048 -np 4 -t 1 --metrics --offline".split()
@@ -129,7 +130,7 @@ def ollama(*settings):
 
 
 @contextmanager
-def nginx(upstream, directives="", *, tls=False, prefix=""):
+def nginx(upstream, directives="", *, tls=False, prefix="", http_directives=""):
     """A proxy to the URL `upstream`, with `directives` in its location block. Its `url` ends with `prefix`."""
     (port,) = free_ports(1)
     with scratch_folder() as folder:
@@ -140,6 +141,7 @@ def nginx(upstream, directives="", *, tls=False, prefix=""):
             prefix=prefix,
             upstream=upstream.rstrip("/"),
             directives=directives,
+            http_directives=http_directives,
         )
         (folder / "nginx.conf").write_text(conf)
         command = [installed("nginx") / "bin/nginx", "-p", folder, "-c", folder / "nginx.conf", "-e", "stderr"]
