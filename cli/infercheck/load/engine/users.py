@@ -53,7 +53,8 @@ class ClosedLoopUser(_StageUser):
         while stage.take_request():
             call = follow_up or stage.workload.call(stage.plan, next(stage.conversations))
             record, reply = stage.send(call, due_s=due_s)
-            record.canary_delay_ms = round(canary_delay_s * 1000, 3)
+            if canary_delay_s:
+                record.canary_delay_ms = round(canary_delay_s * 1000, 3)
             follow_up = call.follow_up(reply) if call.follow_up else None
             refused = reply.status is None and reply.outcome in (Outcome.CONNECTION, Outcome.CLIENT)
             pause_s = max(stage.plan.think_s, _PAUSE_AFTER_REFUSAL_S if refused else 0)

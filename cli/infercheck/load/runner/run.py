@@ -2,6 +2,7 @@
 
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from infercheck.load.aggregator import RunAggregator
@@ -9,6 +10,7 @@ from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.writer import RecordWriter
 from infercheck.load.runner import stage_problems
+from infercheck.load.runner.canaries import lasting_damage
 from infercheck.load.runner.interrupts import Interrupts
 from infercheck.load.runner.preflight import Preflight
 from infercheck.load.runner.stage_driver import StageDriver
@@ -24,6 +26,7 @@ class Run:
         self._scenario, self._targets, self._header = ready.scenario, ready.targets, ready.header
         self._tls, self._began = ready.tls, ready.began
         self._pool, self._interrupts, self._emit = pool, interrupts, emit
+        self._canaries = ready.canaries
         self._problems: list[Notice] = []
         self._warnings = ready.preparation.warnings
         self._whole_traces = ready.preparation.whole_traces
@@ -41,6 +44,8 @@ class Run:
                     self._problems.append(stage_problems.not_run(unrolled.send(False).name, after=plan.name))
             if self._recovered is None:
                 self._check_recovery(aggregator)
+            if self._recovered:
+                self._check_for_damage(aggregator)
             return aggregator.result(
                 duration_s=round(time.monotonic() - self._began, 3),
                 interrupted=self._interrupts.count > 0,
@@ -81,6 +86,12 @@ class Run:
             told.append(stage_problems.server_gone(plan.name, outages[0], bool(self._recovered)))
         broken = driver.lost or driver.failure or self._recovered is False
         return None if broken or (driver.aborted and plan.sweep is None) else met
+
+    def _check_for_damage(self, aggregator: RunAggregator) -> None:
+        if not self._interrupts.count:
+            find = partial(lasting_damage, self._scenario, self._targets, self._canaries)
+            self._problems += self._interrupts.unless_interrupted(find) or []
+        aggregator.add_overhead(self._targets.take_overhead())
 
     def _check_recovery(self, aggregator: RunAggregator) -> None:
         if not self._interrupts.count:
