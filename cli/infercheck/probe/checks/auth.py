@@ -28,9 +28,7 @@ def _tried_with(route: ModelRoute, case: str, key: str | None, variable: str | N
 
 
 def _got_in(route: ModelRoute, observation: Observation) -> bool:
-    """Whether the request passed authentication. With no valid request, getting the same error as with the key shows
-    it.
-    """
+    """Whether the request passed authentication. Without a valid request, the same error as with a key shows it."""
     same_failure = route.needs_sample and route.baseline and observation.status == route.baseline.status
     return observation.ran_the_model or bool(same_failure)
 
@@ -73,7 +71,7 @@ def wrong_key(route: ModelRoute) -> Iterator[Fault | Note]:
     "auth.forbidden-key",
     "error",
     "Inference works with a key that lacks permission",
-    why="Callers are identified but not authorised, so one tenant can use another's model.",
+    why="The key is checked but its permissions are not, so one tenant can use another's model.",
     fix="Check the caller's permission on this model, not only that the key is valid.",
     phase=Phase.INVALID_REQUESTS,
     applies=lambda route: _has_a_key(route) and route.session.target.forbidden_key is not None,
@@ -105,7 +103,7 @@ def open_alias(route: ModelRoute) -> Iterator[Fault]:
     "auth.bad-refusal",
     "error",
     "A missing or wrong key gets something other than 401 or 403",
-    why="Clients retry a 5xx, or take a login page for an answer, instead of asking for a better key.",
+    why="Clients retry a 5xx, or take a login page for an answer, instead of reporting a bad key.",
     fix="Answer 401 for a missing or unknown key, and 403 for one that lacks permission.",
     phase=Phase.INVALID_REQUESTS,
     applies=_has_a_key,

@@ -1,4 +1,4 @@
-"""What a proxy before the server does to its traffic."""
+"""What a proxy in front of the server does to its traffic."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -40,7 +40,7 @@ def _stream(route: ModelRoute, max_tokens: int) -> Observation:
     "gateway.buffering",
     "error",
     "The stream is held back and released at once",
-    why="Users stare at nothing until the answer is whole, and idle timeouts cut long answers.",
+    why="Users see nothing until the answer is complete, and idle timeouts cut long answers.",
     fix="Do not compress or buffer text/event-stream. In nginx, take it out of gzip_types or set proxy_buffering off.",
     phase=Phase.ALONE,
     applies=streams_text,
@@ -88,7 +88,7 @@ def _one_token_s(route: ModelRoute) -> float:
 @check(
     "gateway.body-limit",
     "error",
-    "A limit on the request's size is below the model's context",
+    "A request size limit blocks prompts that fit the model's context",
     why="Long prompts that the model could read never reach it.",
     fix="Allow bodies of several bytes for each token of context. In nginx, raise client_max_body_size.",
     phase=Phase.CONTEXT_LIMIT,

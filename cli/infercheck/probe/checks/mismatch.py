@@ -34,8 +34,8 @@ def server_error(route: ModelRoute) -> Iterator[Fault]:
 @check(
     "mismatch.false-success",
     "error",
-    "The wrong protocol for the model gets a 200 that is no answer",
-    why="The client takes the status at its word, and then fails on the body or goes on with nothing.",
+    "The wrong protocol for the model gets a 200 with no answer in it",
+    why="The client trusts the status, and then fails to parse the body or carries on with no result.",
     fix="Refuse the route for this model with 400, 404 or 501, or block it at the gateway.",
     phase=Phase.REVIEW,
     level="gentle",

@@ -26,7 +26,7 @@ def _takes_mistakes(route: ModelRoute) -> bool:
 def _mistakes(route: ModelRoute) -> list[Observation]:
     if observations := all_invalid_requests(route):
         return observations
-    raise Inconclusive("the server was too busy to judge any mistake")
+    raise Inconclusive("the server was too busy to answer any invalid request")
 
 
 def _mistake_name(observation: Observation) -> str:
@@ -36,8 +36,9 @@ def _mistake_name(observation: Observation) -> str:
 @check(
     "status.server-error",
     "error",
-    "A client's mistake gets a server error",
-    why="Clients retry a 5xx and alerts count it: a bad request looks like an outage, and nobody learns why.",
+    "An invalid request gets a server error",
+    why="Clients retry a 5xx and alerts count it, so a bad request looks like an outage, and its sender is not told "
+    "what to fix.",
     fix="Validate the request before using it, and map parsing and validation errors to 400 or 422.",
     phase=Phase.INVALID_REQUESTS,
     applies=_takes_mistakes,
@@ -51,7 +52,7 @@ def server_error(route: ModelRoute) -> Iterator[Fault]:
 @check(
     "status.no-answer",
     "error",
-    "A client's mistake hangs or loses the connection",
+    "An invalid request hangs or loses the connection",
     why="The client waits for its timeout or sees a network error, and retries a request that can never succeed.",
     fix="Find the exception or the stuck task in the server's log, and refuse such a request with a 4xx.",
     phase=Phase.INVALID_REQUESTS,
@@ -68,7 +69,7 @@ def no_answer(route: ModelRoute) -> Iterator[Fault]:
     "warning",
     "A request for an unknown model is answered",
     why="A typo or a stale name is served by some other model, and nobody notices.",
-    fix="Answer 404 for a name that is not served, in the server or in the gateway before it.",
+    fix="Answer 404 for a name that is not served, in the server or in the gateway in front of it.",
     phase=Phase.INVALID_REQUESTS,
 )
 def unknown_model(route: ModelRoute) -> Iterator[Fault]:
@@ -80,8 +81,8 @@ def unknown_model(route: ModelRoute) -> Iterator[Fault]:
 @check(
     "status.nonsense-accepted",
     "warning",
-    "A request that can have no right answer is answered",
-    why="The client's bug goes unnoticed, and whatever the model made of it is taken for an answer.",
+    "A request with missing or unusable input is answered",
+    why="The client's bug goes unnoticed, and a meaningless reply is taken for an answer.",
     fix="Refuse a request that lacks its input, or whose input does not fit the model, with 400 or 422.",
     phase=Phase.INVALID_REQUESTS,
 )
@@ -106,5 +107,5 @@ def traceback(route: ModelRoute) -> Iterator[Fault]:
             body = observation.exchange.body[:20_000]
             if leak := _STACK_TRACE.search(message_of(body)) or _STACK_TRACE.search(body.decode(errors="replace")):
                 shown = leak.string[leak.start() if leak.start() > 60 else 0 :]
-                observed = f"{observation.exchange.status_name}, whose body holds {quoted(shown, 120)}"
+                observed = f"{observation.exchange.status_name}, whose body contains {quoted(shown, 120)}"
                 yield Fault(observation, "a message about the request", observed, cause="")

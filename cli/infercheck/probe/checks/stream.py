@@ -60,15 +60,15 @@ event_order = _deviation_check(
     "error",
     "Events are missing or out of order",
     expected="the protocol's events, in its order",
-    why="Client libraries rebuild the answer by that order; they raise, or stop before the rest of the text.",
-    fix="Open each item before its deltas, close it after them, and send nothing after the ending.",
+    why="Client libraries rely on that order, so they raise an error or drop the rest of the text.",
+    fix="Send each item's start event before its deltas, its end event after them, and nothing after the last.",
 )
 no_terminator = _deviation_check(
     DeviationKind.NO_TERMINATOR,
     "warning",
     "A stream lacks its terminator",
     expected="the protocol's last event",
-    why="Clients and gateways that wait for it take a whole answer for a broken one.",
+    why="Clients and gateways that wait for it treat a complete answer as a broken one.",
     fix="End the stream with its terminator, such as `data: [DONE]`.",
 )
 inconsistent_chunks = _deviation_check(
@@ -76,7 +76,7 @@ inconsistent_chunks = _deviation_check(
     "warning",
     "The chunks of one stream disagree",
     expected="chunks that agree with each other",
-    why="Clients that gather chunks by id, stop at the finish reason or trust the final text get another answer.",
+    why="Clients that group chunks by id, stop at the finish reason or read the final text get different answers.",
     fix="Make one id for each request, send the finish reason last, and build the final event from the deltas.",
 )
 missing_field = _deviation_check(
@@ -92,7 +92,7 @@ illegal_value = _deviation_check(
     "warning",
     "A stream has a value that the protocol does not define",
     expected="only values that the protocol defines",
-    why="Clients that switch on the value take no branch, and typed ones reject it.",
+    why="Clients do not know how to handle the value, and typed ones reject it.",
     fix="Map the engine's own values to the protocol's, and send null where there is none yet.",
 )
 usage_placement = _deviation_check(
@@ -109,7 +109,7 @@ usage_placement = _deviation_check(
     "stream.malformed",
     "error",
     "A stream's events cannot be read",
-    why="Client libraries raise in mid-answer, or yield chunks whose fields are missing.",
+    why="Client libraries raise an error in the middle of the answer, or yield chunks whose fields are missing.",
     fix="Send one whole JSON document of the protocol's shape in each event, with a blank line between events.",
     phase=Phase.REVIEW,
     level="gentle",
@@ -127,7 +127,8 @@ def malformed(route: ModelRoute) -> Iterator[Fault]:
     "error",
     "The deltas do not join into the answer",
     why="Streaming users read repeated or mangled text, while every test of the unstreamed route passes.",
-    fix="Send each piece of text once. Usually the engine and the front end both cut the text, or neither does.",
+    fix="Send each piece of text once. Check whether the engine yields deltas or all the text so far, and which of "
+    "the two the front end expects.",
     level="gentle",
     applies=streams_text,
 )
@@ -205,7 +206,7 @@ def _destroys(streamed: str, whole: str) -> bool:
     "stream.tool-call",
     "error",
     "Tool-call deltas do not join into a call",
-    why="Client libraries merge the deltas by index; they raise, or run the tool with broken arguments.",
+    why="Client libraries merge the deltas by index; they raise an error, or run the tool with broken arguments.",
     fix="Give every delta an `index`, the first an `id` and a name, and send the arguments' text exactly once.",
     applies=lambda route: streams(route) and Option.TOOLS in route.protocol.options,
 )

@@ -18,7 +18,7 @@ from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option
 from infercheck.protocols.core.token_counts import checked_output_count, prompt_count_fault
 
-_WHY = "Billing, quotas and context budgeting all go by these counts."
+_WHY = "Billing, quotas and context budgeting all depend on these counts."
 
 
 def _reports_usage(route: ModelRoute) -> bool:
@@ -91,7 +91,9 @@ def _wrong_input_count(observation: Observation) -> Fault | None:
     prompt, output, total = reply.prompt_tokens, reply.output_tokens, reply.total_tokens
     if prompt is None:
         is_left_out = total is not None and total == output
-        return Fault(observation, "a count of the prompt", "a total that is only the output") if is_left_out else None
+        return (
+            Fault(observation, "a count of the prompt", "a total that counts only the output") if is_left_out else None
+        )
     # No tokenizer makes one token of several words, on average.
     if 2 * prompt < (words := len(observation.attempt.spec.prompt.split())):
         return Fault(observation, f"about {words} prompt tokens or more", f"{prompt} prompt tokens")
@@ -111,7 +113,7 @@ def _wrong_output_count(observation: Observation) -> Fault | None:
     # With more words than max_tokens, it is max_tokens that was ignored.
     if (output or 0) > (max_tokens + 1) * choices and reply.finish is Finish.LENGTH and words <= max_tokens:
         return Fault(
-            observation, f"at most the cap of {max_tokens * choices}", f"{output} output tokens for {words} words"
+            observation, f"at most {max_tokens * choices} output tokens", f"{output} output tokens for {words} words"
         )
     return None
 
@@ -155,7 +157,7 @@ def choices(route: ModelRoute) -> Iterator[Fault]:
     observation = two_choices(route)
     reply, max_tokens = answer_unless_declined(observation), max_tokens_of(observation)
     if list(reply.finishes.values()) != [Finish.LENGTH] * 2 or reply.output_tokens is None:
-        raise Inconclusive("there are not two choices that both reached the cap, with usage")
+        raise Inconclusive("this needs two choices that both reach max_tokens, and their usage")
     if reply.output_tokens <= max_tokens:
         yield Fault(
             observation,
