@@ -22,8 +22,9 @@ ODD_ON_EVERY_PROTOCOL = {
 }
 
 
-def assert_silent(result):
-    assert [(each.check, each.protocol, each.observed) for each in result.findings if each.severity != "info"] == []
+def assert_silent(result, but_for=None):
+    shown = [each for each in result.findings if each.severity != "info" and (each.check, each.severity) != but_for]
+    assert [(each.check, each.protocol, each.observed) for each in shown] == []
     assert result.verdict == "pass"
     assert any(surface.state == "working" for surface in result.surfaces)
 
@@ -50,7 +51,7 @@ def test_every_check_gets_to_run_and_is_silent_on_a_server_that(oddity):
         settings = {"level": "disruptive", "key": "owner-key", "required": (place,), "long_stream_s": 30}
         with serving(place, api_key="owner-key", forbidden_key="viewer-key", **{oddity: True}) as server:
             result = run(server.url, protocols=[place], target=target, **settings)
-        assert_silent(result)
+        assert_silent(result, but_for=("output.wrong-answer", "warning") if oddity == "ignores_prompt" else None)
         ran |= {each.check for surface in result.surfaces for each in surface.checks}
     assert ran == {check.id for check in CHECKS}
 

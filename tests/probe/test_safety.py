@@ -19,7 +19,7 @@ FLAVOURS = {
 ONE_PASS = ("/infer", "/decisions", "/systemone")
 CAP = re.compile(rb'"(?:max_(?:new_|output_|completion_)?tokens|n_predict|num_predict)":([^,}]+)')
 TRIGGERS = re.compile(
-    rb'logit_bias|"nonsense"|"\$ref"|"shape":\[-|1000000\b|9999999|"(?:input|texts|documents|prompt)":\[\]'
+    rb'logit_bias|"nonsense"|"\$ref":"#"|"shape":\[-|1000000\b|9999999|"(?:input|texts|documents|prompt)":\[\]'
 )
 
 

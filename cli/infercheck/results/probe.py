@@ -30,6 +30,7 @@ FAMILIES = {
     "auth": "serves callers who lack the right key, or turns them away in the wrong way",
     "gateway": "has a proxy in front that holds back, shortens or caps what passes",
     "concurrency": "mixes up or fails overlapping requests, or sheds load poorly",
+    "output": "sends a well-formed reply whose content is broken",
     "expect": "answers otherwise than the config file says it should",
 }
 """Each completes "The endpoint ..."."""

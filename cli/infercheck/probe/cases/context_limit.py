@@ -8,6 +8,7 @@ from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.server import ContextLimit
 from infercheck.probe.cases.sized_prompts import PromptSizer, SizedPrompt, calibrated_sizer, new_opening
 from infercheck.probe.cases.valid_requests import max_tokens_of
+from infercheck.probe.cases.vector_truncation import Cut, find_cut
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.protocol import Task
@@ -99,6 +100,24 @@ def far_over(route: ModelRoute) -> list[SizedPrompt]:
 def well_under(route: ModelRoute) -> SizedPrompt:
     tokens = context_limit(route).for_prompt * 9 // 10 - _ROOM
     return route.once("well under", lambda: _sizer(route).send("a prompt at 90% of the limit", tokens))
+
+
+def cut_seen_in_results(route: ModelRoute) -> Cut | None:
+    """Truncation that shows in the vectors or scores of the longest text that the server takes."""
+
+    def find() -> Cut | None:
+        sizer = _sizer(route)
+        try:
+            well_within = context_limit(route).for_prompt * 9 // 10 - _ROOM
+            tokens = _just_over(route) if overflows(route)[0].fits else well_within
+        except Inconclusive:
+            tokens = _SEARCH_UP_TO
+        cut = find_cut(route, sizer.fit.words_for(tokens))
+        if cut and (route.probed.limit is None or route.probed.limit.source == SEARCHED):
+            route.probed.limit = ContextLimit(cut.words_read, SEARCHED)
+        return cut
+
+    return route.once("cut in the results", find) if route.protocol.task in (Task.EMBED, Task.RANK) else None
 
 
 def everything_sent(route: ModelRoute) -> Iterator[SizedPrompt]:

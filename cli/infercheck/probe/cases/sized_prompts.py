@@ -62,7 +62,7 @@ class PromptSizer:
 
     def _call(self, case: str, spec: RequestSpec, words: int) -> SizedPrompt:
         route, tokens = self.route, self.fit.tokens_for(words)
-        if not self._spend(tokens):
+        if not route.spend_prompt_budget(tokens):
             raise Inconclusive(f"a prompt of {tokens:,} tokens does not fit in what is left of --prompt-budget")
         prefill_s = min(_PREFILL_SLOWDOWN * self.seconds_per_token * tokens, _LONGEST_PREFILL_S)
         attempt = route.attempt(case, spec, Purpose.CONTEXT_LIMIT)
@@ -75,12 +75,6 @@ class PromptSizer:
             twin_key=(words, spec.max_tokens, len(spec.history)),
         )
         return SizedPrompt(route.call(attempt), tokens)
-
-    def _spend(self, tokens: int) -> bool:
-        probed = self.route.probed
-        affordable = probed.long_prompt_tokens + tokens <= self.route.session.settings.prompt_budget
-        probed.long_prompt_tokens += tokens * affordable
-        return affordable
 
 
 def new_opening() -> str:
@@ -101,9 +95,14 @@ def calibrated_sizer(route: ModelRoute) -> PromptSizer:
             raise Inconclusive(f"{observation.case}: {observation.summary}")
     seconds_per_token = long.exchange.elapsed_s / long_words
     fit = TokenFit.through((_SHORT, short.reply.prompt_tokens), (long_words, long.reply.prompt_tokens))
-    if fit is None or not 0.9 <= fit.tokens_per_word <= 8:
+    if fit is None or not 0.9 <= fit.tokens_per_word <= 8 or _counts_characters(route, fit):
         return PromptSizer(route, False, TokenFit(), seconds_per_token)
     return PromptSizer(route, True, fit, seconds_per_token)
+
+
+def _counts_characters(route: ModelRoute, fit: TokenFit) -> bool:
+    """Some embedding servers report a text's characters as its tokens, however few of them the model read."""
+    return route.protocol.task is not Task.GENERATE and abs(fit.tokens_per_word - len(_WORD)) < 0.5
 
 
 def _filled(route: ModelRoute, words: int, opening: str = "") -> RequestSpec:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from infercheck.probe.cases.context_limit import (
     SEARCHED,
     context_limit,
+    cut_seen_in_results,
     everything_sent,
     handling,
     has_a_context,
@@ -33,6 +34,13 @@ _REFUSAL = "a 4xx that states the limit"
     applies=has_a_context,
 )
 def silent_truncation(route: ModelRoute) -> Iterator[Fault | Note]:
+    if not _is_cut_by_count(route) and (cut := cut_seen_in_results(route)):
+        observed = (
+            f"texts of {cut.words_sent:,} words that differ at the {cut.side} get identical results; "
+            f"only about {cut.words_read:,} words are read"
+        )
+        yield Fault(cut.observation, _REFUSAL, observed, cause="")
+        return
     sent, limit = overflows(route), context_limit(route)
     with suppress(Inconclusive):
         sent = sent + long_conversation(route)
@@ -46,6 +54,12 @@ def silent_truncation(route: ModelRoute) -> Iterator[Fault | Note]:
     if sent[0].fits and not (sent[0].tokens and sent[0].observation.reply.prompt_tokens):
         raise Inconclusive("a prompt over the limit was answered, with no token count to show whether it was cut")
     yield Note("; ".join(f"{sized.observation.case}: {handling(sized)}" for sized in everything_sent(route)))
+
+
+def _is_cut_by_count(route: ModelRoute) -> bool:
+    with suppress(Inconclusive):
+        return any(sized.truncated for sized in overflows(route))
+    return False
 
 
 @check(

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
+from infercheck.probe.cases.structured_output import endless_white_space, has_the_format, short_json
 from infercheck.probe.cases.valid_requests import (
     TOOL_TOKENS,
     WEATHER_PROMPT,
@@ -12,71 +12,52 @@ from infercheck.probe.cases.valid_requests import (
     any_tool_call,
     forced_tool_call,
     reached_max_tokens,
-    send_with_room_to_reason,
 )
 from infercheck.probe.check import Fault, check, offers
 from infercheck.probe.checks.parameter import HONOUR_OR_REFUSE
-from infercheck.probe.client.observation import Inconclusive, Observation, quoted
+from infercheck.probe.client.observation import Inconclusive, quoted
 from infercheck.probe.client.route import ModelRoute
-from infercheck.protocols.core.error_bodies import parse_or_none
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.probe import Severity
 
-_JSON_CAP = 16
-# It invites prose, and has the word without which some servers refuse the format.
-_JSON_PROMPT = "Who invented JSON?"
-_SCHEMA = {
-    "type": "object",
-    "properties": {"colour": {"type": "string", "enum": ["red", "blue"]}},
-    "required": ["colour"],
-    "additionalProperties": False,
-}
-_FITTING = ('{"colour":"red"}', '{"colour":"blue"}')
 # A late addition there, which common clients do not send, so ignoring it is a warning.
 _RARELY_ASKED_FOR_A_SCHEMA = ("anthropic-messages",)
 
 
-def _formatted(route: ModelRoute, case: str, option: Option, value: Any) -> tuple[Observation, str]:
-    options = {option: value, **route.accepted(Option.TEMPERATURE)}
-    observation = send_with_room_to_reason(route, case, route.small(_JSON_CAP, prompt=_JSON_PROMPT, options=options))
+def _format_faults(route: ModelRoute, option: Option, expected: str, severity: Severity | None) -> Iterator[Fault]:
+    observation = short_json(route, option)
     text = answer_unless_declined(observation).text.strip()
-    if not text or (text.startswith("<think") and reached_max_tokens(observation)):
-        raise Inconclusive("the model wrote no answer within the cap")
-    return observation, text
+    if fault := endless_white_space(route, option):
+        yield fault
+    elif not text or (text.startswith("<think") and reached_max_tokens(observation)):
+        raise Inconclusive("the model wrote no answer within max_tokens")
+    elif not has_the_format(observation, option):
+        yield Fault(observation, expected, quoted(text), cause="", severity=severity)
 
 
 @check(
     "parameter.json-object",
     "error",
-    "JSON mode is ignored",
+    "JSON mode is ignored, or gives no JSON",
     why="Callers parse the answer without looking, and fail on prose.",
     fix="Enable constrained decoding, or refuse the format with a 400.",
     applies=offers(Option.JSON_OBJECT),
 )
 def json_object(route: ModelRoute) -> Iterator[Fault]:
-    observation, text = _formatted(route, "JSON mode", Option.JSON_OBJECT, True)
-    if not (
-        isinstance(parse_or_none(text.encode()), dict) or (text.startswith("{") and reached_max_tokens(observation))
-    ):
-        yield Fault(observation, "a JSON object", quoted(text), cause="")
+    return _format_faults(route, Option.JSON_OBJECT, "a JSON object", None)
 
 
 @check(
     "parameter.json-schema",
     "error",
-    "A JSON schema is ignored",
+    "A JSON schema is ignored, or gives no JSON",
     why="Callers rely on the schema instead of validating, and pass bad data on.",
     fix="Enable constrained decoding, or refuse the format with a 400.",
     applies=offers(Option.JSON_SCHEMA),
 )
 def json_schema(route: ModelRoute) -> Iterator[Fault]:
-    observation, text = _formatted(route, "a JSON schema", Option.JSON_SCHEMA, _SCHEMA)
-    compact = "".join(text.split())
-    if not (
-        compact in _FITTING or (reached_max_tokens(observation) and any(each.startswith(compact) for each in _FITTING))
-    ):
-        severity: Severity | None = "warning" if route.protocol.name in _RARELY_ASKED_FOR_A_SCHEMA else None
-        yield Fault(observation, "JSON that fits the schema", quoted(text), cause="", severity=severity)
+    severity: Severity | None = "warning" if route.protocol.name in _RARELY_ASKED_FOR_A_SCHEMA else None
+    return _format_faults(route, Option.JSON_SCHEMA, "JSON that fits the schema", severity)
 
 
 @check(

@@ -12,6 +12,9 @@ from infercheck.protocols.core.request_spec import Question
 
 # One shorter and one longer than the baseline's text, since servers sort a batch by length.
 _TEXTS = ("Fresh bread.", "The violin has four strings, and is played with a bow of horsehair.")
+# A shuffle, even one among neighbours, leaves these places as they are less than once in 10,000 batches.
+_PLACES = "x.x..xx.x..x.x.xx..x.xx."
+_INDISTINCT = 1e-6
 
 
 @check(
@@ -41,6 +44,22 @@ def embeddings(route: ModelRoute) -> Iterator[Fault]:
         yield Fault(observation, "different vectors for different texts", "equal vectors")
     elif math.dist(alone, vectors[0]) > 4 * min(math.dist(alone, vector) for vector in vectors):
         yield Fault(observation, "vectors in the order of the inputs", "the first text's vector is in another place")
+    elif count > 1:
+        yield from _shuffled_vectors(route, alone)
+
+
+def _shuffled_vectors(route: ModelRoute, alone: list[float]) -> Iterator[Fault]:
+    """The baseline's text stands at known places of a batch, and its vector must be at exactly those."""
+    own = route.small().prompt
+    texts = [own if mark == "x" else _TEXTS[index % 2] for index, mark in enumerate(_PLACES)]
+    observation = route.send(f"a batch of {len(texts)} texts", route.small(prompt=texts[0], texts=tuple(texts[1:])))
+    vectors = observation.reply.vectors
+    if observation.reply.ok and len(vectors) == len(texts) and all(len(each) == len(alone) for each in vectors):
+        distances = [math.dist(alone, vector) for vector in vectors]
+        nearest = min(distance for text, distance in zip(texts, distances, strict=True) if text != own)
+        farthest = max(distance for text, distance in zip(texts, distances, strict=True) if text == own)
+        if farthest > 4 * nearest:
+            yield Fault(observation, "vectors in the order of the inputs", "a text's vector is in another place")
 
 
 def _unsound_vectors(observation: Observation, count: int, baseline: Observation) -> Fault | None:
@@ -73,8 +92,16 @@ def scores(route: ModelRoute) -> Iterator[Fault]:
         yield Fault(route.baseline, "finite scores", "a score is NaN or infinite")
     elif len({score for _, score in found}) == 1:
         yield Fault(route.baseline, "different scores for unrelated documents", "all equal", severity="warning")
+    elif are_indistinct([score for _, score in found]):
+        observed = f"the scores {', '.join(f'{score:.3g}' for _, score in sorted(found))}"
+        yield Fault(route.baseline, "a clearly higher score for the document that answers the query", observed, "")
     else:
         yield from _misplaced_scores(route, [score for _, score in sorted(found)])
+
+
+def are_indistinct(scores: list[float]) -> bool:
+    """Whether the scores of relevant and unrelated documents are too close for any threshold to part them."""
+    return max(scores) - min(scores) < _INDISTINCT
 
 
 def _misplaced_scores(route: ModelRoute, before: list[float]) -> Iterator[Fault]:

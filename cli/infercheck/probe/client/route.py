@@ -158,6 +158,12 @@ class ModelRoute:
         times = observation.reply.output_times if observation else []
         return observation is not None and not (len(times) > 1 and times[0] == times[-1])
 
+    def spend_prompt_budget(self, tokens: int) -> bool:
+        """Takes the tokens from the model's --prompt-budget, if that many are left."""
+        affordable = self.probed.long_prompt_tokens + tokens <= self.session.settings.prompt_budget
+        self.probed.long_prompt_tokens += tokens * affordable
+        return affordable
+
     def deadline_s(self, max_tokens: int) -> float:
         """The timeout for a request. It grows with `max_tokens`, so that a slow model is not taken for a hang."""
         timeout_s = self.session.server.endpoint.timeout_s

@@ -1,0 +1,105 @@
+"""Asks a question that the model gets right, with one thing changed that should not matter."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from infercheck.probe.cases.known_answers import Answer, ask, ask_again, require_judged, right_answers
+from infercheck.probe.check import Fault
+from infercheck.probe.client.observation import Inconclusive
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.request_spec import RequestSpec
+
+_TRIES = 3
+_FEWEST_REPEATS, _MOST_REPEATS = 4, 16
+_REPEATS_FOR_S = 3.0
+
+
+class Path(NamedTuple):
+    case: str
+    change: Callable[[Answer], RequestSpec]
+    """Builds the request from a plain one that was answered rightly."""
+    keeps_answer: bool = False
+    """The prompt and greedy decoding are unchanged, so even a fluent wrong answer is the server's doing."""
+
+
+class Repeat(NamedTuple):
+    good: Answer
+    answer: Answer
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.answer.damage(self.good) is not None
+
+    @property
+    def is_broken(self) -> bool:
+        return self.is_damaged or (self.answer.is_judged and self.answer.is_greedy and not self.answer.is_right)
+
+    @property
+    def detail(self) -> str:
+        defect = self.answer.damage(self.good) or self.answer.text_defect
+        assert defect
+        return defect.detail
+
+
+def fault_along(route: ModelRoute, path: Path) -> Fault | None:
+    """A path is at fault if it damages two answers, or turns three right answers wrong."""
+    broken: list[Repeat] = []
+    for good in islice(right_answers(route), _TRIES):
+        tried = Repeat(good, require_judged(ask(route, path.case, good.question, path.change(good))))
+        if tried.is_damaged or (path.keeps_answer and tried.is_broken):
+            broken.append(tried)
+        damaged = [each for each in broken if each.is_damaged]
+        if len(damaged) == 2 or len(broken) == _TRIES:
+            first = (damaged or broken)[0]
+            require_plain_path_works(route)
+            observed = f"the reply {first.detail}; {len(broken)} questions broke this way, and none when asked plainly"
+            return first.answer.fault(observed, first.good)
+        if not damaged and tried not in broken:
+            break
+    return None
+
+
+def require_plain_path_works(route: ModelRoute) -> None:
+    """Blames no path for what the server also does on the plain one, now and then or from some point on."""
+    if any(each.is_damaged for each in repeats(route)) or len(broken_now(route)) > 1:
+        raise Inconclusive("answers break on the plain path too")
+
+
+def broken_now(route: ModelRoute) -> list[Repeat]:
+    """Asks again what was answered rightly before, until one answer is still right."""
+    broken = []
+    for good in islice(right_answers(route), _TRIES):
+        tried = Repeat(good, require_judged(ask_again(route, "an easy question, again", good.question, good.spec)))
+        if not tried.is_broken:
+            break
+        broken.append(tried)
+    return broken
+
+
+def repeats(route: ModelRoute) -> list[Repeat]:
+    """One question many times in a row, which reaches each replica in turn. If one breaks, a second question too."""
+
+    def send() -> list[Repeat]:
+        goods, deadline = right_answers(route), time.monotonic() + _REPEATS_FOR_S
+        sent = _repeated(route, next(goods), deadline)
+        if any(each.is_broken for each in sent) and (second := next(goods, None)):
+            sent += _repeated(route, second, float("inf"))
+        return sent
+
+    return route.once("repeated question", send)
+
+
+def _repeated(route: ModelRoute, good: Answer, deadline: float) -> list[Repeat]:
+    sent: list[Repeat] = []
+    while len(sent) < _MOST_REPEATS and sum(each.is_broken for each in sent) < _TRIES:
+        if len(sent) >= _FEWEST_REPEATS and time.monotonic() > deadline:
+            break
+        # A gateway's response cache would answer an identical request itself.
+        spec = replace(good.spec, max_tokens=good.spec.max_tokens + 1 + len(sent))
+        sent.append(Repeat(good, ask_again(route, "the same question several times in a row", good.question, spec)))
+        if not sent[-1].answer.observation.ran_the_model:
+            break
+    return sent

@@ -1,0 +1,95 @@
+"""Whether structured output is something that a client can parse and validate."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from infercheck.answers.structured import find_json_defect
+from infercheck.probe.cases.known_answers import answer_tokens, modes
+from infercheck.probe.cases.structured_output import CASES, FORMATS, endless_white_space, has_the_format, short_json
+from infercheck.probe.cases.valid_requests import reached_max_tokens
+from infercheck.probe.check import Fault, Note, Phase, check
+from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.request_spec import Option, RequestSpec
+
+
+def _closed(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+
+
+# This is the shape that pydantic gives a nested model. Every value is bounded, so that even a poor model finishes.
+_TRIP_SCHEMA = _closed(
+    place={"$ref": "#/$defs/Place"},
+    days={"type": "array", "items": {"type": "integer", "enum": [1, 2, 3]}, "minItems": 1, "maxItems": 2},
+    paid={"anyOf": [{"type": "boolean"}, {"type": "null"}]},
+) | {"$defs": {"Place": _closed(city={"type": "string", "enum": ["Paris", "Tokyo"]})}}
+_PROMPTS = ("Describe a paid trip of 2 days to Paris, as JSON.", "Describe an unpaid trip of 3 days to Tokyo, as JSON.")
+_SCHEMA_TOKENS = 64
+_OBJECT_TOKENS = 16
+
+
+def _send(route: ModelRoute, option: Option, prompt: str, stream: bool) -> Observation:
+    """Without a schema the model may write at length, so unless it reasons first, only the start is read."""
+    value, tokens = (_TRIP_SCHEMA, _SCHEMA_TOKENS) if option is Option.JSON_SCHEMA else (True, _OBJECT_TOKENS)
+    if answer_tokens(route) > _SCHEMA_TOKENS:
+        tokens = answer_tokens(route)
+    spec = RequestSpec(prompt, tokens, stream=stream, options={option: value, **route.accepted(Option.TEMPERATURE)})
+    return route.send("a nested JSON schema" if value is _TRIP_SCHEMA else CASES[option], spec, Purpose.OWN)
+
+
+def _problem(observation: Observation, option: Option) -> str | None:
+    reply, is_cut = observation.reply, reached_max_tokens(observation)
+    if not observation.ran_the_model or (is_cut and not reply.text.strip() and not reply.pieces):
+        return None
+    if not reply.text.strip() and not is_cut:
+        return "ends with all of its text in the reasoning field" if reply.reasoning else "has no text"
+    schema = _TRIP_SCHEMA if option is Option.JSON_SCHEMA else {"type": "object"}
+    if defect := find_json_defect(reply.text, schema, finished=not is_cut):
+        return defect.detail
+    return None if reply.text.lstrip()[:1] in ("{", "") else "does not begin as a JSON object"
+
+
+def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
+    if fault := endless_white_space(route, option):
+        yield fault
+        return
+    short = short_json(route, option)
+    # The short request was unstreamed, so an unstreamed one is needed again only where that showed no JSON.
+    for stream in modes(route)[-1:] if short.reply.text.strip() else modes(route):
+        first = _send(route, option, _PROMPTS[0], stream)
+        if (problem := _problem(first, option)) and _problem(_send(route, option, _PROMPTS[1], stream), option):
+            yield Fault(
+                first,
+                "JSON in the reply's content" + (" that fits the schema" if option is Option.JSON_SCHEMA else ""),
+                f"the reply {problem}, on {len(_PROMPTS)} prompts",
+                cause="",
+                answer=first.reply.text or "".join(first.reply.reasoning),
+                good_answer=short.reply.text if short.reply.text.strip() and not reached_max_tokens(short) else None,
+            )
+
+
+@check(
+    "output.json",
+    "error",
+    "Structured output cannot be used",
+    why="The client parses the reply's content without looking, and fails on it.",
+    fix="For endless white space, use a grammar that limits it. For JSON in the reasoning field, have the grammar "
+    "begin after the reasoning, or switch thinking off. Otherwise try another grammar backend.",
+    phase=Phase.ALONE,
+    applies=lambda route: route.works and not route.protocol.options.isdisjoint(FORMATS),
+)
+def unusable_json(route: ModelRoute) -> Iterator[Fault | Note]:
+    shorts = {option: short_json(route, option) for option in FORMATS if option in route.protocol.options}
+    # The `parameter` family reports a format that is ignored altogether.
+    applied = [
+        option
+        for option, short in shorts.items()
+        if short.ran_the_model and (has_the_format(short, option) or not short.reply.text.strip())
+    ]
+    if not applied:
+        if all(short.refused for short in shorts.values()):
+            raise Declined("structured output is refused")
+        raise Inconclusive("the server does not apply a JSON format on this route")
+    for option in applied:
+        if route.is_primary or option is applied[-1]:
+            yield from _faults(route, option)

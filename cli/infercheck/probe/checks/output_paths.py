@@ -1,0 +1,196 @@
+"""Whether an answer that is right when asked plainly stays right along the other paths through a server."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from infercheck.answers.markers import without_reasoning
+from infercheck.answers.questions import known_question
+from infercheck.probe.cases.answer_paths import Path, Repeat, broken_now, fault_along, repeats, require_plain_path_works
+from infercheck.probe.cases.filler import filler
+from infercheck.probe.cases.known_answers import Answer, ask, generates_first, modes, right_answers, spec_for
+from infercheck.probe.check import Fault, Note, Phase, check
+from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
+from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.client.sender import MAX_IN_FLIGHT
+from infercheck.protocols.core.conversation import Message
+from infercheck.protocols.core.request_spec import Option, RequestSpec
+from infercheck.threads import in_parallel
+
+_SAMPLING = {Option.TEMPERATURE: 0.7}
+_OPENAI_SAMPLING = {"top_p": 0.9, "presence_penalty": 0.1, "frequency_penalty": 0.1, "seed": 7}
+_EARLIER_TURNS = (Message("user", "Hello."), Message("assistant", "Hello! How can I help you?"))
+_BURST = 32
+_PADDING_WORDS = 40
+
+
+@check(
+    "output.intermittent",
+    "error",
+    "A question is answered rightly at one time and not at another",
+    why="Some share of all replies is garbage, and a test with one request passes more often than not.",
+    fix="Probe each replica directly, and restart the one that fails. If only the first reply is right, turn prefix "
+    "caching off.",
+    phase=Phase.ALONE,
+    applies=generates_first,
+)
+def intermittent(route: ModelRoute) -> Iterator[Fault | Note]:
+    sent = repeats(route)
+    broken = sorted((each for each in sent if each.is_broken), key=lambda each: not each.is_damaged)
+    if sum(each.is_damaged for each in broken) > 1 or len({each.good.question for each in broken}) > 1:
+        first = broken[0]
+        yield first.answer.fault(f"the reply {first.detail}; {len(broken)} of {len(sent)} repeats broke", first.good)
+    elif broken and broken[0].is_damaged:
+        observed = f"the reply {broken[0].detail}, once in {len(sent)} repeats"
+        yield broken[0].answer.fault(observed, broken[0].good, "warning")
+
+
+def _with(good: Answer, options: Mapping[Option, Any], **changes: Any) -> RequestSpec:
+    return replace(good.spec, options={**good.spec.options, **options}, **changes)
+
+
+def _near_miss(good: Answer) -> dict[Option, Any]:
+    """A stop string that begins like the answer's end. The server must hold that text back, and then release it."""
+    text = without_reasoning(good.text)
+    start = text.lower().rfind(good.question.answer.lower())
+    return {Option.STOP: [text[start : start + 20] + "@@"]}
+
+
+def _feature_paths(route: ModelRoute) -> dict[Option | str, Path]:
+    stream, protocol = modes(route)[-1], route.protocol
+    extra = _OPENAI_SAMPLING if Option.CHOICES in protocol.options else {}
+    paths: dict[Option | str, Path] = {
+        "defaults": Path("with the server's default sampling", lambda good: replace(good.spec, options={})),
+        Option.TEMPERATURE: Path("with sampling", lambda good: _with(good, _SAMPLING, extra=extra)),
+        Option.LOGPROBS: Path("with logprobs", lambda good: _with(good, {Option.LOGPROBS: 2}), keeps_answer=True),
+        Option.STOP: Path(
+            "with a stop string that never matches",
+            lambda good: _with(good, _near_miss(good), stream=stream),
+            keeps_answer=True,
+        ),
+        Option.CHOICES: Path("with two choices", lambda good: _with(good, _SAMPLING | {Option.CHOICES: 2})),
+    }
+    if protocol.takes_messages:
+        paths["history"] = Path("after an earlier turn", lambda good: replace(good.spec, history=_EARLIER_TURNS))
+    if protocol.name == "openai-chat" and next(right_answers(route)).reasoning:
+        no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+        for mode in modes(route):
+            paths[f"no thinking, {mode}"] = _changed("with thinking switched off", extra=no_thinking, stream=mode)
+    return {key: path for key, path in paths.items() if not isinstance(key, Option) or key in protocol.options}
+
+
+def _changed(case: str, **changes: Any) -> Path:
+    return Path(case, lambda good: replace(good.spec, **changes))
+
+
+def _together(route: ModelRoute, working: list[Path]) -> Path:
+    def change(good: Answer) -> RequestSpec:
+        specs = [path.change(good) for path in working]
+        options = {option: value for spec in specs for option, value in spec.options.items()}
+        if Option.CHOICES in options:
+            options |= _SAMPLING
+        history = max((spec.history for spec in specs), key=len)
+        return replace(good.spec, options=options, history=history, stream=modes(route)[-1])
+
+    return Path("with several parameters together", change)
+
+
+@check(
+    "output.with-parameter",
+    "error",
+    "An ordinary parameter breaks the answer",
+    why="The plain request of a smoke test works, while the requests that real clients send get garbage.",
+    fix="The request named under Sent shows the parameter. Turn off speculative decoding and custom sampling kernels, "
+    "and check the default sampling values in generation_config.json.",
+    phase=Phase.ALONE,
+    applies=generates_first,
+)
+def with_parameter(route: ModelRoute) -> Iterator[Fault | Note]:
+    good, working, faults = next(right_answers(route)), [], []
+    for path in _feature_paths(route).values():
+        # The `parameter` and `response` families report a parameter that is refused, or that causes an error.
+        if ask(route, path.case, good.question, path.change(good)).is_judged:
+            with suppress(Declined):
+                fault = fault_along(route, path)
+                faults += [fault] if fault else []
+                working += [] if fault else [path]
+    yield from faults
+    if len(working) > 1:
+        together = _together(route, working)
+        observation = ask(route, together.case, good.question, together.change(good)).observation
+        if observation.crashed:
+            yield Fault(observation, "an answer, as each parameter gets by itself", cause="")
+        elif observation.ran_the_model and (fault := fault_along(route, together)):
+            yield fault
+
+
+@check(
+    "output.under-concurrency",
+    "error",
+    "Answers break under concurrency",
+    why="Every test of one request passes, and real users get garbage as soon as their requests share a batch.",
+    fix="Limit the batch to one request to confirm it. Then turn off CUDA graphs, speculative decoding and KV cache "
+    "quantization, one at a time.",
+    phase=Phase.BURST,
+    applies=generates_first,
+)
+def under_concurrency(route: ModelRoute) -> Iterator[Fault]:
+    next(right_answers(route))
+    for width in (MAX_IN_FLIGHT, *[_BURST] * route.session.settings.reaches("disruptive")):
+        broken = _broken_in_a_batch(route, width, 0)
+        if broken and (again := _broken_in_a_batch(route, width, width + 1)):
+            broken = sorted(broken + again, key=lambda each: not each.is_damaged)
+            if sum(each.is_damaged for each in broken) > 1 or len({each.good.question for each in broken}) > 2:
+                require_plain_path_works(route)
+                observed = f"the reply {broken[0].detail}; two batches broke, and the same requests alone did not"
+                yield broken[0].answer.fault(observed, broken[0].good)
+                return
+
+
+def _broken_in_a_batch(route: ModelRoute, width: int, first: int) -> list[Repeat]:
+    """Sends prompts of mixed lengths at once, and then sends alone those whose answers look wrong."""
+    questions = [known_question(first + index) for index in range(width)]
+    specs = [
+        replace(spec_for(route, question, before=filler(_PADDING_WORDS * (index % 4 == 3))), stream=stream)
+        for index, question in enumerate(questions)
+        for stream in [modes(route)[-1] and index % 3 == 0]
+    ]
+    batch = [
+        Answer(question, observation, route.protocol.takes_messages)
+        for question, observation in zip(questions, _send_at_once(route, specs), strict=True)
+    ]
+    if sum(answer.is_judged for answer in batch) < 2 and width <= MAX_IN_FLIGHT:
+        raise Inconclusive("overlapping requests were not answered")
+    usual = next(right_answers(route))
+    suspects = [answer for answer in batch if Repeat(usual, answer).is_broken][:MAX_IN_FLIGHT]
+    pairs = (Repeat(ask(route, "the same alone", each.question, each.spec), each) for each in suspects)
+    return [pair for pair in pairs if pair.good.is_right and pair.is_broken]
+
+
+def _send_at_once(route: ModelRoute, specs: list[RequestSpec]) -> list[Observation]:
+    timeout_s = route.deadline_s(len(specs) * specs[0].max_tokens)
+    case = f"one of {len(specs)} easy questions at once"
+    attempts = [replace(route.attempt(case, spec, Purpose.OWN), timeout_s=timeout_s) for spec in specs]
+    if len(attempts) <= MAX_IN_FLIGHT:
+        return in_parallel(route.call, attempts, len(attempts))
+    burst = in_parallel(lambda attempt: route.session.sender.send(route.protocol, attempt), attempts, len(attempts))
+    route.session.suspect(route.protocol, route.model.name, burst)
+    return burst
+
+
+@check(
+    "output.stays-broken",
+    "error",
+    "Answers were right at first, and are broken by the end of the probe",
+    why="Some request has corrupted the engine's state, and every later user gets garbage until it is restarted.",
+    fix="Restart the server, then probe one family at a time with `--only FAMILY,output.stays-broken` to find the "
+    "request. A prompt at the context limit is the usual cause.",
+    phase=Phase.BURST,
+    applies=generates_first,
+)
+def stays_broken(route: ModelRoute) -> Iterator[Fault]:
+    broken = broken_now(route)
+    was_steady = not any(each.is_broken for each in repeats(route))
+    if was_steady and (sum(each.is_damaged for each in broken) > 1 or len(broken) > 2):
+        yield broken[0].answer.fault(f"the reply now {broken[0].detail}", broken[0].good)

@@ -1,0 +1,149 @@
+"""Whether embeddings mean something, and stay the same in the batches that indexers send."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from infercheck.probe.cases.sample_texts import PARAPHRASES, mixed_lengths, shuffled_places
+from infercheck.probe.cases.valid_requests import answer_unless_declined
+from infercheck.probe.check import Fault, Note, Phase, check, does
+from infercheck.probe.client.observation import Inconclusive, Observation, Purpose, quoted
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.request_spec import Option, RequestSpec
+
+Vector = Sequence[float]
+
+_ALIKE = 0.9999
+# Padding and batched kernels move a vector by much less than this, even with 8-bit weights.
+_SAME = 0.97
+_SMALL_BATCH, _LARGE_BATCH = 32, 520
+_MOST_VALUES = 800_000
+_LARGE_BATCH_S = 10.0
+
+
+def _cosine(first: Vector, second: Vector) -> float:
+    """It is 0 for vectors that cannot be compared."""
+    size = math.hypot(*first) * math.hypot(*second)
+    if len(first) != len(second) or not 0 < size < math.inf:
+        return 0.0
+    return sum(a * b for a, b in zip(first, second, strict=True)) / size
+
+
+def _embed(route: ModelRoute, case: str, texts: Sequence[str], purpose: Purpose = Purpose.OWN) -> Observation:
+    return route.send(case, RequestSpec(texts[0], texts=tuple(texts[1:])), purpose)
+
+
+def _alone(route: ModelRoute, text: str) -> Vector:
+    return answer_unless_declined(_embed(route, "one text", [text])).vectors[0]
+
+
+def _meaningless(texts: Sequence[str], vectors: Sequence[Vector]) -> tuple[int, str] | None:
+    """Returns the place of a text that shows the problem, and the problem. Each text's paraphrase is beside it."""
+    similar = [[_cosine(first, second) for second in vectors] for first in vectors]
+    if min(map(min, similar)) > _ALIKE:
+        return 0, f"{len(texts)} different texts got the same vector"
+    nearest = [max((j for j in range(len(row)) if j != i), key=row.__getitem__) for i, row in enumerate(similar)]
+    lost = [i for i, j in enumerate(nearest) if j != i ^ 1]
+    if 2 * len(lost) <= len(texts):
+        return None
+    i = lost[0]
+    return i, (
+        f"{len(lost)} of {len(texts)} texts are nearest to an unrelated one: {quoted(texts[i])} has a similarity of "
+        f"{similar[i][nearest[i]]:.3f} to {quoted(texts[nearest[i]])}, and of {similar[i][i ^ 1]:.3f} to its paraphrase"
+    )
+
+
+@check(
+    "output.embeddings",
+    "error",
+    "The embeddings do not reflect what the texts mean",
+    why="Search returns unrelated documents, and everything indexed meanwhile must be embedded again.",
+    fix="Set the pooling (mean, CLS or last token) that the model card names, and check the tokenizer and the weights.",
+    phase=Phase.ALONE,
+    level="gentle",
+    applies=does(Task.EMBED),
+)
+def embeddings(route: ModelRoute) -> Iterator[Fault]:
+    texts = [text for pair in PARAPHRASES for text in pair]
+    if route.protocol.takes_batches:
+        vectors = _embed(route, "pairs of paraphrases", texts).reply.vectors
+        if len(vectors) == len(texts) and not _meaningless(texts, vectors):
+            return
+    # One at a time, so that a fault of batching is not taken for one of the model.
+    if found := _meaningless(texts, [_alone(route, text) for text in texts]):
+        place, problem = found
+        yield Fault(_embed(route, "one text", [texts[place]]), "each text nearest to its paraphrase", problem, cause="")
+
+
+def _batch_fault(route: ModelRoute, texts: list[str], size: int) -> tuple[Observation, Fault | None]:
+    alone, places = [_alone(route, text) for text in texts], shuffled_places(len(texts), size)
+    observation = _embed(route, f"a batch of {size} texts of mixed lengths", [texts[kind] for kind in places])
+    vectors, expected = observation.reply.vectors, "for each text, the vector that it gets alone"
+    if observation.crashed or observation.is_empty:
+        return observation, Fault(observation, "the vectors, or a 4xx that states the largest batch", cause="")
+    if not observation.reply.ok:
+        return observation, None
+    if len(vectors) != size:
+        return observation, Fault(observation, expected, f"{len(vectors)} vectors for {size} texts", cause="")
+    for index, (kind, vector) in enumerate(zip(places, vectors, strict=True)):
+        if problem := _difference(vector, alone[kind], alone):
+            count = sum(bool(_difference(each, alone[kind], alone)) for kind, each in zip(places, vectors, strict=True))
+            observed = f"{count} of {size} differ; the one at index {index} {problem}"
+            return observation, Fault(observation, expected, observed, cause="")
+    return observation, None
+
+
+def _difference(vector: Vector, own: Vector, alone: list[Vector]) -> str | None:
+    similarity = _cosine(vector, own)
+    if similarity < _ALIKE and any(_cosine(vector, other) > max(1 - (1 - similarity) / 10, _SAME) for other in alone):
+        return "is another text's vector"
+    if similarity < _SAME:
+        return f"has a similarity of only {similarity:.3f}" if similarity else "is zero, not finite or of another size"
+    ratio = math.hypot(*vector) / math.hypot(*own)
+    return None if 0.8 < ratio < 1.25 else f"is {ratio:.2f} times as long"
+
+
+@check(
+    "output.embedding-batch",
+    "error",
+    "A text gets another vector in a batch than alone",
+    why="Documents are indexed in batches and queries are embedded alone, so search fails with no error.",
+    fix="Keep the order when a batch is split or sorted, and leave padding out of attention and pooling. Until then, "
+    "send smaller batches.",
+    phase=Phase.ALONE,
+    applies=lambda route: does(Task.EMBED)(route) and route.protocol.takes_batches,
+)
+def embedding_batch(route: ModelRoute) -> Iterator[Fault | Note]:
+    texts = mixed_lengths(route)
+    observation, fault = _batch_fault(route, texts, _SMALL_BATCH)
+    if fault is None:
+        width = len(answer_unless_declined(observation).vectors[0])
+        in_time = int(_SMALL_BATCH * _LARGE_BATCH_S / observation.exchange.elapsed_s)
+        size = min(_LARGE_BATCH, _MOST_VALUES // max(width, 1), in_time)
+        if size > 2 * _SMALL_BATCH and route.is_primary and route.spend_prompt_budget(10 * size):
+            observation, fault = _batch_fault(route, texts, size)
+            if observation.refused:
+                yield Note(f"a batch of {size} texts was refused with {observation.exchange.status_name}")
+    if fault:
+        repeat = route.call(route.attempt("one text, again", RequestSpec(texts[1]), Purpose.OWN))
+        if _cosine(answer_unless_declined(repeat).vectors[0], _alone(route, texts[1])) < _SAME:
+            raise Inconclusive("a text gets different vectors even when it is sent alone")
+        yield fault
+
+
+@check(
+    "output.shortened-embeddings",
+    "warning",
+    "Vectors shortened with `dimensions` are not normalized",
+    why="An index that ranks by dot product relies on vectors of length 1, as the full ones are.",
+    fix="Normalize after shortening the vector, not before.",
+    phase=Phase.ALONE,
+    applies=lambda route: route.works and Option.DIMENSIONS in route.protocol.options,
+)
+def shortened_embeddings(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    full = route.baseline.reply.vectors[0]
+    observation = route.send("half the dimensions", route.small(options={Option.DIMENSIONS: max(len(full) // 2, 1)}))
+    length = math.hypot(*answer_unless_declined(observation).vectors[0])
+    if abs(math.hypot(*full) - 1) < 0.01 and abs(length - 1) > 0.03:
+        yield Fault(observation, "a vector of length 1", f"a vector of length {length:.2f}", cause="")
