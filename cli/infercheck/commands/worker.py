@@ -36,19 +36,18 @@ def worker(
     from queue import SimpleQueue
 
     from infercheck.commands.console import show_error
-    from infercheck.load.engine.messages import Dismissed, Failed, Joined, ProcessConfig, decode_report
-    from infercheck.load.engine.worker_pool import Child, raise_file_limit
+    from infercheck.load.engine.messages import Dismissed, Failed, Joined, ProcessConfig
+    from infercheck.load.engine.worker_pool import Child, read_report
 
     host, port = arguments.address(master)
     connection = arguments.connection(api_key, header, ca_bundle, client_cert, client_key, insecure)
-    raise_file_limit()
     reports: SimpleQueue[bytes] = SimpleQueue()
     child = Child()
     try:
         child.listen(reports)
         child.send(ProcessConfig(role="worker", host=host, port=port, connection=connection))
         show_error(f"Looking for the master at {host}:{port}")
-        for report in map(decode_report, iter(reports.get, b"")):
+        for report in map(read_report, iter(reports.get, b"")):
             if isinstance(report, Failed):
                 raise report.error()
             if isinstance(report, Joined):

@@ -1,5 +1,6 @@
 """An entry under `expect` in the probe's config file: a query, and the answer or refusal that it must get."""
 
+from enum import StrEnum
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -20,6 +21,14 @@ def _protocol_name(name: str, variant: str | None = None) -> str:
 ProtocolName = Annotated[str, AfterValidator(_protocol_name)]
 
 
+class NamedKey(StrEnum):
+    """The values of `refuses` that are not themselves keys."""
+
+    NONE = "no-key"
+    WRONG = "wrong-key"
+    OWN = "own-key"
+
+
 class Expectation(ExpectedAnswer):
     name: str | None = None
     url: str | None = Field(default=None, description="Only for this target. By default, each that has the model.")
@@ -31,8 +40,13 @@ class Expectation(ExpectedAnswer):
     stream: bool = False
     max_tokens: int = Field(default=64, ge=1, le=100_000)
     refuses: str | None = Field(
-        default=None, min_length=1, description="no-key, wrong-key, or a key that must get 401 or 403."
+        default=None,
+        min_length=1,
+        description="The key with which it must be refused, or no-key, wrong-key or own-key.",
     )
+    status: int | None = Field(default=None, ge=400, le=599, description="The refusal's status. Default: 401 or 403.")
+    reason: str | None = Field(default=None, min_length=1, description="A text that the refusal must contain.")
+    reason_header: str | None = Field(default=None, min_length=1, description="The header that must give the reason.")
     repeat: int = Field(default=1, ge=1, le=200)
     parallel: bool = False
 
@@ -45,4 +59,6 @@ class Expectation(ExpectedAnswer):
             raise ValueError(f"{self.protocol} cannot stream")
         if self.refuses and self.compares_anything:
             raise ValueError("a refused request has no answer to compare; make it two entries")
+        if not self.refuses and (self.status or self.reason or self.reason_header):
+            raise ValueError("status, reason and reason_header describe a refusal, so they need `refuses`")
         return self

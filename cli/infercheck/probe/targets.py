@@ -8,7 +8,7 @@ from infercheck.errors import InputError
 from infercheck.inputs.json_file import read_json
 from infercheck.inputs.text_file import read_text
 from infercheck.probe.config import ProbeConfig, TargetConfig
-from infercheck.probe.expectation import Expectation
+from infercheck.probe.expectation import Expectation, NamedKey
 from infercheck.probe.settings import ProbeTarget
 from infercheck.results.redaction import keep_secret
 from infercheck.transport.endpoint import Endpoint, Tls
@@ -57,7 +57,7 @@ def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations:
 
 
 def _with_input(expectation: Expectation) -> Expectation:
-    if expectation.refuses not in ("no-key", "wrong-key"):
+    if expectation.refuses not in tuple(NamedKey):
         _secret(expectation.refuses)
     file = expectation.input_file
     if file is None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import copy_context
+from traceback import format_exception
 from typing import Any, NoReturn
 
 import gevent
@@ -23,7 +24,7 @@ from infercheck.load.engine.master import COMMAND, REPORT, Master
 from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, ProcessConfig, Report
 from infercheck.load.engine.users import ClosedLoopUser, Dispatcher
 from infercheck.load.engine.worker import Worker, failure
-from infercheck.results.redaction import secret_scope
+from infercheck.results.redaction import redact, secret_scope
 
 
 class _Parent:
@@ -50,6 +51,8 @@ class _Parent:
 
 def main() -> NoReturn:
     logging.disable()
+    _raise_file_limit()
+    gevent.get_hub().print_exception = _print_exception
     # A collection stalls every stream: keep what is loaded out of it, and make it rare.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
@@ -58,6 +61,21 @@ def main() -> NoReturn:
     gevent.Greenlet.add_spawn_callback(_inherit_context)
     with secret_scope():
         _serve(_Parent())
+
+
+def _raise_file_limit() -> None:
+    """Each request in flight needs an open file."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # macOS reports no hard limit, yet refuses more than this.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240) if hard == resource.RLIM_INFINITY else hard, hard))
+
+
+def _print_exception(_context: object, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """Replaces gevent's report of a greenlet that died, which would not remove secrets."""
+    sys.stderr.write(redact("".join(format_exception(kind, error, traceback))))
 
 
 def _inherit_context(greenlet: Any) -> None:

@@ -92,7 +92,6 @@ class WorkerPool:
     """One process if one worker will do; otherwise Locust's master and its workers."""
 
     def __init__(self, local: int, remote: int = 0) -> None:
-        raise_file_limit()
         self.size, self.remote = local + remote, remote
         self._alone = local == 1 and not remote
         self._reports: SimpleQueue[bytes] = SimpleQueue()
@@ -128,11 +127,7 @@ class WorkerPool:
             return None
         if not payload:
             return Lost(None, "a load process on this machine")
-        report: Report = messages.decode_report(payload)
-        if isinstance(report, Failed):
-            _log.debug("a worker failed: %s\n%s", report.message, report.traceback)
-        elif not isinstance(report, Batch | Done):
-            _log.debug("from the workers: %s", report)
+        report = read_report(payload)
         if isinstance(report, Listening) and report.port and self._config:
             host = EVERY_ADDRESS.get(self._config.host, self._config.host)
             for worker in self._workers:
@@ -144,14 +139,14 @@ class WorkerPool:
         return any(child.has_ended for child in self._workers)
 
 
-def raise_file_limit() -> None:
-    """Raises the limit on open files, which children inherit. Each request in flight needs one."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # macOS reports no hard limit, yet refuses more than this.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240) if hard == resource.RLIM_INFINITY else hard, hard))
+def read_report(payload: bytes) -> Report:
+    """Decodes a child's report, and logs it."""
+    report: Report = messages.decode_report(payload)
+    if isinstance(report, Failed):
+        _log.debug("a worker failed: %s\n%s", report.message, report.traceback)
+    elif not isinstance(report, Batch | Done):
+        _log.debug("from the workers: %s", report)
+    return report
 
 
 def wait_for_workers(pool: WorkerPool, config: ProcessConfig, emit: Listener) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from infercheck.probe.cases.credentials import FORBIDDEN_KEY_VARIABLE, WRONG_KEY, with_credential
 from infercheck.probe.cases.expectations import attempt_for, disagreement, expectations_of
+from infercheck.probe.cases.refusals import refusal_mismatch, refused_attempt
 from infercheck.probe.check import Fault, Phase, check
 from infercheck.probe.client.observation import Attempt, Observation
 from infercheck.probe.client.route import ModelRoute
@@ -20,7 +20,8 @@ def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> 
     session, count = route.session, expectation.repeat
     attempts = [replace(attempt, case=f"{attempt.case} ({n} of {count})") for n in range(1, count + 1)]
     width = min(count, _MOST_AT_ONCE) if expectation.parallel else 1
-    send = partial(session.sender.send_with_backoff, route.protocol)
+    # An expected 429 is the answer, and not an overload to wait out.
+    send = partial(session.sender.send if expectation.status else session.sender.send_with_backoff, route.protocol)
     observations = in_parallel(send, attempts if count > 1 else [attempt], width)
     session.suspect(route.protocol, route.model.name, observations)
     intermittent = session.intermittent[route.model.name]
@@ -29,7 +30,7 @@ def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> 
         if intermittent.has_bad_replica and intermittent.may_explain(observation):
             return session.call(route.protocol, route.model.name, observation.attempt)
         # A server may rightly shed part of our own burst, so those requests are sent again afterwards.
-        return send(observation.attempt) if observation.busy and width > 1 else observation
+        return send(observation.attempt) if observation.busy and width > 1 and not expectation.status else observation
 
     return [settled(observation) for observation in observations]
 
@@ -55,7 +56,7 @@ def answer(route: ModelRoute) -> Iterator[Fault]:
 @check(
     "expect.refusal",
     "error",
-    "A credential that should be refused is not",
+    "A request is not refused as expected",
     why="The access rules in force are not the ones that the config file describes.",
     fix="Check the server's or the gateway's authentication and permissions for this route.",
     phase=Phase.ALONE,
@@ -63,12 +64,8 @@ def answer(route: ModelRoute) -> Iterator[Fault]:
     applies=lambda route: any(each.refuses for each in expectations_of(route)),
 )
 def refusal(route: ModelRoute) -> Iterator[Fault]:
-    made_up = {"no-key": None, "wrong-key": WRONG_KEY}
     for expectation in expectations_of(route):
         if expectation.refuses:
-            key = made_up.get(expectation.refuses, expectation.refuses)
-            variable = None if expectation.refuses in made_up else FORBIDDEN_KEY_VARIABLE
-            attempt = with_credential(route, attempt_for(route, expectation), key, variable)
-            for observation in _repeated(route, expectation, attempt):
-                if observation.status not in (401, 403):
-                    yield Fault(observation, "401 or 403")
+            for observation in _repeated(route, expectation, refused_attempt(route, expectation)):
+                if difference := refusal_mismatch(expectation, observation):
+                    yield Fault(observation, *difference)
