@@ -9,7 +9,7 @@ from infercheck.api.boundary import api_call
 from infercheck.api.comparing import read_baseline
 from infercheck.api.out_folder import OutFolder
 from infercheck.errors import CouldNotTell, InputError, NotReady
-from infercheck.results.events import Listener
+from infercheck.results.events import Announcement, Listener
 
 if TYPE_CHECKING:
     from infercheck.inputs.yaml_file import Loaded
@@ -26,7 +26,7 @@ Length = int | str | Mapping[str, Any]
 
 
 def load(
-    scenario: PathLike | Mapping[str, Any],
+    scenario: PathLike | Mapping[str, Any] | None = None,
     *,
     url: str | None = None,
     model: str | None = None,
@@ -34,9 +34,10 @@ def load(
     users: int | Sequence[int] | str | None = None,
     rate: float | Sequence[float] | str | None = None,
     requests: int | str | None = None,
+    requests_per_user: int | str | None = None,
     duration: Time | None = None,
-    prompt_tokens: Length | None = None,
-    output_tokens: Length | None = None,
+    prompt_tokens: Length | Sequence[Length] | None = None,
+    output_tokens: Length | Sequence[Length] | None = None,
     seed: int | str | None = None,
     gate: Names = None,
     set: Mapping[str, Any] | Names = None,
@@ -60,7 +61,8 @@ def load(
     """Measures a server under load. `scenario` is the server's URL, a scenario file, or a scenario as a dictionary.
 
     Each keyword is the flag of `infercheck load` with that name. A flag that can be repeated takes one value or a
-    list, and `set` also takes a dictionary. `progress` is called with each `Event`.
+    list, and `set` also takes a dictionary.
+    Lists of lengths make a grid. `progress` is called with each `Event`.
     """
     with api_call(progress) as emit, OutFolder(out) as folder, _start_workers(workers, expect_workers) as pool:
         # The workers have been started first, so that they import Locust while this process imports and reads the rest.
@@ -77,6 +79,7 @@ def load(
             "users": users,
             "rate": rate,
             "requests": requests,
+            "requests_per_user": requests_per_user,
             "duration": duration,
             "prompt_tokens": prompt_tokens,
             "output_tokens": output_tokens,
@@ -93,6 +96,8 @@ def load(
             web_port=arguments.whole_number("--web-port", web_port, 65535) if web else None,
             connection=arguments.connection(api_key, header, ca_bundle, client_cert, client_key, insecure),
         )
+        if scenario is None and not url:
+            raise InputError("give a server's URL or a scenario file", "Example: infercheck load localhost:8000")
         loaded = read_scenario(scenario, overrides)
         return _run(loaded, pool, config, arguments.seconds("wait", wait), earlier, folder, emit)
 
@@ -128,12 +133,17 @@ def _run(
     from infercheck.load.runner.interrupts import Interrupts
     from infercheck.load.runner.preflight import preflight, result_before_first_stage
     from infercheck.load.runner.run import Run
+    from infercheck.load.scenario.saving import scenario_text
     from infercheck.results.compare import against_baseline
 
     try:
         ready = preflight(loaded, pool, config, emit, wait_s, baseline)
     except (CouldNotTell, NotReady, KeyboardInterrupt) as error:
         return folder.deliver(result_before_first_stage(loaded, error))
+    if saved := folder.save_scenario(
+        scenario_text(loaded.written, loaded.folder, config.connection.headers, ready.tls)
+    ):
+        emit(Announcement(f"The scenario is saved as {saved}"))
     interrupts = Interrupts()
 
     def measure_and_save() -> "LoadResult":

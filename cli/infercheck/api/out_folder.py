@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from infercheck.results.store import AnyResult
 
 RECORDS_FILE = "requests.jsonl"
+SCENARIO_FILE = "scenario-used.yaml"
+"""Not `scenario.yaml`, which may be the user's own file in the same folder."""
 EARLIER_RUNS = "previous"
 EARLIER_SUFFIX = ".old"
 """Added to the names of an earlier run's files, because CI jobs collect by patterns such as **/*.xml."""
@@ -103,6 +105,18 @@ class OutFolder:
                 except OSError as error:
                     raise NotSaved(f"cannot save {self.path / name}: {error.strerror}", result) from None
         return result
+
+    def save_scenario(self, text: str) -> Path | None:
+        """An earlier run's copy is replaced only now, since it may be the scenario that this run was given."""
+        if self.path is None:
+            return None
+        from infercheck.results.store import write_atomically
+
+        try:
+            write_atomically(self.path / SCENARIO_FILE, without_secrets(text))
+        except OSError as error:
+            raise InputError(f"cannot save {self.path / SCENARIO_FILE}: {error.strerror}") from None
+        return self.path / SCENARIO_FILE
 
     def save_partial(self, result: "AnyResult") -> None:
         """A failure here does not stop the run. If it lasts, the final save reports it."""

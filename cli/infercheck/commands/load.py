@@ -27,11 +27,13 @@ def _engine(help_text: str, *names: str, **settings: Any) -> Any:
 
 def load(
     scenario: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="SCENARIO", help="A scenario file, such as `infercheck init` writes, or a server's URL."
+            metavar="URL|SCENARIO",
+            help="A server's URL, a scenario file, or - to read a scenario from standard input.",
+            show_default=False,
         ),
-    ],
+    ] = None,
     url: Annotated[str | None, _override("URL", "Send the requests to this server.", "--url")] = None,
     model: Annotated[str | None, _override("NAME", "Ask for this model.")] = None,
     protocol: Annotated[str | None, _override("NAME", "Use this protocol, such as openai-chat.")] = None,
@@ -40,9 +42,16 @@ def load(
     ] = None,
     rate: Annotated[str | None, _override("N", "Send this many requests a second, however slow the answers.")] = None,
     requests: Annotated[str | None, _override("N", "End each stage after this many requests.")] = None,
+    requests_per_user: Annotated[
+        str | None, _override("N", "End each stage after this many requests for each user.")
+    ] = None,
     duration: Annotated[str | None, _override("TIME", "End each stage after this long, such as 30s.")] = None,
-    prompt_tokens: Annotated[str | None, _override("N", "Make each prompt this many tokens long.")] = None,
-    output_tokens: Annotated[str | None, _override("N", "Ask for this many tokens in each answer.")] = None,
+    prompt_tokens: Annotated[
+        str | None, _override("N", "Make each prompt this many tokens long. A list, 64,256, makes a grid.")
+    ] = None,
+    output_tokens: Annotated[
+        str | None, _override("N", "Ask for this many tokens in each answer. A list makes a grid.")
+    ] = None,
     seed: Annotated[str | None, _override("N", "Seed the random lengths and arrival times.")] = None,
     gate: Annotated[
         list[str] | None, _override("RULE", "Add a gate, such as 'ttft.p95 < 2s'. Can be repeated.")
@@ -76,11 +85,16 @@ def load(
 ) -> None:
     """Measure a server under load, counting only real answers.
 
-    Every run is saved. Without --out, it gets a folder of its own in infercheck-results/.
+    With only a URL, it runs a short test: 4 users send 20 requests of 128 prompt and 32 output tokens.
+
+    Every run is saved, with the scenario that it used.
+    Without --out, it gets a folder of its own in infercheck-results/.
 
     \b
     Examples:
+      infercheck load localhost:8000
       infercheck load localhost:8000 --users 4 --duration 30s
+      infercheck load localhost:8000 --users 2,8 --prompt-tokens 64,256 --output-tokens 8,32
       infercheck load chat.yaml
       infercheck load chat.yaml --url localhost:8000 --users 1,4,16 --duration 30s
       infercheck load chat.yaml --gate 'ttft.p95 < 500ms' --baseline last-week/
@@ -98,6 +112,7 @@ def load(
             users=users,
             rate=rate,
             requests=requests,
+            requests_per_user=requests_per_user,
             duration=duration,
             prompt_tokens=prompt_tokens,
             output_tokens=output_tokens,

@@ -128,7 +128,7 @@ class RunAggregator:
             self._writer.write_mark(mark)
         match mark:
             case StageBegin(plan=plan, started_s=started_s):
-                self._stage = None if plan.warmup else StageJudge(self._header, plan, started_s)
+                self._stage = None if plan.warmup else StageJudge(self._header.for_stage(plan), plan, started_s)
                 self._progress = Progress(plan)
             case StageEnd() if self._stage:
                 self._judged.append(self._stage.close(mark, len(self._judged)))

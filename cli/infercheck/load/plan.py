@@ -5,12 +5,23 @@ from typing import Literal
 from msgspec import Struct
 
 
+class WorkloadIdentity(Struct, frozen=True, kw_only=True):
+    """The fields of a result's `StageWorkload`, which describes them."""
+
+    id: str
+    name: str
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+
+
 class StagePlan(Struct, frozen=True, kw_only=True):
     index: int
     """Unique within the run, warm-ups included, so that no two stages share a prompt."""
     name: str
     source: int = 0
     """Which of the scenario's stages this comes from."""
+    workload: int = 0
+    """Which of the run's distinct workloads it sends."""
     warmup: bool = False
     sweep: int | None = None
     gates: tuple[str, ...] = ()

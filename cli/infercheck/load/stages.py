@@ -1,13 +1,14 @@
-"""Expands a scenario's stages, sweeps and capacity searches into the stages that workers run."""
+"""Expands a scenario's grid, sweeps and capacity searches into the stages that workers run."""
 
 import math
 from collections import Counter
-from collections.abc import Container, Generator
+from collections.abc import Container, Generator, Sequence
 from itertools import count
 
 from msgspec.structs import replace
 
 from infercheck.load.plan import StagePlan
+from infercheck.load.scenario.cells import Cell, expand
 from infercheck.load.scenario.model import Scenario
 from infercheck.load.scenario.stage import MAX_RATE, MAX_USERS, StageConfig
 from infercheck.results.gates import parse_gate
@@ -21,17 +22,18 @@ def plans(scenario: Scenario, whole_traces: Container[int] = ()) -> Generator[St
     """Yields each plan in turn. After running one, the caller sends back whether a search should go higher."""
     indexes, sweeps = count(), count()
     names: Counter[str] = Counter()
-    for source, stage in enumerate(scenario.stages):
+    for cell in expand(scenario).cells:
+        stage = scenario.stages[cell.source]
         sweep = next(sweeps) if stage.is_sweep else None
         if stage.search:
             search = Search(stage)
             while (step := search.next_step()) is not None:
-                plan = _plan(scenario, source, next(indexes), sweep, step)
+                plan = _plan(scenario, cell, next(indexes), sweep, step)
                 search.record(step, (yield _with_enough_samples(plan, scenario)))
         else:
             for load in stage.users or stage.rate or [0]:
-                plan = _plan(scenario, source, next(indexes), sweep, load)
-                if source in whole_traces:
+                plan = _plan(scenario, cell, next(indexes), sweep, load)
+                if cell.source in whole_traces:
                     # The last row ends the stage. Its rates must not be divided by the idle time after that.
                     plan = replace(plan, duration_s=None)
                 names[plan.name] += 1
@@ -82,24 +84,23 @@ def _with_enough_samples(plan: StagePlan, scenario: Scenario) -> StagePlan:
     """Lengthens a search step until it has enough requests for its gates, or it would mislead the search."""
     if not (plan.rate and plan.duration_s):
         return plan
-    shares = {part.name: part.share for part in scenario.parts if part.name}
-    gates = map(parse_gate, (*scenario.gates, *plan.gates))
-    fewest = max(gate.fewest_samples / shares.get(gate.part or "", 1) for gate in gates)
+    fewest = _fewest_samples(scenario, plan.gates)
     return replace(plan, duration_s=max(plan.duration_s, float(math.ceil(fewest / plan.rate))))
 
 
-def _plan(scenario: Scenario, source: int, index: int, sweep: int | None, load: float) -> StagePlan:
-    stage = scenario.stages[source]
+def _plan(scenario: Scenario, cell: Cell, index: int, sweep: int | None, load: float) -> StagePlan:
+    stage = scenario.stages[cell.source]
     closed = bool(stage.users) or stage.search == "users"
     arrivals = stage.arrivals or ("gamma" if stage.burstiness else "poisson")
     return StagePlan(
         index=index,
-        name=_name(stage, closed, load),
-        source=source,
+        name=_name(stage, cell.label, closed, load),
+        source=cell.source,
+        workload=cell.workload,
         warmup=stage.warmup,
         sweep=sweep,
         gates=tuple(stage.gates),
-        requests=stage.requests,
+        requests=_requests(scenario, stage, int(load)),
         duration_s=stage.duration,
         drain_s=scenario.drain if stage.drain is None else stage.drain,
         outage_timeout_s=stage.outage_timeout,
@@ -114,13 +115,28 @@ def _plan(scenario: Scenario, source: int, index: int, sweep: int | None, load: 
     )
 
 
-def _name(stage: StageConfig, closed: bool, load: float) -> str:
+def _requests(scenario: Scenario, stage: StageConfig, users: int) -> int | None:
+    """With few users, `requests_per_user` is raised until the gates have the samples that they need."""
+    if not stage.requests_per_user:
+        return stage.requests
+    needed = 0 if stage.warmup else _fewest_samples(scenario, stage.gates)
+    return users * max(stage.requests_per_user, math.ceil(needed / users))
+
+
+def _fewest_samples(scenario: Scenario, own_gates: Sequence[str]) -> float:
+    shares = {part.name: part.share for part in scenario.parts if part.name}
+    gates = map(parse_gate, (*scenario.gates, *own_gates))
+    return max((gate.fewest_samples / shares.get(gate.part or "", 1) for gate in gates), default=0)
+
+
+def _name(stage: StageConfig, lengths: str, closed: bool, load: float) -> str:
     if stage.trace:
         shape = stage.trace.file.name
     elif closed:
         shape = "1 user" if load == 1 else f"{load:.0f} users"
     else:
         shape = f"{load:g} req/s" if stage.end_rate is None else f"{load:g} to {stage.end_rate:g} req/s"
-    if stage.name:
-        return f"{stage.name}, {shape}" if stage.is_sweep else stage.name
-    return f"warm-up, {shape}" if stage.warmup else shape
+    title = stage.name or ("warm-up" if stage.warmup else None)
+    if stage.name and not stage.is_sweep:
+        shape = ""
+    return ", ".join(filter(None, (title, lengths, shape)))

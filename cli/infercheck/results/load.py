@@ -118,7 +118,17 @@ class GeneratorHealth(BaseModel):
     kept_up: bool = Field(default=True, description="False if the stage's figures partly measure the generator.")
 
 
+class StageWorkload(BaseModel):
+    """What a stage's requests held. Each combination of lengths in a grid is a workload of its own."""
+
+    id: str = Field(description="Equal in any two runs that sent the same workload, whatever the model or the load.")
+    name: str = Field(description="Such as `64 in, 8 out`. Unique within the run.")
+    prompt_tokens: int | None = Field(default=None, description="The length asked for, if it is always the same.")
+    output_tokens: int | None = Field(default=None, description="The length asked for, if it is always the same.")
+
+
 class StageResult(Figures):
+    workload: StageWorkload | None = None
     verdict: Verdict = Field(default="pass", description="Of this stage alone; a step above capacity is `fail`.")
     journal_stage: int | None = Field(default=None, description="The `stage` of its lines in requests.jsonl.")
     users: int | None = None
@@ -162,6 +172,7 @@ class GateResult(BaseModel):
     threshold: float | None = None
     unit: Unit = "number"
     part: str | None = None
+    workload: str | None = Field(default=None, description="For a gate on capacity, if the run has several workloads.")
     note: str | None = Field(default=None, description="Why the gate could not be decided.")
 
     @property
@@ -177,6 +188,7 @@ class Capacity(BaseModel):
     value: float | None
     stage: int | None
     sentence: str
+    workload: str | None = Field(default=None, description="Its name, if the run has several.")
 
 
 class Change(BaseModel):

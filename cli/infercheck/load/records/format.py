@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from infercheck import __version__
-from infercheck.load.plan import StagePlan
+from infercheck.load.plan import StagePlan, WorkloadIdentity
 from infercheck.results.base import FORMAT
 from infercheck.results.finish_reasons import Finish
 from infercheck.results.outcomes import Outcome
@@ -92,6 +92,14 @@ class RecordedPart(Struct, kw_only=True):
     """Before any load, its replies to easy questions were one sign again and again."""
 
 
+class RecordedWorkload(Struct):
+    """One of the run's distinct workloads. The lists replace the fields of that name in each `RecordedPart`."""
+
+    identity: WorkloadIdentity
+    shares_prefixes: list[bool]
+    forces_length: list[bool]
+
+
 class RunHeader(Struct, kw_only=True):
     format: int = FORMAT
     kind: Literal["requests"] = "requests"
@@ -100,6 +108,7 @@ class RunHeader(Struct, kw_only=True):
     definitions: int = 1
     """See `results.load.DEFINITIONS`. Release 0.1 did not write it."""
     parts: list[RecordedPart]
+    workloads: list[RecordedWorkload] = []
     gates: tuple[str, ...] = ()
     slo_ms: dict[str, float] = {}
     """Limits for each request, by the name of a latency."""
@@ -108,6 +117,19 @@ class RunHeader(Struct, kw_only=True):
     seed: int | None = None
     workers: int = 1
     waited_s: float | None = None
+
+    def for_stage(self, plan: StagePlan) -> "RunHeader":
+        """The header as it would be if the stage's workload were the run's only one."""
+        if not self.workloads:
+            return self
+        if not 0 <= plan.workload < len(self.workloads):
+            raise ValueError("the stage sends a workload that the run does not have")
+        workload = self.workloads[plan.workload]
+        parts = [
+            structs.replace(part, shares_prefixes=shares, forces_length=forces)
+            for part, shares, forces in zip(self.parts, workload.shares_prefixes, workload.forces_length, strict=True)
+        ]
+        return structs.replace(self, parts=parts, workloads=[workload])
 
 
 class Mark(Struct, tag_field="mark", kw_only=True):

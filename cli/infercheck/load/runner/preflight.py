@@ -14,15 +14,20 @@ from infercheck.load.content.canary import CanarySet
 from infercheck.load.engine.endpoints import tls_of
 from infercheck.load.engine.messages import Job, ProcessConfig
 from infercheck.load.engine.worker_pool import WorkerPool, send_job, wait_for_workers
-from infercheck.load.records.format import RecordedPart, RunHeader
+from infercheck.load.records.format import RecordedPart, RecordedWorkload, RunHeader
 from infercheck.load.runner.canaries import choose_canaries
+from infercheck.load.runner.estimate import describe_run
 from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import Scenario
+from infercheck.load.scenario.cells import expand
+from infercheck.load.scenario.reading import drop_default_output
+from infercheck.load.workload.identity import identify
 from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.signature import workload_signature
+from infercheck.protocols.core.protocol import Task
 from infercheck.results.base import Notice
 from infercheck.results.compare_load import require_same_workload
-from infercheck.results.events import Listener
+from infercheck.results.events import Announcement, Listener
 from infercheck.results.load import DEFINITIONS, LoadResult
 from infercheck.results.load_verdict import run_verdict
 from infercheck.results.notice_codes import NoticeCode
@@ -57,12 +62,15 @@ def preflight(
     if listens := pool.remote or config.web_port is not None:
         wait_for_workers(pool, config, emit)
     targets = ResolvedTargets(scenario, config.connection, wait_s, emit)
+    if all(found.protocol.task is not Task.GENERATE for found in targets.resolved):
+        drop_default_output(loaded)
     preparation = prepare(scenario, targets.resolved, targets.call)
     signature = workload_signature(scenario, preparation)
     if baseline:
         require_same_workload(baseline.workload, signature)
     canaries = choose_canaries(scenario, targets, preparation, emit)
     header = _header(loaded, targets, preparation, canaries, signature, pool.size)
+    emit(Announcement(describe_run(scenario, preparation, targets)))
     if not listens:
         wait_for_workers(pool, config, emit)
     send_job(pool, _job(loaded, targets, preparation, canaries))
@@ -110,7 +118,13 @@ def _header(
         )
         for found, prepared, chosen in zip(targets.resolved, preparation.parts, canaries, strict=True)
     ]
+    identities = identify(expand(scenario).workloads, [found.protocol.task for found in targets.resolved])
+    workloads = [
+        RecordedWorkload(identity, [each.shares_prefixes for each in its], [each.forces_length for each in its])
+        for identity, its in zip(identities, preparation.workloads, strict=True)
+    ]
     return RunHeader(
+        workloads=workloads,
         definitions=DEFINITIONS,
         parts=parts,
         gates=tuple(scenario.gates),

@@ -52,6 +52,18 @@ class Length(Section):
             return max(self.choices)
         return self.max or min(MAX_TOKENS, max(self.min, round(self._unbounded(_TAIL))))
 
+    @property
+    def exact(self) -> int | None:
+        """The count, if it is always the same."""
+        return self.choices[0] if self.choices and len(set(self.choices)) == 1 else None
+
+    @property
+    def description(self) -> str:
+        """A few characters for a stage's name: `64`, `64/256`, `64-256` or `~128`."""
+        if self.choices and len(set(self.choices)) <= 3:
+            return "/".join(map(str, sorted(set(self.choices))))
+        return f"~{self.mean:.0f}" if self.mean else f"{min(self.choices or [self.min])}-{self.highest}"
+
     def at(self, quantile: float) -> int:
         """The inverse of the distribution function, for a quantile strictly between 0 and 1."""
         if self.choices:

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from infercheck.errors import InputError
 from infercheck.inputs.quantities import Duration
 from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import Section
 from infercheck.inputs.yaml_tree import KeyPath
+from infercheck.load.scenario.grid import Grid, axes_for, overrides_for, size_problem
 from infercheck.load.scenario.stage import MAX_STEPS, Gates, Span, StageConfig, listed
 from infercheck.load.scenario.target import TargetSettings, TargetSettingsOrUrl, Url
 from infercheck.load.scenario.workload import WorkloadSettings
@@ -55,7 +57,7 @@ class MixEntry(Section):
     name: str | None = Field(
         default=None, max_length=80, description="Shown in reports, and used by gates after `for`."
     )
-    weight: float = Field(default=1.0, gt=0, le=1e9, description="Its share of requests, relative to the others.")
+    weight: float = Field(default=1.0, gt=0, le=1e9, description="Its share of conversations, relative to the others.")
     target: TargetSettingsOrUrl | None = Field(
         default=None, description="Laid over the scenario's target. With a url of its own, it inherits nothing."
     )
@@ -117,6 +119,7 @@ class Scenario(Section):
     )
     workload: WorkloadSettings = Field(default_factory=WorkloadSettings, description="What the requests hold.")
     mix: list[MixEntry] = Field(default=[], max_length=100, description="Several models or workloads in one run.")
+    grid: Grid | None = Field(default=None, description="Repeats the stages for each prompt and output length.")
     stages: Annotated[
         list[StageConfig],
         Field(min_length=1, max_length=MAX_STEPS),
@@ -140,6 +143,9 @@ class Scenario(Section):
     )
     seed: int = Field(default=0, ge=0, le=2**53, description="Decides lengths and arrivals.")
 
+    _has_default_output: bool = PrivateAttr(default=False)
+    """The output length is the default of a test without a file, and was not chosen by the user."""
+
     @cached_property
     def parts(self) -> list[Part]:
         entries = self.mix or [MixEntry()]
@@ -148,6 +154,17 @@ class Scenario(Section):
             Part(entry.name, entry.weight / total, self._target_of(entry), _overlaid(self.workload, entry.workload))
             for entry in entries
         ]
+
+    def with_workload(self, override: WorkloadSettings) -> Self:
+        """A copy without stages or a grid, in which these keys replace those of the workload and of the mix."""
+        mix = [
+            entry.model_copy(update={"workload": _overlaid(entry.workload, override)}) if entry.workload else entry
+            for entry in self.mix
+        ]
+        update = {"workload": _overlaid(self.workload, override), "mix": mix, "grid": None, "stages": []}
+        copy = self.model_copy(update=update)
+        copy.__dict__.pop("parts", None)
+        return copy
 
     def all_gates(self) -> Iterator[tuple[KeyPath, Gate]]:
         for index, rule in enumerate(self.gates):
@@ -166,23 +183,48 @@ class Scenario(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        refuse([*self._part_conflicts(), *self._stage_conflicts(), *self._gate_conflicts()])
+        refuse(self._grid_conflicts())
+        workloads = dict.fromkeys(self._workload_conflicts())
+        refuse([*self._part_conflicts(), *workloads, *self._stage_conflicts(), *self._gate_conflicts()])
         return self
 
     def _part_conflicts(self) -> Iterator[ValidationIssue]:
-        replays = any(stage.trace for stage in self.stages)
         for index, part in enumerate(self.parts):
             here: KeyPath = ("mix", index) if self.mix else ()
             if not part.target.url:
                 yield (*here, "target"), "needs a url, here or from --url"
             if part.name and part.name in [earlier.name for earlier in self.parts[:index]]:
                 yield (*here, "name"), "another entry has this name"
-            own = self.mix[index].workload if self.mix else self.workload
-            here = (*here, "workload") if own else ("workload",)
-            for path, text in part.workload.conflicts((own or self.workload).model_fields_set):
-                yield (*here, *path), text
-            if replays and part.workload.file:
-                yield (*here, "file"), "a trace makes its own prompts, so it cannot be used with a file of them"
+
+    def _grid_conflicts(self) -> Iterator[ValidationIssue]:
+        if self.grid is None:
+            return
+        if problem := size_problem(self.stages, self.grid):
+            yield ("grid",), problem
+        for key in self.grid.axes:
+            if not any(key in axes_for(stage, self.grid) for stage in self.stages if not stage.warmup):
+                yield ("grid", key), "has no effect, because every stage replays a trace or sets its own"
+            if any(entry.workload and key in entry.workload.model_fields_set for entry in self.mix):
+                yield ("grid", key), "is also set by an entry of the mix; set it in only one place"
+
+    def _workload_conflicts(self) -> Iterator[ValidationIssue]:
+        """Checks each workload as it will be sent, and reports a conflict where its key was written."""
+        for (number, stage), (index, part) in product(enumerate(self.stages), enumerate(self.parts)):
+            own = self.mix[index].workload if self.mix else None
+            home: KeyPath = ("mix", index, "workload") if own else ("workload",)
+            homes = dict.fromkeys((own or self.workload).model_fields_set, home)
+            if stage.workload:
+                # A stage that brings its own file leaves the inherited keys for synthetic prompts unused.
+                homes = {} if stage.workload.file else homes
+                homes |= dict.fromkeys(stage.workload.model_fields_set, ("stages", number, "workload"))
+            homes |= dict.fromkeys(axes_for(stage, self.grid), ("grid",))
+            for override in overrides_for(stage, self.grid):
+                workload = _overlaid(part.workload, override)
+                for path, text in workload.conflicts(set(homes)):
+                    yield (*homes.get(str(path[0]), home), *path), text
+                if stage.trace and workload.file:
+                    text = "a trace makes its own prompts, so it cannot be used with a file of them"
+                    yield (*homes.get("file", home), "file"), text
 
     def _stage_conflicts(self) -> Iterator[ValidationIssue]:
         if all(stage.warmup for stage in self.stages):

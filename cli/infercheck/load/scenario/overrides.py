@@ -1,5 +1,6 @@
 """Values from flags, put into a scenario before it is checked."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,14 +14,22 @@ _WORKLOAD_FLAGS = ("prompt_tokens", "output_tokens")
 _REPLACED_BY = {
     "users": ("rate", "end_rate", "arrivals", "burstiness", "max_in_flight"),
     "rate": ("users", "ramp"),
-    "requests": ("duration",),
-    "duration": ("requests",),
+    "requests": ("duration", "requests_per_user"),
+    "requests_per_user": ("requests", "duration"),
+    "duration": ("requests", "requests_per_user"),
 }
 
 
-def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
-    """A name is a flag's (`url`, `users`, `gate`, ...) or a dotted path (`stages.0.think`). None changes nothing."""
-    given = {name: as_yaml_value(value) for name, value in overrides.items() if value not in (None, [], ())}
+def is_given(value: Any) -> bool:
+    return value not in (None, [], ())
+
+
+def apply_overrides(tree: Tree, overrides: Mapping[str, Any], lines: Mapping[str, int] | None = None) -> None:
+    """A name is a flag's (`url`, `users`, `gate`, ...) or a dotted path (`stages.0.think`). None changes nothing.
+
+    `lines` says where in the file a value was written, if it does not come from a flag.
+    """
+    given = {name: as_yaml_value(value) for name, value in overrides.items() if is_given(value)}
     for one, other in (("users", "rate"), ("requests", "duration")):
         if one in given and other in given:
             raise InputError(f"give --{one} or --{other}, not both")
@@ -30,20 +39,53 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any]) -> None:
             _put(tree, ("target", name), str(value))
         elif name in _WORKLOAD_FLAGS:
             _refuse_if_shadowed(tree, "workload", name)
-            _put(tree, ("workload", name), _parsed(name, value))
+            _set_length(tree, name, value)
         elif name in _REPLACED_BY:
-            _set_in_stages(tree, name, value)
+            _set_in_stages(tree, name, value, (lines or {}).get(name, 0))
         elif name == "gate":
             tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
         else:
             _put(tree, tuple(int(key) if key.isdecimal() else key for key in name.split(".")), _parsed(name, value))
 
 
+def _set_length(tree: Tree, name: str, value: Any) -> None:
+    """`64,256` or a Python list makes a grid. The text `[64, 256]` means what it does in a workload: random choices."""
+    if isinstance(value, str) and "," in value and not value.startswith(("[", "{")):
+        value = _comma_list(name, value)
+    lengths = [_parsed(name, each) for each in value] if isinstance(value, list) else [_parsed(name, value)]
+    stages = [stage for stage in _listed(tree.root.get("stages")) if isinstance(stage, dict) and not _is_warmup(stage)]
+    if stages and all(isinstance(stage.get("workload"), dict) and name in stage["workload"] for stage in stages):
+        message = f"{_flag(name)} would have no effect, since every stage has its own"
+        raise InputError(message, f"Set one stage's with --set stages.0.workload.{name}=VALUE.")
+    if isinstance(grid := tree.root.get("grid"), dict):
+        grid.pop(name, None)
+    if len(lengths) > 1:
+        _put(tree, ("grid", name), lengths)
+    else:
+        _put(tree, ("workload", name), lengths[0])
+
+
+def _comma_list(name: str, text: str) -> list[Plain]:
+    items = [item.strip() for item in text.strip("[]").split(",") if item.strip()]
+    if not items or any(re.fullmatch(r"0\d\d", item) for item in items):
+        hint = "Commas separate the values of a list, so write numbers without them, as in 1024,2048."
+        raise InputError(f"{_flag(name)} {text[:40]} is not a list of numbers", hint)
+    return [Plain(item) for item in items]
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _is_warmup(stage: dict[str, Any]) -> bool:
+    return str(stage.get("warmup")).lower() in ("true", "yes", "on")
+
+
 def _refuse_if_shadowed(tree: Tree, section: str, key: str) -> None:
     """Refuses a flag that every entry of the mix overrides, since it would silently have no effect."""
     own = [entry.get(section) if isinstance(entry, dict) else None for entry in _listed(tree.root.get("mix"))]
     if own and all({key, "url"} & each.keys() if isinstance(each, dict) else each for each in own):
-        message = f"--{key.replace('_', '-')} would have no effect, since every entry of the mix has its own"
+        message = f"{_flag(key)} would have no effect, since every entry of the mix has its own"
         raise InputError(message, f"Set one entry's with --set mix.0.{section}.{key}=VALUE.")
 
 
@@ -60,25 +102,27 @@ def _parsed(name: str, value: Any) -> Any:
         raise InputError(f"the value given for {shown((name,))}: {error}") from None
 
 
-def _set_in_stages(tree: Tree, name: str, value: Any) -> None:
+def _set_in_stages(tree: Tree, name: str, value: Any, line: int) -> None:
     """Applies a flag to each stage. Warm-ups are left alone, and searches and traces keep their own load."""
     if name in ("users", "rate") and isinstance(value, str) and "," in value:
-        value = f"[{value.strip('[]')}]"
+        value = _comma_list(name, value)
     stages = tree.root["stages"] = _listed(tree.root.get("stages")) or [{}]
     changed = False
     for index, stage in enumerate(stages):
-        if not isinstance(stage, dict) or str(stage.get("warmup")).lower() in ("true", "yes", "on"):
+        if not isinstance(stage, dict) or _is_warmup(stage):
             continue
-        if name in ("requests", "duration") or not {"search", "trace"} & stage.keys():
+        if name not in ("users", "rate") or not {"search", "trace"} & stage.keys():
             for key in _REPLACED_BY[name]:
                 stage.pop(key, None)
-            _put(tree, ("stages", index, name), _parsed(name, value))
+            _put(tree, ("stages", index, name), _parsed(name, value), line)
             changed = True
     if not changed:
-        raise InputError(f"--{name} fits no stage of this scenario", "It leaves warm-ups, searches and traces alone.")
+        raise InputError(
+            f"{_flag(name)} fits no stage of this scenario", "It leaves warm-ups, searches and traces alone."
+        )
 
 
-def _put(tree: Tree, path: KeyPath, value: Any) -> None:
+def _put(tree: Tree, path: KeyPath, value: Any, line: int = 0) -> None:
     node = tree.root
     for depth, key in enumerate(path, 1):
         if isinstance(node, list) and key not in range(len(node)):
@@ -90,4 +134,4 @@ def _put(tree: Tree, path: KeyPath, value: Any) -> None:
             short_form = {"target": "url", "trace": "file"}.get(str(key))
             node[key] = {short_form: inner} if short_form and inner else {}
         node = node[key]
-    tree.lines[path] = 0
+    tree.lines[path] = line

@@ -9,12 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from infercheck.errors import InputError
 from infercheck.inputs.traces import read_trace
 from infercheck.inputs.yaml_file import Loaded, read_document, validate_tree
 from infercheck.inputs.yaml_tree import Tree
+from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials, without_masks
+from infercheck.load.scenario.defaults import complete, shorten_answers
 from infercheck.load.scenario.model import Scenario
-from infercheck.load.scenario.overrides import apply_overrides
 
 # The rest of a trace is read once the context limit is known, and still before the first stage.
 _ROWS_CHECKED_AT_ONCE = 20_000
@@ -24,19 +26,43 @@ _URL = re.compile(r"\w+://|(.*@)?(localhost|\d+(\.\d+){3}|\[[\w:.]+\]|[\w.-]+(?=
 
 
 def read_scenario(
-    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+    source: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Mapping[str, Any] | None = None
 ) -> Loaded[Scenario]:
-    """Reads a file, a dictionary or a server's URL, and the data files named. `written` has no literal credentials."""
-    if isinstance(source, str) and _URL.match(source.strip()) and not os.path.lexists(source):
-        source = {"target": source}
-    loaded = read_document(source, Scenario, "the scenario", lambda tree: apply_overrides(tree, overrides or {}))
-    for part in loaded.value.parts:
-        _ = part.target.sample
-        _ = part.protocol
+    """Reads a file, `-`, a dictionary or a server's URL, and its data files. `written` has no literal credentials."""
+    overrides = overrides or {}
+    is_url = source is None or (
+        isinstance(source, str) and bool(_URL.match(source.strip())) and not os.path.lexists(source)
+    )
+    source = {"target": source} if is_url or source is None else source
+    if not (isinstance(source, Mapping) or source == "-" or os.path.lexists(source)):
+        hint = "To test a server, give its URL with a scheme or a port, as in https://my-host or my-host:8000."
+        raise InputError(f"cannot read {source}: there is no such file", hint)
+    has_default_output = False
+
+    def edit(tree: Tree) -> None:
+        nonlocal has_default_output
+        complete(tree, overrides, is_url)
+        has_default_output = is_url and shorten_answers(tree)
+
+    loaded = read_document(source, Scenario, "the scenario", edit)
+    loaded.value._has_default_output = has_default_output
+    for workload in expand(loaded.value).workloads:
+        for part in workload.parts:
+            _ = part.target.sample
+            _ = part.protocol
     for stage in loaded.value.stages:
         if stage.trace:
             deque(islice(read_trace(stage.trace.file, stage.trace.unit_s), _ROWS_CHECKED_AT_ONCE), maxlen=0)
     return replace(loaded, written=without_credentials(loaded.written))
+
+
+def drop_default_output(loaded: Loaded[Scenario]) -> None:
+    """Call it when the model turns out to generate no text, so that the scenario has no key without effect."""
+    if loaded.value._has_default_output:
+        for workload in (loaded.value.workload, *(part.workload for part in loaded.value.parts)):
+            workload.output_tokens = None
+            workload.model_fields_set.discard("output_tokens")
+        del loaded.written["workload"]["output_tokens"]
 
 
 def scenario_from_written(written: dict[str, Any], folder: Path) -> Scenario:

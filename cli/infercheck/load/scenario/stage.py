@@ -11,6 +11,7 @@ from infercheck.inputs.text_file import check_unpacked_size
 from infercheck.inputs.traces import TIME_UNITS_S, TraceLayout, trace_layout
 from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import InputFile, Section
+from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.results.gates import parse_gate
 
 MAX_USERS = 100_000
@@ -24,7 +25,7 @@ Span = Annotated[Duration, Field(gt=0)]
 
 _SHAPES = ("users", "rate", "search", "trace")
 _KEYS_OF = {
-    "users": {"ramp", "think"},
+    "users": {"ramp", "think", "requests_per_user"},
     "rate": {"end_rate", "arrivals", "burstiness", "max_in_flight", "think"},
     "trace": {"max_in_flight"},
 }
@@ -112,10 +113,16 @@ class StageConfig(Section):
     trace: TraceOrFile | None = Field(default=None, description="Replay recorded arrivals and lengths.")
 
     requests: int | None = Field(default=None, ge=1, le=MAX_REQUESTS, description="Send exactly this many, each step.")
+    requests_per_user: int | None = Field(
+        default=None, ge=1, le=MAX_REQUESTS, description="Send this many for each user, so that higher steps send more."
+    )
     duration: Span | None = Field(default=None, description="Send for this long, each step.")
     drain: Duration | None = Field(default=None, description="In place of the scenario's drain.")
     outage_timeout: Span | None = Field(
         default=None, description="Keep sending for this long to a server that cannot be reached. Default: 10s."
+    )
+    workload: WorkloadSettings | None = Field(
+        default=None, description="Keys that replace those of the scenario's workload during this stage."
     )
     warmup: bool = Field(default=False, description="Send this stage, but leave it out of figures and gates.")
     gates: Gates = Field(default=[], description="Rules for this stage, besides the scenario's.")
@@ -158,7 +165,11 @@ class StageConfig(Section):
     def _conflicts(self) -> Iterator[ValidationIssue]:
         if self.requests and self.duration:
             yield (), "give requests or duration, not both"
-        if not (self.requests or self.duration or self.trace):
+        if self.requests_per_user and (self.requests or self.duration):
+            yield ("requests_per_user",), "cannot be combined with requests or duration; keep one of them"
+        if (self.requests_per_user or 0) * max(self.users or [int(self.max or 1)]) > MAX_REQUESTS:
+            yield ("requests_per_user",), f"makes a stage that is over the limit of {MAX_REQUESTS:,} requests"
+        if not (self.requests or self.requests_per_user or self.duration or self.trace):
             yield (), "give requests or duration, so that the stage ends"
         if self.rate and min(self.rate) < 0.001 and (self.end_rate or 0) < 0.001:
             yield ("rate",), "must be at least 0.001"

@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from infercheck.discovery.resolve import Resolved
+from infercheck.load.scenario.saving import literal
 from infercheck.protocols.core.protocol import Task
 from infercheck.results.gates import DEFAULT_RULE
 from infercheck.transport.endpoint import Endpoint
@@ -75,23 +76,18 @@ def _workload(found: Resolved) -> list[str]:
 
 def _url(endpoint: Endpoint) -> str:
     query = "&".join(
-        _literal(each.prefix) + _variable(each.name) if each.is_secret else _literal(each.text)
+        literal(each.prefix) + _variable(each.name) if each.is_secret else literal(each.text)
         for each in query_parameters(endpoint.query)
     )
-    return _yaml_string(_literal(endpoint.url) + (f"?{query}" if query else ""))
+    return _yaml_string(literal(endpoint.url) + (f"?{query}" if query else ""))
 
 
 def _variable(name: str) -> str:
     return "${INFERCHECK_" + re.sub(r"[^A-Z0-9]", "_", name.upper() or "QUERY") + "}"
 
 
-def _literal(text: str) -> str:
-    """Escapes `${`, or a server could put a variable in a model's name and be sent its value."""
-    return text.replace("${", "$${")
-
-
 def _quoted(text: str) -> str:
-    return _yaml_string(_literal(text))
+    return _yaml_string(literal(text))
 
 
 def _yaml_string(text: str) -> str:

@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import asdict
+
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record, RunHeader, StageEnd
 from infercheck.load.stats.latency_rows import Row
@@ -11,7 +13,7 @@ from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.stats.summary import Period, ratio, summarise
 from infercheck.load.stats.timeline import Timeline
 from infercheck.load.stats.window_rates import correct_rates
-from infercheck.results.load import GeneratorHealth, ServerMetrics, StageResult
+from infercheck.results.load import GeneratorHealth, ServerMetrics, StageResult, StageWorkload
 from infercheck.results.outcomes import Outcome
 
 _UNSENT = (Outcome.CONNECTION, Outcome.CLIENT)
@@ -87,6 +89,8 @@ class StageStats:
             each = zip(parts, self.part_stats, strict=True)
             stage.parts = [summarise(part.name, stats, period, slo_ms, part.item_name) for part, stats in each]
         stage.journal_stage, stage.sweep, stage.users, stage.rate = plan.index, plan.sweep, plan.users, plan.rate
+        if self._header.workloads:
+            stage.workload = StageWorkload(**asdict(self._header.workloads[0].identity))
         if plan.rate is not None and plan.end_rate is not None:
             stage.rate = (plan.rate + plan.end_rate) / 2
         stage.started_s, stage.duration_s = round(self._started_s, 3), round(period.seconds, 6)

@@ -27,7 +27,7 @@ class JudgedSweep:
     """The capacity is only a lower bound, since no higher step is known to fail."""
 
 
-def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
+def judge_sweep(number: int, steps: Mapping[int, JudgedStage], names_workload: bool = False) -> JudgedSweep:
     """`steps` are by their position in the result. Only the step just above the capacity has to be decided."""
     ordered = sorted(steps, key=lambda position: steps[position].stage.load)
     # A higher step that passed does not clear a lower one that failed.
@@ -36,12 +36,15 @@ def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
     best = None if position is None else steps[position].stage
     higher = [steps[other] for other in ordered if best is None or steps[other].stage.load > best.load]
     above = higher[0] if higher else None
+    workload = steps[ordered[0]].stage.workload if names_workload else None
+    label = f"{workload.name}: " if workload else ""
     capacity = Capacity(
+        workload=workload.name if workload else None,
         sweep=number,
         unit="rate" if steps[ordered[0]].stage.users is None else "users",
         value=best.load if best else None,
         stage=position,
-        sentence=_sentence(best, above),
+        sentence=label + _sentence(best, above),
     )
     gates = steps[ordered[0]].capacity_gates
     judged = JudgedSweep(capacity, gates, is_floor=above is None or above.stage.verdict == "invalid")
@@ -49,7 +52,7 @@ def judge_sweep(number: int, steps: Mapping[int, JudgedStage]) -> JudgedSweep:
     # Canaries are a small sample, so it is no contradiction if a higher step happened to get them all right.
     if passed_above and not (failed := steps[ordered[len(clean)]]).broke_canaries:
         capacity.sentence = (
-            f"The sweep shows no clear capacity: at {_load(failed.stage)}, {_fault(failed)}, "
+            f"{label}The sweep shows no clear capacity: at {_load(failed.stage)}, {_fault(failed)}, "
             f"yet the higher load of {_load(passed_above[-1])} met the gates."
         )
         judged.problems = [Notice(code=NoticeCode.UNSTEADY_SWEEP, message=capacity.sentence, remedy=_STEADY_IT)]
@@ -78,6 +81,7 @@ def judge_capacity_gate(gate: Gate, sweep: JudgedSweep | None) -> GateResult:
         observed=observed,
         passed=observed is not None and gate.holds(observed),
         metric=gate.name,
+        workload=sweep.capacity.workload if sweep else None,
         threshold=gate.threshold,
     )
     if sweep is None:

@@ -87,7 +87,8 @@ def _sweeps(judged: Sequence[JudgedStage]) -> list[JudgedSweep]:
     for position, each in enumerate(judged):
         if each.stage.sweep is not None:
             steps.setdefault(each.stage.sweep, {})[position] = each
-    return [judge_sweep(number, its_steps) for number, its_steps in steps.items()]
+    several = len({each.stage.workload.name for each in judged if each.stage.workload}) > 1
+    return [judge_sweep(number, its_steps, several) for number, its_steps in steps.items()]
 
 
 def _add_capacity_gates(result: LoadResult, header: RunHeader, sweeps: list[JudgedSweep]) -> None:

@@ -14,6 +14,7 @@ from infercheck.discovery.server import ContextLimit
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.errors import InputError
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
+from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.workload.calibration import Calibration, History, calibrate, is_refusal, turn_tokens
 from infercheck.load.workload.mix import Mix
@@ -66,10 +67,18 @@ class PreparedPart(Struct, frozen=True, kw_only=True):
 class Preparation(Struct, frozen=True):
     run_id: str
     """Keeps one run's prompts out of the cache that an earlier run filled."""
-    parts: list[PreparedPart]
+    workloads: list[list[PreparedPart]]
+    """For each distinct workload of the run, the parts of the mix."""
     notes: list[Note] = []
     whole_traces: frozenset[int] = frozenset()
     """The stages whose trace runs out before their `duration` does."""
+    trace_lengths_s: dict[int, float] = {}
+    """How long each stage with a trace will send for."""
+
+    @property
+    def parts(self) -> list[PreparedPart]:
+        """Those of the first workload. Their protocols, models and limits are the same in all."""
+        return self.workloads[0]
 
     @property
     def warnings(self) -> list[Notice]:
@@ -83,38 +92,41 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
         for part, found in zip(scenario.parts, resolved, strict=True)
     ]
     protocols = [found.protocol for found in resolved]
-    refuse_unsuitable(scenario, protocols, limits)
-    notes, whole_traces = _check_traces(scenario, limits)
+    workloads = expand(scenario).workloads
+    refuse_unsuitable(scenario, workloads, protocols, limits)
+    notes, whole_traces, trace_lengths_s = _check_traces(scenario, limits)
     run_id = secrets.token_hex(8)
-    parts = []
-    for index, (part, found, name) in enumerate(zip(scenario.parts, resolved, _names(scenario, resolved), strict=True)):
-        fit = _calibrate(part, found, partial(call, index), f"{run_id} calibration {index}", limits[index])
-        part_notes = [*_calibration_notes(part, found.protocol, fit), *_file_notes(part, limits[index])]
+    prepared: list[list[PreparedPart]] = [[] for _ in workloads]
+    for index, (found, name) in enumerate(zip(resolved, _names(scenario, resolved), strict=True)):
+        parts = [workload.parts[index] for workload in workloads]
+        fits = _calibrations(parts, found, partial(call, index), f"{run_id} calibration {index}", limits[index])
+        part_notes: list[Note] = []
+        for workload, part, fit, its_parts in zip(workloads, parts, fits, prepared, strict=True):
+            part_notes += [*_calibration_notes(part, found.protocol, fit), *_file_notes(part, limits[index])]
+            its_parts.append(
+                PreparedPart(
+                    name=name,
+                    protocol=found.protocol.name,
+                    variant=found.protocol.variant,
+                    model=found.model,
+                    limit=limits[index],
+                    options=fit.options,
+                    calibrated=fit.measured,
+                    template_tokens=fit.template_tokens,
+                    tokens_per_word=fit.tokens_per_word,
+                    turn_tokens=fit.turn_tokens,
+                    item_name=_ITEM_NAMES.get(found.protocol.task),
+                    shares_prefixes=_shares_prefixes(workload, part),
+                    forces_length=part.workload.forces_length,
+                )
+            )
         if not found.is_listed:
             message = f"The server does not list the model {found.model.name!r}, but answers to that name."
-            part_notes.append(
-                Note(NoticeCode.MODEL_NOT_LISTED, message, "Some servers ignore the name: check which one answered.")
-            )
-        part_notes += [Note(NoticeCode.UNUSED_KEYS, text) for text in unused_keys(scenario, protocols, index)]
+            remedy = "Some servers ignore the name, so check which model answered."
+            part_notes.append(Note(NoticeCode.MODEL_NOT_LISTED, message, remedy))
         notes += [Note(n.code, f"{name}: {n.message}", n.remedy) if scenario.mix else n for n in part_notes]
-        parts.append(
-            PreparedPart(
-                name=name,
-                protocol=found.protocol.name,
-                variant=found.protocol.variant,
-                model=found.model,
-                limit=limits[index],
-                options=fit.options,
-                calibrated=fit.measured,
-                template_tokens=fit.template_tokens,
-                tokens_per_word=fit.tokens_per_word,
-                turn_tokens=fit.turn_tokens,
-                item_name=_ITEM_NAMES.get(found.protocol.task),
-                shares_prefixes=_shares_prefixes(scenario, part),
-                forces_length=part.workload.forces_length,
-            )
-        )
-    return Preparation(run_id, parts, notes, whole_traces)
+    notes += [Note(NoticeCode.UNUSED_KEYS, text) for text in unused_keys(scenario, workloads, protocols)]
+    return Preparation(run_id, prepared, list(dict.fromkeys(notes)), whole_traces, trace_lengths_s)
 
 
 def _names(scenario: Scenario, resolved: Sequence[Resolved]) -> list[str]:
@@ -133,6 +145,24 @@ def _options(part: Part, protocol: Protocol) -> tuple[Option, ...]:
     workload = part.workload
     wanted = {Option.USAGE: workload.stream, Option.FORCE_LENGTH: workload.forces_length and not workload.is_batch}
     return tuple(option for option, on in wanted.items() if on and option in protocol.options)
+
+
+def _calibrations(
+    parts: list[Part], found: Resolved, call: Callable[[Request], Reply], identity: str, limit: ContextLimit | None
+) -> list[Calibration]:
+    """Workloads that differ only in their lengths share one calibration, made for the longest prompts."""
+
+    def kind(part: Part) -> str:
+        workload = part.workload
+        converses = bool(workload.turns and workload.turns.highest > 1)
+        return repr((_options(part, found.protocol), workload.stream, workload.extra, bool(workload.file), converses))
+
+    longest = {kind(part): part for part in sorted(parts, key=lambda part: part.workload.prompt_length.at(0.5))}
+    fits = {
+        key: _calibrate(part, found, call, f"{identity} {number}", limit)
+        for number, (key, part) in enumerate(longest.items())
+    }
+    return [fits[kind(part)] for part in parts]
 
 
 def _calibrate(
@@ -195,15 +225,19 @@ def _file_notes(part: Part, limit: ContextLimit | None) -> Iterator[Note]:
         )
 
 
-def _check_traces(scenario: Scenario, limits: list[ContextLimit | None]) -> tuple[list[Note], frozenset[int]]:
+def _check_traces(
+    scenario: Scenario, limits: list[ContextLimit | None]
+) -> tuple[list[Note], frozenset[int], dict[int, float]]:
     """Reads every row that will be replayed, so that a bad one cannot end a stage half way."""
     mix = Mix(scenario)
-    notes, whole_traces = [], set()
+    notes, whole_traces, lengths_s = [], set(), {}
     for index, stage in enumerate(scenario.stages):
         if stage.trace is None:
             continue
         counts: Counter[str] = Counter()
-        sent = sum(1 for _ in replay(stage, lambda number: limits[mix.part_of(number)], counts))
+        sent = 0
+        for row in replay(stage, lambda number: limits[mix.part_of(number)], counts):
+            sent, lengths_s[index] = sent + 1, row.offset_s
         context = f"the context of {min((limit.tokens for limit in limits if limit), default=0):,} tokens"
         fates = {
             "skip": f"were skipped as too long for {context}",
@@ -221,4 +255,4 @@ def _check_traces(scenario: Scenario, limits: list[ContextLimit | None]) -> tupl
             notes.append(Note(NoticeCode.TRACE_ROWS_CHANGED, f"{stage.trace.file.name}: {told}.", remedy))
         if stage.requests and sent < stage.requests:
             raise InputError(f"{stage.trace.file} has {sent:,} rows to send, and the stage asks for {stage.requests:,}")
-    return notes, frozenset(whole_traces)
+    return notes, frozenset(whole_traces), lengths_s

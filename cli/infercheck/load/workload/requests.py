@@ -10,7 +10,7 @@ from infercheck.load.scenario.model import Scenario
 from infercheck.load.workload.calibration import History
 from infercheck.load.workload.call import Call
 from infercheck.load.workload.draws import CANCEL, evenly
-from infercheck.load.workload.preparation import Preparation
+from infercheck.load.workload.preparation import PreparedPart
 from infercheck.load.workload.prompts import FilePrompts, Prompt, RequestPosition, SyntheticPrompts
 from infercheck.load.workload.text import passage
 from infercheck.protocols.core.conversation import Message
@@ -27,10 +27,10 @@ _NO_ANSWER = "(no answer)"
 
 
 class PartCalls:
-    def __init__(self, scenario: Scenario, preparation: Preparation, index: int) -> None:
-        part, prepared = scenario.parts[index], preparation.parts[index]
+    def __init__(self, scenario: Scenario, index: int, prepared: PreparedPart, run_id: str) -> None:
+        part = scenario.parts[index]
         self._index, self._seed, self._settings, self._prepared = index, scenario.seed, part.workload, prepared
-        self._identity = f"{preparation.run_id} {index}"
+        self._identity = f"{run_id} {index}"
         self._protocol = prepared.wire_protocol
         self._options = dict.fromkeys(prepared.options, True)
         generates = self._protocol.task is Task.GENERATE

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from infercheck.inputs.traces import MOONCAKE_BLOCK_TOKENS, TIME_UNITS_S
+from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.scenario.stage import StageConfig, Trace
@@ -13,15 +14,33 @@ from infercheck.load.workload.preparation import Preparation, PreparedPart
 
 def workload_signature(scenario: Scenario, preparation: Preparation) -> dict[str, Any]:
     """Leaves out the URL, seed, gates, names and warm-ups. Files are identified by their content."""
-    return {
+    signature = {
         "parts": [_part(part, prepared) for part, prepared in zip(scenario.parts, preparation.parts, strict=True)],
         "stages": [_stage(stage) for stage in scenario.stages if not stage.warmup],
         "slo_ms": scenario.slo.limits_ms,
         "reuse_connections": scenario.reuse_connections,
     }
+    if scenario.grid or any(stage.workload for stage in scenario.stages if not stage.warmup):
+        expansion = expand(scenario)
+        measured = [cell for cell in expansion.cells if not scenario.stages[cell.source].warmup]
+        signature["workloads"] = [content_signature(expansion.workloads[cell.workload]) for cell in measured]
+    return signature
+
+
+def content_signature(workload: Scenario) -> dict[str, Any]:
+    """What the requests of one workload contain, whichever model and protocol they are sent to."""
+    parts = [{"share": round(part.share, 6)} | _settings(part) for part in workload.parts]
+    trace = workload.stages[0].trace
+    return {"parts": parts} | ({"trace": _trace(trace)} if trace else {})
 
 
 def _part(part: Part, prepared: PreparedPart) -> dict[str, Any]:
+    return {"protocol": prepared.protocol, "model": prepared.model.name, "share": round(part.share, 6)} | _settings(
+        part
+    )
+
+
+def _settings(part: Part) -> dict[str, Any]:
     workload = part.workload
     settings = workload.model_dump(mode="json", exclude_defaults=True, exclude={"file_format", "prompt_tokens"})
     if workload.file:
@@ -37,13 +56,12 @@ def _part(part: Part, prepared: PreparedPart) -> dict[str, Any]:
         settings["input_file"] = _digest(part.target.input_file)
     for key in ("prompt_tokens", "output_tokens", "turns"):
         settings |= {key: _short(settings[key]["choices"])} if "choices" in settings.get(key, ()) else {}
-    identity = {"protocol": prepared.protocol, "model": prepared.model.name, "share": round(part.share, 6)}
-    return identity | dict(without_credentials(settings))
+    return dict(without_credentials(settings))
 
 
 def _stage(stage: StageConfig) -> dict[str, Any]:
     settings = stage.model_dump(
-        mode="json", exclude_defaults=True, exclude={"name", "gates", "drain", "outage_timeout"}
+        mode="json", exclude_defaults=True, exclude={"name", "gates", "drain", "workload", "outage_timeout"}
     )
     if settings.get("arrivals") == "poisson":
         del settings["arrivals"]

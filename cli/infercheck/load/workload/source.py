@@ -1,9 +1,10 @@
 """Builds a run's requests. Each depends only on the seed, the run and its position, so workers need no coordination."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from infercheck.load.plan import StagePlan
+from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.model import Scenario
 from infercheck.load.workload.arrivals import arrival_offsets
 from infercheck.load.workload.call import Call
@@ -21,13 +22,16 @@ class Workload:
         self._scenario = scenario
         self._limits = [part.limit for part in preparation.parts]
         self._mix = Mix(scenario)
-        self._parts = [PartCalls(scenario, preparation, index) for index in range(len(scenario.parts))]
+        self._parts = [
+            [PartCalls(workload, index, part, preparation.run_id) for index, part in enumerate(parts)]
+            for workload, parts in zip(expand(scenario).workloads, preparation.workloads, strict=True)
+        ]
         # The first call builds the stock of text and any tensors, which is too slow to leave to a stage.
-        for part in self._parts:
+        for part in chain(*self._parts):
             part.call(RequestPosition(0, 0))
 
     def call(self, stage: StagePlan, number: int) -> Call:
-        return self._parts[self._mix.part_of(number)].call(RequestPosition(stage.index, number))
+        return self._parts[stage.workload][self._mix.part_of(number)].call(RequestPosition(stage.index, number))
 
     def schedule(self, stage: StagePlan, worker: int = 0, workers: int = 1) -> Iterator[tuple[float, Call]]:
         """This worker's share of an open loop or a trace, with seconds from the start of the stage."""
@@ -39,5 +43,5 @@ class Workload:
             return
         rows = enumerate(replay(source, lambda number: self._limits[self._mix.part_of(number)]))
         for number, row in islice(rows, worker, None, workers):
-            part = self._parts[self._mix.part_of(number)]
+            part = self._parts[stage.workload][self._mix.part_of(number)]
             yield row.offset_s, part.replayed(RequestPosition(stage.index, number), row, source.trace.tokens_per_block)

@@ -5,25 +5,38 @@ from collections.abc import Iterator, Sequence
 from infercheck.discovery.server import ContextLimit
 from infercheck.errors import InputError
 from infercheck.load.scenario.model import Part, Scenario
+from infercheck.load.workload.unused import useless_axes
 from infercheck.protocols.core.protocol import Protocol, Task
 
+_MOST_PROBLEMS = 8
 _NEED_STREAM = ("ttft", "ttfo", "tpot", "itl", "max_stall", "tokens_per_event")
 _NEED_GENERATION = ("output_tokens", "output_tokens_per_s", "output_tokens_mean", "tokens_per_joule")
 
 
-def refuse_unsuitable(scenario: Scenario, protocols: Sequence[Protocol], limits: Sequence[ContextLimit | None]) -> None:
-    problems = list(_without_data(scenario, protocols))
-    for part, protocol, limit in zip(scenario.parts, protocols, limits, strict=True):
-        label = f"{part.name}: " if part.name else ""
-        if part.workload.file and protocol.task is Task.INFER:
-            problems.append(f"{label}{protocol.name} takes tensors, not a file of prompts; use target.input_file")
-        if limit and not all(stage.trace for stage in scenario.stages):
-            problems += [label + text for text in _overflow(part, protocol.task, limit)]
+def refuse_unsuitable(
+    scenario: Scenario,
+    workloads: Sequence[Scenario],
+    protocols: Sequence[Protocol],
+    limits: Sequence[ContextLimit | None],
+) -> None:
+    problems = list(useless_axes(scenario, workloads, protocols))
+    for workload in workloads:
+        problems += _without_data(workload, protocols)
+        for part, protocol, limit in zip(workload.parts, protocols, limits, strict=True):
+            label, file = f"{part.name}: " if part.name else "", part.workload.file
+            if file and protocol.task is Task.INFER:
+                problems.append(f"{label}{protocol.name} takes tensors, not a file of prompts; use target.input_file")
+            elif part.workload.is_batch and part.protocol != protocol.name:
+                problems.append(f"{label}{file} holds {part.protocol} requests, but the protocol is {protocol.name}")
+            if limit and not all(stage.trace for stage in workload.stages):
+                problems += [label + text for text in _overflow(part, protocol.task, limit)]
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputError("\n".join(list(dict.fromkeys(problems))[:_MOST_PROBLEMS]))
 
 
 def _without_data(scenario: Scenario, protocols: Sequence[Protocol]) -> Iterator[str]:
+    if all(stage.warmup for stage in scenario.stages):
+        return
     wanted = [(f"the gate {gate.rule!r}", gate.metric, gate.part) for _, gate in scenario.all_gates()]
     wanted += [(f"slo.{metric}", metric, None) for metric in scenario.slo.limits_ms]
     for subject, metric, name in dict.fromkeys(wanted):

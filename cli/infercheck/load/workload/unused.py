@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from infercheck.load.scenario.model import Part, Scenario
+from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.protocols.core.protocol import Protocol, Task
 
 _KEYS_OF = {
@@ -17,18 +18,36 @@ _TASK_KEYS = set().union(*_KEYS_OF.values())
 _MOST_COLUMNS_NAMED = 8
 
 
-def unused_keys(scenario: Scenario, protocols: Sequence[Protocol], index: int) -> Iterator[str]:
-    """Yields a sentence for each reason. A key that a mix inherits counts only if no entry uses it."""
-    reasons = [_reasons(scenario, *pair) for pair in zip(scenario.parts, protocols, strict=True)]
-    own = scenario.mix[index].workload if scenario.mix else None
-    written = set(own.model_fields_set) if own else set()
-    if index == 0:
-        written |= scenario.workload.model_fields_set.intersection(*reasons)
+def unused_keys(scenario: Scenario, workloads: Sequence[Scenario], protocols: Sequence[Protocol]) -> Iterator[str]:
+    """Yields a sentence for each section and reason. A key counts only if nothing that inherits it uses it."""
+    reasons = [
+        (workload, index, _reasons(workload, part, protocol))
+        for workload in workloads
+        for index, (part, protocol) in enumerate(zip(workload.parts, protocols, strict=True))
+    ]
+    yield from _sentences("", scenario.workload, [found for _, _, found in reasons])
+    for number, entry in enumerate(scenario.mix):
+        own = [found for _, index, found in reasons if index == number]
+        yield from _sentences(f"{entry.name or f'mix[{number}]'}: ", entry.workload, own)
+    for number, stage in enumerate(scenario.stages):
+        own = [found for workload, _, found in reasons if stage in workload.stages]
+        yield from _sentences(f"{stage.name or f'stages[{number}]'}: ", stage.workload, own)
+
+
+def useless_axes(scenario: Scenario, workloads: Sequence[Scenario], protocols: Sequence[Protocol]) -> Iterator[str]:
+    """A list of lengths without effect would only repeat the same stages under other names."""
+    reasons = [_reasons(each, *pair) for each in workloads for pair in zip(each.parts, protocols, strict=True)]
+    for key in scenario.grid.axes if scenario.grid else ():
+        if all(key in found for found in reasons):
+            yield f"the grid varies {key}, which has no effect {reasons[0][key]}"
+
+
+def _sentences(label: str, section: WorkloadSettings | None, reasons: list[dict[str, str]]) -> Iterator[str]:
     keys_by_reason = defaultdict(list)
-    for key in sorted(written & reasons[index].keys()):
-        keys_by_reason[reasons[index][key]].append(key)
+    for key in sorted(section.model_fields_set.intersection(*reasons)) if section else ():
+        keys_by_reason[reasons[0][key]].append(key)
     for reason, keys in keys_by_reason.items():
-        yield f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect {reason}."
+        yield f"{label}{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect {reason}."
 
 
 def _reasons(scenario: Scenario, part: Part, protocol: Protocol) -> dict[str, str]:
