@@ -56,12 +56,12 @@ def test_a_workload_has_the_same_id_however_it_was_written():
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
+    ("flavour", "flags", "cause"),
     [
-        ({"prompt_tokens": [64, 9000]}, "9,000 prompt tokens"),
-        ({"protocol": "openai-embeddings", "output_tokens": [8, 16]}, "grid varies output_tokens, which has no effect"),
+        ("vllm", {"prompt_tokens": [64, 9000]}, "9,000 prompt tokens"),
+        ("vllm-pooling", {"output_tokens": [8, 16]}, "grid varies output_tokens, which has no effect"),
     ],
 )
-def test_a_grid_that_cannot_work_is_refused_before_its_first_stage(flags, cause):
-    with MockServer("vllm", context=4096) as server, pytest.raises(api.InputError, match=cause):
+def test_a_grid_that_cannot_work_is_refused_before_its_first_stage(flavour, flags, cause):
+    with MockServer(flavour, context=4096) as server, pytest.raises(api.InputError, match=cause):
         api.load(server.url, **flags)
