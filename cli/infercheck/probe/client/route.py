@@ -134,7 +134,10 @@ class ModelRoute:
         chosen = {}
         for option in wanted:
             if option in self.protocol.options:
-                spec = self.small(2, stream=option is Option.USAGE, options={option: values[option]})
+                # With a prompt of its own, or a faulty response cache would pass this short answer to other checks.
+                spec = self.small(
+                    2, prompt="Count: one, two,", stream=option is Option.USAGE, options={option: values[option]}
+                )
                 observation = self.send(f"a valid request {_OPTION_CASES[option]}", spec)
                 if not (observation.refused or observation.crashed):
                     chosen[option] = values[option]
