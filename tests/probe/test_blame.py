@@ -138,3 +138,22 @@ def test_a_predictive_model_gets_the_wrong_protocol_under_an_empty_openai_list()
         ("mismatch.server-error", "POST /openai/v1/chat/completions")
     ]
     assert states(result)["sum", "kserve-v1"] == "working"
+
+
+def test_a_server_that_refuses_a_small_max_tokens_is_still_probed():
+    def is_small(request):
+        return type(asked := request.json.get("max_output_tokens")) is int and asked < 16
+
+    fault = answering(lambda request: error(request, 400, "max_output_tokens must be >= 16"), is_small)
+    with serving("openai-responses", fault) as server:
+        result = probe(server, "openai-responses", "health", "context", "parameter.max-tokens")
+    assert (found(result), result.surfaces[0].state) == (set(), "working")
+
+
+def test_a_feature_that_is_slow_on_its_first_use_is_not_blamed_on_a_replica_or_on_concurrency():
+    count = itertools.count()
+    with serving(
+        CHAT, answering(hang, lambda request: "response_format" in request.json and next(count) == 0)
+    ) as server:
+        checks = ("health.intermittent", "concurrency.overlap-failure", "parameter.json-object")
+        assert found(probe(server, CHAT, *checks, timeout_s=0.5)) == set()

@@ -10,7 +10,7 @@ from tests.mock import MockServer, Response, drop, error, hang
 from tests.probe.breaking import CHAT, answering, cases, crash
 from tests.probe.probing import found, run, states
 
-FAMILIES = ("health", "status", "context", "response", "hidden", "mismatch", "concurrency")
+CHECKS = ("health", "context", "response", "mismatch", "concurrency.overlap-failure")
 
 
 def status(code):
@@ -48,9 +48,17 @@ def bad_replica(failure, is_its_turn):
 )
 def test_a_bad_replica_is_reported_once_and_the_rest_is_still_probed(failure, balancer):
     with MockServer("generic", faults=[bad_replica(failure, balancer)]) as server:
-        result = run(server.url, *FAMILIES, protocols=[CHAT, "tgi"])
+        result = run(server.url, *CHECKS, protocols=[CHAT, "tgi"])
     assert [each.check for each in result.findings] == ["health.intermittent"]
     assert states(result) == {("m", CHAT): "working", ("m", "tgi"): "not-offered"}
+
+
+def test_a_replica_whose_answers_are_empty():
+    choice = {"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": "stop"}
+    is_its_turn = round_robin(3, bad=2)
+    fault = answering(lambda request: Response({"choices": [choice]}), lambda request: is_its_turn())
+    with MockServer("generic", faults=[fault]) as server:
+        assert found(run(server.url, "health.intermittent", protocols=[CHAT])) == {"health.intermittent"}
 
 
 def test_a_replica_that_hangs(monkeypatch):

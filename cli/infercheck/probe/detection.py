@@ -1,5 +1,6 @@
 """Chooses the models to probe, and detects each one's protocols by sending one small valid request to each."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,6 +24,9 @@ _SAMPLES = 40
 """Known-good requests that meet one bad replica of ten, chosen at random, 98 times in 100."""
 _TIMEOUT_AFTER_A_HANG_S = 10.0
 _ROOMY_MAX_TOKENS = 64
+_USUAL_MINIMUM = 16
+"""OpenAI's Responses API, and servers that copy it, refuse a smaller `max_tokens`."""
+_NAMES_MAX_TOKENS = re.compile(r"max_\w*tokens")
 _LISTINGS_OF_ANY_TASK = ("openai", "ollama", "tei")
 _NEEDS_SAMPLE = "the server does not describe the model's inputs; give a valid request with --input FILE"
 
@@ -117,6 +121,9 @@ def _baseline(route: ModelRoute, hurry: bool) -> Observation:
     if hurry:
         attempt = replace(attempt, timeout_s=min(route.deadline_s(8), _TIMEOUT_AFTER_A_HANG_S))
     observation = route.call(attempt)
+    if observation.refused and route.least_max_tokens == 1 and _NAMES_MAX_TOKENS.search(observation.reply.message):
+        route.least_max_tokens = _USUAL_MINIMUM
+        return _baseline(route, hurry)
     if observation.reply.outcome is Outcome.EMPTY and route.protocol.task is Task.GENERATE and observation.reply.finish:
         return route.call(
             route.attempt("a valid request", route.small(_ROOMY_MAX_TOKENS, prompt="Name a fruit."), Purpose.OWN)

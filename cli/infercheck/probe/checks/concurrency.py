@@ -159,12 +159,16 @@ def overlap_failure(route: ModelRoute) -> Iterator[Fault]:
     for place, observation in route.session.failed_only_under_concurrency:
         if place != (route.protocol, route.model.name):
             continue
-        if observation.hung and observation.exchange.elapsed_s < MAX_IN_FLIGHT * slowest_s:
+        # The first use of a feature may compile a grammar or a kernel, which holds up the other requests too.
+        is_first_use = observation.attempt.purpose is Purpose.VALID
+        if observation.hung and (is_first_use or observation.exchange.elapsed_s < MAX_IN_FLIGHT * slowest_s):
             may_have_queued = True
         else:
             yield Fault(observation, "what the same request gets alone")
     if may_have_queued:
-        raise Inconclusive("a request timed out, but may only have been waiting in the queue; raise --timeout")
+        raise Inconclusive(
+            "a request timed out, but may only have waited in the queue or for a warm-up; raise --timeout"
+        )
 
 
 @check(

@@ -7,10 +7,12 @@ from dataclasses import replace
 from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
 from infercheck.probe.client.observation import Attempt, Observation
 from infercheck.probe.client.sender import MAX_IN_FLIGHT, Sender
+from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import RequestSpec
 from infercheck.threads import in_parallel
 
 _PAUSES_S = (0.1, 0.25, 1.0)
+_MOST_EMPTY_REPLIES = 3
 
 
 class KnownGood:
@@ -27,7 +29,8 @@ class KnownGood:
         self.place = place
         self._answered = answered
         self._spec = replace(answered, max_tokens=1)
-        self._has_worked = False
+        self._has_worked = self._has_given_output = False
+        self._empty_replies = 0
         self._build = build
         self._sender = sender
         self._intermittent = intermittent
@@ -53,7 +56,18 @@ class KnownGood:
             self._has_worked = True
             if had_worked or first.unreachable:
                 self._record(first.turned_away or first, follows_an_answer)
+            self._note_if_empty(last)
         return last
+
+    def _note_if_empty(self, observation: Observation) -> None:
+        """A model may end at once by chance, but not again and again with no token counted while it also answers."""
+        reply = observation.reply
+        self._has_given_output |= reply.has_output
+        if observation.is_empty and reply.finish is not Finish.LENGTH and not reply.output_tokens:
+            self._empty_replies += 1
+            if self._has_given_output and self._empty_replies >= _MOST_EMPTY_REPLIES:
+                self._intermittent.add(self.place, observation)
+                self._intermittent.has_bad_replica = True
 
     def _record(self, first: Observation, follows_an_answer: bool) -> None:
         if not first.unserved or first.overloaded:

@@ -55,6 +55,8 @@ class ModelRoute:
     """The baseline request was sent before the model had answered anything."""
     needs_sample: bool = False
     ignores_max_tokens: bool = False
+    least_max_tokens: int = 1
+    """Some servers refuse a smaller `max_tokens` than this, so every request is raised to it."""
     observations: list[Observation] = field(default_factory=list)
     _results: dict[Hashable, Any] = field(default_factory=dict)
     _timeouts: dict[Hashable, list[Observation]] = field(default_factory=dict)
@@ -99,6 +101,7 @@ class ModelRoute:
         return cast(T, self._results[key])
 
     def attempt(self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID) -> Attempt:
+        spec = replace(spec, max_tokens=max(spec.max_tokens, self.least_max_tokens))
         request = self.protocol.build(self.model, spec)
         case += ", streamed" if request.stream else ""
         runaway = 2 * spec.max_tokens * spec.options.get(Option.CHOICES, 1) + 8
@@ -126,7 +129,7 @@ class ModelRoute:
         return observation
 
     def small(self, max_tokens: int = 8, **changes: Any) -> RequestSpec:
-        return replace(small_request(self.protocol, max_tokens), **changes)
+        return replace(small_request(self.protocol, max(max_tokens, self.least_max_tokens)), **changes)
 
     def accepted(self, *wanted: Option) -> dict[Option, Any]:
         """Returns those of the wanted options (temperature 0, stream usage, forced length) that the server accepts."""

@@ -9,7 +9,7 @@ from infercheck.discovery.health import says_ready
 from infercheck.discovery.server import Server
 from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
 from infercheck.probe.client.liveness import KnownGood
-from infercheck.probe.client.observation import Attempt, Inconclusive, Observation
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Sender, Stopped
 from infercheck.probe.client.suspects import ServerDeath, Suspects
 from infercheck.probe.client.timeouts import note_timeouts
@@ -58,6 +58,7 @@ class Session:
         self._failed_under_concurrency: list[tuple[RouteKey, Observation]] = []
         self._busy_liveness_checks = 0
         self._sampled: set[str] = set()
+        self._slow_once: set[str] = set()
 
     @property
     def failed_only_under_concurrency(self) -> list[tuple[RouteKey, Observation]]:
@@ -147,6 +148,10 @@ class Session:
         if failure.overlapped and not failure.unreachable:
             self._failed_under_concurrency.append((place, failure))
             self._sample_replicas_once(model)
+        elif failure.hung and failure.attempt.purpose is Purpose.VALID and model not in self._slow_once:
+            # The first use of a feature may compile a grammar or a kernel. A second timeout is not excused.
+            self._slow_once.add(model)
+            note_timeouts([failure])
         else:
             self.intermittent[model].add(place, failure)
 
