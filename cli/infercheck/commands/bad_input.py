@@ -5,15 +5,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from typer.core import TyperCommand
-
 from infercheck.api.out_folder import OutFolder
+from infercheck.commands.help_page import PlainHelpCommand
 from infercheck.errors import InputError
 
 DEMO_FOLDERS = ("probe", "load")
 
 
-class ClearsOutOnBadInput(TyperCommand):
+class ClearsOutOnBadInput(PlainHelpCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # The parser stops at the first mistake, which may come before --out.
         with self._clearing(_out_in(args)):

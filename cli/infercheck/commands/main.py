@@ -11,6 +11,7 @@ from infercheck.commands.checks import checks
 from infercheck.commands.compare import compare
 from infercheck.commands.console import replace_closed_streams, show, show_error
 from infercheck.commands.demo import demo
+from infercheck.commands.help_page import PlainHelpCommand, PlainHelpGroup
 from infercheck.commands.init import init
 from infercheck.commands.load import load
 from infercheck.commands.probe import probe
@@ -22,6 +23,7 @@ from infercheck.errors import InfercheckError, own_failure
 from infercheck.results.redaction import secret_scope
 
 app = typer.Typer(
+    cls=PlainHelpGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -53,7 +55,7 @@ def main(
 
 
 for command in (probe, load, demo, init, checks, report, compare, worker, schemas, protos):
-    app.command(cls=ClearsOutOnBadInput if command in (probe, load, compare, demo) else None)(command)
+    app.command(cls=ClearsOutOnBadInput if command in (probe, load, compare, demo) else PlainHelpCommand)(command)
 
 
 def run() -> None:

@@ -44,7 +44,13 @@ def test_a_worker_joins_without_being_sent_secrets_and_its_loss_spoils_the_run(t
             host, port = parse_address(master.stderr.readline().split()[-1])
             with (
                 recording_relay(port, heard) as address,
-                started("worker", address, INFERCHECK_API_KEY="the-literal-key", TEAM="its-own") as worker,
+                started(
+                    "worker",
+                    address,
+                    INFERCHECK_API_KEY="the-literal-key",
+                    INFERCHECK_SECRET_TOKEN="in-the-query",
+                    TEAM="its-own",
+                ) as worker,
             ):
                 wait_until(lambda: len({record.get("worker") for record in records(tmp_path)}) == 2)
                 worker.kill()

@@ -25,9 +25,11 @@ def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> 
     observations = in_parallel(send, attempts if count > 1 else [attempt], width)
     session.suspect(route.protocol, route.model.name, observations)
     intermittent = session.intermittent[route.model.name]
+    # If that check was not selected, nothing else would report the failure.
+    may_excuse = "health.intermittent" in session.settings.check_ids
 
     def settled(observation: Observation) -> Observation:
-        if intermittent.has_bad_replica and intermittent.may_explain(observation):
+        if may_excuse and intermittent.has_bad_replica and intermittent.may_explain(observation):
             return session.call(route.protocol, route.model.name, observation.attempt)
         # A server may rightly shed part of our own burst, so those requests are sent again afterwards.
         return send(observation.attempt) if observation.busy and width > 1 and not expectation.status else observation
