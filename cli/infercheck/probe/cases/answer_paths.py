@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from infercheck.probe.cases.known_answers import Answer, ask, ask_again, require_judged, right_answers
+from infercheck.answers.questions import fact_question
+from infercheck.probe.cases.known_answers import Answer, ask, ask_again, require_judged, right_answers, spec_for
 from infercheck.probe.check import Fault
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
@@ -69,10 +70,11 @@ def require_plain_path_works(route: ModelRoute) -> None:
 
 
 def broken_now(route: ModelRoute) -> list[Repeat]:
-    """Asks again what was answered rightly before, until one answer is still right."""
-    broken = []
-    for good in islice(right_answers(route), _TRIES):
-        tried = Repeat(good, require_judged(ask_again(route, "an easy question, again", good.question, good.spec)))
+    """Asks again what was answered rightly before, and then other easy questions, until one answer is right."""
+    good, broken = next(right_answers(route)), []
+    for question in (good.question, *map(fact_question, range(3, 2 + _TRIES))):
+        answer = ask_again(route, "an easy question, again", question, spec_for(route, question))
+        tried = Repeat(good, require_judged(answer))
         if not tried.is_broken:
             break
         broken.append(tried)

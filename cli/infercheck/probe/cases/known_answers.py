@@ -19,6 +19,7 @@ from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.probe import Severity
 
 PLAIN_CASE = "an easy question"
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 # A chat model ends well before this. The rest is room for a loop to show itself.
 _CHAT_TOKENS = 64
@@ -139,6 +140,11 @@ def generates_first(route: ModelRoute) -> bool:
 def modes(route: ModelRoute) -> tuple[bool, ...]:
     """The values of `stream` that work."""
     return (False, True) if route.working_stream() else (False,)
+
+
+def can_switch_thinking_off(route: ModelRoute) -> bool:
+    """The switch is a field of the open-source servers' chat route, and matters only to a model that reasons."""
+    return route.protocol.name == "openai-chat" and bool(_openings(route)[0].reasoning)
 
 
 def spec_for(route: ModelRoute, question: KnownQuestion, *, before: str = "", between: str = "") -> RequestSpec:

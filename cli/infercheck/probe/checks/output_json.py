@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from infercheck.answers.structured import find_json_defect
-from infercheck.probe.cases.known_answers import answer_tokens, modes
+from infercheck.probe.cases.known_answers import NO_THINKING, answer_tokens, can_switch_thinking_off, modes
 from infercheck.probe.cases.structured_output import CASES, FORMATS, endless_white_space, has_the_format, short_json
 from infercheck.probe.cases.valid_requests import reached_max_tokens
 from infercheck.probe.check import Fault, Note, Phase, check
@@ -28,18 +28,20 @@ _SCHEMA_TOKENS = 64
 _OBJECT_TOKENS = 16
 
 
-def _send(route: ModelRoute, option: Option, prompt: str, stream: bool) -> Observation:
+def _send(route: ModelRoute, option: Option, prompt: str, stream: bool, thinking: bool) -> Observation:
     """Without a schema the model may write at length, so unless it reasons first, only the start is read."""
     value, tokens = (_TRIP_SCHEMA, _SCHEMA_TOKENS) if option is Option.JSON_SCHEMA else (True, _OBJECT_TOKENS)
     if answer_tokens(route) > _SCHEMA_TOKENS:
         tokens = answer_tokens(route)
-    spec = RequestSpec(prompt, tokens, stream=stream, options={option: value, **route.accepted(Option.TEMPERATURE)})
-    return route.send("a nested JSON schema" if value is _TRIP_SCHEMA else CASES[option], spec, Purpose.OWN)
+    options = {option: value, **route.accepted(Option.TEMPERATURE)}
+    spec = RequestSpec(prompt, tokens, stream=stream, options=options, extra={} if thinking else NO_THINKING)
+    case = "a nested JSON schema" if value is _TRIP_SCHEMA else CASES[option]
+    return route.send(case if thinking else f"{case}, with thinking switched off", spec, Purpose.OWN)
 
 
 def _problem(observation: Observation, option: Option) -> str | None:
     reply, is_cut = observation.reply, reached_max_tokens(observation)
-    if not observation.ran_the_model or (is_cut and not reply.text.strip() and not reply.pieces):
+    if not observation.ran_the_model or (is_cut and not reply.text):
         return None
     if not reply.text.strip() and not is_cut:
         return "ends with all of its text in the reasoning field" if reply.reasoning else "has no text"
@@ -55,9 +57,12 @@ def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
         return
     short = short_json(route, option)
     # The short request was unstreamed, so an unstreamed one is needed again only where that showed no JSON.
-    for stream in modes(route)[-1:] if short.reply.text.strip() else modes(route):
-        first = _send(route, option, _PROMPTS[0], stream)
-        if (problem := _problem(first, option)) and _problem(_send(route, option, _PROMPTS[1], stream), option):
+    ways = [(stream, True) for stream in (modes(route)[-1:] if short.reply.text.strip() else modes(route))]
+    if option is Option.JSON_SCHEMA and can_switch_thinking_off(route):
+        ways += [(stream, False) for stream in modes(route)]
+    for way in ways:
+        first = _send(route, option, _PROMPTS[0], *way)
+        if (problem := _problem(first, option)) and _problem(_send(route, option, _PROMPTS[1], *way), option):
             yield Fault(
                 first,
                 "JSON in the reply's content" + (" that fits the schema" if option is Option.JSON_SCHEMA else ""),

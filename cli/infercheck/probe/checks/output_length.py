@@ -1,5 +1,6 @@
 """Whether answers stay right when the prompt is long or cached, and when the answer itself is long."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -31,7 +32,9 @@ _LONGEST_WITHOUT_A_LIMIT = 40_000
 _SHORTEST = 100
 # Attention makes a long prompt cost more for each token than a short one.
 _SLOWDOWN = 1.5
-_CACHED_WORDS = 280
+# Cache blocks range from 16 tokens to about 2,000 on hybrid models. The longer prompt is for servers that are fast.
+_CACHED_WORDS = (200, 2400)
+_MOST_CACHING_S = 3.0
 _LONG_ANSWER_TOKENS, _FEWEST_LONG_ANSWER_TOKENS = 600, 300
 _LONG_ANSWER_S = 10.0
 _ENDING = 300
@@ -139,12 +142,20 @@ def _forgotten(route: ModelRoute, missed: Answer, prose: str, tokens: int, prefi
 )
 def prefix_cache(route: ModelRoute) -> Iterator[Fault]:
     good = next(right_answers(route))
-    words = min(_CACHED_WORDS, int(_longest_prompt(route, good) / MOST_TOKENS_PER_WORD) // 2)
-    if (fault := _fault_on_a_hit(route, good, words, 0)) and _fault_on_a_hit(route, good, words, 2):
-        # Repeats of a short question are cache hits too, so they only speak against the cache if some were right.
-        if len({each.is_damaged for each in repeats(route)}) > 1 and _is_flaky_when_cold(route, good):
-            raise Inconclusive("answers break without a cache hit too")
-        yield fault
+    most_words = int(_longest_prompt(route, good) / MOST_TOKENS_PER_WORD)
+    short, long = (min(words, most_words) for words in _CACHED_WORDS)
+    for words in (short, long) if long > 2 * short else (short,):
+        started = time.monotonic()
+        if not route.spend_prompt_budget(int(3 * words * MOST_TOKENS_PER_WORD)):
+            raise Inconclusive("a prompt long enough to be cached does not fit in what is left of --prompt-budget")
+        if (fault := _fault_on_a_hit(route, good, words, 0)) and _fault_on_a_hit(route, good, words, 2):
+            # Repeats are cache hits too, so broken ones clear the cache only if new prompts break as well.
+            if any(each.is_damaged for each in repeats(route)) and _is_flaky_when_cold(route, good):
+                raise Inconclusive("answers break without a cache hit too")
+            yield fault
+            return
+        if time.monotonic() - started > _MOST_CACHING_S:
+            return
 
 
 def _is_flaky_when_cold(route: ModelRoute, good: Answer) -> bool:
@@ -154,8 +165,6 @@ def _is_flaky_when_cold(route: ModelRoute, good: Answer) -> bool:
 
 def _fault_on_a_hit(route: ModelRoute, good: Answer, words: int, number: int) -> Fault | None:
     """Sends a new prompt, the same again for a full hit, and the same with another ending for a partial hit."""
-    if not route.spend_prompt_budget(int(3 * words * MOST_TOKENS_PER_WORD)):
-        raise Inconclusive("a prompt long enough to be cached does not fit in what is left of --prompt-budget")
     prose, first, second = filler(words, seed=None), marker_question(number), marker_question(number + 1)
     spec = spec_for(route, first, before=prose)
     cold = require_judged(ask_again(route, "a new prompt", first, spec))

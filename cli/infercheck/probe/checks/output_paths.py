@@ -9,7 +9,16 @@ from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import known_question
 from infercheck.probe.cases.answer_paths import Path, Repeat, broken_now, fault_along, repeats, require_plain_path_works
 from infercheck.probe.cases.filler import filler
-from infercheck.probe.cases.known_answers import Answer, ask, generates_first, modes, right_answers, spec_for
+from infercheck.probe.cases.known_answers import (
+    NO_THINKING,
+    Answer,
+    ask,
+    can_switch_thinking_off,
+    generates_first,
+    modes,
+    right_answers,
+    spec_for,
+)
 from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
@@ -73,10 +82,9 @@ def _feature_paths(route: ModelRoute) -> dict[Option | str, Path]:
     }
     if protocol.takes_messages:
         paths["history"] = Path("after an earlier turn", lambda good: replace(good.spec, history=_EARLIER_TURNS))
-    if protocol.name == "openai-chat" and next(right_answers(route)).reasoning:
-        no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+    if can_switch_thinking_off(route):
         for mode in modes(route):
-            paths[f"no thinking, {mode}"] = _changed("with thinking switched off", extra=no_thinking, stream=mode)
+            paths[f"no thinking, {mode}"] = _changed("with thinking switched off", extra=NO_THINKING, stream=mode)
     return {key: path for key, path in paths.items() if not isinstance(key, Option) or key in protocol.options}
 
 

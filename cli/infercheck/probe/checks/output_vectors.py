@@ -16,9 +16,11 @@ Vector = Sequence[float]
 _ALIKE = 0.9999
 # Padding and batched kernels move a vector by much less than this, even with 8-bit weights.
 _SAME = 0.97
-_SMALL_BATCH, _LARGE_BATCH = 32, 520
-_MOST_VALUES = 800_000
-_LARGE_BATCH_S = 10.0
+# Indexers send from 32 texts at a time to LangChain's 1,000, and servers split batches at powers of two.
+_SMALL_BATCH, _LARGE_BATCH = 32, 1030
+# These keep the response within the probe's limit on its size.
+_MOST_NUMBERS, _MOST_IN_BASE64 = 800_000, 2_000_000
+_LARGE_BATCH_S = 20.0
 
 
 def _cosine(first: Vector, second: Vector) -> float:
@@ -29,8 +31,14 @@ def _cosine(first: Vector, second: Vector) -> float:
     return sum(a * b for a, b in zip(first, second, strict=True)) / size
 
 
-def _embed(route: ModelRoute, case: str, texts: Sequence[str], purpose: Purpose = Purpose.OWN) -> Observation:
-    return route.send(case, RequestSpec(texts[0], texts=tuple(texts[1:])), purpose)
+def _embed(route: ModelRoute, case: str, texts: Sequence[str], base64: bool = False) -> Observation:
+    options = {Option.BASE64: True} if base64 else {}
+    return route.send(case, RequestSpec(texts[0], texts=tuple(texts[1:]), options=options), Purpose.OWN)
+
+
+def _sends_base64(route: ModelRoute, text: str) -> bool:
+    reply = _embed(route, "one text", [text], base64=True).reply
+    return reply.ok and reply.base64 and _cosine(reply.vectors[0], _alone(route, text)) > _SAME
 
 
 def _alone(route: ModelRoute, text: str) -> Vector:
@@ -75,9 +83,11 @@ def embeddings(route: ModelRoute) -> Iterator[Fault]:
         yield Fault(_embed(route, "one text", [texts[place]]), "each text nearest to its paraphrase", problem, cause="")
 
 
-def _batch_fault(route: ModelRoute, texts: list[str], size: int) -> tuple[Observation, Fault | None]:
+def _batch_fault(
+    route: ModelRoute, texts: list[str], size: int, base64: bool = False
+) -> tuple[Observation, Fault | None]:
     alone, places = [_alone(route, text) for text in texts], shuffled_places(len(texts), size)
-    observation = _embed(route, f"a batch of {size} texts of mixed lengths", [texts[kind] for kind in places])
+    observation = _embed(route, f"a batch of {size} texts of mixed lengths", [texts[kind] for kind in places], base64)
     vectors, expected = observation.reply.vectors, "for each text, the vector that it gets alone"
     if observation.crashed or observation.is_empty:
         return observation, Fault(observation, "the vectors, or a 4xx that states the largest batch", cause="")
@@ -119,9 +129,10 @@ def embedding_batch(route: ModelRoute) -> Iterator[Fault | Note]:
     if fault is None:
         width = len(answer_unless_declined(observation).vectors[0])
         in_time = int(_SMALL_BATCH * _LARGE_BATCH_S / observation.exchange.elapsed_s)
-        size = min(_LARGE_BATCH, _MOST_VALUES // max(width, 1), in_time)
+        base64 = _sends_base64(route, texts[1])
+        size = min(_LARGE_BATCH, (_MOST_IN_BASE64 if base64 else _MOST_NUMBERS) // max(width, 1), in_time)
         if size > 2 * _SMALL_BATCH and route.is_primary and route.spend_prompt_budget(10 * size):
-            observation, fault = _batch_fault(route, texts, size)
+            observation, fault = _batch_fault(route, texts, size, base64)
             if observation.refused:
                 yield Note(f"a batch of {size} texts was refused with {observation.exchange.status_name}")
     if fault:
