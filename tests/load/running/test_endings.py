@@ -9,7 +9,7 @@ import pytest
 
 from infercheck.load.rebuild import rebuild
 from infercheck.load.records.format import Record
-from infercheck.load.runner import outages, targets
+from infercheck.load.runner import targets, unanswered
 from tests.load.running.driving import arguments, codes, has_ended, load, records, saved, started, wait_until
 from tests.metronome import available, metronome
 from tests.mock import MockServer, error, on
@@ -71,10 +71,9 @@ def test_a_killed_command_leaves_its_records_and_no_process(tmp_path, server):
 
 
 def test_a_server_that_dies_ends_the_run(tmp_path, server, monkeypatch):
-    monkeypatch.setattr(outages, "PATIENCE_S", 0.5)
     monkeypatch.setattr(targets, "_RECOVERY_S", 0)
     threading.Thread(target=lambda: (wait_until(lambda: records(tmp_path)), server.process.kill())).start()
-    code, result = load(tmp_path, target=server.url, stages=[LONG, LONG])
+    code, result = load(tmp_path, target=server.url, stages=[LONG | {"outage_timeout": "0.5s"}, LONG])
     (stage,) = result["stages"]
     assert (code, result["recovered"]) == (1, False)
     assert "server-gone" in codes(result["problems"])
@@ -84,15 +83,14 @@ def test_a_server_that_dies_ends_the_run(tmp_path, server, monkeypatch):
 
 def test_a_restart_is_told_from_a_death():
     def watched(*endings):
-        watch = outages.OutageWatch()
+        watch = unanswered.UnansweredWatch()
         watch.add(Record(0, 0, outcome, at, at, 0.0, message="refused") for at, outcome in endings)
         return watch
 
-    restart = watched((1, "ok"), (2, "connection"), (5, "connection"), (6, "ok"))
-    assert (restart.current, restart.longest_past) == (None, outages.Outage(2, 5, "refused", 2))
-    assert watched((1, "ok"), *[(2, "connection")] * 5, (13, "timeout")).has_lasted_too_long
-    assert not watched((30, "timeout"), (60, "timeout")).has_lasted_too_long
-    assert not watched(*[(2, "connection")] * 5, (8, "http_error"), (13, "connection")).has_lasted_too_long
+    assert watched((1, "ok"), (2, "connection"), (5, "connection"), (6, "ok")).current is None
+    assert watched((1, "ok"), *[(2, "connection")] * 5, (13, "timeout")).has_lasted(10)
+    assert not watched((30, "timeout"), (60, "timeout")).has_lasted(10)
+    assert not watched(*[(2, "connection")] * 5, (8, "http_error"), (13, "connection")).has_lasted(10)
 
 
 def test_a_gate_marked_abort_ends_the_run(tmp_path):

@@ -80,6 +80,8 @@ class Batch(Struct, tag=True):
     records: list[Record]
     in_flight: int
     content: list[CanaryMark | SampleMark] = []
+    silent_s: float = 0.0
+    """How long the requests in flight have all gone without receiving a byte; 0 if that is unknown."""
 
 
 class WorkerHealth(Struct, kw_only=True):

@@ -57,6 +57,11 @@ class StageExecutor:
     def is_over(self) -> bool:
         return self.plan.duration_s is not None and self.now() >= self.plan.duration_s
 
+    @property
+    def silent_s(self) -> float:
+        last_arrival = self._worker_setup.poller.last_arrival
+        return 0.0 if last_arrival is None else time.monotonic() - last_arrival
+
     def share_of(self, total: int) -> int:
         return len(range(self.worker, total, self.workers))
 

@@ -46,7 +46,7 @@ class Worker:
         while not finished:
             gevent.wait([finishing], _BATCH_INTERVAL_S)
             finished, records, stage.records = finishing.ready(), stage.records, []
-            self._report(Batch(stage.worker, records, stage.in_flight, stage.content.take_marks()))
+            self._report(Batch(stage.worker, records, stage.in_flight, stage.content.take_marks(), stage.silent_s))
         if stage.error:
             self._report(failure(stage.error))
         self._report(Done(stage.worker, stage.health))

@@ -14,11 +14,16 @@ from infercheck.load.runner.canaries import lasting_damage
 from infercheck.load.runner.interrupts import Interrupts
 from infercheck.load.runner.preflight import Preflight
 from infercheck.load.runner.stage_driver import StageDriver
+from infercheck.load.runner.unanswered import outage_timeout_s
 from infercheck.load.server_metrics import Scraper
 from infercheck.load.stages import plans
+from infercheck.protocols.prometheus.selection import Selection
 from infercheck.results.base import Notice
 from infercheck.results.events import Listener, Status
 from infercheck.results.load import LoadResult
+
+_BACKLOG_S = 60.0
+"""How long a busy server gets to finish the requests that we abandoned. Not every server drops them."""
 
 
 class Run:
@@ -31,6 +36,7 @@ class Run:
         self._warnings = ready.preparation.warnings
         self._whole_traces = ready.preparation.whole_traces
         self._recovered: bool | None = None
+        self._checked_recovery = False
 
     def measure(self, records_path: Path | None) -> LoadResult:
         with RecordWriter(records_path) if records_path else nullcontext() as writer, self._scraper() as scraper:
@@ -42,8 +48,10 @@ class Run:
                     plan = unrolled.send(met)
                 if self._recovered is False and not self._problems:
                     self._problems.append(stage_problems.not_run(unrolled.send(False).name, after=plan.name))
-            if self._recovered is None:
+            if not self._checked_recovery:
                 self._check_recovery(aggregator)
+            if self._targets.rate_limited:
+                self._warnings.append(stage_problems.RECOVERY_UNKNOWN)
             if self._recovered:
                 self._check_for_damage(aggregator)
             return aggregator.result(
@@ -59,15 +67,18 @@ class Run:
             return Scraper({})
         endpoints = [found.server.endpoint for found in self._targets.resolved]
         guessed = {f"{endpoint.url}/metrics": endpoint.tls for endpoint in endpoints if not endpoint.is_grpc}
-        return Scraper({url: guessed.get(url, self._tls) for url in self._scenario.metrics or ()}, guessed)
+        named = {url: guessed.get(url, self._tls) for url in self._scenario.metrics or ()}
+        selection = Selection({part.model for part in self._header.parts}, self._scenario.metrics_labels)
+        return Scraper(named, guessed, selection=selection)
 
     def _run_stage(self, plan: StagePlan, aggregator: RunAggregator, scraper: Scraper) -> bool | None:
         """Returns whether a capacity search should try a higher load, or None if the run cannot go on."""
         scraper.sample()
         if self._interrupts.count:
             return None
-        self._recovered = None
-        driver = StageDriver(plan, self._pool, aggregator, self._interrupts)
+        self._recovered, self._checked_recovery = None, False
+        timeout_s = outage_timeout_s(plan, self._header.gates)
+        driver = StageDriver(plan, self._pool, aggregator, self._interrupts, timeout_s)
         aggregator.begin_stage(plan, round(driver.began - self._began, 3))
         driver.run(self._emit)
         ended = time.monotonic()
@@ -76,14 +87,20 @@ class Run:
         met = aggregator.end_stage(driver.end(), scraper.window(driver.began, ended))
         self._problems += stage_problems.problems_of(driver)
         self._warnings += stage_problems.warnings_of(driver)
-        outages = [watch.current for watch in driver.outages.values() if watch.current]
-        # A server that still works on abandoned requests would spoil the next stage.
-        if outages or driver.aborted:
+        outages = [watch.current for watch in driver.watches.values() if watch.current]
+        # A server that is down, or that still works on abandoned requests, would spoil the next stage.
+        if driver.unanswered:
+            self._check_recovery(aggregator)
+        elif outages or driver.symptom:
+            self._check_recovery(aggregator, timeout_s)
+        elif driver.abandoned_requests:
+            self._check_recovery(aggregator, _BACKLOG_S)
+        elif driver.aborted:
             self._check_recovery(aggregator)
         if outages and (driver.unanswered or self._recovered is False):
             # A sweep is meant to overload the server, which need only get over it.
-            told = self._warnings if self._recovered and plan.sweep is not None else self._problems
-            told.append(stage_problems.server_gone(plan.name, outages[0], bool(self._recovered)))
+            told = self._warnings if self._recovered is not False and plan.sweep is not None else self._problems
+            told.append(stage_problems.server_gone(plan.name, outages[0], self._recovered is not False))
         broken = driver.lost or driver.failure or self._recovered is False
         return None if broken or (driver.aborted and plan.sweep is None) else met
 
@@ -93,8 +110,9 @@ class Run:
             self._problems += self._interrupts.unless_interrupted(find) or []
         aggregator.add_overhead(self._targets.take_overhead())
 
-    def _check_recovery(self, aggregator: RunAggregator) -> None:
+    def _check_recovery(self, aggregator: RunAggregator, patience_s: float = 0) -> None:
+        self._checked_recovery = True
         if not self._interrupts.count:
             self._emit(Status("Checking that the server has recovered"))
-            self._recovered = self._interrupts.unless_interrupted(self._targets.have_recovered)
+            self._recovered = self._interrupts.unless_interrupted(partial(self._targets.have_recovered, patience_s))
         aggregator.add_overhead(self._targets.take_overhead())

@@ -9,19 +9,29 @@ from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import StageEnd
 from infercheck.load.runner.interrupts import Interrupts
-from infercheck.load.runner.outages import OutageWatch
-from infercheck.results.events import Listener, StageProgress
+from infercheck.load.runner.live_outages import LiveOutageWatch
+from infercheck.load.runner.unanswered import UnansweredWatch
+from infercheck.results.events import Listener, OutageChanged, StageProgress
+from infercheck.results.outcomes import Outcome
 
 BRIEF_DRAIN_S = 3.0
 """The drain time after an interrupt, an abort or a lost worker. CI systems kill a job soon after SIGTERM."""
 
+_ABANDONED = (Outcome.TIMEOUT, Outcome.UNFINISHED)
 _CHECK_INTERVAL_S = 0.5
 _REPORT_GRACE_S = 7.0
 """How long past the drain a worker may take to report. Locust's master finds a lost one sooner."""
 
 
 class StageDriver:
-    def __init__(self, plan: StagePlan, pool: WorkerPool, aggregator: RunAggregator, interrupts: Interrupts) -> None:
+    def __init__(
+        self,
+        plan: StagePlan,
+        pool: WorkerPool,
+        aggregator: RunAggregator,
+        interrupts: Interrupts,
+        outage_timeout_s: float,
+    ) -> None:
         self.plan = plan
         self.began = time.monotonic()
         self.healths: list[WorkerHealth] = []
@@ -30,7 +40,14 @@ class StageDriver:
         self.aborted = self.unanswered = False
         """Why sending was stopped: a gate marked `abort`, or a server that answers nothing."""
 
-        self.outages: defaultdict[int, OutageWatch] = defaultdict(OutageWatch)
+        self.watches: defaultdict[int, UnansweredWatch] = defaultdict(UnansweredWatch)
+        self._outage_timeout_s = outage_timeout_s
+        self._live_outages = LiveOutageWatch()
+        self.symptom: str | None = None
+        """What the server is failing to do, while an outage lasts."""
+        self._symptom_seen_s = 0.0
+        self.abandoned_requests = False
+        self._silent_s: dict[int, float] = {}
         self._pool, self._aggregator, self._interrupts = pool, aggregator, interrupts
         self._in_flight = dict.fromkeys(range(pool.size), 0)
         """Requests in flight, for each worker that has not finished the stage."""
@@ -49,6 +66,7 @@ class StageDriver:
             if self._now() >= next_check_s:
                 next_check_s = self._now() + _CHECK_INTERVAL_S
                 self._check_for_stop()
+                self._check_for_outage(emit)
                 emit(self._progress())
         self.lost += [f"worker {worker}" for worker in self._in_flight]
 
@@ -69,11 +87,14 @@ class StageDriver:
         match report:
             case Batch(worker=worker, records=records) if worker in self._in_flight:
                 self._in_flight[worker] = report.in_flight
+                self._silent_s[worker] = report.silent_s
+                self._live_outages.add(records, self._now())
+                self.abandoned_requests |= any(record.outcome in _ABANDONED for record in records)
                 self._aggregator.add(records)
                 for mark in report.content:
                     self._aggregator.take(mark)
                 for part in {record.part for record in records}:
-                    self.outages[part].add(record for record in records if record.part == part)
+                    self.watches[part].add(record for record in records if record.part == part)
             case Done(worker=worker, health=health) if worker in self._in_flight:
                 del self._in_flight[worker]
                 self.healths.append(health)
@@ -91,9 +112,25 @@ class StageDriver:
         if self._stopped_s is not None:
             return
         self.aborted = self._aggregator.should_abort(self._now()) is not None
-        self.unanswered = bool(self.outages) and all(watch.has_lasted_too_long for watch in self.outages.values())
+        self.unanswered = bool(self.watches) and all(
+            each.has_lasted(self._outage_timeout_s) for each in self.watches.values()
+        )
         if self.aborted or self.unanswered:
             self._stop(BRIEF_DRAIN_S)
+
+    def _check_for_outage(self, emit: Listener) -> None:
+        now_s, name, in_flight = self._now(), self.plan.name, sum(self._in_flight.values())
+        silent_s = min((self._silent_s[worker] for worker, count in self._in_flight.items() if count), default=0)
+        symptom = self._live_outages.symptom(now_s, in_flight, silent_s)
+        if symptom and not self.symptom:
+            message = f"{name}: at {now_s:.0f} s, the server is not answering: {symptom}."
+            emit(OutageChanged(message, stage=name, elapsed_s=now_s, ongoing=True))
+        elif self.symptom and not symptom:
+            if not self._live_outages.has_answered_since(self._symptom_seen_s):
+                return
+            message = f"{name}: at {now_s:.0f} s, the server is answering again."
+            emit(OutageChanged(message, stage=name, elapsed_s=now_s, ongoing=False))
+        self.symptom, self._symptom_seen_s = symptom, now_s
 
     def _stop(self, drain_s: float) -> None:
         self._pool.send(Stop(drain_s))
@@ -104,6 +141,9 @@ class StageDriver:
     def _progress(self) -> StageProgress:
         in_flight, elapsed_s = sum(self._in_flight.values()), self._now()
         line = f"{self._aggregator.progress_line(elapsed_s)}, {in_flight:,} in flight"
+        if self.symptom:
+            # It comes first, since a narrow terminal cuts the end of the line.
+            line = f"[{self.symptom}] {line}"
         if self._interrupts.count:
             line = f"Stopping: {in_flight:,} requests get {BRIEF_DRAIN_S:g} s to end. Press Ctrl-C again to quit now."
         return StageProgress(line, stage=self.plan.name, elapsed_s=elapsed_s, in_flight=in_flight)

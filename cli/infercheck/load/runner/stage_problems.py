@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from infercheck.load.runner.outages import Outage
 from infercheck.load.runner.stage_driver import StageDriver
+from infercheck.load.runner.unanswered import Unanswered
 from infercheck.load.verdict.generator_health import MORE_WORKERS
 from infercheck.results.base import Notice
 from infercheck.results.notice_codes import NoticeCode
 
-_READ_THE_LOG = "Its log will say whether it crashed or was restarted. Lower the load to find where that begins."
+_READ_THE_LOG = "The server's log will say whether it crashed or restarted. A lower load may show where that begins."
 
 
 def problems_of(driver: StageDriver) -> Iterator[Notice]:
@@ -26,23 +26,27 @@ def problems_of(driver: StageDriver) -> Iterator[Notice]:
 
 def warnings_of(driver: StageDriver) -> Iterator[Notice]:
     name = driver.plan.name
-    for outage in filter(None, (watch.longest_past for watch in driver.outages.values())):
-        span = f"from {outage.began_s:.1f} s to {outage.latest_s:.1f} s"
-        message = f"{name}: the server answered nothing {span} ({outage.message}), then came back."
-        yield Notice(code=NoticeCode.SERVER_OUTAGE, message=message, remedy=_READ_THE_LOG)
     if resent := sum(health.resent for health in driver.healths):
         yield Notice(
             code=NoticeCode.REQUESTS_RESENT,
             message=f"{name}: the server closed a kept-alive connection just as a request was sent on it. "
-            f"Requests sent again on a new one, and measured from there: {resent:,}.",
+            f"{resent:,} such requests were sent again on a new connection, and timed from then.",
             remedy="Set reuse_connections: false if the server cannot keep connections open.",
         )
 
 
-def server_gone(stage: str, outage: Outage, came_back: bool) -> Notice:
+def server_gone(stage: str, outage: Unanswered, came_back: bool) -> Notice:
     sequel = "came back only after the stage was stopped" if came_back else "did not come back, so the run ended there"
     message = f"{stage}: the server stopped answering after {outage.began_s:.1f} s ({outage.message}) and {sequel}."
-    return Notice(code=NoticeCode.SERVER_GONE, message=message, remedy=_READ_THE_LOG)
+    remedy = f"{_READ_THE_LOG} To wait out a planned restart, give the stage a longer `outage_timeout`."
+    return Notice(code=NoticeCode.SERVER_GONE, message=message, remedy=remedy)
+
+
+RECOVERY_UNKNOWN = Notice(
+    code=NoticeCode.COULD_NOT_TELL,
+    message="After the load, the server still refused a small request with status 429.",
+    remedy="This is expected under a rate limit. Otherwise, the server may have lost track of its free slots.",
+)
 
 
 def not_run(stage: str, after: str) -> Notice:

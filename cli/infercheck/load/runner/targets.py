@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from http import HTTPStatus
 
 from infercheck.discovery.resolve import Resolved, resolve
 from infercheck.discovery.sample_requests import small_request
@@ -22,6 +23,8 @@ _RETRY_PAUSE_S = 0.5
 class ResolvedTargets:
     def __init__(self, scenario: Scenario, connection: ConnectionFlags, wait_s: float | None, emit: Listener) -> None:
         self.resolved: list[Resolved] = []
+        self.rate_limited = False
+        """The last recovery check ended with status 429."""
         self._overhead: list[Reply] = []
         self._timeout_s = min(scenario.timeouts.request, scenario.timeouts.first_output)
         for part in scenario.parts:
@@ -59,16 +62,27 @@ class ResolvedTargets:
         replies, self._overhead = self._overhead, []
         return replies
 
-    def have_recovered(self) -> bool:
-        return all(map(self._answers_again, range(len(self.resolved))))
+    def have_recovered(self, patience_s: float = 0) -> bool | None:
+        """None if it cannot be told. `patience_s` is for a server that is known to need longer than usual."""
+        self.rate_limited = False
+        answers = []
+        for part in range(len(self.resolved)):
+            answers.append(self._answers_again(part, max(patience_s, _RECOVERY_S)))
+            if answers[-1] is False:
+                return False
+        return all(answers) or None
 
-    def _answers_again(self, part: int) -> bool:
+    def _answers_again(self, part: int, patience_s: float) -> bool | None:
         found = self.resolved[part]
         request = found.protocol.build(found.model, small_request(found.protocol, max_tokens=1))
-        patience_s = min(self._timeout_s, _RECOVERY_S)
+        worked_before = any(reply.ok for reply in found.replies)
         give_up = time.monotonic() + patience_s
-        while not self.call(part, request, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S)).ok:
-            if time.monotonic() > give_up or not any(reply.ok for reply in found.replies):
-                return False
+        while not (reply := self.call(part, request, _PREFLIGHT_TIMEOUT_S)).ok:
+            if reply.status is not None and not worked_before:
+                # The server refused this request before the load too, so its refusal shows nothing.
+                return None
+            if time.monotonic() > give_up:
+                self.rate_limited = reply.status == HTTPStatus.TOO_MANY_REQUESTS
+                return None if self.rate_limited else False
             time.sleep(_RETRY_PAUSE_S)
         return True
