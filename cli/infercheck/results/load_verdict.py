@@ -12,6 +12,7 @@ _SERVER_FAULTS = (
     NoticeCode.NOT_RECOVERED,
     NoticeCode.REGRESSION,
     NoticeCode.SERVER_GONE,
+    NoticeCode.STAGES_NOT_RUN,
     NoticeCode.STUCK_REQUESTS,
     NoticeCode.WRONG_ANSWERS,
 )

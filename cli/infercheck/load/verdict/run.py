@@ -14,6 +14,7 @@ from infercheck.results.metrics import CAPACITY
 from infercheck.results.notice_codes import NoticeCode
 
 _OUTAGES = (NoticeCode.SERVER_OUTAGE, NoticeCode.PARTIAL_OUTAGE)
+_SAY_NOT_RECOVERED = (NoticeCode.SERVER_GONE, NoticeCode.STAGES_NOT_RUN)
 _MOST_OUTAGES = 10
 """How many outages get a warning of their own."""
 
@@ -75,7 +76,7 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         result.problems += sweep.problems
     _add_capacity_gates(result, header, sweeps)
     result.warnings = _warnings(judged, sweeps, end)
-    if end.recovered is False and all(problem.code != NoticeCode.SERVER_GONE for problem in result.problems):
+    if end.recovered is False and not any(problem.code in _SAY_NOT_RECOVERED for problem in result.problems):
         # An interrupt abandons requests that the server may still be working on.
         (result.warnings if end.interrupted else result.problems).append(_NOT_RECOVERED)
     result.verdict = run_verdict(result)
