@@ -32,7 +32,7 @@ def stage_name(result: LoadResult, index: int | None) -> str:
 
 
 def gate_line(result: LoadResult, gate: GateResult) -> GateLine:
-    scope, observed = stage_name(result, gate.stage), measure(gate.observed, gate.unit)
+    scope, observed = gate.workload or stage_name(result, gate.stage), measure(gate.observed, gate.unit)
     if gate.passed:
         return GateLine("met", gate.rule, scope, observed, None)
     return GateLine("undecided" if gate.note else "missed", gate.rule, scope, observed, gate.note)
@@ -106,7 +106,10 @@ def headline(result: LoadResult) -> str:
     if missed:
         parts.append(f"missed {listing(missed, 2)}")
     if any(problem.code == NoticeCode.NO_CAPACITY for problem in result.problems):
-        parts.append("no step of the sweep met the gates")
+        failed_in = [each.workload for each in result.capacity if each.value is None and each.workload]
+        parts.append(
+            "no step of the sweep met the gates" + (f" for {listing(failed_in, 2, ' and ')}" if failed_in else "")
+        )
     if regressions:
         parts.append(f"{listing(regressions, 3)} regressed")
     if undecided:
@@ -118,12 +121,20 @@ def headline(result: LoadResult) -> str:
     return "; ".join(parts or _good_news(result, len(gates)))
 
 
-def _good_news(result: LoadResult, gates: int) -> list[str]:
-    parts = [
-        f"capacity {count(int(each.value), 'user') if each.unit == 'users' else f'{amount(each.value)} requests/s'}"
+def _capacities(result: LoadResult) -> list[str]:
+    loads = [
+        (each.value, count(int(each.value), "user") if each.unit == "users" else f"{amount(each.value)} requests/s")
         for each in result.capacity
         if each.value is not None
     ]
+    if len(loads) <= 2:
+        return [f"capacity {text}" for _, text in loads]
+    lowest, highest = min(loads)[1], max(loads)[1]
+    return [f"capacity {lowest if lowest == highest else f'from {lowest} to {highest}'} in {len(loads)} sweeps"]
+
+
+def _good_news(result: LoadResult, gates: int) -> list[str]:
+    parts = _capacities(result)
     if gates:
         parts.append(f"{count(gates, 'gate')} met")
     if not result.capacity:

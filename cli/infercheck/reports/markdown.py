@@ -2,7 +2,7 @@
 
 import re
 
-from infercheck.reports import content, findings, load_summary, stages
+from infercheck.reports import content, findings, load_summary, stages, workloads
 from infercheck.reports.findings import Group
 from infercheck.reports.outages import outage_table
 from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
@@ -13,6 +13,7 @@ from infercheck.results.store import AnyResult
 
 LONGEST = 20_000
 _MOST_ROWS = 15
+_MOST_WORKLOADS = 50
 _MOST_DETAILS = 5
 _LONGEST_COMMAND = 1_500
 _SIGNS = {"pass": "\u2705", "fail": "\u274c", "invalid": "\u26a0\ufe0f"}
@@ -65,15 +66,15 @@ def _code(text: str) -> str:
     return f"{fence}{padding}{line}{padding}{fence}" if line else ""
 
 
-def _table(table: Table, align: str = "---:") -> str:
+def _table(table: Table, align: str = "---:", most_rows: int = _MOST_ROWS) -> str:
     if not table.rows:
         return ""
     # Parsers disagree on a backslash before an escaped bar, so no bar at all is left in a cell.
     header, *rows = (
         "| " + " | ".join(_text(cell, 160).replace("|", "\u2502") for cell in row) + " |"
-        for row in (table.header, *table.rows[:_MOST_ROWS])
+        for row in (table.header, *table.rows[:most_rows])
     )
-    rest = f"\n\n_And {len(table.rows) - _MOST_ROWS:,} more._" if len(table.rows) > _MOST_ROWS else ""
+    rest = f"\n\n_And {len(table.rows) - most_rows:,} more._" if len(table.rows) > most_rows else ""
     return "\n".join([header, "|---|" + f"{align}|" * (len(table.header) - 1), *rows]) + rest
 
 
@@ -120,11 +121,27 @@ def _details(group: Group) -> str:
     return "\n".join([f"<details><summary>{summary}: reproduce and fix</summary>", "", *lines, "", "</details>"])
 
 
+def _workloads(result: LoadResult) -> list[str]:
+    """The summary, with each sweep's steps folded away below it."""
+    blocks = [_table(workloads.summary(result), most_rows=_MOST_WORKLOADS), f"_{workloads.summary_caption(result)}_"]
+    sentences = {capacity.sweep: capacity.sentence for capacity in result.capacity}
+    steps = [
+        f"**Sweep:** {_text(sentences[sweep])}\n\n{_table(workloads.sweep_table(result, indexes))}"
+        for indexes in stages.series_of_stages(result)
+        if (sweep := result.stages[indexes[0]].sweep) is not None and sweep in sentences
+    ]
+    if 0 < len(steps) <= _MOST_ROWS:
+        blocks.append("\n\n".join(["<details><summary>The steps of each sweep</summary>", *steps, "</details>"]))
+    return blocks
+
+
 def _load(result: LoadResult) -> list[str]:
     targets = list(dict.fromkeys(map(stages.describe_target, result.targets)))
     blocks = [f"**Target** {_text(target)}" for target in targets[:_MOST_DETAILS]]
-    blocks += [f"**Sweep:** {_text(capacity.sentence)}" for capacity in result.capacity]
-    if result.stages:
+    if workloads.has_several(result):
+        blocks += _workloads(result)
+    elif result.stages:
+        blocks += [f"**Sweep:** {_text(capacity.sentence)}" for capacity in result.capacity]
         indexes = [index for series in stages.series_of_stages(result) for index in series]
         blocks += [_table(stages.overview(result, indexes)), "_Latencies in ms, of successful requests._"]
     gates = sorted(load_summary.deciding_gates(result), key=lambda gate: gate.state == "met")

@@ -8,7 +8,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from infercheck.reports import content, findings, load_summary, matrix, probe_notes, stages, text
+from infercheck.reports import content, findings, load_summary, matrix, probe_notes, stages, text, workloads
 from infercheck.reports.html import latency_charts
 from infercheck.reports.html.timeline import timeline
 from infercheck.reports.outages import outage_table
@@ -31,6 +31,7 @@ def render_html(result: AnyResult) -> str:
         probe_notes=probe_notes,
         families=FAMILIES,
         stages=stages,
+        workloads=workloads,
         content=content,
         load_summary=load_summary,
         latency_charts=latency_charts,

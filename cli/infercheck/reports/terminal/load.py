@@ -1,24 +1,35 @@
 """A load result in the terminal."""
 
-from infercheck.reports import content, load_summary, stages
+from infercheck.reports import content, load_summary, stages, workloads
 from infercheck.reports.outages import outage_table
 from infercheck.reports.terminal.page import Page
-from infercheck.reports.text import count, one_line, percent
+from infercheck.reports.text import one_line, percent
 from infercheck.results.load import LoadResult, StageResult
 
 _GATE_LABELS = {"met": ("met", "green"), "missed": ("MISSED", "red"), "undecided": ("UNSURE", "yellow")}
 _MOST_FAILURES = 5
+_MOST_STAGES_IN_FULL = 3
 
 
 def write_load(page: Page, result: LoadResult) -> None:
     for target in dict.fromkeys(map(stages.describe_target, result.targets)):
         page.paragraph(target, style="bold")
+    plain = [stage for stage in result.stages if stage.sweep is None]
+    in_brief = workloads.has_several(result) and len(plain) > _MOST_STAGES_IN_FULL and not plain[0].parts
     for indexes in stages.series_of_stages(result):
         first = result.stages[indexes[0]]
-        if first.sweep is None:
-            _stage(page, first, f"Stage {indexes[0] + 1}: {first.name}" if len(result.stages) > 1 else first.name)
-        else:
+        if first.sweep is not None:
             _sweep(page, result, indexes)
+        elif not in_brief:
+            _stage(page, first, f"Stage {indexes[0] + 1}: {first.name}" if len(result.stages) > 1 else first.name)
+    if workloads.has_several(result):
+        page.heading(workloads.SUMMARY_TITLE)
+        page.table(workloads.summary(result))
+        page.paragraph(workloads.summary_caption(result), 2, "dim")
+    if in_brief:
+        _failures(page, plain)
+        _outages(page, plain)
+        _bad_replies(page, plain)
     gates = load_summary.deciding_gates(result)
     if gates:
         page.heading("Gates")
@@ -52,8 +63,8 @@ def _stage(page: Page, stage: StageResult, title: str) -> None:
 
 def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
     steps = [result.stages[index] for index in indexes]
-    page.heading(f"Sweep of {count(len(steps), 'step')} (latencies in ms)")
-    page.table(stages.overview(result, indexes))
+    page.heading(f"{workloads.sweep_title(result, indexes)} (latencies in ms)")
+    page.table(workloads.sweep_table(result, indexes))
     _outages(page, steps)
     if canaries := content.sweep_canary_summary(steps):
         page.gap()
@@ -64,7 +75,7 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
     for capacity in result.capacity:
         said_below = any(problem.message == capacity.sentence for problem in result.problems)
         if capacity.sweep == steps[0].sweep and not said_below:
-            page.paragraph(capacity.sentence, 2, "bold")
+            page.paragraph(capacity.sentence.removeprefix(f"{capacity.workload}: "), 2, "bold")
             if capacity.stage is not None and (server := stages.server_summary(result.stages[capacity.stage])):
                 page.labelled("  Server at that load: ", server)
 
