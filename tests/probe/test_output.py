@@ -161,11 +161,11 @@ def test_a_long_answer_falls_apart(says):
     [
         lambda text: "".join(each if each.isascii() else "\ufffd" for each in text),
         lambda text: text.encode().decode("latin-1"),
-        lambda text: text.encode("ascii", "ignore").decode(),
+        lambda text: "".join(each if each.isascii() else f"<0x{each.encode()[0]:X}>" for each in text),
     ],
 )
-def test_characters_are_damaged_in_a_stream(says, damage):
-    says(lambda generation, pieces: body(generation).get("stream") and [damage(piece) for piece in pieces])
+def test_characters_are_decoded_wrongly(says, damage):
+    says(lambda generation, pieces: [damage(piece) for piece in pieces])
     assert worst(output_of("output.unicode")) == {"output.unicode": "error"}
 
 

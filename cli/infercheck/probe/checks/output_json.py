@@ -6,9 +6,9 @@ from typing import Any
 from infercheck.answers.structured import find_json_defect
 from infercheck.probe.cases.known_answers import NO_THINKING, answer_tokens, can_switch_thinking_off, modes
 from infercheck.probe.cases.structured_output import CASES, FORMATS, endless_white_space, has_the_format, short_json
-from infercheck.probe.cases.valid_requests import reached_max_tokens
+from infercheck.probe.cases.valid_requests import answer_unless_declined, reached_max_tokens
 from infercheck.probe.check import Fault, Note, Phase, check
-from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
@@ -93,7 +93,7 @@ def unusable_json(route: ModelRoute) -> Iterator[Fault | Note]:
     ]
     if not applied:
         if all(short.refused for short in shorts.values()):
-            raise Declined("structured output is refused")
+            answer_unless_declined(next(iter(shorts.values())))
         raise Inconclusive("the server does not apply a JSON format on this route")
     for option in applied:
         if route.is_primary or option is applied[-1]:

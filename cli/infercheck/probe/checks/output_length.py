@@ -169,7 +169,7 @@ def _fault_on_a_hit(route: ModelRoute, good: Answer, words: int, number: int) ->
     spec = spec_for(route, first, before=prose)
     cold = require_judged(ask_again(route, "a new prompt", first, spec))
     if cold.damage(good):
-        raise Inconclusive("the answer was broken before the prompt was cached")
+        return None  # The cache had no part in this. `output.long-prompt` reports it.
     again = Repeat(cold, ask_again(route, "the same prompt a second time", first, spec))
     if again.is_damaged or (cold.is_right and again.is_broken):
         return again.answer.fault(f"the reply {again.detail}, and the first one did not", cold)

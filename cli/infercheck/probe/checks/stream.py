@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 
+from infercheck.probe.cases.rare_characters import RARE, repeat_rare_characters
 from infercheck.probe.cases.valid_requests import (
     LONG_ANSWER_PROMPTS,
     answer_unless_declined,
@@ -25,8 +25,6 @@ from infercheck.results.outcomes import Outcome
 from infercheck.results.probe import Severity
 
 _REPLACEMENT = "\ufffd"
-_RARE = "\U0001f99c\U0001f9ff"
-_RARE_CHARACTERS = "Please repeat exactly:" + f" {_RARE}" * 4
 
 
 def _deviation_check(
@@ -180,14 +178,12 @@ def _is_subsequence(short: str, long: str) -> bool:
     applies=streams_text,
 )
 def split_character(route: ModelRoute) -> Iterator[Fault]:
-    options = route.accepted(Option.TEMPERATURE)
-    spec = route.small(16, prompt=_RARE_CHARACTERS, stream=True, options=options)
-    streamed = route.send("rare characters", spec)
+    streamed = repeat_rare_characters(route, stream=True)
     text = answer_unless_declined(streamed).text
-    if _REPLACEMENT not in text and any(character in text for character in _RARE):
+    if _REPLACEMENT not in text and any(character in text for character in RARE):
         return
     # max_tokens may cut the very last character.
-    whole = answer_or_inconclusive(route.send("rare characters", replace(spec, stream=False))).text.rstrip(_REPLACEMENT)
+    whole = answer_or_inconclusive(repeat_rare_characters(route, stream=False)).text.rstrip(_REPLACEMENT)
     if whole.isascii() or _REPLACEMENT in whole:
         raise Inconclusive("the model did not repeat the rare characters")
     # A model can write stray bytes by itself, so the damage has to show twice.
