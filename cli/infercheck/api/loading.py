@@ -140,9 +140,8 @@ def _run(
         ready = preflight(loaded, pool, config, emit, wait_s, baseline)
     except (CouldNotTell, NotReady, KeyboardInterrupt) as error:
         return folder.deliver(result_before_first_stage(loaded, error))
-    if saved := folder.save_scenario(
-        scenario_text(loaded.written, loaded.folder, config.connection.headers, ready.tls)
-    ):
+    used = scenario_text(loaded, config.connection.headers, ready.tls, bool(config.connection.api_key))
+    if saved := folder.save_scenario(used):
         emit(Announcement(f"The scenario is saved as {saved}"))
     interrupts = Interrupts()
 

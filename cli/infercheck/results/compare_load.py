@@ -124,7 +124,11 @@ def _regression(regressions: list[Change], current: LoadResult) -> Notice:
 
 def _listed(changes: list[Change], current: LoadResult) -> str:
     def describe(change: Change) -> str:
-        where = "" if change.metric == "capacity" else f" at {current.stages[change.stage].name}"
+        stage = current.stages[change.stage]
+        where = f" at {stage.name}"
+        if change.metric == "capacity":
+            workload = next((each.workload for each in current.capacity if each.sweep == stage.sweep), None)
+            where = f" at {workload}" if workload else ""
         part = f" for {change.part}" if change.part else ""
         if change.note == VANISHED:
             return f"{change.metric}{part} is {VANISHED}{where}"

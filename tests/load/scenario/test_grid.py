@@ -128,7 +128,7 @@ def test_the_saved_scenario_has_no_secret_and_reads_the_same_from_elsewhere(tmp_
         "workload: {file: p.txt, extra: {stop: '1e3', file: x}}\nstages: {users: 1, requests: 2}"
     )
     loaded = read_scenario(tmp_path / "s.yaml", {"output_tokens": "8,16"})
-    text = scenario_text(loaded.written, loaded.folder, {"Cookie": "SECRET4", "Accept": "${a}"}, Tls(insecure=True))
+    text = scenario_text(loaded, {"Cookie": "SECRET4", "Accept": "${a}"}, Tls(insecure=True))
     assert not any(f"SECRET{number}" in text for number in range(1, 5))
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere" / "s.yaml").write_text(text)

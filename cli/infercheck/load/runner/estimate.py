@@ -115,9 +115,8 @@ def _time_a_reply(workload: Scenario, preparation: Preparation, targets: Resolve
         return lambda prompt, _: whole_s * settings.batch_size * prompt / prompt_tokens
     if len(times) < 2:
         return lambda _, output: whole_s * output / output_tokens
-    decoding_s = times[-1] - times[0]
-    token_s = decoding_s / (max(reply.output_tokens or 0, len(times)) - 1)
-    return lambda prompt, output: (whole_s - decoding_s) * prompt / prompt_tokens + token_s * (output - 1)
+    token_s = (times[-1] - times[0]) / (max(reply.output_tokens or 0, len(times)) - 1)
+    return lambda prompt, output: times[0] * prompt / prompt_tokens + token_s * (output - 1)
 
 
 def _how_long(total: Estimate, is_ceiling: bool) -> str:

@@ -19,13 +19,21 @@ _normal = NormalDist().inv_cdf
 
 class Length(Section):
     distribution: Literal["uniform", "normal", "lognormal", "exponential"] | None = Field(
-        default=None, description="If left out: normal with a mean, otherwise uniform from min to max."
+        default=None, description="Default: normal if there is a mean, and otherwise uniform from min to max."
     )
-    mean: float | None = Field(default=None, ge=1, le=MAX_TOKENS, description="Before min and max are applied.")
-    stddev: float | None = Field(default=None, ge=0, le=MAX_TOKENS, description="For normal and lognormal.")
+    mean: float | None = Field(
+        default=None, ge=1, le=MAX_TOKENS, description="The mean, before min and max are applied."
+    )
+    stddev: float | None = Field(
+        default=None, ge=0, le=MAX_TOKENS, description="The standard deviation of a normal or lognormal distribution."
+    )
     min: Count = Field(default=1, description="Smaller draws are raised to this.")
-    max: Count | None = Field(default=None, description="Larger draws are cut to this. Default: the 99.9th percentile.")
-    choices: list[Count] | None = Field(default=None, min_length=1, description="Each is equally likely.")
+    max: Count | None = Field(
+        default=None, description="Larger draws are lowered to this. Default: the 99.9th percentile."
+    )
+    choices: list[Count] | None = Field(
+        default=None, min_length=1, description="Values to draw from, each equally likely."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -39,7 +39,9 @@ class Slo(Section):
     tpot: Limit | None = Field(default=None, description="Time per output token after the first.")
     max_stall: Limit | None = Field(default=None, description="The longest gap in the stream.")
     e2e: Limit | None = Field(default=None, description="Time to the end of the answer.")
-    e2e_from_schedule: Limit | None = Field(default=None, description="The same, from the planned send time.")
+    e2e_from_schedule: Limit | None = Field(
+        default=None, description="Time from the planned send time to the end of the answer."
+    )
 
     @property
     def limits_ms(self) -> dict[str, float]:
@@ -47,21 +49,26 @@ class Slo(Section):
 
 
 class Timeouts(Section):
-    connect: Span = Field(default=10.0, description="To open a connection, TLS included.")
-    first_output: Span = Field(default=120.0, description="From sending to a stream's first output.")
-    idle: Span = Field(default=60.0, description="Between outputs of a stream. Keep-alive comments do not count.")
-    request: Span = Field(default=600.0, description="For the whole request.")
+    connect: Span = Field(default=10.0, description="The time allowed to open a connection, including TLS.")
+    first_output: Span = Field(default=120.0, description="The time allowed from sending to a stream's first output.")
+    idle: Span = Field(
+        default=60.0, description="The time allowed between outputs. Keep-alive comments are not output."
+    )
+    request: Span = Field(default=600.0, description="The time allowed for the whole request.")
 
 
 class MixEntry(Section):
     name: str | None = Field(
-        default=None, max_length=80, description="Shown in reports, and used by gates after `for`."
+        default=None, max_length=80, description="The entry's name in reports, and in gates that end with `for NAME`."
     )
     weight: float = Field(default=1.0, gt=0, le=1e9, description="Its share of conversations, relative to the others.")
     target: TargetSettingsOrUrl | None = Field(
-        default=None, description="Laid over the scenario's target. With a url of its own, it inherits nothing."
+        default=None,
+        description="Keys that replace those of the scenario's target. With its own url, it inherits nothing.",
     )
-    workload: WorkloadSettings | None = Field(default=None, description="Laid over the scenario's workload.")
+    workload: WorkloadSettings | None = Field(
+        default=None, description="Keys that replace those of the scenario's workload."
+    )
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,7 @@ class Scenario(Section):
     target: TargetSettingsOrUrl = Field(
         default_factory=TargetSettings, description="A URL, or the URL with its settings."
     )
-    workload: WorkloadSettings = Field(default_factory=WorkloadSettings, description="What the requests hold.")
+    workload: WorkloadSettings = Field(default_factory=WorkloadSettings, description="What the requests contain.")
     mix: list[MixEntry] = Field(default=[], max_length=100, description="Several models or workloads in one run.")
     grid: Grid | None = Field(default=None, description="Repeats the stages for each prompt and output length.")
     stages: Annotated[
@@ -132,7 +139,9 @@ class Scenario(Section):
     reuse_connections: bool = Field(default=True, description="False opens a connection for each request.")
     metrics: Annotated[
         list[Url] | None, BeforeValidator(_metrics_urls, json_schema_input_type=list[str] | str | bool)
-    ] = Field(default=None, description="Prometheus URLs to read besides the target's /metrics; false reads none.")
+    ] = Field(
+        default=None, description="Prometheus URLs to read in addition to the target's /metrics, or false for none."
+    )
     metrics_labels: dict[str, LabelValues] = Field(
         default={}, max_length=20, description="Read only the series with these labels, such as {pod: llama-*}."
     )
@@ -141,7 +150,7 @@ class Scenario(Section):
         default=True,
         description="Keep a sample of replies with their prompts. If false, no such text is saved or shown.",
     )
-    seed: int = Field(default=0, ge=0, le=2**53, description="Decides lengths and arrivals.")
+    seed: int = Field(default=0, ge=0, le=2**53, description="Seeds the random lengths and arrival times.")
 
     _has_default_output: bool = PrivateAttr(default=False)
     """The output length is the default of a test without a file, and was not chosen by the user."""
@@ -231,7 +240,7 @@ class Scenario(Section):
             yield ("stages",), "every stage is a warm-up, so nothing would be measured"
         for index, stage in enumerate(self.stages):
             if stage.search and not (self.gates or stage.gates):
-                yield ("stages", index, "search"), "needs gates, which say what is good enough: ttft.p95 < 500ms"
+                yield ("stages", index, "search"), "needs gates that say what is good enough, such as ttft.p95 < 500ms"
 
     def _gate_conflicts(self) -> Iterator[ValidationIssue]:
         names = [part.name for part in self.parts if part.name]

@@ -118,7 +118,8 @@ def _set_in_stages(tree: Tree, name: str, value: Any, line: int) -> None:
             changed = True
     if not changed:
         raise InputError(
-            f"{_flag(name)} fits no stage of this scenario", "It leaves warm-ups, searches and traces alone."
+            f"{_flag(name)} fits no stage of this scenario",
+            "It does not change warm-ups, or the load of searches and traces.",
         )
 
 

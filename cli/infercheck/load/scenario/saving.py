@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from infercheck.inputs.yaml_file import FORMAT
+from infercheck.inputs.yaml_file import FORMAT, Loaded
 from infercheck.inputs.yaml_tree import typed
 from infercheck.load.scenario.credentials import without_masks
 from infercheck.load.scenario.model import Scenario
@@ -18,21 +18,24 @@ from infercheck.results.redaction import MASK
 from infercheck.transport.endpoint import Tls
 from infercheck.transport.secret_names import is_secret_header, secret_variable
 
+_KEY_NOTE = "The API key was left out. Set INFERCHECK_API_KEY, or pass --api-key."
 _PATH_KEYS = ("file", "trace", "input_file", "ca_bundle", "client_cert", "client_key")
 _FREE_FORM_KEYS = ("extra", "headers")
 
 
-def scenario_text(written: dict[str, Any], folder: Path, headers: Mapping[str, str], tls: Tls) -> str:
-    """`written` has its secrets masked, and its paths start at `folder`. `headers` and `tls` come from flags."""
-    notes: dict[str, None] = {}
-    scenario = deepcopy(written)
+def scenario_text(loaded: Loaded[Scenario], headers: Mapping[str, str], tls: Tls, has_api_key: bool = False) -> str:
+    """The other arguments come from flags. Comments at the top say how to supply each secret that is left out."""
+    notes: dict[str, None] = {_KEY_NOTE: None} if has_api_key else {}
+    scenario = deepcopy(loaded.written)
+    if any("@" in (part.target.url or "").partition("?")[0] for part in loaded.value.parts):
+        notes["A password in a URL is never saved. Write it as ${VAR}, or pass the whole URL with --url."] = None
     for holder in [scenario, *scenario.get("mix", ())]:
         own = holder.get("target")
         target = {"url": own} if isinstance(own, str) else own or {}
         if "url" in target:
             target = _with_flags(target, headers, tls)
             holder["target"] = target["url"] if len(target) == 1 else target
-    scenario = _portable(scenario, folder, notes, "", free_form=False)
+    scenario = _portable(scenario, loaded.folder, notes, "", free_form=False)
     ordered = {"format": FORMAT} | {key: scenario[key] for key in Scenario.model_fields if key in scenario}
     comments = ["The scenario that this run used. Run it again with: infercheck load THIS_FILE", *notes]
     body = "".join(
@@ -59,7 +62,9 @@ def _with_flags(target: dict[str, Any], headers: Mapping[str, str], tls: Tls) ->
     flags: dict[str, Any] = {key: literal(str(path.absolute())) for key, path in files.items() if path}
     flags |= {"insecure": True} if tls.insecure else {}
     merged = flags | target
-    if all_headers := {name: MASK if is_secret_header(name) else literal(value) for name, value in headers.items()}:
+    if all_headers := {
+        name: MASK if is_secret_header(name) else literal(value.strip()) for name, value in headers.items()
+    }:
         merged["headers"] = all_headers | (target.get("headers") or {})
     return {key: merged[key] for key in TargetSettings.model_fields if key in merged}
 
@@ -74,7 +79,7 @@ def _portable(node: Any, folder: Path, notes: dict[str, None], key: str, free_fo
             if value == MASK and key == "headers":
                 notes[f"The header {name!r} is secret and was left out. Pass it with --header."] = None
             elif value == MASK and (key, name) == ("target", "api_key"):
-                notes["The API key was left out. Set INFERCHECK_API_KEY, or pass --api-key."] = None
+                notes[_KEY_NOTE] = None
             elif value is not None or free_form:
                 kept[name] = _portable(value, folder, notes, name, free_form or name in _FREE_FORM_KEYS)
         return {name: value for name, value in kept.items() if value != {} or free_form}

@@ -38,7 +38,7 @@ def listed(value: Any) -> Any:
 
 
 class AbortingGate(Section):
-    rule: str = Field(description="Such as error_rate < 5%.")
+    rule: str = Field(description="The gate, such as error_rate < 5%.")
     abort: bool = Field(default=False, description="Stop the run as soon as the rule can no longer be met.")
 
 
@@ -74,8 +74,12 @@ RateSteps = Annotated[
 class Trace(Section):
     file: InputFile = Field(description="A trace in the Mooncake, Bailian, Azure or BurstGPT layout.")
     speed: float = Field(default=1.0, ge=1e-6, le=1e6, description="2 replays the trace in half its time.")
-    spread: bool = Field(default=False, description="Space rows with equal times evenly until the next time.")
-    too_long: Literal["skip", "clamp"] = Field(default="skip", description="For rows that do not fit the context.")
+    spread: bool = Field(
+        default=False, description="Spread rows that share a timestamp evenly until the next timestamp."
+    )
+    too_long: Literal["skip", "clamp"] = Field(
+        default="skip", description="Whether rows that do not fit the context are skipped or shortened."
+    )
     time_unit: Literal["s", "ms", "us", "ns", "d"] | None = Field(
         default=None, description="The unit of numeric times; d is a spreadsheet's days. Default: from the layout."
     )
@@ -106,18 +110,33 @@ TraceOrFile = Annotated[
 
 
 class StageConfig(Section):
-    name: str | None = Field(default=None, max_length=80, description="Shown in reports.")
-    users: UserSteps | None = Field(default=None, description="A closed loop of this many users. A list is a sweep.")
-    rate: RateSteps | None = Field(default=None, description="An open loop, in requests a second. A list is a sweep.")
-    search: Literal["users", "rate"] | None = Field(default=None, description="Find the most that meets the gates.")
+    name: str | None = Field(default=None, max_length=80, description="The stage's name in reports.")
+    users: UserSteps | None = Field(
+        default=None, description="This many users each wait for an answer, then ask again. A list is a sweep."
+    )
+    rate: RateSteps | None = Field(
+        default=None,
+        description="Requests a second, sent whether or not earlier ones were answered. A list is a sweep.",
+    )
+    search: Literal["users", "rate"] | None = Field(
+        default=None, description="Find the highest number of users, or rate, that meets the gates."
+    )
     trace: TraceOrFile | None = Field(default=None, description="Replay recorded arrivals and lengths.")
 
-    requests: int | None = Field(default=None, ge=1, le=MAX_REQUESTS, description="Send exactly this many, each step.")
-    requests_per_user: int | None = Field(
-        default=None, ge=1, le=MAX_REQUESTS, description="Send this many for each user, so that higher steps send more."
+    requests: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_REQUESTS,
+        description="End the stage, or each step of a sweep, after this many requests.",
     )
-    duration: Span | None = Field(default=None, description="Send for this long, each step.")
-    drain: Duration | None = Field(default=None, description="In place of the scenario's drain.")
+    requests_per_user: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_REQUESTS,
+        description="End the stage, or each step, after this many requests for each user.",
+    )
+    duration: Span | None = Field(default=None, description="End the stage, or each step of a sweep, after this long.")
+    drain: Duration | None = Field(default=None, description="Replaces the scenario's drain for this stage.")
     outage_timeout: Span | None = Field(
         default=None, description="Keep sending for this long to a server that cannot be reached. Default: 10s."
     )
@@ -125,21 +144,34 @@ class StageConfig(Section):
         default=None, description="Keys that replace those of the scenario's workload during this stage."
     )
     warmup: bool = Field(default=False, description="Send this stage, but leave it out of figures and gates.")
-    gates: Gates = Field(default=[], description="Rules for this stage, besides the scenario's.")
+    gates: Gates = Field(default=[], description="Gates for this stage, in addition to the scenario's.")
 
     ramp: Duration | None = Field(default=None, description="Start the users evenly over this time.")
     think: Duration = Field(default=0.0, description="A user's pause between an answer and the next request.")
 
-    end_rate: Rate | None = Field(default=None, description="Move in a straight line from rate to this.")
-    arrivals: Literal["poisson", "constant", "gamma"] | None = Field(default=None, description="Default: poisson.")
-    burstiness: float | None = Field(
-        default=None, ge=0.01, le=1000, description="The gamma shape: 1 is Poisson, less is burstier. Default: 0.5."
+    end_rate: Rate | None = Field(
+        default=None, description="Change the rate steadily from `rate` to this during the stage."
     )
-    max_in_flight: Users | None = Field(default=None, description="Arrivals beyond this many count as dropped.")
+    arrivals: Literal["poisson", "constant", "gamma"] | None = Field(
+        default=None, description="How the gaps between requests are drawn. Default: poisson."
+    )
+    burstiness: float | None = Field(
+        default=None,
+        ge=0.01,
+        le=1000,
+        description="The shape of gamma arrivals: 1 is Poisson, and lower is burstier. Default: 0.5.",
+    )
+    max_in_flight: Users | None = Field(
+        default=None, description="With this many requests in flight, further ones are not sent and count as dropped."
+    )
 
-    start: float = Field(default=1, ge=0.001, le=MAX_RATE, description="A search's first step.")
+    start: float = Field(default=1, ge=0.001, le=MAX_RATE, description="The load of a search's first step.")
     max: float | None = Field(default=None, ge=0.001, le=MAX_RATE, description="A search goes no higher than this.")
-    precision: Share = Field(default=0.05, gt=0, description="A search ends when a pass and a miss are this close.")
+    precision: Share = Field(
+        default=0.05,
+        gt=0,
+        description="A search ends when a load that met the gates and one that missed them are this close.",
+    )
     max_steps: int = Field(default=20, ge=2, le=MAX_STEPS, description="A search ends after this many steps.")
 
     @property

@@ -16,17 +16,17 @@ from infercheck.transport.secret_names import is_secret_header, query_parameters
 _MOST_MODELS_SHOWN = 8
 _ITEMS = {
     Task.EMBED: "batch_size: 8  # texts in each request",
-    Task.RANK: "documents: 8  # in each request, each of prompt_tokens",
-    Task.DECIDE: "questions: 3  # about each prompt",
-    Task.INFER: "batch_size: 1  # rows in each request, where the model's metadata builds them",
+    Task.RANK: "documents: 8  # documents in each request; each is prompt_tokens long",
+    Task.DECIDE: "questions: 3  # questions about each prompt",
+    Task.INFER: "batch_size: 1  # rows in each request; ignored if there is an input_file",
 }
 _STAGES = """\
 stages:
-  - {users: 1, requests: 2, warmup: true}  # left out of the figures
-  - {users: 4, requests: 20}  # closed loop: each user waits for an answer, then asks again
-  # - {rate: 2, duration: 1m}  # open loop: Poisson arrivals that never wait
-  # - {users: [1, 2, 4, 8], duration: 30s}  # a sweep
-  # - {search: rate, start: 1, duration: 1m}  # the highest rate that meets the gates"""
+  - {users: 1, requests: 2, warmup: true}  # a warm-up is left out of the figures
+  - {users: 4, requests: 20}  # each user waits for an answer, then asks again
+  # - {rate: 2, duration: 1m}  # 2 requests a second, however slow the answers are
+  # - {users: [1, 2, 4, 8], duration: 30s}  # a sweep: one step for each number of users
+  # - {search: rate, start: 1, duration: 1m}  # find the highest rate that meets the gates"""
 
 
 def starter_scenario(found: Resolved, input_file: Path | None, folder: Path) -> str:
@@ -40,7 +40,7 @@ def starter_scenario(found: Resolved, input_file: Path | None, folder: Path) -> 
         "\n  ".join(["target:", *_target(found, input_file, folder)]),
         "\n  ".join(["workload:", *_workload(found)]),
         _STAGES,
-        f"gates:  # a missed gate is exit code 1\n  - {DEFAULT_RULE}\n  # - {latency}",
+        f"gates:  # if a gate is missed, the command exits with code 1\n  - {DEFAULT_RULE}\n  # - {latency}",
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -68,7 +68,7 @@ def _workload(found: Resolved) -> list[str]:
     task, limit = found.protocol.task, found.limit
     if task is Task.INFER:
         return [_ITEMS[task]]
-    context = f"; the context holds {limit.tokens}" if limit else ""
+    context = f"; the model's context is {limit.tokens} tokens" if limit else ""
     tokens = max(1, min(128, limit.for_prompt // 2 if limit else 128))
     prompt = f"prompt_tokens: {tokens}  # or {{mean: {tokens}, stddev: {tokens // 4}}}{context}"
     return [prompt, _ITEMS.get(task, f"output_tokens: {max(1, tokens // 2)}")]

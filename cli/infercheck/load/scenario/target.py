@@ -26,13 +26,19 @@ Url = Annotated[str, AfterValidator(_usable_url)]
 
 class TargetSettings(Section):
     url: Url | None = Field(default=None, description="The server, as you would type it: localhost:8000, grpc://...")
-    protocol: str | None = Field(default=None, description="Discovered if left out.", examples=list(PROTOCOL_NAMES))
+    protocol: str | None = Field(
+        default=None, description="The wire protocol. It is discovered if left out.", examples=list(PROTOCOL_NAMES)
+    )
     variant: str | None = Field(default=None, description="A dialect or task of the protocol; discovered if left out.")
-    model: str | None = Field(default=None, description="Discovered if left out.")
-    context_tokens: int | None = Field(default=None, ge=2, description="The context limit, in place of the server's.")
+    model: str | None = Field(default=None, description="The model to ask for. It is discovered if left out.")
+    context_tokens: int | None = Field(
+        default=None, ge=2, description="The context limit, if the server states none or a wrong one."
+    )
     input_file: InputFile | None = Field(default=None, description="A valid tensor request, as JSON.")
-    api_key: str | None = Field(default=None, repr=False, description="Best written as ${VAR}. Never saved.")
-    headers: dict[str, str] = Field(default={}, repr=False, description="Sent with every request.")
+    api_key: str | None = Field(
+        default=None, repr=False, description="The API key, best written as ${VAR}. It is never saved."
+    )
+    headers: dict[str, str] = Field(default={}, repr=False, description="Headers to send with every request.")
     ca_bundle: InputFile | None = Field(default=None, description="Certificates to trust, as PEM.")
     client_cert: InputFile | None = Field(default=None, description="A client certificate, as PEM.")
     client_key: InputFile | None = Field(default=None, description="The client certificate's key, as PEM.")

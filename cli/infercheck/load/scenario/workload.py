@@ -27,35 +27,50 @@ Columns = Annotated[
 
 
 class Prefix(Section):
-    tokens: Count = Field(description="How much of each prompt is the prefix.")
+    tokens: Count = Field(description="The length of the prefix, which is part of prompt_tokens.")
     hit_rate: Share = Field(default=1.0, description="The share of requests that begin with a shared prefix.")
     count: int = Field(default=1, ge=1, le=1_000_000, description="How many different prefixes there are.")
 
 
 class Cancel(Section):
     share: Share = Field(description="The share of requests that the client abandons.")
-    after: Duration = Field(default=1.0, description="How long after sending. A request that ends sooner is kept.")
+    after: Duration = Field(
+        default=1.0, description="Disconnect this long after sending, unless the request has ended."
+    )
 
 
 class WorkloadSettings(Section):
     prompt_tokens: Lengths | None = Field(
-        default=None, description="As the server counts them, chat template included. Default: 128."
+        default=None,
+        description="The length of each prompt as the server counts it, with the chat template. Default: 128.",
     )
-    output_tokens: Lengths | None = Field(default=None, description="Default: what the file says, or 128.")
+    output_tokens: Lengths | None = Field(
+        default=None, description="The max_tokens of each answer. Default: what the file says, or 128."
+    )
     stream: bool = Field(default=True, description="Stream the answer where the protocol can.")
     force_length: bool = Field(
         default=True, description="Ask the server not to stop before output_tokens. Off by default with `expect`."
     )
-    prefix: Prefix | None = Field(default=None, description="A beginning that prompts share, to use the prefix cache.")
-    turns: Lengths | None = Field(default=None, description="Per conversation. Default: what the file has, or 1.")
-    file: InputFile | None = Field(default=None, description="Prompts: text, CSV, JSONL, ShareGPT or OpenAI batch.")
-    file_format: FileFormat | None = Field(default=None, description="If the file's extension does not tell.")
+    prefix: Prefix | None = Field(
+        default=None, description="Start prompts with shared text, so that they hit the prefix cache."
+    )
+    turns: Lengths | None = Field(
+        default=None, description="The turns in each conversation. Default: what the file has, or 1."
+    )
+    file: InputFile | None = Field(
+        default=None, description="Your own prompts, as text, CSV, JSON, JSON Lines or Parquet."
+    )
+    file_format: FileFormat | None = Field(
+        default=None, description="The file's format, if its extension is misleading."
+    )
     column: Columns | None = Field(
         default=None, description="The file's column that holds the prompt, or a list of columns to join."
     )
-    shuffle: bool = Field(default=False, description="Use the file in an order drawn from the seed.")
+    shuffle: bool = Field(default=False, description="Send the file's rows in a random order, which the seed decides.")
     unique: bool = Field(default=False, description="Put 8 random words before the file's prompts, to miss the cache.")
-    batch_size: int = Field(default=1, ge=1, le=MAX_BATCH, description="Texts to embed, or tensor rows, a request.")
+    batch_size: int = Field(
+        default=1, ge=1, le=MAX_BATCH, description="Texts to embed, or tensor rows, in each request."
+    )
     documents: int = Field(default=8, ge=1, le=MAX_BATCH, description="Documents to rank in a request.")
     questions: int = Field(default=3, ge=1, le=MAX_BATCH, description="Questions in a decision request.")
     extra: dict[str, Any] = Field(default={}, description="Fields merged into every request body.")
@@ -112,4 +127,4 @@ class WorkloadSettings(Section):
             yield ("turns",), f"is over the limit of {MAX_TURNS:,}"
         for key in written.intersection(("batch_size", "documents")):
             if getattr(self, key) * longest > MAX_TOKENS:
-                yield (key,), f"times prompt_tokens, this is over the limit of {MAX_TOKENS:,} tokens a request"
+                yield (key,), f"multiplied by prompt_tokens, this is over the limit of {MAX_TOKENS:,} tokens a request"
