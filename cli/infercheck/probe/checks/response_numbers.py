@@ -21,7 +21,7 @@ _INDISTINCT = 1e-6
     "response.embeddings",
     "error",
     "The vectors are wrong in number, size, order or value",
-    why="Bad vectors go into an index without any error, and spoil every search after.",
+    why="Bad vectors go into an index without any error, and spoil every later search.",
     fix="Return one finite vector for each input, in order. Zeros or NaN often mean an overflow in half precision.",
     level="gentle",
     applies=does(Task.EMBED),
@@ -77,7 +77,7 @@ def _unsound_vectors(observation: Observation, count: int, baseline: Observation
     "response.scores",
     "error",
     "The scores do not match the documents",
-    why="Documents are dropped, repeated or ranked by nonsense, with no error.",
+    why="Documents are dropped, repeated or ranked wrongly, with no error.",
     fix="Return one finite score for each document, with the document's own index.",
     level="gentle",
     applies=does(Task.RANK),
@@ -118,9 +118,9 @@ def _misplaced_scores(route: ModelRoute, before: list[float]) -> Iterator[Fault]
 @check(
     "response.decisions",
     "error",
-    "The answers do not match the questions, or their probabilities are unsound",
+    "The answers do not match the questions, or their probabilities are invalid",
     why="Callers act on these figures automatically, so a wrong one becomes a wrong decision.",
-    fix="Return one answer a question, normalise its probabilities, and derive the choice and the score from them.",
+    fix="Answer each question once, normalise its probabilities, and derive the choice and the score from them.",
     phase=Phase.REVIEW,
     level="gentle",
     applies=does(Task.DECIDE),
@@ -134,7 +134,7 @@ def decisions(route: ModelRoute) -> Iterator[Fault]:
     asked = {question.name: question for question in questions}
     for answer in answers:
         if answer.kind != "refusal" and (problem := _unsound_answer(asked[answer.name or ""], answer)):
-            yield Fault(route.baseline, "a sound answer", f"for the question `{answer.name}`, {problem}")
+            yield Fault(route.baseline, "a valid answer", f"for the question `{answer.name}`, {problem}")
 
 
 def _unsound_answer(question: Question, answer: DecisionAnswer) -> str | None:
