@@ -6,7 +6,7 @@ import json
 from tests.mock.engine import Ask
 from tests.mock.fields import CAP, SAMPLING, STOPS, TEXT, by_type, either, integer, list_of, number, one_of, read
 from tests.mock.messages import Response, named_sse
-from tests.mock.openai_api import CONTENT, new_id, text_of, tool_schemas
+from tests.mock.openai_api import CONTENT, new_id, text_of
 
 BLOCK = by_type(
     text={"text": str}, thinking={}, tool_use={"name": str, "input": dict}, tool_result={"tool_use_id": str}
@@ -47,7 +47,7 @@ def messages(request):
     choice = body.get("tool_choice", {"type": "auto"})
     ask.cap, ask.stops, ask.at_least = body["max_tokens"], body.get("stop_sequences", []), body.get("min_tokens", 0)
     ask.schema = body.get("output_config", {}).get("format", {}).get("schema")
-    ask.tools = tool_schemas(body.get("tools", []), "input_schema")
+    ask.offer(body.get("tools", []), "input_schema")
     ask.tool_choice = {"any": "required", "tool": choice.get("name")}.get(choice["type"], choice["type"])
     generation = request.engine.generate(request, ask)
     head = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": body["model"]}
@@ -61,7 +61,15 @@ def messages(request):
 def _ask(request, body):
     request.engine.find(body["model"], "chat")
     contents = [body.get("system", ""), *(message["content"] for message in body["messages"])]
-    return Ask([text_of(content) for content in contents], chat=True)
+    return Ask([_rendered(content) for content in contents], chat=True)
+
+
+def _rendered(content):
+    if isinstance(content, str):
+        return content
+    return " ".join(
+        text_of(block.get("text") or block.get("content") or str(block.get("input", ""))) for block in content
+    )
 
 
 def _block(generation, kind, text):

@@ -1,6 +1,7 @@
 """The engine behind every route: admission, the context limit, pacing and counters."""
 
 import itertools
+import json
 import threading
 import time
 from dataclasses import dataclass, field
@@ -25,10 +26,16 @@ class Ask:
     choices: int = 1
     schema: dict | None = None
     tools: dict = field(default_factory=dict)  # Name to parameter schema.
+    tool_text: str = ""  # The tools as the chat template renders them.
     tool_choice: str = "auto"  # Or none, required, or a tool's name.
 
+    def offer(self, functions, schema_key="parameters"):
+        self.tools = {function["name"]: function.get(schema_key, {"properties": {}}) for function in functions}
+        self.tool_text = json.dumps(functions, separators=(",", ":")) if functions else ""
+        return self
+
     def words(self):
-        return ["<template>"] * (TEMPLATE_TOKENS * self.chat) + " ".join(self.turns).split()
+        return ["<template>"] * (TEMPLATE_TOKENS * self.chat) + " ".join([self.tool_text, *self.turns]).split()
 
 
 @dataclass

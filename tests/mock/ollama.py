@@ -6,7 +6,7 @@ from tests.mock import pooling
 from tests.mock.engine import Ask
 from tests.mock.fields import CAP, SAMPLING, STOPS, TEXT, TEXTS, as_list, either, integer, list_of, one_of, read
 from tests.mock.messages import Response, ndjson
-from tests.mock.openai_api import TOOLS, tool_schemas
+from tests.mock.openai_api import TOOLS, turn_text
 
 MOMENT = "2026-01-01T00:00:00Z"
 DETAILS = {"format": "gguf", "family": "llama", "families": ["llama"], "parameter_size": "135M"}
@@ -55,8 +55,8 @@ def embed(request):
 
 def chat(request):
     body = read(request, SHARED | {"messages": list_of(MESSAGE), "tools~": TOOLS})
-    tools = tool_schemas(tool["function"] for tool in body.get("tools", []))
-    ask = Ask([message["content"] for message in body["messages"]], tools=tools)
+    ask = Ask([turn_text(message) for message in body["messages"]])
+    ask.offer([tool["function"] for tool in body.get("tools", [])])
     return _answer(request, body, ask, lambda text, extra: {"message": {"role": "assistant", "content": text} | extra})
 
 

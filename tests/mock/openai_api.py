@@ -67,8 +67,10 @@ def text_of(content):
     return content if isinstance(content, str) else " ".join(str(part.get("text", "")) for part in content)
 
 
-def tool_schemas(functions, key="parameters"):
-    return {function["name"]: function.get(key, {"properties": {}}) for function in functions}
+def turn_text(message):
+    """A message as the chat template renders it. Ollama's arguments are an object, and OpenAI's a string."""
+    calls = [str(call["function"]["arguments"]) for call in message.get("tool_calls", [])]
+    return " ".join([text_of(message.get("content", "")), *calls])
 
 
 def forced_length(body, minimum="min_tokens"):
@@ -88,9 +90,9 @@ def chat(request):
     for message in body["messages"]:
         require("content" in message or "tool_calls" in message, "body.messages.content", "is required")
     choice = body.get("tool_choice", "auto")
-    ask = _ask(body, [text_of(message.get("content", "")) for message in body["messages"]])
+    ask = _ask(body, [turn_text(message) for message in body["messages"]])
     ask.chat, ask.cap = True, body.get("max_completion_tokens", ask.cap)
-    ask.tools = tool_schemas(tool["function"] for tool in body.get("tools", []))
+    ask.offer([tool["function"] for tool in body.get("tools", [])])
     ask.tool_choice = choice if isinstance(choice, str) else choice["function"]["name"]
     head = _head(request, body, "chatcmpl-", "chat.completion.chunk" if body.get("stream") else "chat.completion")
     generation = request.engine.generate(request, ask)

@@ -6,11 +6,11 @@ import time
 from tests.mock.engine import Ask
 from tests.mock.fields import CAP, SAMPLING, TEXT, by_type, either, integer, list_of, one_of, read
 from tests.mock.messages import Response, named_sse
-from tests.mock.openai_api import forced_length, new_id, text_of, tool_schemas
+from tests.mock.openai_api import forced_length, new_id, text_of
 
 CONTENT = either(str, list_of(by_type(input_text={"text": str}, output_text={"text": str})))
 ITEM = either(
-    by_type(function_call={"name": str, "arguments": str}, function_call_output={"output": str}),
+    by_type(function_call={"name": str, "arguments": str}, function_call_output={"output": CONTENT}, reasoning={}),
     {"role": one_of("system", "developer", "user", "assistant"), "content": CONTENT},
 )
 BODY = SAMPLING | {
@@ -38,9 +38,7 @@ def responses(request):
 
 def _ask(body):
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
-    turns = [
-        str(item.get("output", "")) if "call" in str(item.get("type")) else text_of(item["content"]) for item in items
-    ]
+    turns = [text_of(item.get("content") or item.get("output") or item.get("arguments", "")) for item in items]
     form = body.get("text", {}).get("format", {"type": "text"})
     choice = body.get("tool_choice", "auto")
     return Ask(
@@ -49,9 +47,8 @@ def _ask(body):
         chat=True,
         at_least=forced_length({"ignore_eos": body.get("ignore_eos")}),
         schema=form["schema"] if form["type"] == "json_schema" else {"json_object": {}}.get(form["type"]),
-        tools=tool_schemas(body.get("tools", [])),
         tool_choice=choice if isinstance(choice, str) else choice["name"],
-    )
+    ).offer(body.get("tools", []))
 
 
 def _events(body, generation):

@@ -15,6 +15,27 @@ class Hint(NamedTuple):
     severity: Severity | None = None
 
 
+_TEMPLATE_SETTINGS = {
+    "llama.cpp": "Start llama-server with --jinja, and check --chat-template and --chat-template-file. POST the same "
+    "messages to /apply-template to see the prompt. Tools need a model and template that support them.",
+    "vllm": "Check --chat-template and --chat-template-content-format. POST the same messages to /tokenize with "
+    '"return_token_strs": true to see the prompt. Tools need a model and template that support them.',
+    "sglang": "Check --chat-template; without it, SGLang uses the model's own. Tools need a model and template that "
+    "support them.",
+    "ollama": "Read the model's TEMPLATE with `ollama show --template MODEL`. It must range over .Messages, and for "
+    "tools also render .Tools, .ToolCalls and the `tool` role.",
+}
+_TOOL_PARSER_SETTINGS = {
+    "llama.cpp": "llama-server derives its tool-call parser from the chat template. Start it with --jinja and the "
+    "model's own template, or upgrade it.",
+    "vllm": "Set --tool-call-parser to the model's format, and --reasoning-parser if the model reasons. If only "
+    "streams are affected, upgrade vLLM, and send requests with tools unstreamed until then.",
+    "sglang": "Set --tool-call-parser to the model's format, and --reasoning-parser if the model reasons. If only "
+    "streams are affected, upgrade SGLang.",
+    "ollama": "Ollama finds calls by the model's TEMPLATE or PARSER. Pull the model again from Ollama's library, or "
+    "copy those lines from its Modelfile, and upgrade Ollama.",
+}
+
 _HINTS = (
     Hint(
         "tgi",
@@ -211,6 +232,27 @@ _HINTS = (
         "llama.cpp",
         "usage.choices",
         "llama-server counts the tokens of each choice separately; send one request for each answer.",
+    ),
+    *(
+        Hint(server, check, fix)
+        for server, fix in _TEMPLATE_SETTINGS.items()
+        for check in ("template.lost-message", "template.lost-tool-data", "template.no-tools", "template.server-error")
+    ),
+    *(
+        Hint(server, check, fix)
+        for server, fix in _TOOL_PARSER_SETTINGS.items()
+        for check in ("tools.unparsed-call", "tools.wrong-arguments", "tools.stream-differs", "tools.plain-answer")
+    ),
+    Hint(
+        "vllm",
+        "tools.refused",
+        "To let the model choose its calls, start vLLM with --enable-auto-tool-choice and the model's "
+        "--tool-call-parser. For any other refusal, read the message, and check --chat-template.",
+    ),
+    Hint(
+        "ollama",
+        "tools.broken-call",
+        "Upgrade Ollama. Until then, use /api/chat, which sends each call whole, or do not stream requests with tools.",
     ),
     Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats."),
 )

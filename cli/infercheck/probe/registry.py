@@ -27,6 +27,10 @@ from infercheck.probe.checks import (
     response_numbers,
     status,
     stream,
+    template,
+    tools,
+    tools_features,
+    tools_requests,
     usage,
 )
 from infercheck.results.probe import FAMILIES, LEVELS, Level
@@ -44,6 +48,10 @@ _FAMILY_MODULES = (
     parameter,
     parameter_formats,
     usage,
+    template,
+    tools,
+    tools_requests,
+    tools_features,
     auth,
     gateway,
     concurrency,

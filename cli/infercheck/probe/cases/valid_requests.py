@@ -27,6 +27,8 @@ WEATHER_TOOL = Tool(
 )
 WEATHER_PROMPT = "Call get_weather to find the weather in Oslo."
 TOOL_TOKENS = 40
+FINISH_FOR_TOOL_CALLS = ("openai-chat", "anthropic-messages")
+"""The protocols that have a finish reason for a tool call."""
 _TOKENS_FOR_REASONING = 192
 
 
@@ -106,9 +108,18 @@ def any_tool_call(route: ModelRoute) -> Observation:
     """Forced if the server can force one, and otherwise only invited."""
     if Option.TOOL_CHOICE in route.protocol.options and (forced := forced_tool_call(route)).reply.tool_calls:
         return forced
+    return invited_tool_call(route)
+
+
+def invited_tool_call(route: ModelRoute) -> Observation:
     options = {Option.TOOLS: (WEATHER_TOOL,), **route.accepted(Option.TEMPERATURE)}
     spec = route.small(TOOL_TOKENS, prompt=WEATHER_PROMPT, stream=route.protocol.streams, options=options)
     return route.send("a tool call", spec)
+
+
+def forbidden_tool_call(route: ModelRoute) -> Observation:
+    options = {Option.TOOLS: (WEATHER_TOOL,), Option.TOOL_CHOICE: "none", **route.accepted(Option.TEMPERATURE)}
+    return route.send("tool_choice none", route.small(TOOL_TOKENS, prompt=WEATHER_PROMPT, options=options))
 
 
 def deviation_faults(route: ModelRoute, kind: DeviationKind, expected: str, streamed: bool) -> Iterator[Fault]:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from infercheck.probe.cases.structured_output import endless_white_space, has_the_format, short_json
 from infercheck.probe.cases.valid_requests import (
-    TOOL_TOKENS,
-    WEATHER_PROMPT,
     WEATHER_TOOL,
     answer_unless_declined,
     any_tool_call,
+    forbidden_tool_call,
     forced_tool_call,
     reached_max_tokens,
 )
@@ -71,8 +70,7 @@ def json_schema(route: ModelRoute) -> Iterator[Fault]:
 def tool_choice(route: ModelRoute) -> Iterator[Fault]:
     # Ruling out a call proves nothing on a model that makes none anyway.
     if any_tool_call(route).reply.tool_calls:
-        options = {Option.TOOLS: (WEATHER_TOOL,), Option.TOOL_CHOICE: "none", **route.accepted(Option.TEMPERATURE)}
-        forbidden = route.send("tool_choice none", route.small(TOOL_TOKENS, prompt=WEATHER_PROMPT, options=options))
+        forbidden = forbidden_tool_call(route)
         if forbidden.reply.tool_calls:
             yield Fault(forbidden, "no tool call", "a tool call", cause="")
     forced = forced_tool_call(route)

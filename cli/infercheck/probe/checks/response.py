@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from infercheck.probe.cases.metadata import failed_metadata, suits_the_model
 from infercheck.probe.cases.valid_requests import (
+    FINISH_FOR_TOOL_CALLS,
     deviation_faults,
     max_tokens_of,
     options_of,
@@ -18,8 +19,6 @@ from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import DeviationKind, Finish
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.outcomes import Outcome
-
-_HAVE_A_FINISH_FOR_TOOL_CALLS = ("openai-chat", "anthropic-messages")
 
 
 def _broken_metadata(route: ModelRoute) -> Fault | None:
@@ -160,7 +159,7 @@ def finish_reason(route: ModelRoute) -> Iterator[Fault]:
             )
         # A forced call may end with `stop`.
         chose_to_call = reply.tool_calls and Option.TOOL_CHOICE not in options_of(observation)
-        if chose_to_call and reply.finish is Finish.STOP and route.protocol.name in _HAVE_A_FINISH_FOR_TOOL_CALLS:
+        if chose_to_call and reply.finish is Finish.STOP and route.protocol.name in FINISH_FOR_TOOL_CALLS:
             yield Fault(observation, "the finish reason for a tool call", "that for a natural end", severity="warning")
 
 

@@ -58,7 +58,7 @@ def tool_fields(spec: RequestSpec) -> dict[str, Any]:
         ]
     }
     if choice == "named":
-        fields["tool_choice"] = {"type": "tool", "name": tools[0].name}
+        fields["tool_choice"] = {"type": "tool", "name": tools[-1].name}
     elif choice:
         fields["tool_choice"] = {"type": "any" if choice == "required" else choice}
     if spec.options.get(Option.PARALLEL_CALLS) is False:

@@ -45,7 +45,7 @@ class Option(StrEnum):
     JSON_OBJECT = "json_object"  # True
     JSON_SCHEMA = "json_schema"  # the schema
     TOOLS = "tools"  # tuple[Tool, ...]
-    TOOL_CHOICE = "tool_choice"  # "auto", "none", "required", or "named" to force the first tool
+    TOOL_CHOICE = "tool_choice"  # "auto", "none", "required", or "named" to force the last tool
     PARALLEL_CALLS = "parallel_calls"  # bool: whether the model may call several tools in one turn
     BASE64 = "base64"  # True
     DIMENSIONS = "dimensions"  # int

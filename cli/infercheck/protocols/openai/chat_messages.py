@@ -33,5 +33,5 @@ def tool_fields(spec: RequestSpec) -> dict[str, Any]:
     tools = spec.options[Option.TOOLS]
     fields = spec.options_named({Option.TOOL_CHOICE: "tool_choice", Option.PARALLEL_CALLS: "parallel_tool_calls"})
     if fields.get("tool_choice") == "named":
-        fields["tool_choice"] = {"type": "function", "function": {"name": tools[0].name}}
+        fields["tool_choice"] = {"type": "function", "function": {"name": tools[-1].name}}
     return {"tools": [{"type": "function", "function": function_of(tool)} for tool in tools], **fields}

@@ -73,12 +73,22 @@ def _review_usage(request: Request, chunks: list[dict[str, Any]]) -> Iterator[De
 
 def _review_tool_deltas(choices: list[dict[str, Any]]) -> Iterator[Deviation]:
     first_ids: dict[tuple[Any, Any], Any] = {}
+    names: dict[tuple[Any, Any], Any] = {}
     for choice in choices:
         for delta in (choice.get("delta") or {}).get("tool_calls") or ():
             if delta.get("index") is None:
                 yield Deviation(DeviationKind.TOOL_DELTA, "a tool-call delta has no `index`")
-            first_id = first_ids.setdefault((choice.get("index"), delta.get("index")), delta.get("id"))
+            call = (choice.get("index"), delta.get("index"))
+            if call not in first_ids and delta.get("index") not in (None, sum(key[0] == call[0] for key in first_ids)):
+                yield Deviation(DeviationKind.TOOL_DELTA, "tool calls are not numbered from 0 without gaps")
+            first_id = first_ids.setdefault(call, delta.get("id"))
             if not first_id:
                 yield Deviation(DeviationKind.TOOL_DELTA, "the first delta of a tool call has no `id`")
             elif delta.get("id") and delta["id"] != first_id:
                 yield Deviation(DeviationKind.TOOL_DELTA, "different tool calls share one `index`")
+            elif name := (delta.get("function") or {}).get("name"):
+                if names.get(call) == name:
+                    yield Deviation(
+                        DeviationKind.TOOL_DELTA, "a call's name is sent again, and clients join the copies"
+                    )
+                names[call] = name

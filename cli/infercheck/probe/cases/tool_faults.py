@@ -1,0 +1,92 @@
+"""Runs the tool cases, and keeps the defects that show on both wordings of a case."""
+
+from collections.abc import Iterator
+
+from infercheck.answers.markers import find_markers
+from infercheck.probe.cases.tool_defects import CallDefect, Kind, defects_of, parsed_calls, shown
+from infercheck.probe.cases.tool_requests import CallCase, both_ways, call_cases, tried_to_call
+from infercheck.probe.cases.valid_requests import any_tool_call, greedy, reached_max_tokens
+from infercheck.probe.check import Fault, Note
+from infercheck.probe.client.observation import Inconclusive, Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.request_spec import Option
+
+_Found = dict[tuple[Kind, bool], Fault]
+"""By the kind of defect, and whether the reply was streamed."""
+
+_REPORTED_FOR_ANY_CALL = {
+    Kind.DELTAS: "stream.tool-call",
+    Kind.NOT_AN_OBJECT: "stream.tool-call",
+    Kind.FINISH: "response.finish-reason",
+}
+
+
+def call_faults(route: ModelRoute, *kinds: Kind) -> Iterator[Fault | Note]:
+    """The confirmed faults of these kinds. Raises Inconclusive if there are none because the model never calls."""
+    cases = call_cases(route)
+    found = [each for case in cases for each in _confirmed(route, case).items()]
+    for (kind, streamed), fault in found:
+        if kind in kinds:
+            reporter = _other_reporter(route, kind, streamed)
+            yield Note(f"{fault.observed}: see {reporter}") if reporter else fault
+    if not any(tried_to_call(each) for case in cases for each in both_ways(route, case)):
+        raise Inconclusive("the model called no tool")
+
+
+def _other_reporter(route: ModelRoute, kind: Kind, streamed: bool) -> str | None:
+    """The check that reports this defect already, because it also shows on a simpler request."""
+    if kind is Kind.LEAKED_MARKER:
+        return "the `output` checks" if find_markers(greedy(route, streamed).reply.text) else None
+    if kind not in _REPORTED_FOR_ANY_CALL or (simplest := any_tool_call(route)).streamed != streamed:
+        return None
+    if kind is Kind.NOT_AN_OBJECT and not all(call.arguments for call in simplest.reply.tool_calls.values()):
+        return None
+    shows_too = any(defect.kind is kind for defect in defects_of(simplest, route.protocol.name))
+    return _REPORTED_FOR_ANY_CALL[kind] if shows_too else None
+
+
+def _confirmed(route: ModelRoute, case: CallCase) -> _Found:
+    def confirm() -> _Found:
+        first = _faults_in(route, both_ways(route, case))
+        again = _faults_in(route, both_ways(route, case, wording=1)) if first else {}
+        return {key: fault for key, fault in first.items() if key in again}
+
+    return route.once(("tool faults", case.name), confirm)
+
+
+def _faults_in(route: ModelRoute, twins: list[Observation]) -> _Found:
+    defects = {each: defects_of(each, route.protocol.name) for each in twins}
+    good = next((each for each in twins if each.reply.ok and each.reply.tool_calls and not defects[each]), None)
+    # Sampling makes twins differ by chance, so then one does not vouch for the other.
+    is_greedy = bool(route.accepted(Option.TEMPERATURE))
+    if is_greedy and len(twins) == 2 and not any(defects.values()) and (difference := _difference(route, *twins)):
+        defects[twins[1]], good = [difference], twins[0]
+    return {
+        (defect.kind, observation.streamed): Fault(
+            observation,
+            defect.expected,
+            defect.observed,
+            cause=defect.kind.name.lower(),
+            severity="warning" if defect.may_be_the_model and not (good and is_greedy) else None,
+            answer=shown(observation.reply),
+            good_answer=shown(good.reply) if good else None,
+        )
+        for observation, each in defects.items()
+        for defect in each
+    }
+
+
+def _difference(route: ModelRoute, whole: Observation, streamed: Observation) -> CallDefect | None:
+    if not all(each.reply.ok and not reached_max_tokens(each) for each in (whole, streamed)):
+        return None
+    calls, streamed_calls = parsed_calls(whole.reply), parsed_calls(streamed.reply)
+    if calls == streamed_calls:
+        return None
+    # Greedy decoding varies with batching and caching, so each way must first agree with itself.
+    if any(parsed_calls(route.call(each.attempt).reply) != parsed_calls(each.reply) for each in (whole, streamed)):
+        return None
+    if len(calls) == len(streamed_calls):
+        observed = "the streamed call has another name or other arguments"
+    else:
+        observed = f"the number of calls is {len(streamed_calls)} streamed and {len(calls)} unstreamed"
+    return CallDefect(Kind.STREAM_DIFFERS, "the same calls, streamed or not", observed)

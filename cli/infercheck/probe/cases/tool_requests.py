@@ -1,0 +1,149 @@
+"""Sends the requests that make a model call tools, each unstreamed and streamed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from infercheck.answers.defects import DefectKind
+from infercheck.answers.markers import find_marker, without_reasoning
+from infercheck.probe.cases.accounting import lost_tools, send_padded
+from infercheck.probe.cases.conversations import ONE_TOOL
+from infercheck.probe.cases.tool_definitions import BOOKING, CLOCK, SNIPPETS, TRIP, WEATHER, file_writer
+from infercheck.probe.cases.valid_requests import forced_tool_call, reached_max_tokens
+from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.conversation import Tool
+from infercheck.protocols.core.request_spec import Option, RequestSpec
+
+CALL_TOKENS = 96
+_TOKENS_FOR_REASONING = 768
+
+
+class Wording(NamedTuple):
+    prompt: str
+    tools: tuple[Tool, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CallCase:
+    name: str
+    wordings: tuple[Wording, Wording]
+    """The second is sent only to confirm what the first has shown."""
+    options: Mapping[Option, Any] = field(default_factory=dict)
+
+
+def _case(name: str, tools: tuple[Tool, ...], first: str, second: str, choice: str | None = None) -> CallCase:
+    return CallCase(
+        name, (Wording(first, tools), Wording(second, tools)), {Option.TOOL_CHOICE: choice} if choice else {}
+    )
+
+
+def _writing(snippet: str) -> Wording:
+    return Wording(f"Call write_file with exactly this text:\n{snippet}", (file_writer(snippet),))
+
+
+_ASK_WEATHER = ("Call get_weather to find the weather in Oslo.", "What is the weather in Lima? Use get_weather.")
+
+CHOSEN = _case("a call that the model chooses", (CLOCK, WEATHER), *_ASK_WEATHER)
+PARALLEL = _case(
+    "two calls at once",
+    (WEATHER,),
+    "Call get_weather for Oslo and for Lima, both at once.",
+    "What is the weather in Rome and in Tokyo? Use get_weather for both now.",
+)
+NO_PARAMETERS = _case(
+    "a call of a tool without parameters", (CLOCK,), "Call get_time to find the time.", "What time is it? Use get_time."
+)
+TYPED = _case(
+    "a call with numbers, a boolean and a string of digits",
+    (BOOKING,),
+    "Call book_room for 3 nights with breakfast, a budget of 99.5 and the postcode 10115.",
+    "Use book_room: 2 nights, no breakfast, budget 150.5, postcode 75001.",
+)
+NESTED = _case(
+    "a call with an object, an array and an optional value",
+    (TRIP,),
+    f"Call {TRIP.name} to start in Oslo, with one of the stops in Oslo, for 4 days.",
+    f"Use {TRIP.name}: start in Lima, one stop in Lima, 6 days.",
+)
+ESCAPES = CallCase("a call with quotes, line breaks and non-ASCII text", (_writing(SNIPPETS[0]), _writing(SNIPPETS[1])))
+# The prompts invite no call, or a call of the other tool, so that only `tool_choice` can bring about the right one.
+REQUIRED = _case("`tool_choice` required", (WEATHER,), "Say hello.", "Say goodbye.", "required")
+NAMED = _case(
+    "`tool_choice` naming one of two tools", (CLOCK, WEATHER), "What time is it?", "Tell me the time.", "named"
+)
+
+
+def send_call(
+    route: ModelRoute, case: str, spec: RequestSpec, stream: bool, max_tokens: int = CALL_TOKENS
+) -> Observation:
+    """Sends a greedy request with room for a call, and again with more room if the model spent it on reasoning."""
+    options = {**spec.options, **route.accepted(Option.TEMPERATURE, *[Option.USAGE] * stream)}
+    spec = replace(spec, max_tokens=max_tokens, stream=stream, options=options)
+    observation = route.send(case, spec, Purpose.OWN)
+    reply = observation.reply
+    if (
+        reply.ok
+        and reached_max_tokens(observation)
+        and (reply.reasoning or without_reasoning(reply.text) != reply.text)
+    ):
+        limit = route.probed.limit
+        room = min(
+            _TOKENS_FOR_REASONING, limit.tokens - (reply.prompt_tokens or 0) - 1 if limit else _TOKENS_FOR_REASONING
+        )
+        if room > max_tokens:
+            return route.send(case, replace(spec, max_tokens=room), Purpose.OWN)
+    return observation
+
+
+def spec_of(case: CallCase, wording: int = 0) -> RequestSpec:
+    prompt, tools = case.wordings[wording]
+    return RequestSpec(prompt, options={Option.TOOLS: tools, **case.options})
+
+
+def both_ways(route: ModelRoute, case: CallCase, wording: int = 0) -> list[Observation]:
+    """The unstreamed request and, where the route can stream, its streamed twin."""
+    ways = (False, True) if route.working_stream() else (False,)
+    return [send_call(route, case.name, spec_of(case, wording), stream) for stream in ways]
+
+
+def with_options(case: CallCase, name: str, options: Mapping[Option, Any]) -> CallCase:
+    return CallCase(name, case.wordings, {**case.options, **options})
+
+
+def tried_to_call(observation: Observation) -> bool:
+    """Whether the model wrote a call, even if the server did not deliver it as one."""
+    reply = observation.reply
+    text = "".join(reply.reasoning) + reply.text
+    return bool(reply.tool_calls or find_marker(DefectKind.TOOL_MARKUP, text))
+
+
+def require_tools(route: ModelRoute) -> None:
+    """Ends the check unless the route takes tools in some form, and shows them to the model."""
+    offered = send_padded(route, ONE_TOOL)
+    if not offered.ran_the_model and not _can_force(route):
+        if offered.refused:
+            raise Declined(f"tools: refused with {offered.exchange.status_name}")
+        raise Inconclusive(f"a request with a tool: {offered.summary}")
+    if lost_tools(route):
+        raise Inconclusive("the tools never reach the model")
+
+
+def _can_force(route: ModelRoute) -> bool:
+    return Option.TOOL_CHOICE in route.protocol.options and bool(forced_tool_call(route).reply.tool_calls)
+
+
+def chooses_to_call(route: ModelRoute) -> bool:
+    return any(map(tried_to_call, both_ways(route, CHOSEN)))
+
+
+def call_cases(route: ModelRoute) -> list[CallCase]:
+    """The cases worth their tokens on this route. A model that never chooses to call gets forced calls only."""
+    require_tools(route)
+    forced = [REQUIRED, NAMED] if Option.TOOL_CHOICE in route.protocol.options else []
+    shapes = [NO_PARAMETERS, TYPED, NESTED, ESCAPES]
+    if chooses_to_call(route):
+        return [CHOSEN, PARALLEL, *shapes, *forced]
+    if not (route.is_primary and _can_force(route)):
+        return [CHOSEN, *forced]
+    return [CHOSEN, *forced, *(with_options(each, f"{each.name}, forced", NAMED.options) for each in shapes)]

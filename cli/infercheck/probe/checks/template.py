@@ -1,0 +1,158 @@
+"""Whether every part of a conversation reaches the model, or is refused."""
+
+from collections.abc import Iterator
+
+from infercheck.probe.cases.accounting import (
+    ADDED_WORDS,
+    Discrepancy,
+    can_recall,
+    discrepancies,
+    expressible,
+    lost_tools,
+    send_padded,
+    tokens_per_word,
+)
+from infercheck.probe.cases.conversations import (
+    CONVERSATIONS,
+    ONE_MESSAGE,
+    ONE_TOOL,
+    TEXT_BESIDE_A_CALL,
+    TOOL_CONVERSATIONS,
+    Conversation,
+)
+from infercheck.probe.cases.valid_requests import answer_unless_declined
+from infercheck.probe.check import Fault, Note, check
+from infercheck.probe.client.observation import Inconclusive
+from infercheck.probe.client.route import ModelRoute
+from infercheck.results.probe import Severity
+
+_NO_COUNTS = "the server's token counts do not follow the prompt"
+
+
+def chats(route: ModelRoute) -> bool:
+    return route.works and route.protocol.takes_messages
+
+
+def _fault(found: Discrepancy, severity: Severity | None = None) -> Fault:
+    if found.counts is None:
+        expected = f"the code word from {found.place}"
+        observed = f"the model recalls a code word from the last message, but not from {found.place}"
+        severity = "warning"
+    else:
+        before, after = found.counts
+        expected = f"a prompt that grows by about {ADDED_WORDS} words when they are added to {found.place}"
+        change = f"stayed at {before} tokens" if before == after else f"went from {before} to {after} tokens"
+        observed = f"with {ADDED_WORDS} more words in {found.place}, the prompt {change}"
+    return Fault(
+        found.observation, expected, observed, found.place, severity, cases=(found.place,), answer=found.answer
+    )
+
+
+def _losses(route: ModelRoute, conversations: tuple[Conversation, ...]) -> Iterator[Fault | Note]:
+    if not tokens_per_word(route):
+        if not can_recall(route):
+            raise Inconclusive(f"{_NO_COUNTS}, and the model does not recall a code word")
+        yield Note(f"{_NO_COUNTS}, so the model was asked to recall code words")
+    for conversation in expressible(route, conversations):
+        if (observation := send_padded(route, conversation)).refused:
+            yield Note(f"{conversation.name}: refused with {observation.exchange.status_name}")
+        for found in discrepancies(route, conversation):
+            if found.kind != "repeated":
+                # Several model makers' own templates leave this text out, and agents work without it.
+                yield _fault(found, "warning" if found.place == TEXT_BESIDE_A_CALL else None)
+
+
+@check(
+    "template.lost-message",
+    "error",
+    "A part of the conversation never reaches the model",
+    why="The model answers without its instructions or the earlier turns, and the reply looks normal.",
+    fix="Serve the model with its own chat template. If only one route loses the text, the fault is in that route's "
+    "conversion of messages, in the server or a gateway. A message that cannot be rendered should get a 400.",
+    applies=chats,
+)
+def lost_message(route: ModelRoute) -> Iterator[Fault | Note]:
+    return _losses(route, CONVERSATIONS)
+
+
+@check(
+    "template.lost-tool-data",
+    "error",
+    "A tool's definition, call or result never reaches the model",
+    why="An agent calls the same tool again and again, or invents what the tool returned.",
+    fix="Use the model's tool-calling chat template, and check that it renders every tool, every call and every `tool` "
+    "message, whether the content is a string or a list of parts.",
+    applies=chats,
+)
+def lost_tool_data(route: ModelRoute) -> Iterator[Fault | Note]:
+    answer_unless_declined(send_padded(route, ONE_TOOL))
+    if lost := lost_tools(route):
+        if not _routes_that_show_tools(route):
+            raise Inconclusive("the chat template has no place for tools")
+        yield _fault(lost)
+    elif tokens_per_word(route):
+        yield from _losses(route, TOOL_CONVERSATIONS)
+    else:
+        # A model need not quote from a tool's definition or from its own calls, so only results can be asked for.
+        for outcome in _losses(route, TOOL_CONVERSATIONS[2:]):
+            if isinstance(outcome, Note) or "tool result" in outcome.cases[0]:
+                yield outcome
+
+
+def _routes_that_show_tools(route: ModelRoute) -> list[ModelRoute]:
+    """The model's routes on which a longer tool makes a longer prompt. They prove that its template renders tools."""
+    counted = (each for each in route.probed.routes if chats(each) and tokens_per_word(each))
+    return [each for each in counted if send_padded(each, ONE_TOOL).ran_the_model and not lost_tools(each)]
+
+
+@check(
+    "template.no-tools",
+    "warning",
+    "Tools are accepted, but the chat template has no place for them",
+    why="The model never learns of the tools, so an agent gets prose where it expects a call.",
+    fix="Serve a model and chat template that support tools, or refuse requests with tools. If no client sends tools, "
+    "waive this check.",
+    applies=chats,
+)
+def no_tools(route: ModelRoute) -> Iterator[Fault]:
+    answer_unless_declined(send_padded(route, ONE_TOOL))
+    if not tokens_per_word(route):
+        raise Inconclusive(_NO_COUNTS)
+    if (lost := lost_tools(route)) and not _routes_that_show_tools(route):
+        # All of a model's routes share its template, so one of them reports it.
+        first = next(each for each in route.probed.routes if chats(each) and lost_tools(each))
+        if first is not route:
+            raise Inconclusive(f"the chat template has no place for tools, as reported for {first.protocol.name}")
+        yield _fault(lost)
+
+
+@check(
+    "template.repeated-message",
+    "warning",
+    "A part of the conversation reaches the model more than once",
+    why="It takes up context and is billed twice, and the model was not trained on such a prompt.",
+    fix="Check whether both the server and the chat template, or a gateway, insert this text.",
+    applies=chats,
+)
+def repeated_message(route: ModelRoute) -> Iterator[Fault]:
+    if not tokens_per_word(route):
+        raise Inconclusive(_NO_COUNTS)
+    for conversation in expressible(route, CONVERSATIONS):
+        yield from (_fault(found) for found in discrepancies(route, conversation) if found.kind == "repeated")
+
+
+@check(
+    "template.server-error",
+    "error",
+    "A valid conversation gets a server error",
+    why="Clients retry it for ever, and the conversation cannot go on, since each later request holds the same turns.",
+    fix="Read the server's log for the template's exception. Use a template that renders such a conversation, or "
+    "refuse it with a 400.",
+    applies=chats,
+)
+def server_error(route: ModelRoute) -> Iterator[Fault]:
+    if (control := send_padded(route, ONE_MESSAGE)).failed:
+        raise Inconclusive(f"{control.case}: {control.summary}")
+    for conversation in expressible(route, CONVERSATIONS):
+        if (observation := send_padded(route, conversation)).failed:
+            yield Fault(observation, "an answer, or a 4xx that declines it")

@@ -1,0 +1,205 @@
+"""Whether a server that takes tools also takes the requests that agents ordinarily send, round after round."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from infercheck.answers.defects import DefectKind
+from infercheck.answers.degenerate import find_degeneration
+from infercheck.answers.markers import find_markers
+from infercheck.answers.questions import ANSWER_TOKENS
+from infercheck.discovery.limits import limit_in_error
+from infercheck.probe.cases.accounting import expressible, fewest_tokens, send_padded
+from infercheck.probe.cases.conversations import (
+    ASK,
+    LOOKUP,
+    ONE_TOOL,
+    TOOL_CONVERSATIONS,
+    lookup_call,
+    tool_round,
+    with_lookup,
+)
+from infercheck.probe.cases.tool_defects import defects_of, shown
+from infercheck.probe.cases.tool_definitions import CLOCK, ORDINARY_TOOLS
+from infercheck.probe.cases.tool_requests import (
+    CHOSEN,
+    NAMED,
+    NO_PARAMETERS,
+    PARALLEL,
+    CallCase,
+    both_ways,
+    call_cases,
+    chooses_to_call,
+    require_tools,
+    send_call,
+)
+from infercheck.probe.cases.valid_requests import forced_tool_call, greedy, options_of, reached_max_tokens
+from infercheck.probe.check import Fault, check, offers
+from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.conversation import Message, ToolCall
+from infercheck.protocols.core.request_spec import Option, RequestSpec
+from infercheck.results.outcomes import Outcome
+from infercheck.results.probe import Severity
+
+
+class _Sent(NamedTuple):
+    observation: Observation
+    if_refused: Severity | None
+    """How bad a 4xx is. It is an error where an agent cannot do without the request, and None where it is fine."""
+
+
+def _result_round(call: ToolCall, result: str = "Sunny.", text: str = "", reasoning: str = "") -> RequestSpec:
+    return with_lookup(ASK, *tool_round((call, result), text=text, reasoning=reasoning))
+
+
+_HISTORIES: tuple[tuple[str, RequestSpec, Severity | None], ...] = (
+    ("an empty tool result", _result_round(lookup_call(1), ""), "error"),
+    ("a tool result that is JSON", _result_round(lookup_call(1), '[{"ok": true, "note": null}]'), "error"),
+    (
+        "an earlier call without arguments",
+        replace(_result_round(ToolCall(CLOCK.name, "{}", lookup_call(1).id)), options={Option.TOOLS: (CLOCK,)}),
+        "error",
+    ),
+    # Some APIs take tool turns only beside their tools, and reasoning only from a model that has it.
+    ("earlier calls in a request that offers no tools", replace(_result_round(lookup_call(1)), options={}), None),
+    (
+        "an earlier turn with reasoning, text and a call",
+        _result_round(lookup_call(1), text="I will look.", reasoning="The notes may have it."),
+        None,
+    ),
+)
+
+
+def _one_token(route: ModelRoute, case: str, spec: RequestSpec) -> Observation:
+    return route.send(case, replace(spec, max_tokens=fewest_tokens(route)), Purpose.OWN)
+
+
+def _ordinary_requests(route: ModelRoute) -> Iterator[_Sent]:
+    require_tools(route)
+    offered = send_padded(route, ONE_TOOL)
+    if not offered.ran_the_model:
+        # Only forced calls work here, so every other request would be turned away for the same reason.
+        yield _Sent(offered, "warning")
+        return
+    for case, tools in ORDINARY_TOOLS.items():
+        yield _Sent(_one_token(route, case, RequestSpec("Hello.", options={Option.TOOLS: tools})), "error")
+    for conversation in expressible(route, TOOL_CONVERSATIONS):
+        yield _Sent(send_padded(route, conversation), "warning" if conversation.may_be_unsupported else "error")
+    for case, spec, if_refused in _HISTORIES:
+        yield _Sent(_one_token(route, case, spec), if_refused)
+    if Option.PARALLEL_CALLS in route.protocol.options:
+        spec = RequestSpec("Hello.", options={Option.TOOLS: (LOOKUP,), Option.PARALLEL_CALLS: False})
+        yield _Sent(_one_token(route, "parallel calls switched off", spec), None)
+    for call_case in call_cases(route):
+        # `response.server-error` reports a server on which no forced call works.
+        if not (call_case is NAMED and _broke(forced_tool_call(route))):
+            yield from (_Sent(each, "warning") for each in both_ways(route, call_case))
+
+
+def _broke(observation: Observation) -> bool:
+    return observation.failed or observation.reply.outcome is Outcome.MALFORMED
+
+
+def _refused(observation: Observation) -> bool:
+    return observation.refused and not limit_in_error(observation.exchange.body)
+
+
+@check(
+    "tools.refused",
+    "error",
+    "Some requests with tools are taken, but ordinary others are refused",
+    why="One tool from an MCP server or a pydantic model, or one ordinary turn, stops every request of an agent.",
+    fix="Read the server's message for what it rejects. Upgrade the server or its chat template, or have the client "
+    "simplify such requests.",
+    applies=offers(Option.TOOLS),
+)
+def refused(route: ModelRoute) -> Iterator[Fault]:
+    for observation, severity in _ordinary_requests(route):
+        if severity and _refused(observation):
+            yield Fault(observation, "an answer, as other requests with tools get", severity=severity)
+
+
+@check(
+    "tools.server-error",
+    "error",
+    "An ordinary request with tools gets a server error, or a reply that cannot be read",
+    why="The agent retries a request that can never succeed, and its conversation cannot go on.",
+    fix="Read the server's log: the exception usually comes from the chat template, the conversion of a schema into a "
+    "grammar, or the tool-call parser. Upgrade the server, or use the model's current tool-calling template.",
+    applies=offers(Option.TOOLS),
+)
+def server_error(route: ModelRoute) -> Iterator[Fault]:
+    for observation, _ in _ordinary_requests(route):
+        if _broke(observation):
+            yield Fault(observation, "an answer, as other requests with tools get")
+
+
+def _next_round(route: ModelRoute, first: Observation) -> Observation:
+    """Sends the model's turn back as a client would, with a result for each of its calls."""
+    assert first.attempt.spec
+    turn = route.protocol.own_turn(first.reply)
+    results = (Message("tool", "It is noon, sunny and 18 degrees.", result_of=call) for call in turn.tool_calls)
+    history = (*first.attempt.spec.messages, turn, *results)
+    spec = RequestSpec("", history=history, options={Option.TOOLS: options_of(first)[Option.TOOLS]})
+    return send_call(
+        route, f"the round after {first.case.removesuffix(', streamed')}", spec, first.streamed, ANSWER_TOKENS
+    )
+
+
+def _rounds(route: ModelRoute, case: CallCase, wording: int) -> dict[bool, tuple[Observation, Observation]]:
+    """Each reply that has sound calls and the reply that follows it, by whether they were streamed."""
+    called = (each for each in both_ways(route, case, wording) if each.reply.ok and each.reply.tool_calls)
+    sound = (each for each in called if not reached_max_tokens(each) and not defects_of(each, route.protocol.name))
+    return {each.streamed: (each, _next_round(route, each)) for each in sound}
+
+
+def _flaw_in_answer(route: ModelRoute, observation: Observation) -> str | None:
+    """What is wrong with the answer to a tool's result, unless the model's other answers have the same flaw."""
+    reply = observation.reply
+    if not observation.ran_the_model or reply.tool_calls or (reached_max_tokens(observation) and not reply.text):
+        return None
+    flaws = [*find_markers(reply.text), *filter(None, [find_degeneration(reply.text)])]
+    flaw = next((each for each in flaws if each.kind is not DefectKind.LOOPING_PHRASE), None)
+    if flaw is None:
+        return None
+    plain = greedy(route, observation.streamed).reply
+    return None if find_markers(plain.text) or find_degeneration("".join(plain.reasoning) + plain.text) else flaw.detail
+
+
+@check(
+    "tools.next-round",
+    "error",
+    "The conversation cannot go on after a tool call",
+    why="Clients send the model's turn back exactly as it came, with the results. Every agent stops at its first tool.",
+    fix="The server must accept its own output as input, with null content, reasoning, its own call ids and arguments "
+    "as a string. Read its log for the template's exception, and upgrade the server or the chat template.",
+    applies=offers(Option.TOOLS),
+)
+def next_round(route: ModelRoute) -> Iterator[Fault]:
+    require_tools(route)
+    if not chooses_to_call(route):
+        raise Inconclusive("the model chose to call no tool")
+    for case in (CHOSEN, PARALLEL, NO_PARAMETERS):
+        for streamed, (first, second) in _rounds(route, case, 0).items():
+            if _broke(second) or _refused(second):
+                yield Fault(second, "an answer to the tool's result", answer=shown(first.reply))
+            elif flaw := _flaw_in_answer(route, second):
+                again = _rounds(route, case, 1).get(streamed)
+                if again and _flaw_in_answer(route, again[1]):
+                    yield Fault(second, "an answer to the tool's result", f"the reply {flaw}", answer=second.reply.text)
+    yield from _reused_ids(route)
+
+
+def _reused_ids(route: ModelRoute) -> Iterator[Fault]:
+    """Asks for a second call in one conversation. Clients that keep results by id confuse it with the first."""
+    for first, _ in _rounds(route, CHOSEN, 0).values():
+        spec = _next_round(route, first).attempt.spec
+        assert spec
+        history = (*spec.history, Message("assistant", "It is sunny."))
+        later = replace(spec, history=history, prompt=CHOSEN.wordings[1].prompt)
+        third = send_call(route, "a second call in one conversation", later, first.streamed)
+        earlier = {call.id for call in first.reply.tool_calls.values() if call.id}
+        if reused := next((call.id for call in third.reply.tool_calls.values() if call.id in earlier), None):
+            observed = f"the id {reused} is given to a second call in the same conversation"
+            yield Fault(third, "a new id for each call", observed, "reused id", "warning")
