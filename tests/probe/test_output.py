@@ -8,6 +8,7 @@ import pytest
 from tests.mock import engine, language
 from tests.mock.faults import edit_events, on
 from tests.probe.planting import GENERATING, probe, run_of, serving, worst
+from tests.probe.probing import run
 
 CHAT = "openai-chat"
 BANGS = ["!"] * 64
@@ -130,6 +131,17 @@ def test_a_hit_in_the_prefix_cache_breaks_the_answer(says, stale):
 def test_answers_break_in_a_batch(says):
     says(lambda generation, pieces: generation.call.engine.running and BANGS)
     assert worst(output_of("output.under-concurrency", ttft=0.05)) == {"output.under-concurrency": "error"}
+
+
+def test_answers_break_only_beside_another_adapter(says):
+    def change(generation, pieces):
+        return any(call.json["model"] != body(generation)["model"] for call in generation.call.engine.running) and BANGS
+
+    says(change)
+    with serving(CHAT, models={"m": "chat", "adapter": "chat"}, ttft=0.05) as server:
+        result = run(server.url, "output.under-concurrency", protocols=[CHAT])
+    assert worst(result) == {"output.under-concurrency": "error"}
+    assert "two models" in result.findings[0].cases[0]
 
 
 @pytest.mark.parametrize("replicas", [2, 5])

@@ -6,9 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from infercheck.answers.markers import without_reasoning
-from infercheck.answers.questions import known_question
-from infercheck.probe.cases.answer_paths import Path, Repeat, broken_now, fault_along, repeats, require_plain_path_works
-from infercheck.probe.cases.filler import filler
+from infercheck.probe.cases.answer_paths import Path, fault_along, repeats
 from infercheck.probe.cases.known_answers import (
     NO_THINKING,
     Answer,
@@ -17,21 +15,16 @@ from infercheck.probe.cases.known_answers import (
     generates_first,
     modes,
     right_answers,
-    spec_for,
 )
 from infercheck.probe.check import Fault, Note, Phase, check
-from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import Declined
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.sender import MAX_IN_FLIGHT
 from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.request_spec import Option, RequestSpec
-from infercheck.threads import in_parallel
 
 _SAMPLING = {Option.TEMPERATURE: 0.7}
 _OPENAI_SAMPLING = {"top_p": 0.9, "presence_penalty": 0.1, "frequency_penalty": 0.1, "seed": 7}
 _EARLIER_TURNS = (Message("user", "Hello."), Message("assistant", "Hello! How can I help you?"))
-_BURST = 32
-_PADDING_WORDS = 40
 
 
 @check(
@@ -131,74 +124,3 @@ def with_parameter(route: ModelRoute) -> Iterator[Fault | Note]:
             yield Fault(observation, "an answer, as each parameter gets by itself", cause="")
         elif observation.ran_the_model and (fault := fault_along(route, together)):
             yield fault
-
-
-@check(
-    "output.under-concurrency",
-    "error",
-    "Answers break under concurrency",
-    why="Every test of one request passes, and real users get garbage as soon as their requests share a batch.",
-    fix="Limit the batch to one request to confirm it. Then turn off CUDA graphs, speculative decoding and KV cache "
-    "quantization, one at a time.",
-    phase=Phase.BURST,
-    applies=generates_first,
-)
-def under_concurrency(route: ModelRoute) -> Iterator[Fault]:
-    next(right_answers(route))
-    for width in (MAX_IN_FLIGHT, *[_BURST] * route.session.settings.reaches("disruptive")):
-        broken = _broken_in_a_batch(route, width, 0)
-        if broken and (again := _broken_in_a_batch(route, width, width + 1)):
-            broken = sorted(broken + again, key=lambda each: not each.is_damaged)
-            if sum(each.is_damaged for each in broken) > 1 or len({each.good.question for each in broken}) > 2:
-                require_plain_path_works(route)
-                observed = f"the reply {broken[0].detail}; two batches broke, and the same requests alone did not"
-                yield broken[0].answer.fault(observed, broken[0].good)
-                return
-
-
-def _broken_in_a_batch(route: ModelRoute, width: int, first: int) -> list[Repeat]:
-    """Sends prompts of mixed lengths at once, and then sends alone those whose answers look wrong."""
-    questions = [known_question(first + index) for index in range(width)]
-    specs = [
-        replace(spec_for(route, question, before=filler(_PADDING_WORDS * (index % 4 == 3))), stream=stream)
-        for index, question in enumerate(questions)
-        for stream in [modes(route)[-1] and index % 3 == 0]
-    ]
-    batch = [
-        Answer(question, observation, route.protocol.takes_messages)
-        for question, observation in zip(questions, _send_at_once(route, specs), strict=True)
-    ]
-    if sum(answer.is_judged for answer in batch) < 2 and width <= MAX_IN_FLIGHT:
-        raise Inconclusive("overlapping requests were not answered")
-    usual = next(right_answers(route))
-    suspects = [answer for answer in batch if Repeat(usual, answer).is_broken][:MAX_IN_FLIGHT]
-    pairs = (Repeat(ask(route, "the same alone", each.question, each.spec), each) for each in suspects)
-    return [pair for pair in pairs if pair.good.is_right and pair.is_broken]
-
-
-def _send_at_once(route: ModelRoute, specs: list[RequestSpec]) -> list[Observation]:
-    timeout_s = route.deadline_s(len(specs) * specs[0].max_tokens)
-    case = f"one of {len(specs)} easy questions at once"
-    attempts = [replace(route.attempt(case, spec, Purpose.OWN), timeout_s=timeout_s) for spec in specs]
-    if len(attempts) <= MAX_IN_FLIGHT:
-        return in_parallel(route.call, attempts, len(attempts))
-    burst = in_parallel(lambda attempt: route.session.sender.send(route.protocol, attempt), attempts, len(attempts))
-    route.session.suspect(route.protocol, route.model.name, burst)
-    return burst
-
-
-@check(
-    "output.stays-broken",
-    "error",
-    "Answers were right at first, and are broken by the end of the probe",
-    why="Some request has corrupted the engine's state, and every later user gets garbage until it is restarted.",
-    fix="Restart the server, then probe one family at a time with `--only FAMILY,output.stays-broken` to find the "
-    "request. A prompt at the context limit is the usual cause.",
-    phase=Phase.BURST,
-    applies=generates_first,
-)
-def stays_broken(route: ModelRoute) -> Iterator[Fault]:
-    broken = broken_now(route)
-    was_steady = not any(each.is_broken for each in repeats(route))
-    if was_steady and (sum(each.is_damaged for each in broken) > 1 or len(broken) > 2):
-        yield broken[0].answer.fault(f"the reply now {broken[0].detail}", broken[0].good)
