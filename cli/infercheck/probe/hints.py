@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from infercheck.probe.output_hints import OUTPUT_FIXES
 from infercheck.results.probe import Severity
 
 
@@ -255,6 +256,7 @@ _HINTS = (
         "Upgrade Ollama. Until then, use /api/chat, which sends each call whole, or do not stream requests with tools.",
     ),
     Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats."),
+    *(Hint(server, check, fix) for check, fixes in OUTPUT_FIXES.items() for server, fix in fixes.items()),
 )
 
 
