@@ -32,6 +32,7 @@ def files_in(folder):
         ["probe", "--timeout", "soon"],
         ["probe", "--config", "missing.yaml"],
         ["probe", "--baseline", "missing.json"],
+        ["--verbose", "probe"],
         ["load"],
         ["load", "missing.yaml", "--workers", "0"],
         ["compare", "missing", "missing"],

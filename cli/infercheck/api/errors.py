@@ -1,8 +1,8 @@
-"""The two exceptions that still have a result to give."""
+"""The exceptions of the API itself."""
 
 from typing import TYPE_CHECKING
 
-from infercheck.errors import InfercheckError
+from infercheck.errors import InfercheckError, InputError
 
 if TYPE_CHECKING:
     from infercheck.results.store import AnyResult
@@ -14,6 +14,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: "AnyResult") -> None:
         super().__init__()
         self.result = result
+
+
+class FolderInUse(InputError):
+    """Another run is saving to the folder that `out` names."""
 
 
 class NotSaved(InfercheckError):

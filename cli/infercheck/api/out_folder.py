@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from infercheck.api.arguments import PathLike
 from infercheck.api.boundary import without_secrets
-from infercheck.api.errors import Interrupted, NotSaved
+from infercheck.api.errors import FolderInUse, Interrupted, NotSaved
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ def _lock(folder: Path) -> int | None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        raise InputError(f"another run is saving to {folder}", "Give each run its own --out folder.") from None
+        raise FolderInUse(f"another run is saving to {folder}", "Give each run its own --out folder.") from None
     except OSError:
         pass  # Some network file systems cannot lock a folder, which is no reason to refuse the run.
     return descriptor

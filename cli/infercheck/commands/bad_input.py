@@ -1,35 +1,22 @@
 """Clears --out when a command line is refused before the API is called, so that CI collects no earlier result."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from infercheck.api.out_folder import OutFolder
-from infercheck.commands.help_page import PlainHelpCommand
 from infercheck.errors import InputError
 
 DEMO_FOLDERS = ("probe", "load")
 
+_SAVING_COMMANDS = ("probe", "load", "compare", "demo")
 
-class ClearsOutOnBadInput(PlainHelpCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # The parser stops at the first mistake, which may come before --out.
-        with self._clearing(_out_in(args)):
-            return super().parse_args(ctx, args)
 
-    def invoke(self, ctx: Any) -> Any:
-        with self._clearing(ctx.params["out"]):
-            return super().invoke(ctx)
-
-    @contextmanager
-    def _clearing(self, out: str | Path | None) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if out and getattr(error, "exit_code", None) == InputError.exit_code:
-                set_earlier_runs_aside(Path(out, name) for name in (DEMO_FOLDERS if self.name == "demo" else ["."]))
-            raise
+def clear_out_folder(words: list[str], commands: Collection[str]) -> None:
+    """Reads the words itself, because the parser stops at the first mistake, which may come before --out."""
+    command = next((word for word in words if word in commands), None)
+    if command in _SAVING_COMMANDS and (out := _out_in(words)):
+        set_earlier_runs_aside(Path(out, name) for name in (DEMO_FOLDERS if command == "demo" else ["."]))
 
 
 def set_earlier_runs_aside(folders: Iterable[Path]) -> None:

@@ -1,12 +1,14 @@
 """The `infercheck` command. Each subcommand imports its heavy dependencies only when it runs."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from infercheck import __version__
+from infercheck.api.errors import FolderInUse
 from infercheck.commands import signals
-from infercheck.commands.bad_input import ClearsOutOnBadInput
+from infercheck.commands.bad_input import clear_out_folder
 from infercheck.commands.checks import checks
 from infercheck.commands.compare import compare
 from infercheck.commands.console import replace_closed_streams, show, show_error
@@ -19,7 +21,7 @@ from infercheck.commands.protos import protos
 from infercheck.commands.report import report
 from infercheck.commands.schemas import schemas
 from infercheck.commands.worker import worker
-from infercheck.errors import InfercheckError, own_failure
+from infercheck.errors import InfercheckError, InputError, own_failure
 from infercheck.results.redaction import secret_scope
 
 app = typer.Typer(
@@ -54,8 +56,9 @@ def main(
     """
 
 
-for command in (probe, load, demo, init, checks, report, compare, worker, schemas, protos):
-    app.command(cls=ClearsOutOnBadInput if command in (probe, load, compare, demo) else PlainHelpCommand)(command)
+_COMMANDS = (probe, load, demo, init, checks, report, compare, worker, schemas, protos)
+for command in _COMMANDS:
+    app.command(cls=PlainHelpCommand)(command)
 
 
 def run() -> None:
@@ -69,7 +72,7 @@ def _run_app() -> None:
     try:
         app()
     except SystemExit as end:
-        signals.leave(int(end.code or 0))
+        _leave(int(end.code or 0))
     except KeyboardInterrupt:
         signals.leave(130)
     except InfercheckError as error:
@@ -80,4 +83,11 @@ def _run_app() -> None:
 
 def _fail(error: InfercheckError) -> None:
     show_error("\n".join(filter(None, (f"error: {error.message}", error.hint))))
-    signals.leave(error.exit_code)
+    # The other run may end at any moment, and its result must then stay.
+    _leave(error.exit_code, keeps_out=isinstance(error, FolderInUse))
+
+
+def _leave(exit_code: int, keeps_out: bool = False) -> None:
+    if exit_code == InputError.exit_code and not keeps_out:
+        clear_out_folder(sys.argv[1:], [command.__name__ for command in _COMMANDS])
+    signals.leave(exit_code)
