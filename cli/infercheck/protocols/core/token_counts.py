@@ -64,8 +64,9 @@ def _output_fault(tokens: int, text: str, protocol: Protocol, request: Request, 
         return f"{tokens:,} output tokens for {words:,} words"
     max_tokens = protocol.max_tokens_in(request)
     if tokens == len(text) >= _SHORTEST_TELLING_TEXT and tokens != max_tokens and 2 * len(reply.pieces) < tokens:
-        # A few tokens without text can make the two equal by chance, but not in running prose.
-        return f"{tokens:,} output tokens for exactly as many characters" if words > 1 else None
+        # Many tokenizers give each digit and each space a token, so only prose shows that characters were counted.
+        is_prose = words > 1 and 2 * sum(map(str.isalpha, text)) > len(text) and 3 * words < len(text)
+        return f"{tokens:,} output tokens for exactly as many characters" if is_prose else None
     allowed = (max_tokens or 0) * max(len(reply.finishes), 1)
     if not allowed or tokens <= 1.05 * allowed + _SLACK_TOKENS:
         return None
