@@ -144,12 +144,15 @@ class _Selection:
             measured = replace(canary, alone_s=max(reply.output_times, default=0), tokens=computed_tokens(reply))
             if not reply.ok:
                 kept.append(canary)
-            elif find_miss(self._task, canary, reply) is None:
+            elif (miss := find_miss(self._task, canary, reply)) is None:
                 kept.append(measured)
                 varied = varied or reply.text != canary.alone.text
+            elif miss.garbled and self._task is Task.GENERATE:
+                # Garbage is no slip of the model, so the stage should see it too.
+                kept.append(canary)
             else:
                 broke.append(measured)
-        if self._task is Task.GENERATE and none_wrong and len(kept) < _FEWEST <= len(broke):
+        if self._task is Task.GENERATE and none_wrong and len(broke) >= _FEWEST:
             # Right every time at first and then mostly wrong is no luck: the server's cache damages the answers.
             return CanarySet(canaries=broke)
         if len(kept) < _FEWEST:
