@@ -45,6 +45,7 @@ def test_the_demo_server_shows_exactly_its_planted_faults(cli):
         ("context.silent-truncation", "openai-completions"),
         ("hidden.stream-error", "openai-chat"),
         ("mismatch.server-error", "kserve-v1"),
+        ("output.long-prompt", "openai-chat"),
         ("status.server-error", "openai-chat"),
     ]
 

@@ -23,7 +23,7 @@ NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 # A chat model ends well before this. The rest is room for a loop to show itself.
 _CHAT_TOKENS = 64
-_REASONING_TOKENS = 1024
+_FEWEST_REASONING_TOKENS, _REASONING_TOKENS = 256, 1024
 # The two modes open with different questions, so that a healthy route is seen on two prompts for two requests.
 _QUESTION_ORDER = {False: (0, 1, 2, 3), True: (1, 0, 2, 3)}
 _MOST_QUESTIONS = 6
@@ -178,7 +178,7 @@ def answer_tokens(route: ModelRoute) -> int:
     short, roomy = _openings(route)
     if roomy and roomy.observation.ran_the_model and not (roomy.is_cut and without_reasoning(roomy.text).strip()):
         return roomy.spec.max_tokens
-    return _room(route) if short.reasoning else short.spec.max_tokens
+    return _room(route, short) if short.reasoning else short.spec.max_tokens
 
 
 def endless_answer(route: ModelRoute) -> Answer | None:
@@ -198,12 +198,17 @@ def _openings(route: ModelRoute) -> tuple[Answer, Answer | None]:
     is_sound = not short.text or short.kinds <= {DefectKind.WRONG_ANSWER, DefectKind.REASONING_TAG}
     if not (short.observation.ran_the_model and short.is_cut and may_be_reasoning and is_sound):
         return short, None
-    return short, ask(route, PLAIN_CASE, question, replace(spec, max_tokens=_room(route)))
+    return short, ask(route, PLAIN_CASE, question, replace(spec, max_tokens=_room(route, short)))
 
 
-def _room(route: ModelRoute) -> int:
-    listed = route.probed.limit
-    return route.once("room to reason", lambda: min(_REASONING_TOKENS, listed.tokens // 2 if listed else 1 << 30))
+def _room(route: ModelRoute, short: Answer) -> int:
+    """As many tokens as reasoning may need, within half the context and what the model writes before the timeout."""
+    limit, observation = route.probed.limit, short.observation
+    tokens_per_s = (observation.reply.output_tokens or short.spec.max_tokens) / observation.exchange.elapsed_s
+    in_time = max(int(tokens_per_s * route.session.server.endpoint.timeout_s), _FEWEST_REASONING_TOKENS)
+    room = min(_REASONING_TOKENS, in_time, limit.tokens // 2 if limit else in_time)
+    # The limit may be found later, and the checks share replies only as long as the requests stay the same.
+    return route.once("room to reason", lambda: room)
 
 
 def plain_answers(route: ModelRoute, stream: bool = False) -> list[Answer]:
