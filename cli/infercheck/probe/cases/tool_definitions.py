@@ -67,7 +67,10 @@ ORDINARY_TOOLS: dict[str, tuple[Tool, ...]] = {
     "a tool with empty `properties`": (CLOCK,),
     "a tool without `parameters`": (Tool("ping", "Checks the connection.", None),),
     "a tool whose schema has no `properties`": (Tool("ping", "Checks the connection.", {"type": "object"}),),
-    "a tool with an empty description": (Tool("lookup", "", _object({"value": _STRING})),),
+    "a tool without a description": (Tool("lookup", "", _object({"value": _STRING})),),
+    "a tool marked `strict`": (
+        Tool("lookup", "Finds a note.", _object({"city": _CITY}, additionalProperties=False), strict=True),
+    ),
     "a tool name with hyphens and capitals": (Tool("mcp__my-notes__findNote2", "Finds a note.", WEATHER.schema),),
     "a schema with `$ref` and `$defs`": _with_parameter({"$ref": "#/$defs/City"}, **{"$defs": {"City": _CITY}}),
     "a recursive schema": _with_parameter({"$ref": "#/$defs/Node"}, **{"$defs": {"Node": _NODE}}),

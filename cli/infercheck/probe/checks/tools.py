@@ -14,7 +14,6 @@ from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Option
 
 _CHOOSE_THE_PARSER = "Set the tool-call parser that matches the model's format"
-_TOKENS_BEFORE_THE_END = 8
 
 
 @check(
@@ -85,9 +84,10 @@ def finish_reason(route: ModelRoute) -> Iterator[Fault | Note]:
         return
     for whole in both_ways(route, TYPED):
         spec, tokens = whole.attempt.spec, whole.reply.output_tokens or 0
-        if not spec or tokens <= _TOKENS_BEFORE_THE_END or not _has_whole_calls(whole.reply):
+        if not spec or tokens < 2 or not _has_whole_calls(whole.reply):
             continue
-        shorter = replace(spec, max_tokens=tokens - _TOKENS_BEFORE_THE_END)
+        # Two thirds of the way through, the model has named the tool and is writing its arguments.
+        shorter = replace(spec, max_tokens=2 * tokens // 3)
         cut = route.send("a call that max_tokens cuts off", shorter, Purpose.OWN)
         expected = "the finish reason for `max_tokens`, such as `length`"
         if cut.failed:

@@ -37,6 +37,8 @@ _ANSWER_SCHEMA = {
     "additionalProperties": False,
 }
 _WITH_A_TOOL: dict[Option, Any] = {Option.TOOLS: (WEATHER,)}
+_NEEDS_NO_TOOL = "a question that needs none of the tools"
+_WITHOUT_TOOLS = "the same question without tools"
 _WITH_A_FORMAT = {Option.JSON_SCHEMA: _ANSWER_SCHEMA}
 
 
@@ -132,17 +134,39 @@ def plain_answer(route: ModelRoute) -> Iterator[Fault]:
     for stream in (each.streamed for each in both_ways(route, CHOSEN)):
         if (fault := _spoiled_answer(route, 0, stream)) and _spoiled_answer(route, 1, stream):
             yield fault
+            return
+    if route.working_stream() and (fault := _altered_stream(route, 0)) and _altered_stream(route, 1):
+        yield fault
+
+
+def _altered_stream(route: ModelRoute, number: int) -> Fault | None:
+    """A streaming parser holds back text that may begin a call, and some never let it go or send it twice."""
+    whole, streamed = (
+        _ask_fact(route, _NEEDS_NO_TOOL, number, RequestSpec("", options=_WITH_A_TOOL), stream)
+        for stream in (False, True)
+    )
+    if not all(map(_made_no_call, (whole, streamed))) or not route.accepted(Option.TEMPERATURE):
+        return None
+    text = whole.reply.text.strip()
+    # With equal token counts the model wrote the same thing twice, so the difference is the server's.
+    if streamed.reply.text.strip() == text or streamed.reply.output_tokens != whole.reply.output_tokens:
+        return None
+    alone = (_ask_fact(route, _WITHOUT_TOOLS, number, RequestSpec(""), stream) for stream in (False, True))
+    if len({each.reply.text.strip() for each in alone}) > 1 or route.call(whole.attempt).reply.text.strip() != text:
+        return None
+    observed = "with tools offered, the streamed text is not the unstreamed one"
+    return Fault(streamed, "the same text, streamed or not", observed, answer=streamed.reply.text, good_answer=text)
 
 
 def _spoiled_answer(route: ModelRoute, number: int, stream: bool) -> Fault | None:
-    question, case = fact_question(number), "a question that needs none of the tools"
-    offered = _ask_fact(route, case, number, RequestSpec("", options=_WITH_A_TOOL), stream)
+    question = fact_question(number)
+    offered = _ask_fact(route, _NEEDS_NO_TOOL, number, RequestSpec("", options=_WITH_A_TOOL), stream)
     reply = offered.reply
     if not offered.ran_the_model or tried_to_call(offered) or (reached_max_tokens(offered) and not reply.text):
         return None
     if not (flaw := next(iter(find_markers(reply.text)), None) or question.judge(reply.text)):
         return None
-    alone = _ask_fact(route, "the same question without tools", number, RequestSpec(""), stream).reply.text
+    alone = _ask_fact(route, _WITHOUT_TOOLS, number, RequestSpec(""), stream).reply.text
     if question.judge(alone) or find_markers(alone):
         return None
     # Some models decline whatever their tools cannot answer.

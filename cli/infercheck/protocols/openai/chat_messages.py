@@ -25,8 +25,8 @@ def chat_message(message: Message) -> Any:
 
 
 def function_of(tool: Tool) -> dict[str, Any]:
-    parameters = {} if tool.schema is None else {"parameters": tool.schema}
-    return {"name": tool.name, "description": tool.description, **parameters}
+    optional = {"description": tool.description, "parameters": tool.schema, "strict": tool.strict}
+    return {"name": tool.name, **{key: value for key, value in optional.items() if value}}
 
 
 def tool_fields(spec: RequestSpec) -> dict[str, Any]:

@@ -1,0 +1,135 @@
+"""Every part of a conversation reaches the model or is refused."""
+
+import pytest
+
+from tests.mock.faults import error, on
+from tests.mock.tampering import changing, objects_in, omitting, overriding, tampering
+from tests.probe.planting import planted, run_of, serving, worst
+from tests.probe.probing import run
+
+CHAT = "openai-chat"
+LOST = "template.lost-message"
+
+
+def rewriting(edit, *paths):
+    """`edit` changes each object of a request in place."""
+
+    @on(*paths)
+    def fault(request, answer):
+        for each in list(objects_in(request.json)):
+            edit(each)
+        return answer(request)
+
+    return fault
+
+
+def blanking(field, **match):
+    return rewriting(lambda each: match.items() <= each.items() and field in each and each.update({field: ""}))
+
+
+def first_part_only(each):
+    for key in ("content", "system"):
+        if isinstance(each.get(key), list):
+            each[key] = each[key][:1]
+
+
+def first_system_message_for_all(each):
+    system = [message for message in each.get("messages", []) if message["role"] == "system"]
+    for message in system:
+        message["content"] = system[0]["content"]
+
+
+def cases(result):
+    return {case for finding in result.findings for case in finding.cases}
+
+
+@pytest.mark.parametrize(
+    ("place", "fault", "lost"),
+    [
+        (CHAT, blanking("content", role="developer"), "a developer message"),
+        (CHAT, rewriting(first_system_message_for_all), "the second of several system messages"),
+        ("openai-responses", blanking("instructions"), "`instructions`"),
+        ("anthropic-messages", rewriting(first_part_only), "the second system text part"),
+        ("ollama-chat", blanking("content", role="assistant"), "the first assistant turn"),
+    ],
+)
+def test_the_lost_place_is_named(place, fault, lost):
+    result = planted(place, LOST, fault)
+    assert worst(result) == {LOST: "error"}
+    assert lost in cases(result)
+    assert "the first user turn" not in cases(result)
+
+
+@pytest.mark.parametrize(
+    ("place", "fault", "lost"),
+    [
+        (CHAT, blanking("content", role="tool"), "the last tool result"),
+        (CHAT, rewriting(lambda each: each.pop("$defs", None)), "`$defs` in a tool's schema"),
+        ("anthropic-messages", blanking("content", type="tool_result"), "the second of two tool results"),
+        ("openai-responses", blanking("arguments"), "a tool call's arguments"),
+    ],
+)
+def test_lost_tool_data_is_named(place, fault, lost):
+    result = planted(place, "template.lost-tool-data", fault)
+    assert worst(result) == {"template.lost-tool-data": "error"}
+    assert lost in cases(result)
+
+
+def test_a_template_without_tools_earns_one_warning():
+    with serving(CHAT, overriding(tools={}, tool_text="", tool_choice="auto")) as server:
+        result = run(server.url, "template", "tools")
+    assert [(each.check, each.severity) for each in result.findings] == [("template.no-tools", "warning")]
+
+
+def test_tools_that_only_one_route_drops_are_an_error():
+    with serving(CHAT, rewriting(lambda each: each.pop("tools", None), "/messages")) as server:
+        result = run(server.url, "template.no-tools", "template.lost-tool-data")
+    assert [(each.check, each.protocol) for each in result.findings] == [
+        ("template.lost-tool-data", "anthropic-messages")
+    ]
+
+
+@pytest.mark.parametrize(("status", "found"), [(400, {}), (500, {"template.server-error": "error"})])
+def test_a_conversation_may_be_refused_but_not_crash(status, found):
+    def fault(request, answer):
+        return error(request, status) if b'"developer"' in request.raw else answer(request)
+
+    assert worst(planted(CHAT, "template", fault)) == found
+
+
+def test_a_repeated_message_is_a_warning():
+    twice = rewriting(
+        lambda each: each.update(instructions=f"{each['instructions']} " * 2) if "instructions" in each else 0
+    )
+    result = planted("openai-responses", "template.repeated-message", twice)
+    assert (worst(result), cases(result)) == ({"template.repeated-message": "warning"}, {"`instructions`"})
+
+
+def test_counts_that_leave_out_cached_tokens_blame_nothing():
+    def without_cached(generation):
+        generation.prompt_tokens -= generation.cached_tokens
+
+    assert worst(planted(CHAT, "template", tampering(recalling, without_cached))) == {}
+
+
+def recalling(ask):
+    """Lets the mock's model, which reads only the last turn, read them all."""
+    ask.turns = [" ".join(ask.turns)]
+
+
+def test_the_models_answer_outranks_an_estimated_count():
+    @on()
+    def estimated(request, answer):
+        words = len(str(request.json["messages"][-1]).split())
+        return changing("prompt_tokens", to=lambda _: words)(request, answer)
+
+    assert worst(planted(CHAT, LOST, estimated, tampering(before=recalling))) == {}
+
+
+def test_without_counts_recall_is_weaker_evidence():
+    uncounted = (omitting("usage"), tampering(before=recalling))
+    assert worst(planted(CHAT, LOST, *uncounted)) == {}
+    result = planted(CHAT, LOST, blanking("content", role="developer"), *uncounted)
+    assert worst(result) == {LOST: "warning"}
+    assert "a developer message" in cases(result)
+    assert run_of(planted(CHAT, LOST, *uncounted, ignores_prompt=True), LOST).status == "inconclusive"
