@@ -84,7 +84,7 @@ def ordinary_requests(route: ModelRoute) -> list[Observation]:
             route.streamed_baseline()
         if route.works and route.protocol.task is Task.GENERATE:
             for stream in (route.protocol.streams, False):
-                route.send("a cap of 3 tokens", route.small(3, stream=stream))
+                route.send("max_tokens 3", route.small(3, stream=stream))
     return route.sent(Purpose.VALID)
 
 

@@ -38,7 +38,7 @@ def _format_faults(route: ModelRoute, option: Option, expected: str, severity: S
     "parameter.json-object",
     "error",
     "JSON mode is ignored, or gives no JSON",
-    why="Callers parse the answer without looking, and fail on prose.",
+    why="Callers parse the answer without checking it, and fail on prose.",
     fix="Enable constrained decoding, or refuse the format with a 400.",
     applies=offers(Option.JSON_OBJECT),
 )
@@ -81,9 +81,9 @@ def tool_choice(route: ModelRoute) -> Iterator[Fault]:
         yield Fault(forced, expected, f"no call, but {quoted(reply.text)}", cause="")
     elif reply.text.lstrip()[:1].isalpha() and not reply.reasoning:
         # Some servers let the model say a few words first, so a call might still have come.
-        yield Fault(forced, expected, f"no call within the cap, but {quoted(reply.text)}", "", "warning")
+        yield Fault(forced, expected, f"no call within max_tokens, but {quoted(reply.text)}", "", "warning")
     else:
-        raise Inconclusive("the answer reached the token cap before any tool call")
+        raise Inconclusive("the answer reached max_tokens before any tool call")
 
 
 @check(

@@ -96,7 +96,7 @@ def missing_field(route: ModelRoute) -> Iterator[Fault]:
     "response.illegal-value",
     "warning",
     "An answer has a value that the protocol does not define",
-    why="Clients that switch on the value take no branch, and typed ones reject it.",
+    why="Clients do not know how to handle the value, and typed ones reject it.",
     fix="Map the engine's own values to the protocol's.",
     phase=Phase.REVIEW,
     level="gentle",
@@ -127,8 +127,8 @@ def content_type(route: ModelRoute) -> Iterator[Fault]:
     "response.finish-reason",
     "error",
     "The finish reason does not match what happened",
-    why="Clients go by it to tell a whole answer from one that was cut off, and to know that a tool was called.",
-    fix="Report `length` exactly when the cap or the context ended the answer.",
+    why="Clients use it to tell a whole answer from one that was cut off, and to know that a tool was called.",
+    fix="Report `length` exactly when `max_tokens` or the context limit ended the answer.",
     phase=Phase.REVIEW,
     level="gentle",
     applies=does(Task.GENERATE),
@@ -136,16 +136,16 @@ def content_type(route: ModelRoute) -> Iterator[Fault]:
 def finish_reason(route: ModelRoute) -> Iterator[Fault]:
     answers = [observation for observation in ordinary_requests(route) if observation.reply.ok]
     for streamed in (False, True):
-        at_cap = [
+        at_limit = [
             each for each in answers if each.streamed == streamed and each.reply.output_tokens == max_tokens_of(each)
         ]
-        unmarked = [each for each in at_cap if each.reply.finish is Finish.STOP]
+        unmarked = [each for each in at_limit if each.reply.finish is Finish.STOP]
         # A model may end by itself exactly at one max_tokens, but not at each of several.
         if len(set(map(max_tokens_of, unmarked))) > 1 and all(
-            each.reply.finish is not Finish.LENGTH for each in at_cap
+            each.reply.finish is not Finish.LENGTH for each in at_limit
         ):
-            observed = "every answer that reached the cap claims to have ended by itself"
-            yield Fault(unmarked[0], "the finish reason for a cap, such as `length`", observed)
+            observed = "every answer that reached max_tokens claims to have ended by itself"
+            yield Fault(unmarked[0], "the finish reason for a token limit, such as `length`", observed)
     for observation in answers:
         reply = observation.reply
         if reply.finish is Finish.LENGTH and _had_room_left(route, observation):
