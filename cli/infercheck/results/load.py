@@ -98,6 +98,17 @@ class Second(BaseModel):
     e2e_p50_ms: float | None = None
 
 
+class TurnFigures(BaseModel):
+    """The successful requests at one position in the stage's conversations."""
+
+    turn: int = Field(description="The first is 1.")
+    requests: int
+    prompt_tokens_mean: float | None = None
+    cached_share: float | None = Field(default=None, description="Of the prompt tokens, if the server reports it.")
+    ttft_ms: Distribution = Distribution()
+    e2e_ms: Distribution = Distribution()
+
+
 class ServerMetrics(BaseModel):
     """What the server and its GPUs reported during a stage, under names common to all servers."""
 
@@ -151,6 +162,7 @@ class StageResult(Figures):
     sweep: int | None = Field(default=None, description="Steps of one sweep or capacity search share this number.")
     tokens_per_joule: float | None = None
     parts: list[Figures] = Field(default=[], description="One for each entry of a mix.")
+    turns: list[TurnFigures] = Field(default=[], description="Empty unless the stage held conversations.")
     canaries: CanaryResult | None = Field(default=None, description="Null if no model of the run has canaries.")
     replies: list[ReplySample] = Field(default=[], description="A sample; empty with `save_replies: false`.")
     timeline: list[Second] = []

@@ -5,13 +5,14 @@ The canaries do that.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import isfinite
 from typing import Any
 
 from infercheck.answers.expectations import unmet_expectation
 from infercheck.answers.structured import find_json_defect
 from infercheck.load.content import demands
+from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.call import Call
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish, Reply
@@ -20,6 +21,12 @@ from infercheck.results.redaction import excerpt
 
 _FEWEST_BLANK_TOKENS = 16
 """A healthy reply may begin with a few line breaks, and `max_tokens` may cut it there."""
+
+
+def load_validator(workloads: Iterable[WorkloadSettings]) -> None:
+    """Importing the JSON Schema library takes long enough to stall every stream, so it must not wait for a stage."""
+    if any(each.tools or each.json_schema or each.extra or each.is_batch for each in workloads):
+        find_json_defect("{}", {"type": "object"})
 
 
 def check_reply(call: Call, reply: Reply, model_name: str) -> str | None:

@@ -34,6 +34,9 @@ class _StageUser(User):
         self.stage.guarded(self.make_load)
         raise StopUser
 
+    def pause_before(self, call: Call | None) -> float:
+        return self.stage.plan.think_s if call is None or call.pause_s is None else call.pause_s
+
     @abstractmethod
     def make_load(self) -> None: ...
 
@@ -53,11 +56,13 @@ class ClosedLoopUser(_StageUser):
         while stage.take_request():
             call = follow_up or stage.workload.call(stage.plan, next(stage.conversations))
             record, reply = stage.send(call, due_s=due_s)
+            if call.pause_s is not None:
+                record.tool_pause_ms = call.pause_s * 1000
             if canary_delay_s:
                 record.canary_delay_ms = round(canary_delay_s * 1000, 3)
             follow_up = call.follow_up(reply) if call.follow_up else None
             refused = reply.status is None and reply.outcome in (Outcome.CONNECTION, Outcome.CLIENT)
-            pause_s = max(stage.plan.think_s, _PAUSE_AFTER_REFUSAL_S if refused else 0)
+            pause_s = max(self.pause_before(follow_up), _PAUSE_AFTER_REFUSAL_S if refused else 0)
             due_s = record.sent_s + record.e2e_ms / 1000 + pause_s
             # A user must not sit on a long reply while it waits.
             del record, reply
@@ -104,7 +109,7 @@ class Dispatcher(_StageUser):
         stage = self.stage
         reply = self._send(call, scheduled_s)
         while call.follow_up and (follow_up := call.follow_up(reply)):
-            stage.closed.wait(stage.plan.think_s)
+            stage.closed.wait(self.pause_before(follow_up))
             if stage.is_over or not stage.take_request():
                 return
             reply = self._send(call := follow_up)

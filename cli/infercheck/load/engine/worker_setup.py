@@ -9,10 +9,12 @@ import msgspec
 
 from infercheck import __version__
 from infercheck.errors import InputError
+from infercheck.load.content.reply_checks import load_validator
 from infercheck.load.engine.counting import ReplyCounter
 from infercheck.load.engine.endpoints import endpoint_of
 from infercheck.load.engine.messages import Job, ProcessConfig
 from infercheck.load.scenario import Scenario, scenario_from_written
+from infercheck.load.scenario.cells import expand
 from infercheck.load.workload.preparation import Preparation
 from infercheck.load.workload.source import Workload
 from infercheck.results.redaction import keep_model_names
@@ -52,6 +54,7 @@ class WorkerSetup:
             for prepared, part in zip(preparation.parts, scenario.parts, strict=True)
         ]
         self.workload = Workload(scenario, preparation)
+        load_validator(part.workload for workload in expand(scenario).workloads for part in workload.parts)
 
 
 def _endpoints(scenario: Scenario, job: Job, config: ProcessConfig) -> Iterator[Endpoint]:

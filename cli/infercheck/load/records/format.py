@@ -40,6 +40,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     turnaround_ms: float | None = None
     """In a closed loop, the time that the generator took between the user's last reply and this request, without
     think time and connecting. None for a user's first request."""
+    tool_pause_ms: float | None = None
+    """In a closed loop, the pause before this turn of tool results, which replaced the think time."""
     canary_delay_ms: float = 0.0
     """In a closed loop, the time that this request's user had spent on canaries so far in the stage."""
     ttft_ms: float | None = None

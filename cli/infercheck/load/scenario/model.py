@@ -21,6 +21,8 @@ from infercheck.protocols.registry import PROTOCOLS
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.metrics import CAPACITY
 
+_LONGEST_NAME = 80
+
 SectionT = TypeVar("SectionT", bound=Section)
 
 
@@ -59,7 +61,9 @@ class Timeouts(Section):
 
 class MixEntry(Section):
     name: str | None = Field(
-        default=None, max_length=80, description="The entry's name in reports, and in gates that end with `for NAME`."
+        default=None,
+        max_length=_LONGEST_NAME,
+        description="The entry's name in reports, and in gates that end with `for NAME`.",
     )
     weight: float = Field(default=1.0, gt=0, le=1e9, description="Its share of conversations, relative to the others.")
     target: TargetSettingsOrUrl | None = Field(
@@ -189,6 +193,19 @@ class Scenario(Section):
             return own
         inherited = self.target.model_copy(update={"variant": None} if own and own.protocol else {})
         return _overlaid(inherited, own)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _models_as_mix(cls, data: Any) -> Any:
+        """A list of models, such as LoRA adapters, is short for a mix with an equal entry for each."""
+        target = data.get("target") if isinstance(data, dict) and not data.get("mix") else None
+        models = target.get("model") if isinstance(target, dict) else None
+        if not (isinstance(models, list) and models and all(isinstance(model, str) for model in models)):
+            return data
+        if len(set(models)) < len(models):
+            return data
+        mix = [{"name": model[-_LONGEST_NAME:], "target": {"model": model}} for model in models]
+        return data | {"target": data["target"] | {"model": None}, "mix": mix}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

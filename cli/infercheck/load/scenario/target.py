@@ -24,13 +24,22 @@ def _usable_url(url: str) -> str:
 Url = Annotated[str, AfterValidator(_usable_url)]
 
 
+def _one_model(value: Any) -> Any:
+    """The scenario has already turned a list that it can use into a mix."""
+    if isinstance(value, list):
+        raise ValueError("a list must name different models, and cannot be combined with mix; there, use an entry each")
+    return value
+
+
 class TargetSettings(Section):
     url: Url | None = Field(default=None, description="The server, as you would type it: localhost:8000, grpc://...")
     protocol: str | None = Field(
         default=None, description="The wire protocol. It is discovered if left out.", examples=list(PROTOCOL_NAMES)
     )
     variant: str | None = Field(default=None, description="A dialect or task of the protocol; discovered if left out.")
-    model: str | None = Field(default=None, description="The model to ask for. It is discovered if left out.")
+    model: Annotated[str, BeforeValidator(_one_model, json_schema_input_type=str | list[str])] | None = Field(
+        default=None, description="The model to ask for, or a list to spread traffic over. Discovered if left out."
+    )
     context_tokens: int | None = Field(
         default=None, ge=2, description="The context limit, if the server states none or a wrong one."
     )

@@ -13,6 +13,7 @@ from infercheck.inputs.traces import MAX_TOKENS
 from infercheck.inputs.validation_errors import ValidationIssue
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.load.scenario.lengths import Count, Length, Lengths, fixed
+from infercheck.load.scenario.tools import JsonSchema, ToolsOrDefinitions
 
 DEFAULT_TOKENS = fixed(128)
 MAX_BATCH = 10_000
@@ -49,7 +50,8 @@ class WorkloadSettings(Section):
     )
     stream: bool = Field(default=True, description="Stream the answer where the protocol can.")
     force_length: bool = Field(
-        default=True, description="Ask the server not to stop before output_tokens. Off by default with `expect`."
+        default=True,
+        description="Ask for exactly output_tokens. Default: off with expect, tools or json_schema.",
     )
     prefix: Prefix | None = Field(
         default=None, description="Start prompts with shared text, so that they hit the prefix cache."
@@ -73,6 +75,10 @@ class WorkloadSettings(Section):
     )
     documents: int = Field(default=8, ge=1, le=MAX_BATCH, description="Documents to rank in a request.")
     questions: int = Field(default=3, ge=1, le=MAX_BATCH, description="Questions in a decision request.")
+    tools: ToolsOrDefinitions | None = Field(
+        default=None, description="Offer tools. With several turns, each tool call is answered with a result."
+    )
+    json_schema: JsonSchema | None = Field(default=None, description="Ask for answers that fit this JSON Schema.")
     extra: dict[str, Any] = Field(default={}, description="Fields merged into every request body.")
     expect: Expect | None = Field(default=None, description="What every answer must be. Bare text means `contains`.")
     cancel: Cancel | None = Field(default=None, description="Abandon some requests, as impatient users do.")
@@ -107,9 +113,11 @@ class WorkloadSettings(Section):
 
     @property
     def forces_length(self) -> bool:
-        """An answer that is forced to go on could not meet `expect`, so there the default is to let it end."""
+        """An answer that is forced to go on cannot meet `expect` or end as JSON, so there the default lets it end."""
         if "force_length" in self.model_fields_set:
             return self.force_length
+        if self.tools or self.json_schema is not None:
+            return False
         return not (self.expect or any(entry.expected for entry in self.entries))
 
     def conflicts(self, written: set[str]) -> Iterator[ValidationIssue]:

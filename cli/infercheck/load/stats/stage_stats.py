@@ -35,7 +35,7 @@ class StageStats:
         self._first_send_s, self._last_send_s = math.inf, 0.0
         self._sent = self._sent_in_window = 0
         self._busy_s = self._busy_in_window_s = 0.0
-        self._turnaround_ms = 0.0
+        self._turnaround_ms = self._paused_s = 0.0
         self._turnarounds = 0
 
     def add(self, record: Record) -> Row | None:
@@ -56,6 +56,7 @@ class StageStats:
         if record.turnaround_ms is not None and not (record.status is None and record.outcome in _UNSENT):
             self._turnaround_ms += record.turnaround_ms
             self._turnarounds += 1
+            self._paused_s += self.plan.think_s if record.tool_pause_ms is None else record.tool_pause_ms / 1000
         return row
 
     @property
@@ -115,7 +116,7 @@ class StageStats:
 
     def _health(self, end: StageEnd) -> GeneratorHealth:
         waiting_s = self._turnaround_ms / 1000
-        cycle_s = waiting_s + self._busy_s + self.plan.think_s * self._turnarounds
+        cycle_s = waiting_s + self._busy_s + self._paused_s
         return GeneratorHealth(
             cpu_share=end.cpu_share,
             loop_delay_p99_ms=end.loop_delay_p99_ms,

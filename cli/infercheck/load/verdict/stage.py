@@ -7,6 +7,7 @@ from infercheck.load.records.format import Record, RunHeader, StageEnd
 from infercheck.load.stats.content import ContentStats
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.stats.stage_stats import StageStats
+from infercheck.load.stats.turns import TurnStats
 from infercheck.load.verdict import warnings
 from infercheck.load.verdict.abort import AbortBudget
 from infercheck.load.verdict.canaries import broken_canaries, canary_warnings
@@ -71,6 +72,7 @@ class StageJudge:
         self.plan = plan
         self.stats = StageStats(header, plan, started_s)
         self.content = ContentStats(header.parts)
+        self._turns = TurnStats()
         self.aborted_by: str | None = None
         self._header = header
         gates = _gates_for(header, plan)
@@ -80,6 +82,7 @@ class StageJudge:
 
     def add(self, record: Record) -> None:
         row = self.stats.add(record)
+        self._turns.add(record)
         for budget in self._budgets:
             budget.add(record, row, row is not None and self.stats.part_stats[record.part].meets_slo(row))
 
@@ -96,6 +99,7 @@ class StageJudge:
             stage.generator.kept_up = False
             judged.problems.append(behind)
         judged.problems += _own_failures(stage, end)
+        stage.turns = self._turns.figures()
         stage.canaries, stage.replies = self.content.canaries(), self.content.samples
         judged.problems += broken_canaries(stage)
         judged.warnings += canary_warnings(stage)

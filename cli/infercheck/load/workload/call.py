@@ -23,5 +23,7 @@ class Call:
     cancel_after_s: float | None = None
     expected: tuple[ExpectedAnswer, ...] = ()
     """The workload's `expect`, and its row's."""
+    pause_s: float | None = None
+    """The wait before this turn, if it is not the stage's think time."""
     follow_up: "Callable[[Reply], Call | None] | None" = None
     """Gives the conversation's next turn, or None if this reply ends it."""

@@ -137,7 +137,7 @@ def _names(scenario: Scenario, resolved: Sequence[Resolved]) -> list[str]:
 def _shares_prefixes(scenario: Scenario, part: Part) -> bool:
     workload = part.workload
     converses = workload.turns.highest > 1 if workload.turns else any(len(e.turns) > 1 for e in workload.entries)
-    templated = workload.is_batch or any(entry.system for entry in workload.entries)
+    templated = workload.is_batch or bool(workload.tools) or any(entry.system for entry in workload.entries)
     return bool(workload.prefix) or converses or templated or any(stage.trace for stage in scenario.stages)
 
 

@@ -7,9 +7,11 @@ from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.inputs.expected import ExpectedAnswer
 from infercheck.inputs.traces import TraceRow
 from infercheck.load.scenario.model import Scenario
+from infercheck.load.scenario.workload import DEFAULT_TOKENS
+from infercheck.load.workload.agent import agent_options, tool_results
 from infercheck.load.workload.calibration import History
 from infercheck.load.workload.call import Call
-from infercheck.load.workload.draws import CANCEL, evenly
+from infercheck.load.workload.draws import CANCEL, draws, evenly
 from infercheck.load.workload.preparation import PreparedPart
 from infercheck.load.workload.prompts import FilePrompts, Prompt, RequestPosition, SyntheticPrompts
 from infercheck.load.workload.text import passage
@@ -33,6 +35,7 @@ class PartCalls:
         self._identity = f"{run_id} {index}"
         self._protocol = prepared.wire_protocol
         self._options = dict.fromkeys(prepared.options, True)
+        self._turn_options = self._options | agent_options(part.workload)
         generates = self._protocol.task is Task.GENERATE
         self._synthetic = SyntheticPrompts(part.workload, prepared, scenario.seed, self._identity, generates)
         self._file = FilePrompts(part.workload, scenario.seed, self._identity) if part.workload.file else None
@@ -61,27 +64,45 @@ class PartCalls:
         if prompt.system and not history:
             history = (Message("system", prompt.system),)
         spec = RequestSpec(
-            prompt.text, prompt.output_tokens, settings.stream, history, options=self._options, extra=settings.extra
+            prompt.text,
+            prompt.output_tokens,
+            settings.stream,
+            history,
+            options=self._turn_options,
+            extra=settings.extra,
         )
         call = self._call(place, self._protocol.build(self._prepared.model, spec), expected=prompt.expected)
-        # A conversation's length depends on the answers, so there is no figure to hold the server's count against.
-        call.asked_prompt_tokens = prompt.tokens if prompt.is_last and not place.turn else None
+        # Answers and tool definitions add to a prompt, which leaves no figure to hold the server's count against.
+        call.asked_prompt_tokens = prompt.tokens if prompt.is_last and not (place.turn or settings.tools) else None
         call.asked_output_tokens = prompt.output_tokens
         if not prompt.is_last:
-            call.follow_up = partial(self._next_turn, place, (*history, Message("user", prompt.text)))
+            call.follow_up = partial(self._next_turn, place, spec.messages)
         return call
 
     def _next_turn(self, previous: RequestPosition, history: History, reply: Reply) -> Call | None:
-        if not reply.ok or not (reply.text or reply.reasoning):
+        if not reply.ok or not (reply.text or reply.reasoning or reply.tool_calls):
             return None
         place = previous._replace(turn=previous.turn + 1)
         prompt, limit = self._prompts.prompt(place), self._prepared.limit
         so_far = (reply.prompt_tokens or 0) + (reply.output_tokens or 0)
-        needed = so_far + len(prompt.text) / CHARACTERS_PER_TOKEN + prompt.output_tokens
-        # A file's conversations are of any length; synthetic ones were checked against the context beforehand.
-        if self._file and limit and needed > limit.tokens:
+        results = self._tool_results(place, reply)
+        added = sum(len(result.text) for result in results) or len(prompt.text)
+        needed = so_far + added / CHARACTERS_PER_TOKEN + prompt.output_tokens
+        # Only plain synthetic conversations could be checked against the context beforehand.
+        if (self._file or self._settings.tools) and limit and needed > limit.tokens:
             return None
+        if results and self._settings.tools:
+            prompt.text, prompt.expected = "", None
+            call = self._turn(place, prompt, (*history, self._protocol.own_turn(reply), *results))
+            call.pause_s = self._settings.tools.pause
+            return call
         return self._turn(place, prompt, (*history, Message("assistant", _answer_in(reply))))
+
+    def _tool_results(self, place: RequestPosition, reply: Reply) -> History:
+        if self._settings.tools is None:
+            return ()
+        tokens = (self._settings.tools.result_tokens or DEFAULT_TOKENS).at(draws(self._seed, *place).prompt)
+        return tool_results(reply, f"{self._identity} {place}", max(1, round(tokens / self._prepared.tokens_per_word)))
 
     def _whole(self, place: RequestPosition, prompts: list[Prompt]) -> Call:
         """A request to embed, rank or decide."""

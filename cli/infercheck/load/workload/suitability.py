@@ -7,6 +7,7 @@ from infercheck.errors import InputError
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.workload.unused import useless_axes
 from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.core.request_spec import Option
 
 _MOST_PROBLEMS = 8
 _NEED_STREAM = ("ttft", "ttfo", "tpot", "itl", "max_stall", "tokens_per_event")
@@ -28,10 +29,18 @@ def refuse_unsuitable(
                 problems.append(f"{label}{protocol.name} takes tensors, not a file of prompts; use target.input_file")
             elif part.workload.is_batch and part.protocol != protocol.name:
                 problems.append(f"{label}{file} holds {part.protocol} requests, but the protocol is {protocol.name}")
+            if protocol.task is Task.GENERATE and not part.workload.is_batch:
+                problems += [label + text for text in _inexpressible(part, protocol)]
             if limit and not all(stage.trace for stage in workload.stages):
                 problems += [label + text for text in _overflow(part, protocol.task, limit)]
     if problems:
         raise InputError("\n".join(list(dict.fromkeys(problems))[:_MOST_PROBLEMS]))
+
+
+def _inexpressible(part: Part, protocol: Protocol) -> Iterator[str]:
+    for key, option in (("tools", Option.TOOLS), ("json_schema", Option.JSON_SCHEMA)):
+        if getattr(part.workload, key) is not None and option not in protocol.options:
+            yield f"workload.{key} cannot be sent over {protocol.name}; choose a protocol such as openai-chat"
 
 
 def _without_data(scenario: Scenario, protocols: Sequence[Protocol]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.protocols.core.protocol import Protocol, Task
 
 _KEYS_OF = {
-    Task.GENERATE: {"output_tokens", "turns", "force_length"},
+    Task.GENERATE: {"output_tokens", "turns", "force_length", "tools", "json_schema"},
     Task.EMBED: {"batch_size"},
     Task.RANK: {"documents"},
     Task.DECIDE: {"questions"},

@@ -12,6 +12,7 @@ from infercheck.reports import content, findings, load_summary, matrix, probe_no
 from infercheck.reports.html import latency_charts
 from infercheck.reports.html.timeline import timeline
 from infercheck.reports.outages import outage_table
+from infercheck.reports.turns import turn_table
 from infercheck.results.probe import FAMILIES, ProbeResult
 from infercheck.results.store import AnyResult
 
@@ -33,6 +34,7 @@ def render_html(result: AnyResult) -> str:
         stages=stages,
         workloads=workloads,
         content=content,
+        turn_table=turn_table,
         load_summary=load_summary,
         latency_charts=latency_charts,
         timeline=timeline,

@@ -4,6 +4,7 @@ from infercheck.reports import content, load_summary, stages, workloads
 from infercheck.reports.outages import outage_table
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.text import one_line, percent
+from infercheck.reports.turns import turn_table
 from infercheck.results.load import LoadResult, StageResult
 
 _GATE_LABELS = {"met": ("met", "green"), "missed": ("MISSED", "red"), "undecided": ("UNSURE", "yellow")}
@@ -58,6 +59,9 @@ def _stage(page: Page, stage: StageResult, title: str) -> None:
         page.table(stages.side_by_side("part", stage.parts))
     _outages(page, [stage])
     _bad_replies(page, [stage])
+    if stage.turns:
+        page.gap()
+        page.table(turn_table(stage))
     _failures(page, [stage])
 
 
