@@ -76,7 +76,7 @@ def test_a_stage_overrides_the_grid_and_a_warm_up_runs_once():
         "warm-up, 64 in, 1 user",
         "64 in, 2 users",
         "256 in, 2 users",
-        "long, 900 in",
+        "long",
     ]
     assert [cell.workload for cell in expand(read_scenario(source).value).cells] == [0, 0, 1, 2]
 

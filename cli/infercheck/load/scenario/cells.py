@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from infercheck.load.scenario.grid import LENGTH_KEYS, overrides_for
+from infercheck.load.scenario.grid import LENGTH_KEYS, axes_for, overrides_for
 from infercheck.load.scenario.model import Scenario
 from infercheck.load.scenario.workload import WorkloadSettings
 
@@ -38,7 +38,9 @@ def expand(scenario: Scenario) -> Expansion:
             if (index := indexes.setdefault(key, len(workloads))) == len(workloads):
                 workloads.append(plain)
             workloads[index].stages.append(stage)
-            cells.append(Cell(source, index, lengths_label(override)))
+            # A name that the user chose stays as it is, unless the grid repeats the stage.
+            keeps_name = stage.name and not axes_for(stage, scenario.grid)
+            cells.append(Cell(source, index, "" if keeps_name else lengths_label(override)))
     return Expansion(workloads, cells)
 
 
