@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from dataclasses import is_dataclass
 
 import psutil
 import pytest
@@ -15,6 +15,7 @@ import typer
 
 from infercheck import api
 from infercheck.commands.main import app
+from infercheck.results import events
 from tests.mock import MockServer, error, on
 from tests.reports import examples
 
@@ -28,19 +29,26 @@ def url():
         yield server.url
 
 
-def test_calls_leave_the_process_as_it_was(url, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: pytest.fail("a signal handler was installed"))
-    children, events = psutil.Process().children(), []
-    assert api.probe(url, progress=events.append, **NARROW).verdict == "pass"
-    result = api.load(
-        url.removeprefix("http://"), users=[1, 2], duration=timedelta(seconds=0.6), progress=events.append
-    )
-    assert [stage.requests.ok > 0 for stage in result.stages] == [True, True]
-    assert {api.Status, api.ProbeProgress, api.StageProgress} <= set(map(type, events))
-    assert (capfd.readouterr(), list(tmp_path.iterdir())) == (("", ""), [])
-    assert psutil.Process().children() == children
-    assert not {"gevent", "locust"} & sys.modules.keys()
+# Run in a process of its own, since other tests import gevent and set signal handlers.
+BYSTANDER = """
+import datetime, signal, sys, psutil
+from infercheck import api
+
+signal.signal = None
+url, events = sys.argv[1], []
+assert api.probe(url, protocol="openai-chat", level="gentle", only="health", progress=events.append).verdict == "pass"
+duration, address = datetime.timedelta(seconds=0.7), url.removeprefix("http://")
+result = api.load(address, users=[2, 3], duration=duration, output_tokens=4, workers=2, progress=events.append)
+assert [stage.requests.ok > 0 for stage in result.stages] == [True, True]
+assert {api.Status, api.ProbeProgress, api.StageProgress} <= set(map(type, events))
+assert psutil.Process().children() == []
+assert not {"gevent", "locust"} & sys.modules.keys()
+"""
+
+
+def test_calls_leave_the_process_as_it_was(url, tmp_path):
+    done = subprocess.run([sys.executable, "-c", BYSTANDER, url], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stderr, done.stdout, done.returncode, list(tmp_path.iterdir())) == ("", "", 0, [])
 
 
 def test_two_threads_keep_their_own_results_and_secrets(tmp_path):
@@ -141,6 +149,7 @@ def test_every_flag_has_a_keyword_of_its_name(name):
 
 def test_every_exported_name_exists_and_none_slows_the_start():
     assert all(getattr(api, name) for name in api.__all__)
+    assert {name for name, kind in vars(events).items() if is_dataclass(kind)} <= set(api.__all__)
     script = (
         "import sys, infercheck.commands.main; sys.exit(bool({'pydantic', 'httpx', 'jinja2'} & sys.modules.keys()))"
     )

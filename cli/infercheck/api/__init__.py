@@ -12,7 +12,7 @@ from infercheck.api.errors import Interrupted, NotSaved
 from infercheck.api.loading import load
 from infercheck.api.probing import probe
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady
-from infercheck.results.events import Announcement, Event, ProbeProgress, StageProgress, Status
+from infercheck.results.events import Announcement, Event, OutageChanged, ProbeProgress, StageProgress, Status
 
 if TYPE_CHECKING:
     from infercheck.results.base import Notice, Verdict
@@ -31,6 +31,7 @@ __all__ = [
     "NotReady",
     "NotSaved",
     "Notice",
+    "OutageChanged",
     "ProbeProgress",
     "ProbeResult",
     "StageProgress",
