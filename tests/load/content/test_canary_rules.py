@@ -73,12 +73,13 @@ def test_a_model_that_cannot_answer_costs_two_requests(text, garbage):
     assert "even alone" in chosen.missing_because
 
 
-def test_canaries_that_break_only_when_repeated_are_kept_to_fail_the_stage():
+@pytest.mark.parametrize("damaged", ["the the of", "!" * 16])
+def test_canaries_that_break_only_when_repeated_are_kept_to_fail_the_stage(damaged):
     seen = set()
 
     def garbage_from_the_cache(request):
         prompt = str(request.json.get("messages"))
-        return "the the of" if prompt in seen else seen.add(prompt)
+        return damaged if prompt in seen else seen.add(prompt)
 
     with MockServer("vllm", faults=[says(garbage_from_the_cache)]) as server:
         assert len(chosen_on(server)[0].canaries) == 5
@@ -114,6 +115,7 @@ def test_a_canary_goes_to_the_same_model_but_is_not_shaped_by_extra_or_served_fr
         ("The code word is a secret.", "wrong-answer", False),
         ("The code word is tiger.", "crossed", True),
         ("!" * 16, "repeated-token", True),
+        (" walrus." + "\n" * 14, "repeated-token", False),
         ("", "blank", False),
     ],
 )

@@ -156,7 +156,9 @@ def _text_miss(canary: Canary, text: str, others: Sequence[Canary]) -> Miss | No
         for other in (known_question(each.question) for each in others):
             if other.statement and other.is_answered_by(text):
                 return Miss("crossed", f'says "{other.answer}", which only another request was told', garbled=True)
-    return Miss(defect.kind.value, defect.detail, defect.kind in _GARBLED)
+    # A base model may run on in line breaks after a right answer.
+    runs_on = defect.kind is DefectKind.REPEATED_TOKEN and question.is_answered_by(text)
+    return Miss(defect.kind.value, defect.detail, defect.kind in _GARBLED and not runs_on)
 
 
 def _vector_miss(canary: Canary, found: Answer, others: Sequence[Canary]) -> Miss | None:

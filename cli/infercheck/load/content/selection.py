@@ -138,7 +138,7 @@ class _Selection:
         """Asks again, which rules out luck, and shows what a canary costs once its prompt is in the cache."""
         kept: list[Canary] = []
         broke: list[Canary] = []
-        varied = False
+        varied = garbled = False
         for canary in canaries:
             reply = self._ask(canary)
             measured = replace(canary, alone_s=max(reply.output_times, default=0), tokens=computed_tokens(reply))
@@ -147,14 +147,14 @@ class _Selection:
             elif (miss := find_miss(self._task, canary, reply)) is None:
                 kept.append(measured)
                 varied = varied or reply.text != canary.alone.text
-            elif miss.garbled and self._task is Task.GENERATE:
-                # Garbage is no slip of the model, so the stage should see it too.
-                kept.append(canary)
             else:
                 broke.append(measured)
+                garbled = garbled or miss.garbled
+        # Answers that break only when repeated point to the server's cache, so the stages should see them too.
+        if self._task is Task.GENERATE and garbled:
+            return CanarySet(canaries=[*broke, *kept])
         if self._task is Task.GENERATE and none_wrong and len(broke) >= _FEWEST:
-            # Right every time at first and then mostly wrong is no luck: the server's cache damages the answers.
-            return CanarySet(canaries=broke)
+            return CanarySet(canaries=broke, sampled=True)
         if len(kept) < _FEWEST:
             return CanarySet(missing_because="the model's answers to the canaries change from one request to the next")
         greedy = Option.TEMPERATURE in self._wishes

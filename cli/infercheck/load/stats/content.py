@@ -11,7 +11,7 @@ WINDOW = 24
 _MISSES = 4
 _MISSES_IF_SAMPLED = WINDOW // 2
 _MISSED_QUESTIONS = 3
-_GARBLED_QUESTIONS = 2
+_GARBLED_ANSWERS = 2
 
 SAMPLES_OF_A_KIND = 3
 _MOST_FAILED_SAMPLES = 12
@@ -28,7 +28,7 @@ class CanaryEvidence:
     def __init__(self) -> None:
         self.broken = False
         self._recent: deque[CanaryMark] = deque(maxlen=WINDOW)
-        self._garbled: set[int] = set()
+        self._garbled = 0
 
     def add(self, canary: CanaryMark) -> None:
         if not canary.answered:
@@ -36,11 +36,10 @@ class CanaryEvidence:
         self._recent.append(canary)
         if canary.defect is None:
             return
-        if canary.garbled:
-            self._garbled.add(canary.question)
+        self._garbled += canary.garbled
         missed = [each.question for each in self._recent if each.defect]
         too_many = len(missed) >= (_MISSES_IF_SAMPLED if canary.sampled else _MISSES)
-        if (too_many and len(set(missed)) >= _MISSED_QUESTIONS) or len(self._garbled) >= _GARBLED_QUESTIONS:
+        if (too_many and len(set(missed)) >= _MISSED_QUESTIONS) or self._garbled >= _GARBLED_ANSWERS:
             self.broken = True
 
 
