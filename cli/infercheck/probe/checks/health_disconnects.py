@@ -119,7 +119,9 @@ def _abandon(route: ModelRoute, attempt: Attempt) -> Observation:
 
 def _goes_on(route: ModelRoute, grace_s: float, longest_s: float) -> bool:
     """Work that ends when the answer would have ended was ours. Work that goes on longer may be another client's."""
-    if _becomes_idle(route, grace_s):
+    # llama.cpp looks for a disconnect only after a second without events, and a read of /metrics is an event.
+    route.session.sender.pause(grace_s)
+    if _running(route) == 0:
         return False
     if not _becomes_idle(route, longest_s):
         route.session.confirm_alive(route.model.name)
