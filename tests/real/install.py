@@ -75,6 +75,7 @@ RECIPES = {
     "kserve-0.21.0": Recipe(_venv, ("kserve==0.21.0",)),
     "ollama": Recipe(_conda, ("ollama=0.24.0=cpu*",), needs=("smollm2-f32",)),
     "triton": Recipe(_venv, ("nvidia-pytriton==0.7.0",)),
+    "mlflow": Recipe(_venv, ("mlflow==3.18.2",)),
     "nginx": Recipe(_conda, ("nginx",)),
     "grpcurl": Recipe(_conda, ("grpcurl",)),
 }

@@ -105,6 +105,19 @@ def triton():
 
 
 @contextmanager
+def mlflow():
+    """A scikit-learn classifier of irises, which takes rows of four numbers at POST /invocations."""
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    programs = installed("mlflow") / "bin"
+    # `mlflow models serve` starts uvicorn by name.
+    env = {"MLFLOW_DISABLE_TELEMETRY": "true", "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    command = [programs / "python", APPS / "mlflow_app.py", port]
+    with scratch_folder() as folder, running(command, folder, lambda: _answers(f"{url}/ping"), env) as log:
+        yield Server(url, log)
+
+
+@contextmanager
 def ollama(*settings):
     """Model `smollm2:latest`, not yet loaded, with a context of 512. A setting reads `OLLAMA_NUM_PARALLEL=2`."""
     (port,) = free_ports(1)
@@ -176,6 +189,7 @@ BY_NAME = {
     "kserve-0.13.0": partial(kserve, "0.13.0"),
     "kserve-0.21.0": partial(kserve, "0.21.0"),
     "triton": triton,
+    "mlflow": mlflow,
     "ollama": ollama,
     "nginx": _nginx_from_flags,
 }
