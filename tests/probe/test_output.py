@@ -80,6 +80,13 @@ def test_a_base_model_may_run_on_in_line_breaks(says):
     assert run_of(result, "output.long-prompt").status == "inconclusive"
 
 
+def test_a_wordy_model_is_read_only_as_far_as_its_answer(says):
+    says(lambda generation, pieces: generation.ask.schema is None and pieces + language.ramble("more", 100))
+    with serving(CHAT) as server:
+        assert worst(probe(server, CHAT, "output.intermittent", "output.past-turn")) == {}
+    assert sum(request.output_tokens > 50 for request in server.posts()) == 2
+
+
 def test_fragments_in_a_stream_are_shown_beside_the_good_answer(says):
     says(lambda generation, pieces: body(generation).get("stream") and [piece[2:] for piece in pieces])
     (finding,) = output_of(level="gentle").findings

@@ -36,7 +36,9 @@ class Repeat(NamedTuple):
 
     @property
     def is_broken(self) -> bool:
-        return self.is_damaged or (self.answer.is_judged and self.answer.is_greedy and not self.answer.is_right)
+        # A wordy model may only have put its answer a little later this time, past max_tokens.
+        is_comparable = self.answer.is_greedy and not (self.answer.is_cut and self.good.is_cut)
+        return self.is_damaged or (is_comparable and self.answer.is_judged and not self.answer.is_right)
 
     @property
     def detail(self) -> str:

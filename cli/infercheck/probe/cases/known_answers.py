@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,7 +23,9 @@ PLAIN_CASE = "an easy question"
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 # A chat model ends well before this. The rest is room for a loop to show itself.
-_CHAT_TOKENS = 64
+CHAT_TOKENS = 64
+# A wordy model fills whatever it is given, and has given its answer by this many.
+_WORDY_TOKENS = 24
 _FEWEST_REASONING_TOKENS, _REASONING_TOKENS = 256, 1024
 # The two modes open with different questions, so that a healthy route is seen on two prompts for two requests.
 _QUESTION_ORDER = {False: (0, 1, 2, 3), True: (1, 0, 2, 3)}
@@ -55,19 +58,25 @@ class Answer:
         return "".join(self.observation.reply.reasoning)
 
     @property
+    def reasons(self) -> bool:
+        """Some servers hide the reasoning, and only count its tokens."""
+        return bool(self.reasoning) or self.observation.reply.declares_reasoning
+
+    @property
     def is_cut(self) -> bool:
         return reached_max_tokens(self.observation)
 
     @property
     def is_still_reasoning(self) -> bool:
-        has_reasoning = bool(self.reasoning) or without_reasoning(self.text) != self.text
+        has_reasoning = self.reasons or without_reasoning(self.text) != self.text
         return self.is_cut and has_reasoning and not without_reasoning(self.text).strip()
 
     @cached_property
     def text_defect(self) -> Defect | None:
         """What is wrong with the words themselves: they are degenerate, or not the answer."""
         if self.is_still_reasoning:
-            return find_degeneration(self.reasoning or self.text)
+            shown = self.reasoning or self.text.strip()
+            return find_degeneration(shown) if shown else None
         if self.reasoning and not self.text.strip():
             return Defect(DefectKind.BLANK, "ends with all of its text in the reasoning field")
         # Healthy base models often follow a sentence with line breaks until max_tokens.
@@ -162,7 +171,11 @@ def ask_again(route: ModelRoute, case: str, question: KnownQuestion, spec: Reque
 
 
 def ask_plainly(route: ModelRoute, question: KnownQuestion, stream: bool = False) -> Answer:
-    return ask(route, PLAIN_CASE, question, replace(spec_for(route, question), stream=stream))
+    spec = replace(spec_for(route, question), stream=stream)
+    answer = ask(route, PLAIN_CASE, question, spec)
+    if answer.chat and answer.is_cut and not answer.is_right and spec.max_tokens < CHAT_TOKENS:
+        return ask(route, PLAIN_CASE, question, replace(spec, max_tokens=CHAT_TOKENS))
+    return answer
 
 
 def require_judged(answer: Answer) -> Answer:
@@ -174,11 +187,17 @@ def require_judged(answer: Answer) -> Answer:
 
 
 def answer_tokens(route: ModelRoute) -> int:
-    """The `max_tokens` for a known question: little, unless the model needs room to reason or to finish."""
+    """The `max_tokens` for a known question. It is large only if what matters comes late, as after reasoning."""
     short, roomy = _openings(route)
-    if roomy and roomy.observation.ran_the_model and not (roomy.is_cut and without_reasoning(roomy.text).strip()):
-        return roomy.spec.max_tokens
-    return _room(route, short) if short.reasoning else short.spec.max_tokens
+    if short.reasons or (roomy and _shows_more(short, roomy)):
+        return _room(route, short)
+    return _WORDY_TOKENS if short.chat and short.is_cut and short.is_right else short.spec.max_tokens
+
+
+def _shows_more(short: Answer, roomy: Answer) -> bool:
+    has_late_marker = bool(roomy.kinds & {DefectKind.REASONING_TAG, DefectKind.CONTROL_TOKEN, DefectKind.NEXT_TURN})
+    has_late_answer = not short.text or (roomy.is_right and not short.is_right)
+    return roomy.observation.ran_the_model and (has_late_marker or has_late_answer)
 
 
 def endless_answer(route: ModelRoute) -> Answer | None:
@@ -191,14 +210,25 @@ def _openings(route: ModelRoute) -> tuple[Answer, Answer | None]:
     """The first question, and the same with more room if it was cut short with nothing wrong in sight."""
     question, chat = known_question(0), route.protocol.takes_messages
     options = route.accepted(Option.TEMPERATURE)
-    spec = RequestSpec(question.prompt(chat=chat), _CHAT_TOKENS if chat else ANSWER_TOKENS, options=options)
+    # The model's first chat route finds out how much of a reply is worth reading, and the others follow it.
+    first = next((each for each in route.probed.routes if generates(each) and each.protocol.takes_messages), route)
+    worth_reading = ANSWER_TOKENS if not chat else None if first is route else _answer_tokens_if_known(first)
+    spec = RequestSpec(question.prompt(chat=chat), min(worth_reading or CHAT_TOKENS, CHAT_TOKENS), options=options)
     short = ask(route, PLAIN_CASE, question, spec)
     # Some servers hide the reasoning, and some templates open it themselves, so that only its closing tag shows.
-    may_be_reasoning = short.is_still_reasoning or not short.text or chat
+    may_be_reasoning = (
+        short.is_still_reasoning or not short.text or worth_reading is None or worth_reading > CHAT_TOKENS
+    )
     is_sound = not short.text or short.kinds <= {DefectKind.WRONG_ANSWER, DefectKind.REASONING_TAG}
     if not (short.observation.ran_the_model and short.is_cut and may_be_reasoning and is_sound):
         return short, None
     return short, ask(route, PLAIN_CASE, question, replace(spec, max_tokens=_room(route, short)))
+
+
+def _answer_tokens_if_known(route: ModelRoute) -> int | None:
+    with suppress(Inconclusive):
+        return answer_tokens(route)
+    return None
 
 
 def _room(route: ModelRoute, short: Answer) -> int:

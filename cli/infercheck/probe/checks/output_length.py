@@ -10,6 +10,7 @@ from infercheck.answers.questions import KnownQuestion, fact_question, marker_qu
 from infercheck.probe.cases.answer_paths import Repeat, broken_now, repeats, require_plain_path_works
 from infercheck.probe.cases.filler import MOST_TOKENS_PER_WORD, filler
 from infercheck.probe.cases.known_answers import (
+    CHAT_TOKENS,
     Answer,
     ask_again,
     generates_first,
@@ -45,12 +46,14 @@ def _longest_prompt(route: ModelRoute, good: Answer) -> int:
     if limit is None:
         return _LONGEST_WITHOUT_A_LIMIT
     template_tokens = good.observation.reply.prompt_tokens or 64
-    return min(limit.for_prompt, limit.tokens - good.spec.max_tokens) * 9 // 10 - template_tokens
+    return min(limit.for_prompt, limit.tokens - max(good.spec.max_tokens, CHAT_TOKENS)) * 9 // 10 - template_tokens
 
 
 def _ask_long(route: ModelRoute, question: KnownQuestion, spec: RequestSpec, tokens: int, prefill_s: float) -> Answer:
     if not route.spend_prompt_budget(tokens):
         raise Inconclusive(f"a prompt of {tokens:,} tokens does not fit in what is left of --prompt-budget")
+    if route.protocol.takes_messages:
+        spec = replace(spec, max_tokens=max(spec.max_tokens, CHAT_TOKENS))
     attempt = route.attempt(f"an easy question in a prompt of about {tokens:,} tokens", spec, Purpose.OWN)
     attempt = replace(attempt, timeout_s=route.deadline_s(spec.max_tokens) + 4 * prefill_s, repeatable=False)
     answer = require_judged(Answer(question, route.call(attempt), route.protocol.takes_messages))
