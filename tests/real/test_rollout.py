@@ -6,13 +6,14 @@ from contextlib import ExitStack
 import psutil
 
 from tests.load.running.driving import arguments, codes, records, saved, started, wait_until
-from tests.real.process import free_ports
+from tests.real.process import accepts, free_ports
 from tests.real.servers import llamacpp, nginx
 
 
 def kill(port):
     (replica,) = [child for child in psutil.Process().children() if str(port) in child.cmdline()]
     replica.kill()
+    wait_until(lambda: not accepts(port))
 
 
 def test_one_replica_restarts_and_then_both(tmp_path):
