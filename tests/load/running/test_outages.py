@@ -11,8 +11,8 @@ from infercheck.load.runner.live_outages import LiveOutageWatch
 from infercheck.load.runner.unanswered import outage_timeout_s
 from infercheck.results.events import OutageChanged
 from tests.load.figures.runs import failure, plan, stream, unstreamed
-from tests.load.running.driving import SHORT, codes, load
-from tests.mock import MockServer, error, on
+from tests.load.running.driving import SHORT, codes, load, records
+from tests.mock import MockServer, error, on, stall_after
 
 
 def is_of_the_stage(request):
@@ -38,6 +38,17 @@ def test_an_outage_is_shown_at_once_and_survives_a_rebuild(tmp_path):
     (outage,) = [each for each in result.stages[0].outages if each.requests_lost]
     assert (outage.kind, outage.requests_lost) == ("errors", result.stages[0].requests.failed["http_error"])
     assert rebuild(tmp_path / "requests.jsonl").stages[0].outages == result.stages[0].outages
+
+
+def test_a_stream_that_outlasts_the_drain_keeps_its_output(tmp_path):
+    @on("/chat/completions")
+    def pauses(request, answer):
+        return stall_after(request, answer(request), 4) if is_of_the_stage(request) else answer(request)
+
+    with MockServer("vllm", faults=[pauses]) as server:
+        load(tmp_path, target=server.url, stages={"users": 1, "requests": 1, "drain": "1s"}, canaries=False)
+    (record,) = records(tmp_path)
+    assert (record["outcome"], "ttft_ms" in record) == ("unfinished", True)
 
 
 def test_live_progress_tells_a_stall_from_slow_work():

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from contextlib import suppress
 from typing import Any
 
 import gevent
@@ -138,6 +139,11 @@ class TimedClient:
         try:
             connection.write(message, timed.patience_s)
             reading.follow(connection)
+        except gevent.GreenletExit:
+            # The drain has run out. Without the output that has arrived, a slow stream would look like a stuck one.
+            with suppress(Ended):
+                reading.judge_pending()
+            raise
         finally:
             response.end(Ending.DISCONNECTED)
             if self._reuse and response.reusable and connection.is_sound and not response.reads:
@@ -170,7 +176,7 @@ class _Reading:
             elif not response.needs_attention.wait(patience_s):
                 self._poller.catch_up()
             response.needs_attention.clear()
-            self._judge_pending()
+            self.judge_pending()
             connection.resume()
             if response.ending:
                 return
@@ -182,7 +188,7 @@ class _Reading:
         at = self._times([response.stamp])[0] if response.ending is Ending.COMPLETE else None
         return self._timed.finish(response.ending, response.detail, at)
 
-    def _judge_pending(self) -> None:
+    def judge_pending(self) -> None:
         timed, response = self._timed, self._response
         response.parse()
         stamps, pieces = response.take()
