@@ -76,9 +76,17 @@ def test_lost_tool_data_is_named(place, fault, lost):
 
 
 def test_a_template_without_tools_earns_one_warning():
-    with serving(CHAT, overriding(tools={}, tool_text="", tool_choice="auto")) as server:
+    no_definitions = overriding(tools={}, tool_text="", tool_choice="auto")
+    with serving(
+        CHAT, no_definitions, rewriting(lambda each: each.pop("tool_calls", None) and each.update(content=""))
+    ) as server:
         result = run(server.url, "template", "tools")
     assert [(each.check, each.severity) for each in result.findings] == [("template.no-tools", "warning")]
+
+
+def test_lost_definitions_are_an_error_if_the_template_renders_calls():
+    result = planted(CHAT, "template", overriding(tools={}, tool_text="", tool_choice="auto"))
+    assert (worst(result), cases(result)) == ({"template.lost-tool-data": "error"}, {"a tool's description"})
 
 
 def test_tools_that_only_one_route_drops_are_an_error():

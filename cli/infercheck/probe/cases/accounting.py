@@ -75,6 +75,13 @@ def tokens_per_word(route: ModelRoute) -> float | None:
     return (after - before) / _CONTROL_WORDS
 
 
+def is_counted(route: ModelRoute, conversation: Conversation) -> bool:
+    """Whether words added to the conversation's places make the prompt longer."""
+    before = _count(send_padded(route, conversation))
+    after = _count(send_padded(route, conversation, dict.fromkeys(conversation.places, _CONTROL_WORDS)))
+    return bool(before and after and after - before >= _CONTROL_WORDS / 2)
+
+
 def discrepancies(route: ModelRoute, conversation: Conversation) -> list[Discrepancy]:
     """The places that do not reach the model exactly once. A conversation that is not answered has none."""
 

@@ -152,6 +152,10 @@ ASK = Message("user", QUESTION)
 
 ONE_TOOL = Conversation("one tool", lambda fill: _offering(Tool("lookup", fill(TOOL_DESCRIPTION), LOOKUP.schema)))
 
+ONE_CALL = Conversation(
+    "one call", lambda fill: with_lookup(ASK, *tool_round((lookup_call(1, fill("a tool call's arguments")), "Done.")))
+)
+
 TOOL_CONVERSATIONS = (
     Conversation(
         "several tools and a system message",

@@ -8,12 +8,14 @@ from infercheck.probe.cases.accounting import (
     can_recall,
     discrepancies,
     expressible,
+    is_counted,
     lost_tools,
     send_padded,
     tokens_per_word,
 )
 from infercheck.probe.cases.conversations import (
     CONVERSATIONS,
+    ONE_CALL,
     ONE_MESSAGE,
     ONE_TOOL,
     TEXT_BESIDE_A_CALL,
@@ -87,7 +89,7 @@ def lost_message(route: ModelRoute) -> Iterator[Fault | Note]:
 def lost_tool_data(route: ModelRoute) -> Iterator[Fault | Note]:
     answer_unless_declined(send_padded(route, ONE_TOOL))
     if lost := lost_tools(route):
-        if not _routes_that_show_tools(route):
+        if not _template_has_tools(route):
             raise Inconclusive("the chat template has no place for tools")
         yield _fault(lost)
     elif tokens_per_word(route):
@@ -99,10 +101,13 @@ def lost_tool_data(route: ModelRoute) -> Iterator[Fault | Note]:
                 yield outcome
 
 
-def _routes_that_show_tools(route: ModelRoute) -> list[ModelRoute]:
-    """The model's routes on which a longer tool makes a longer prompt. They prove that its template renders tools."""
-    counted = (each for each in route.probed.routes if chats(each) and tokens_per_word(each))
-    return [each for each in counted if send_padded(each, ONE_TOOL).ran_the_model and not lost_tools(each)]
+def _template_has_tools(route: ModelRoute) -> bool:
+    """Whether the model's template is known to support tools, so that losing their definitions is the route's fault."""
+    counted = [each for each in route.probed.routes if chats(each) and tokens_per_word(each)]
+    if any(send_padded(each, ONE_TOOL).ran_the_model and not lost_tools(each) for each in counted):
+        return True
+    # A template that renders earlier calls was written for tools. One route is enough to ask.
+    return is_counted(counted[0], ONE_CALL)
 
 
 @check(
@@ -118,7 +123,7 @@ def no_tools(route: ModelRoute) -> Iterator[Fault]:
     answer_unless_declined(send_padded(route, ONE_TOOL))
     if not tokens_per_word(route):
         raise Inconclusive(_NO_COUNTS)
-    if (lost := lost_tools(route)) and not _routes_that_show_tools(route):
+    if (lost := lost_tools(route)) and not _template_has_tools(route):
         # All of a model's routes share its template, so one of them reports it.
         first = next(each for each in route.probed.routes if chats(each) and lost_tools(each))
         if first is not route:
