@@ -28,7 +28,9 @@ def _items(message: Message, number: int) -> Iterator[Any]:
         parts = [{"type": "output_text", "text": part, "annotations": []} for part in message.content]
         yield {"type": "message", "id": f"msg_{number}", "status": "completed", "role": "assistant", "content": parts}
     elif message.content or not message.tool_calls:
-        yield {"role": message.role, "content": message.content_as("input_text")}
+        # The type is optional, but llama.cpp refuses an assistant's message without it.
+        typed = {"type": "message"} if message.role == "assistant" else {}
+        yield {**typed, "role": message.role, "content": message.content_as("input_text")}
     for call in message.tool_calls:
         yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
 
