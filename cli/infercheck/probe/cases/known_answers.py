@@ -191,7 +191,7 @@ def answer_tokens(route: ModelRoute) -> int:
     short, roomy = _openings(route)
     if short.reasons or (roomy and _shows_more(short, roomy)):
         return _room(route, short)
-    return _WORDY_TOKENS if short.chat and short.is_cut and short.is_right else short.spec.max_tokens
+    return _WORDY_TOKENS if short.chat and short.is_cut and not short.defects else short.spec.max_tokens
 
 
 def _shows_more(short: Answer, roomy: Answer) -> bool:
