@@ -5,13 +5,14 @@ from contextlib import ExitStack
 
 import psutil
 
-from tests.load.running.driving import arguments, codes, records, saved, started, wait_until
+from tests.load.running.driving import arguments, codes, has_ended, records, saved, started, wait_until
 from tests.real.process import accepts, free_ports
 from tests.real.servers import llamacpp, nginx
 
 
 def kill(port):
-    (replica,) = [child for child in psutil.Process().children() if str(port) in child.cmdline()]
+    alive = [child for child in psutil.Process().children() if not has_ended(child)]
+    (replica,) = [child for child in alive if str(port) in child.cmdline()]
     replica.kill()
     wait_until(lambda: not accepts(port))
 

@@ -53,7 +53,9 @@ class StageStats:
             self._add_send(record.sent_s, end_s)
             self._first_own_send_s = min(self._first_own_send_s, record.sent_s - record.canary_delay_ms / 1000)
         # A user pauses after a request that found no server, and that is neither our time nor the server's.
-        if record.turnaround_ms is not None and not (record.status is None and record.outcome in _UNSENT):
+        # Errors come back at once, so a run of them would make any generator look slow.
+        is_refused = record.outcome == Outcome.HTTP_ERROR or (record.status is None and record.outcome in _UNSENT)
+        if record.turnaround_ms is not None and not is_refused:
             self._turnaround_ms += record.turnaround_ms
             self._turnarounds += 1
             self._paused_s += self.plan.think_s if record.tool_pause_ms is None else record.tool_pause_ms / 1000

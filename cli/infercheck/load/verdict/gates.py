@@ -137,7 +137,7 @@ def _excuse(gate: Gate, inputs: GateInput) -> str | None:
         share = ours / (figures.requests.total - figures.requests.cancelled)
         if gate.needs_load or _holds_without(gate, figures, ours, share):
             return "requests failed on this machine"
-    if not stage.generator.kept_up and not gate.counts_failures:
+    if not stage.generator.kept_up and not gate.counts_failures and gate.metric != LONGEST_OUTAGE:
         return "the load generator fell behind"
     return None
 
