@@ -58,6 +58,8 @@ def test_one_replica_restarts_and_then_both(tmp_path):
     *earlier, both = result["stages"][0]["outages"]
     assert (both["kind"], both["status"], both["ended"]) == ("errors", 502, True)
     assert result["stages"][0]["longest_outage_ms"] >= 1000 * both["duration_s"] - 1
-    assert lost_to_one < 2 or ("partial", lost_to_one) in [(each["kind"], each["requests_lost"]) for each in earlier]
+    # nginx may also fail a lone request some seconds after the kill, and that one is no outage.
+    lost_together = sum(each["requests_lost"] for each in earlier if each["kind"] == "partial")
+    assert lost_to_one - 1 <= lost_together <= lost_to_one
     assert "server-outage" in codes(result["warnings"])
     assert "the server is not answering" in progress

@@ -67,5 +67,5 @@ def _limits_outages(gates: Sequence[Gate]) -> bool:
 
 def _cause(outage: Outage) -> str:
     status = f"status {outage.status}" if outage.status and str(outage.status) not in outage.message else ""
-    cause = ": ".join(filter(None, (status, outage.message[:120].rstrip("."))))
+    cause = ": ".join(filter(None, (status, " ".join(outage.message.split())[:120].rstrip("."))))
     return f" ({cause})" if cause else ""
