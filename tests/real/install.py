@@ -18,6 +18,11 @@ from pathlib import Path
 
 APPS = Path(__file__).parent / "apps"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WHISPER = "openai/whisper-tiny"
+_DOWNLOAD = (
+    "import sys, huggingface_hub; huggingface_hub.snapshot_download("
+    "sys.argv[1], local_dir=sys.argv[2], allow_patterns=['*.json', 'model.safetensors', 'merges.txt'])"
+)
 
 
 class InstallError(Exception):
@@ -50,16 +55,17 @@ def _venv(folder, packages):
 
 def _model(precision, folder, packages):
     weights = folder / MODEL.split("/")[1]
-    download = (
-        "import sys, huggingface_hub; huggingface_hub.snapshot_download("
-        "sys.argv[1], local_dir=sys.argv[2], allow_patterns=['*.json', 'model.safetensors', 'merges.txt'])"
-    )
     with tempfile.TemporaryDirectory() as tools:
         _venv(Path(tools), packages)
-        _run(f"{tools}/bin/python", "-c", download, MODEL, weights)
+        _run(f"{tools}/bin/python", "-c", _DOWNLOAD, MODEL, weights)
         _run(
             f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / f"smollm2-135m-{precision}.gguf", precision
         )
+
+
+def _whisper(folder, packages):
+    _venv(folder, packages)
+    _run(folder / "bin/python", "-c", _DOWNLOAD, WHISPER, folder / "whisper-tiny")
 
 
 _CONVERTER = ("huggingface_hub", "gguf", "numpy")
@@ -76,6 +82,9 @@ RECIPES = {
     "ollama": Recipe(_conda, ("ollama=0.24.0=cpu*",), needs=("smollm2-f32",)),
     "triton": Recipe(_venv, ("nvidia-pytriton==0.7.0",)),
     "mlflow": Recipe(_venv, ("mlflow==3.18.2",)),
+    "whisper": Recipe(
+        _whisper, ("torch==2.13.0", "transformers[serving]==5.27.1", "requests", "librosa", "python-multipart")
+    ),
     "nginx": Recipe(_conda, ("nginx",)),
     "grpcurl": Recipe(_conda, ("grpcurl",)),
 }

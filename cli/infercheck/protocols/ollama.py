@@ -56,6 +56,7 @@ class _Generation(Protocol):
     task = Task.GENERATE
     listing = "ollama"
     splitter = NdjsonSplitter
+    takes_images = True
     options = frozenset({Option.TEMPERATURE, Option.STOP, Option.LOGPROBS, Option.JSON_OBJECT, Option.JSON_SCHEMA})
     # A request without a prompt or messages is how a client loads a model, so it is valid.
     required = ("model",)
@@ -155,6 +156,8 @@ def _chat_message(message: Message) -> Any:
         return message.verbatim
     role = "system" if message.role in SYSTEM_ROLES else message.role
     written: dict[str, Any] = {"role": role, "content": message.text}
+    if message.images:
+        written["images"] = [image.base64 for image in message.images]
     if message.reasoning:
         written["thinking"] = message.reasoning
     if message.tool_calls:
@@ -173,7 +176,10 @@ class OllamaGenerate(_Generation):
     output_field = "response"
 
     def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
-        return {"model": model.name, "prompt": spec.flat_prompt, **self._settings(spec)}
+        body = {"model": model.name, "prompt": spec.flat_prompt, **self._settings(spec)}
+        if images := [image.base64 for message in spec.messages for image in message.images]:
+            body["images"] = images
+        return body
 
 
 class OllamaEmbed(Protocol):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.forms import Upload, form_fields
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.grpc import proto_files
 from infercheck.transport.secret_names import is_secret_header, query_parameters, secret_variable
@@ -26,7 +27,12 @@ def curl_line(endpoint: Endpoint, request: Request, key_variable: str | None = K
         words.append("-g")
     words.append(_url(endpoint, request))
     for header in header_words(endpoint, request, key_variable):
-        words += ["-H", header]
+        # curl writes a form's content type itself, with a boundary of its own.
+        if not (request.is_form and header.startswith("'content-type:")):
+            words += ["-H", header]
+    if request.is_form:
+        source, fields = _form_words(request)
+        return source + " ".join(words + fields)
     if request.body is None:
         return " ".join(words + (["-X", request.method] if request.method != "GET" else []))
     source, body = body_words(request)
@@ -57,8 +63,24 @@ def body_words(request: Request) -> tuple[str, str | None]:
             return "", shlex.quote(text)
         if len(built := _built_in_shell(text)) <= _LONGEST_INLINE:
             return f"printf %s {built} | ", None
-    packed = base64.b64encode(gzip.compress(content, mtime=0)).decode()
-    return f"echo {packed} | base64 -d | gunzip | ", None
+    return _unpacking(content), None
+
+
+def _unpacking(content: bytes) -> str:
+    return f"echo {base64.b64encode(gzip.compress(content, mtime=0)).decode()} | base64 -d | gunzip | "
+
+
+def _form_words(request: Request) -> tuple[str, list[str]]:
+    """A pipeline that writes the form's one file, and the arguments for its fields."""
+    source, words = "", []
+    for name, value in form_fields(request.body):
+        if isinstance(value, Upload):
+            source = _unpacking(value.data)
+            words += ["-F", shlex.quote(f"{name}=@-;filename={value.filename};type={value.media_type}")]
+        else:
+            # With -F, a value that begins with @ or < would name a local file.
+            words += ["--form-string", shlex.quote(f"{name}={value}")]
+    return source, words
 
 
 def _built_in_shell(text: str) -> str:

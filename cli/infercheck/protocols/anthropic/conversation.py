@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from infercheck.protocols.core.conversation import SYSTEM_ROLES, Message
+from infercheck.protocols.core.conversation import SYSTEM_ROLES, Image, Message
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 _NO_PARAMETERS = {"type": "object", "properties": {}}
@@ -34,13 +34,17 @@ def _text_blocks(message: Message) -> list[dict[str, Any]]:
     return [{"type": "text", "text": part} for part in message.parts]
 
 
+def _image_block(image: Image) -> dict[str, Any]:
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
+
+
 def _content(message: Message) -> Any:
     if message.verbatim is not None:
         return message.verbatim
     if message.result_of:
         return [{"type": "tool_result", "tool_use_id": message.result_of.id, "content": message.content_as("text")}]
     if not (message.reasoning or message.tool_calls):
-        return message.content_as("text")
+        return message.content_with_images("text", _image_block)
     thinking = [{"type": "thinking", "thinking": message.reasoning, "signature": ""}] if message.reasoning else []
     calls = [
         {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}

@@ -90,6 +90,7 @@ class Messages(Protocol):
     )
     takes_messages = True
     takes_content_parts = True
+    takes_images = True
     # max_tokens is required too, but a server that lets it go missing would generate without a limit.
     required = ("messages", "messages.0.role", "messages.0.content")
     max_tokens_field = "max_tokens"

@@ -1,6 +1,7 @@
 """The messages and tools of a conversation, in terms common to all chat protocols."""
 
-from collections.abc import Mapping
+from base64 import b64encode
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -27,6 +28,22 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    """An image that travels inside the request. A server is never given a URL to fetch."""
+
+    base64: str
+    media_type: str = "image/png"
+
+    @classmethod
+    def of(cls, data: bytes, media_type: str = "image/png") -> "Image":
+        return cls(b64encode(data).decode(), media_type)
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     role: Role
     content: str | tuple[str, ...] = ""
@@ -36,7 +53,9 @@ class Message:
     result_of: ToolCall | None = None
     """The call that a `tool` message answers."""
     verbatim: Any = None
-    """The model's turn in the protocol's own JSON. If set, it is sent in place of the fields above."""
+    """The model's turn in the protocol's own JSON. If set, it is sent in place of the other fields."""
+    images: tuple[Image, ...] = ()
+    """They follow the text."""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -53,3 +72,9 @@ class Message:
         if isinstance(self.content, str):
             return self.content
         return [{"type": part_type, "text": part} for part in self.content]
+
+    def content_with_images(self, part_type: str, image_part: Callable[[Image], dict[str, Any]]) -> Any:
+        """Like `content_as`, with a part for each image after the text."""
+        if not self.images:
+            return self.content_as(part_type)
+        return [*({"type": part_type, "text": part} for part in self.parts), *map(image_part, self.images)]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from infercheck.protocols.core.forms import FORM_CONTENT_TYPE, encode_form
+
 GRPC = "GRPC"
 UNPARSED_MESSAGE = b"the gRPC message cannot be parsed: "
 """Begins the chunk that stands for a message with no JSON form."""
@@ -18,14 +20,20 @@ class Request:
     method: str
     path: str
     body: Any = None
-    """A JSON value, or bytes to send as they are."""
+    """A JSON value, the fields of a form, or bytes to send as they are."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """Lower-case names. The content type is JSON unless it is given here."""
     stream: bool = False
     key_header: str | None = None
     """A header that carries the bare key, besides Authorization."""
 
+    @property
+    def is_form(self) -> bool:
+        return isinstance(self.body, dict) and self.headers.get("content-type") == FORM_CONTENT_TYPE
+
     def content(self) -> bytes:
+        if self.is_form:
+            return encode_form(self.body)
         if self.body is None or isinstance(self.body, bytes):
             return self.body or b""
         # backslashreplace writes a lone surrogate as its JSON escape, which is how real clients send one.

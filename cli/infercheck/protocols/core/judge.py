@@ -63,6 +63,8 @@ class Judge:
             self._body += data
         if self._splitter is not None:
             self._read_events(self._splitter.feed(at, data))
+        elif self._protocol.task is Task.SPEAK:
+            self.reply.arrivals.append((at, len(self._body)))
 
     def feed_many(self, times: list[float], pieces: list[bytes]) -> None:
         """The same as feeding each in turn, with a shortcut for the usual piece: one whole event of plain text."""
@@ -101,7 +103,7 @@ class Judge:
     def _read_body(self, at: float) -> None:
         body = bytes(self._body)
         try:
-            self._protocol.read_body(body, self._headers, at, self.reply)
+            self._protocol.read_response(self._request, body, self._headers, at, self.reply)
         except _UNREADABLE as error:
             self.reply.malformed = _unreadable(error, body)
 

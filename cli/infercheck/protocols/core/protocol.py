@@ -22,6 +22,11 @@ class Task(StrEnum):
     RANK = "rank"
     DECIDE = "decide"
     INFER = "infer"
+    TRANSCRIBE = "transcribe"
+    SPEAK = "speak"
+
+
+AUDIO_TASKS = (Task.TRANSCRIBE, Task.SPEAK)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,7 @@ class Protocol(ABC):
     takes_messages = False
     """True where the server turns a conversation into the prompt with a chat template."""
     takes_content_parts = False
+    takes_images = False
     takes_batches = True
     """False where a request embeds only `spec.prompt`, and not `spec.texts` too."""
     refuses_in_messages = False
@@ -126,6 +132,10 @@ class Protocol(ABC):
         """Turns a finished JSON body, valid or not, into a request for this route."""
         path = self.fill(self._template(stream), model)
         return Request(self.method, path, body, self.headers, stream, self.key_header)
+
+    def read_response(self, request: Request, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
+        """Reads an unstreamed response. Override this where the request chooses the response's format."""
+        self.read_body(body, headers, at, reply)
 
     def read_body(self, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
         reply.document = parse(body)

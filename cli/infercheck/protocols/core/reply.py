@@ -78,6 +78,19 @@ class Tensor:
 
 
 @dataclass(slots=True)
+class Speech:
+    """What is known about the audio in a reply. The audio itself is not kept."""
+
+    format: str
+    seconds: float | None
+    """None where the format does not tell."""
+    first_audio_at: float
+    """When the first byte after the file's header arrived."""
+    is_silent: bool = False
+    """Every sample is the same. This is known only for uncompressed audio."""
+
+
+@dataclass(slots=True)
 class Reply:
     outcome: Outcome = Outcome.OK
     status: int | None = None
@@ -124,6 +137,9 @@ class Reply:
     tensors: list[Tensor] = field(default_factory=list)
     predictions: Any = None
     """Output whose form only the model defines."""
+    speech: Speech | None = None
+    arrivals: list[tuple[float, int]] = field(default_factory=list)
+    """For speech: when each piece of the body arrived, and the body's length by then."""
 
     memo: Any = None
     """What a protocol's reader carries from one event to the next."""
@@ -166,7 +182,7 @@ class Reply:
 
     @property
     def has_output(self) -> bool:
-        listed = self.output_times or self.vectors or self.scores or self.answers or self.tensors
+        listed = self.output_times or self.vectors or self.scores or self.answers or self.tensors or self.speech
         return bool(listed) or self.predictions not in (None, [], {})
 
     def add_output(self, at: float, text: str | None = None, reasoning: str | None = None, other: bool = False) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-from infercheck.protocols.core.conversation import Message
+from infercheck.protocols.core.conversation import Image, Message
+from infercheck.protocols.core.forms import Upload
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,8 @@ class Option(StrEnum):
     BASE64 = "base64"  # True
     DIMENSIONS = "dimensions"  # int
     TOP_N = "top_n"  # int
+    RESPONSE_FORMAT = "response_format"  # str: the format of a transcript, or of speech
+    TIMESTAMPS = "timestamps"  # "word" or "segment"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +83,16 @@ class RequestSpec:
     """Options that the protocol cannot express are left out of the request."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Merged into the body last."""
+    images: tuple[Image, ...] = ()
+    """The images that go with the prompt."""
+    audio: Upload | None = None
+    """The recording to transcribe."""
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        return (*self.history, Message("user", self.prompt)) if self.prompt or not self.history else self.history
+        if self.history and not self.prompt:
+            return self.history
+        return (*self.history, Message("user", self.prompt, images=self.images))
 
     def options_named(self, names: Mapping[Option, str]) -> dict[str, Any]:
         """The options that were asked for, under a protocol's own names for them."""

@@ -2,14 +2,18 @@
 
 from typing import Any
 
-from infercheck.protocols.core.conversation import Message, Tool
+from infercheck.protocols.core.conversation import Image, Message, Tool
 from infercheck.protocols.core.request_spec import Option, RequestSpec
+
+
+def _image_part(image: Image) -> dict[str, Any]:
+    return {"type": "image_url", "image_url": {"url": image.data_url}}
 
 
 def chat_message(message: Message) -> Any:
     if message.verbatim is not None:
         return message.verbatim
-    written: dict[str, Any] = {"role": message.role, "content": message.content_as("text")}
+    written: dict[str, Any] = {"role": message.role, "content": message.content_with_images("text", _image_part)}
     if message.reasoning:
         written["reasoning_content"] = message.reasoning
     if message.tool_calls:

@@ -239,6 +239,7 @@ class Chat(_Completions):
     }
     takes_messages = True
     takes_content_parts = True
+    takes_images = True
     required = ("messages", "messages.0.role", "messages.0.content")
     known_invalid_requests = (
         InvalidRequest("no messages", {"messages": []}),

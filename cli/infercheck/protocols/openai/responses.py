@@ -100,6 +100,7 @@ class Responses(Protocol):
     )
     takes_messages = True
     takes_content_parts = True
+    takes_images = True
     required = ("input",)
     max_tokens_field = "max_output_tokens"
     known_invalid_requests = (
@@ -121,7 +122,7 @@ class Responses(Protocol):
         options = spec.options
         body = {
             "model": model.name,
-            "input": input_items(spec) if spec.history else spec.prompt,
+            "input": input_items(spec) if spec.history or spec.images else spec.prompt,
             "max_output_tokens": spec.max_tokens,
             **spec.options_named({Option.TEMPERATURE: "temperature", Option.FORCE_LENGTH: "ignore_eos"}),
         }

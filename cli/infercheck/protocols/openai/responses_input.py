@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from infercheck.protocols.core.conversation import Message
+from infercheck.protocols.core.conversation import Image, Message
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.protocols.openai.chat_messages import function_of
 
 
 def input_items(spec: RequestSpec) -> list[Any]:
     return [item for number, message in enumerate(spec.messages) for item in _items(message, number)]
+
+
+def _image_part(image: Image) -> dict[str, Any]:
+    return {"type": "input_image", "image_url": image.data_url, "detail": "auto"}
 
 
 def _items(message: Message, number: int) -> Iterator[Any]:
@@ -30,7 +34,7 @@ def _items(message: Message, number: int) -> Iterator[Any]:
     elif message.content or not message.tool_calls:
         # The type is optional, but llama.cpp refuses an assistant's message without it.
         typed = {"type": "message"} if message.role == "assistant" else {}
-        yield {**typed, "role": message.role, "content": message.content_as("input_text")}
+        yield {**typed, "role": message.role, "content": message.content_with_images("input_text", _image_part)}
     for call in message.tool_calls:
         yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
 
