@@ -39,6 +39,10 @@ def load(
     prompt_tokens: Length | Sequence[Length] | None = None,
     output_tokens: Length | Sequence[Length] | None = None,
     seed: int | str | None = None,
+    name: str | None = None,
+    tag: Mapping[str, Any] | Names = None,
+    gpus: float | str | None = None,
+    gpu_hour_price: float | str | None = None,
     gate: Names = None,
     set: Mapping[str, Any] | Names = None,
     workers: int | None = None,
@@ -61,7 +65,7 @@ def load(
     """Measures a server under load. `scenario` is the server's URL, a scenario file, or a scenario as a dictionary.
 
     Each keyword is the flag of `infercheck load` with that name. A flag that can be repeated takes one value or a
-    list, and `set` also takes a dictionary.
+    list, and `set` and `tag` also take a dictionary.
     Lists of lengths make a grid. `progress` is called with each `Event`.
     """
     with api_call(progress) as emit, OutFolder(out) as folder, _start_workers(workers, expect_workers) as pool:
@@ -85,7 +89,11 @@ def load(
             "output_tokens": output_tokens,
             "seed": seed,
             "timeouts.request": arguments.seconds("timeout", timeout),
-            **_settings(set),
+            "name": name,
+            "tag": _pairs(tag, "--tag", "quantization=fp8") or None,
+            "gpus": gpus,
+            "gpu_hour_price": gpu_hour_price,
+            **_pairs(set, "--set", "workload.stream=false"),
             "gate": arguments.listed(gate),
         }
         host, port = arguments.address(bind) if expect_workers else ("127.0.0.1", 0)
@@ -112,12 +120,12 @@ def _start_workers(workers: int | None, expect_workers: int) -> "WorkerPool":
     return WorkerPool(local, remote)
 
 
-def _settings(given: Mapping[str, Any] | Names) -> Mapping[str, Any]:
+def _pairs(given: Mapping[str, Any] | Names, flag: str, example: str) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
     pairs = [setting.partition("=") for setting in arguments.listed(given)]
     if not all(key.strip() and equals for key, equals, _ in pairs):
-        raise InputError("a --set is not KEY=VALUE", "Example: --set workload.stream=false")
+        raise InputError(f"a {flag} is not KEY=VALUE", f"Example: {flag} {example}")
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 

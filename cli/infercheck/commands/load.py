@@ -21,6 +21,10 @@ def _override(metavar: str, help_text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help_text, rich_help_panel="Override the scenario")
 
 
+def _label(metavar: str, help_text: str) -> Any:
+    return typer.Option(metavar=metavar, help=help_text, rich_help_panel="Describe the configuration")
+
+
 def _engine(help_text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=help_text, rich_help_panel="Workers", **settings)
 
@@ -60,6 +64,14 @@ def load(
         list[str] | None,
         _override("KEY=VALUE", "Set any other key, as in stages.0.think=2s. Can be repeated.", "--set"),
     ] = None,
+    name: Annotated[str | None, _label("NAME", "Call the run this in reports and comparisons.")] = None,
+    tag: Annotated[
+        list[str] | None, _label("KEY=VALUE", "Note a setting, such as quantization=fp8. Can be repeated.")
+    ] = None,
+    gpus: Annotated[str | None, _label("N", "Report throughput per GPU, for a server that has this many.")] = None,
+    gpu_hour_price: Annotated[
+        str | None, _label("PRICE", "Report the cost per million tokens, if one GPU costs this for an hour.")
+    ] = None,
     workers: Annotated[
         int | None,
         _engine("Send from this many local processes. The default is 1, or 0 with --expect-workers.", metavar="N"),
@@ -98,6 +110,7 @@ def load(
       infercheck load chat.yaml
       infercheck load chat.yaml --url localhost:8000 --users 1,4,16 --duration 30s
       infercheck load chat.yaml --gate 'ttft.p95 < 500ms' --baseline last-week/
+      infercheck load chat.yaml --name fp8 --gpus 2 --gpu-hour-price 3 --out fp8/
       infercheck load chat.yaml --rate 2000 --workers 4
     """
     from infercheck.commands.output import exit_with, print_result_of
@@ -117,6 +130,10 @@ def load(
             prompt_tokens=prompt_tokens,
             output_tokens=output_tokens,
             seed=seed,
+            name=name,
+            tag=tag,
+            gpus=gpus,
+            gpu_hour_price=gpu_hour_price,
             gate=gate,
             set=settings,
             workers=workers,

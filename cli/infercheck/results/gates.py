@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from fractions import Fraction
 
 from infercheck.inputs.quantities import parse_duration
-from infercheck.results.metrics import COUNTS, LATENCIES, LONGEST_OUTAGE, PART_FIGURES, SCALARS, Unit
+from infercheck.results.metrics import COST, COUNTS, LATENCIES, LONGEST_OUTAGE, PART_FIGURES, SCALARS, Unit
 
 DEFAULT_RULE = "error_rate <= 1%"
 
@@ -92,7 +92,9 @@ class Gate:
 
     @property
     def needs_load(self) -> bool:
-        """A lower limit on throughput or on a count, which a light load misses however good the server is."""
+        """Whether a light load misses it however good the server is, as with a lower limit on throughput."""
+        if self.metric == COST:
+            return self.is_ceiling
         is_share_of_requests = self.unit == "share" and not self.metric.startswith("server.")
         return not self.is_ceiling and not is_share_of_requests
 

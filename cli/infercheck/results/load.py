@@ -161,6 +161,10 @@ class StageResult(Figures):
     )
     sweep: int | None = Field(default=None, description="Steps of one sweep or capacity search share this number.")
     tokens_per_joule: float | None = None
+    output_tokens_per_s_per_gpu: float | None = Field(default=None, description="Null unless the run has `gpus`.")
+    cost_per_million_output_tokens: float | None = Field(
+        default=None, description="In the currency of `gpu_hour_price`, if the GPUs carried this load all the time."
+    )
     parts: list[Figures] = Field(default=[], description="One for each entry of a mix.")
     turns: list[TurnFigures] = Field(default=[], description="Empty unless the stage held conversations.")
     canaries: CanaryResult | None = Field(default=None, description="Null if no model of the run has canaries.")
@@ -247,6 +251,10 @@ class LoadTarget(BaseModel):
 class LoadResult(Result):
     kind: Literal["load"] = "load"
     definitions: int = Field(default=1, description="Which revision of the figures' definitions the run used.")
+    name: str | None = None
+    tags: dict[str, str] = {}
+    gpus: float | None = None
+    gpu_hour_price: float | None = None
     targets: list[LoadTarget] = []
     scenario: dict[str, Any] = Field(default={}, description="As written, with ${VAR} unexpanded.")
     workload: dict[str, Any] = Field(default={}, description="What must be equal for two results to be compared.")

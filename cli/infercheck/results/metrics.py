@@ -37,7 +37,16 @@ PART_FIGURES: dict[str, Unit] = {
 }
 """Reported for a stage and for each part of its mix."""
 
-STAGE_FIGURES: dict[str, Unit] = {"sent_per_s": "per_s", "mean_concurrency": "number", "tokens_per_joule": "number"}
+PER_GPU = "output_tokens_per_s_per_gpu"
+COST = "cost_per_million_output_tokens"
+
+STAGE_FIGURES: dict[str, Unit] = {
+    "sent_per_s": "per_s",
+    "mean_concurrency": "number",
+    "tokens_per_joule": "number",
+    PER_GPU: "per_s",
+    COST: "number",
+}
 
 SERVER_SERIES: dict[str, Unit] = {
     "queue": "number",

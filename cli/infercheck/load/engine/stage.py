@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from itertools import count, pairwise
 from typing import Any
 
@@ -46,6 +47,7 @@ class StageExecutor:
         self._budget = _budget(plan, worker, workers)
         self._cut_s = math.inf
         self._began, self._cpu_before = time.monotonic(), time.process_time()
+        self._began_at = time.time()
         worker_setup.poller.delays.clear()
         if not self._budget:
             self.closed.set()
@@ -164,6 +166,7 @@ class StageExecutor:
             outcome=outcome,
             scheduled_s=round(scheduled_s, 6),
             sent_s=round(sent_s, 6),
+            sent_at=datetime.fromtimestamp(self._began_at + sent_s, UTC),
             e2e_ms=0.0,
             part=call.part,
             turn=call.turn,

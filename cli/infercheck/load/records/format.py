@@ -31,6 +31,10 @@ class Record(Struct, omit_defaults=True, gc=False):
     sent_s: float
     """Just before the request was written, with the connection open."""
     e2e_ms: float
+    sent_at: datetime | None = None
+    """`sent_s` by the wall clock of the worker's machine, to match the request with a server's log."""
+    request_id: str | None = None
+    """The server's id for the request, from a response header or else from the body."""
     part: int = 0
     """The index of its entry in the mix."""
     turn: int = 0
@@ -109,6 +113,10 @@ class RunHeader(Struct, kw_only=True):
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     definitions: int = 1
     """See `results.load.DEFINITIONS`. Release 0.1 did not write it."""
+    name: str | None = None
+    tags: dict[str, str] = {}
+    gpus: float | None = None
+    gpu_hour_price: float | None = None
     parts: list[RecordedPart]
     workloads: list[RecordedWorkload] = []
     gates: tuple[str, ...] = ()

@@ -20,6 +20,7 @@ from infercheck.load.runner.estimate import describe_run
 from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import Scenario
 from infercheck.load.scenario.cells import expand
+from infercheck.load.scenario.credentials import without_credentials
 from infercheck.load.scenario.reading import drop_default_output
 from infercheck.load.workload.identity import identify
 from infercheck.load.workload.preparation import Preparation, prepare
@@ -79,7 +80,10 @@ def preflight(
 
 def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterrupt) -> LoadResult:
     """The result of a run that ended before its first stage. CI jobs expect reports whatever happened."""
-    result = LoadResult(verdict="invalid", scenario=loaded.written)
+    scenario = loaded.value
+    result = LoadResult(
+        verdict="invalid", scenario=loaded.written, name=scenario.name, tags=without_credentials(scenario.tags)
+    )
     if isinstance(error, KeyboardInterrupt):
         result.interrupted = True
         result.problems = [
@@ -124,6 +128,10 @@ def _header(
         for identity, its in zip(identities, preparation.workloads, strict=True)
     ]
     return RunHeader(
+        name=scenario.name,
+        tags=without_credentials(scenario.tags),
+        gpus=scenario.gpus,
+        gpu_hour_price=scenario.gpu_hour_price,
         workloads=workloads,
         definitions=DEFINITIONS,
         parts=parts,

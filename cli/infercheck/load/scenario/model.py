@@ -19,7 +19,7 @@ from infercheck.load.scenario.target import TargetSettings, TargetSettingsOrUrl,
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.protocols.registry import PROTOCOLS
 from infercheck.results.gates import Gate, parse_gate
-from infercheck.results.metrics import CAPACITY
+from infercheck.results.metrics import CAPACITY, COST, PER_GPU
 
 _LONGEST_NAME = 80
 
@@ -125,6 +125,18 @@ LabelValues = Annotated[
 
 
 class Scenario(Section):
+    name: str | None = Field(
+        default=None, max_length=_LONGEST_NAME, description="What reports and comparisons call the run."
+    )
+    tags: dict[str, Annotated[str, Field(max_length=200)]] = Field(
+        default={}, max_length=50, description="Notes on the server's configuration, such as {quantization: fp8}."
+    )
+    gpus: float | None = Field(
+        default=None, ge=0.01, le=1e6, description="How many GPUs serve the load. A shared GPU is a fraction."
+    )
+    gpu_hour_price: float | None = Field(
+        default=None, gt=0, le=1e9, description="What one GPU costs for an hour, in any currency."
+    )
     target: TargetSettingsOrUrl = Field(
         default_factory=TargetSettings, description="A URL, or the URL with its settings."
     )
@@ -209,10 +221,14 @@ class Scenario(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        refuse(self._grid_conflicts())
+        refuse([*self._price_conflicts(), *self._grid_conflicts()])
         workloads = dict.fromkeys(self._workload_conflicts())
         refuse([*self._part_conflicts(), *workloads, *self._stage_conflicts(), *self._gate_conflicts()])
         return self
+
+    def _price_conflicts(self) -> Iterator[ValidationIssue]:
+        if self.gpu_hour_price and not self.gpus:
+            yield ("gpu_hour_price",), "is the price of one GPU, so it needs their number: add --gpus or the key gpus"
 
     def _part_conflicts(self) -> Iterator[ValidationIssue]:
         for index, part in enumerate(self.parts):
@@ -270,6 +286,10 @@ class Scenario(Section):
                 )
             if gate.metric in ("attainment", "goodput_per_s") and not self.slo.limits_ms:
                 yield path, f"{gate.metric} needs limits for each request, such as slo: {{ttft: 500ms}}"
+            if gate.metric == PER_GPU and not self.gpus:
+                yield path, f"{PER_GPU} needs the number of GPUs: add --gpus or the key gpus"
+            if gate.metric == COST and not self.gpu_hour_price:
+                yield path, f"{COST} needs --gpus and --gpu-hour-price, or the keys gpus and gpu_hour_price"
             if gate.metric == CAPACITY and not any(stage.is_sweep for stage in stages):
                 yield path, "capacity is measured only by a sweep or a search"
             if gate.metric.startswith(("server.", "tokens_per_joule")) and self.metrics == []:

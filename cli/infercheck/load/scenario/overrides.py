@@ -42,6 +42,11 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any], lines: Mapping[str
             _set_length(tree, name, value)
         elif name in _REPLACED_BY:
             _set_in_stages(tree, name, value, (lines or {}).get(name, 0))
+        elif name == "name":
+            _put(tree, ("name",), str(value))
+        elif name == "tag":
+            for key, text in value.items():
+                _put(tree, ("tags", key), str(text))
         elif name == "gate":
             tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
         else:

@@ -45,6 +45,10 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         started_at=header.started_at,
         duration_s=end.duration_s,
         interrupted=end.interrupted,
+        name=header.name,
+        tags=header.tags,
+        gpus=header.gpus,
+        gpu_hour_price=header.gpu_hour_price,
         targets=[
             LoadTarget(
                 url=p.url, server=p.server, protocol=p.protocol, model=p.model, template_tokens=p.template_tokens

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record, RunHeader, StageEnd
 from infercheck.load.stats.content import ContentStats
+from infercheck.load.stats.cost import add_cost
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.stats.stage_stats import StageStats
 from infercheck.load.stats.turns import TurnStats
@@ -94,6 +95,7 @@ class StageJudge:
         part_stats = self.stats.part_stats
         whole = RequestStats.together(part_stats)
         stage = self.stats.figures(whole, end)
+        add_cost(stage, self._header.gpus, self._header.gpu_hour_price)
         judged = JudgedStage(stage, capacity_gates=self._capacity_gates)
         if behind := fell_behind(stage, self.stats.mean_turnaround_ms):
             stage.generator.kept_up = False
