@@ -53,7 +53,8 @@ def test_every_check_gets_to_run_and_is_silent_on_a_server_that(oddity):
             result = run(server.url, protocols=[place], target=target, **settings)
         assert_silent(result, but_for=("output.wrong-answer", "warning") if oddity == "ignores_prompt" else None)
         ran |= {each.check for surface in result.surfaces for each in surface.checks}
-    assert ran == {check.id for check in CHECKS}
+    # The rest of `drift` needs a reference, a baseline or an adapter, and is seen to be silent in its own tests.
+    assert ran == {check.id for check in CHECKS if check.family != "drift" or check.id == "drift.replicas"}
 
 
 @pytest.mark.parametrize("model", ODD_MODELS)

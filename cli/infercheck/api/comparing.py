@@ -41,9 +41,20 @@ def compare(
         from infercheck.results.compare import MIN_EFFECT, against_baseline
 
         effect = MIN_EFFECT if min_effect is None else _share(str(min_effect))
-        compared = against_baseline(_read(baseline), _read(result), effect)
+        earlier, later = _read(baseline), _read(result)
+        compared = against_baseline(earlier, _with_drift(earlier, later), effect)
         folder.set_earlier_run_aside(keep=_own_records(result, folder))
         return folder.save(compared)
+
+
+def _with_drift(baseline: "AnyResult", result: "AnyResult") -> "AnyResult":
+    if baseline.kind != "probe" or result.kind != "probe":
+        return result
+    from infercheck.probe.baseline_drift import add_drift_from_baseline
+
+    result = result.model_copy(deep=True)
+    add_drift_from_baseline(baseline, result)
+    return result
 
 
 def read_baseline(source: "ResultOrPath | None", kind: type[ResultT]) -> ResultT | None:

@@ -1,6 +1,7 @@
 """`probe`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from infercheck.api import arguments
@@ -8,6 +9,8 @@ from infercheck.api.arguments import Headers, Names, PathLike, Time
 from infercheck.api.boundary import api_call
 from infercheck.api.comparing import read_baseline
 from infercheck.api.out_folder import OutFolder
+from infercheck.api.reference import checked_limit, open_live_reference, read_saved_reference
+from infercheck.errors import InputError
 from infercheck.results.events import Listener
 
 if TYPE_CHECKING:
@@ -34,6 +37,10 @@ def probe(
     forbidden_key: str | None = None,
     fail_on: Literal["error", "warning"] = "error",
     require: Names = None,
+    reference: "ProbeResult | PathLike | None" = None,
+    reference_key: str | None = None,
+    reference_model: str | None = None,
+    drift_limit: float | None = None,
     api_key: str | None = None,
     header: Headers = None,
     timeout: Time | None = None,
@@ -61,6 +68,7 @@ def probe(
         from infercheck.transport.endpoint import Tls
 
         earlier = read_baseline(baseline, ProbeResult)
+        saved = read_saved_reference(reference, reference_model)
         folder.set_earlier_run_aside()
         written = _read_config(config)
         defaults = TargetDefaults(
@@ -83,9 +91,17 @@ def probe(
             prompt_budget=arguments.whole_number("--prompt-budget", budget),
             long_stream_s=arguments.seconds("long_stream", long_stream),
             wait_s=arguments.seconds("wait", wait),
+            baseline=earlier,
+            drift_limit=checked_limit(drift_limit),
         )
         checks = select_checks(settings.level, arguments.names(only), arguments.names(skip))
         fail_on = "warning" if arguments.choice("fail_on", fail_on, ("error", "warning")) == "warning" else "error"
+        if reference is not None and not any(check.family == "drift" for check in checks):
+            raise InputError("--reference is given, but no `drift` check is selected", "Loosen --only or --skip.")
+        trusted = saved or open_live_reference(
+            reference, reference_key, reference_model, defaults.tls, defaults.timeout_s
+        )
+        settings = replace(settings, reference=trusted)
 
         def compared(result: ProbeResult) -> ProbeResult:
             return against_baseline(earlier, result) if earlier else result

@@ -16,6 +16,7 @@ from infercheck.errors import InputError
 
 _WHAT = "What to probe"
 _GATE = "Gate"
+_DRIFT = "Drift"
 
 
 class Level(StrEnum):
@@ -117,6 +118,35 @@ def probe(
         ),
     ] = FailOn.error,
     require: Annotated[list[str] | None, _names("--require", "NAME", "Fail unless this protocol works.", _GATE)] = None,
+    reference: Annotated[
+        str | None,
+        _names(
+            "--reference",
+            "URL_OR_RESULT",
+            "Fail if the model differs from this trusted endpoint, or from the saved result of a probe.",
+            _DRIFT,
+        ),
+    ] = None,
+    reference_key: Annotated[
+        str | None,
+        typer.Option(
+            envvar="INFERCHECK_REFERENCE_KEY",
+            metavar="KEY",
+            help="The API key of the reference, which never gets the target's key or headers.",
+            rich_help_panel=_DRIFT,
+        ),
+    ] = None,
+    reference_model: Annotated[
+        str | None, _names("--reference-model", "NAME", "The model's name on the reference, if it has several.", _DRIFT)
+    ] = None,
+    drift_limit: Annotated[
+        float | None,
+        typer.Option(
+            metavar="DISTANCE",
+            help="Report drift only above this distance, from 0 to 1. By default, 0.01 is slight and 0.05 is clear.",
+            rich_help_panel=_DRIFT,
+        ),
+    ] = None,
     api_key: options.ApiKey = None,
     header: options.Headers = None,
     timeout: options.Timeout = None,
@@ -158,6 +188,10 @@ def probe(
         forbidden_key=forbidden_key,
         fail_on=fail_on.value,
         require=require,
+        reference=reference,
+        reference_key=reference_key,
+        reference_model=reference_model,
+        drift_limit=drift_limit,
         api_key=api_key,
         header=header,
         timeout=timeout,

@@ -68,7 +68,8 @@ def _openai_models(pages: Pages) -> Iterator[ListedModel]:
     for entry in _entries(pages, path, "data"):
         if name := typed_field(entry, "id", str):
             limit = next(filter(None, (_limit(entry, field, path) for field in _LIMIT_FIELDS)), None)
-            yield ListedModel(Model(name, api_root=root), {"openai"}, limit)
+            base_model = parent if (parent := typed_field(entry, "parent", str)) and parent != name else None
+            yield ListedModel(Model(name, api_root=root), {"openai"}, limit, base_model=base_model)
 
 
 def _native_models(pages: Pages, kind: str) -> Iterator[ListedModel]:

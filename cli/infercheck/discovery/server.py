@@ -34,6 +34,8 @@ class ListedModel:
     """False if a request would load it, and might evict another."""
     metadata: Exchange | None = None
     """The request for its tensor metadata, where the server has such a route."""
+    base_model: str | None = None
+    """Set for an adapter, such as a LoRA. Another name for the same model has none."""
 
     def advertises(self, protocol: Protocol) -> bool:
         return protocol.listing in self.listings

@@ -1,6 +1,5 @@
 """Turns the faults that checks yield into findings: one for each check, protocol, model and route."""
 
-import math
 import re
 from typing import NamedTuple
 
@@ -8,15 +7,13 @@ from infercheck.discovery.diagnosis import answer_of
 from infercheck.discovery.server import Unready
 from infercheck.probe.check import Check, Fault
 from infercheck.probe.checks.health import not_ready
-from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.reproduce import command_for, command_line
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client_view import client_view
 from infercheck.probe.hints import hint_for
-from infercheck.protocols.core.exchange import GRPC, Ending, Exchange, Request
+from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
 from infercheck.results.redaction import excerpt, redact
-from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.reproduce import KEY_VARIABLE, curl_line
 
 _LONGEST_ANSWER = 280
 
@@ -53,7 +50,7 @@ def unready_finding(error: Unready) -> Finding:
         observed=answer_of(error.exchange),
         why=not_ready.why,
         fix=not_ready.fix,
-        curl=_command(error.endpoint, request),
+        curl=command_line(error.endpoint, request),
         evidence=_evidence(error.exchange),
     )
 
@@ -64,7 +61,6 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
     hint = None if first.diagnosis else hint_for(server.kind, check.id, route.protocol.name)
     texts = first.diagnosis or check
     observed = excerpt(first.observed or observation.summary, 500)
-    flags = f"{first.curl_flags or _time_limit(observation)} {'-L' if observation.exchange.redirects else ''}"
     is_about_delivery = check.family in ("stream", "hidden") or not observation.answered
     return Finding(
         id=finding_id(check.id, *scope),
@@ -84,12 +80,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         fix=hint.fix if hint else texts.fix,
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
-        curl=_command(
-            observation.attempt.endpoint or server.endpoint,
-            observation.attempt.request,
-            observation.attempt.key_variable,
-            flags,
-        ),
+        curl=command_for(route, observation, first.curl_flags),
         evidence=_evidence(observation.exchange),
     )
 
@@ -100,24 +91,6 @@ def _shortened(answer: str | None) -> str | None:
         return None
     text = redact(answer, from_server=True)
     return text if len(text) <= _LONGEST_ANSWER else text[: _LONGEST_ANSWER - 3] + "..."
-
-
-def _time_limit(observation: Observation) -> str:
-    """A time limit for the `curl` line of a request that we gave up on, since it may never end."""
-    elapsed_s = math.ceil(observation.exchange.elapsed_s)
-    if observation.hung:
-        return f"--max-time {elapsed_s}"
-    return (
-        f"--max-time {2 * elapsed_s}" if observation.exchange.ending in (Ending.DISCONNECTED, Ending.TOO_LARGE) else ""
-    )
-
-
-def _command(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
-    if request.method == GRPC:
-        from infercheck.transport.reproduce import grpcurl_line
-
-        return grpcurl_line(endpoint, request, key_variable)
-    return curl_line(endpoint, request, key_variable, flags)
 
 
 def _evidence(exchange: Exchange) -> Evidence:

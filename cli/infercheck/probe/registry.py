@@ -8,6 +8,8 @@ from infercheck.probe.checks import (
     auth,
     concurrency,
     context,
+    drift,
+    drift_gateway,
     expect,
     gateway,
     health,
@@ -64,6 +66,8 @@ _FAMILY_MODULES = (
     output_concurrency,
     output_vectors,
     output_scores,
+    drift,
+    drift_gateway,
     expect,
 )
 

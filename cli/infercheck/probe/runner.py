@@ -8,6 +8,7 @@ from datetime import date
 from typing import Literal
 
 from infercheck.errors import InputError
+from infercheck.probe.baseline_drift import add_drift_from_baseline
 from infercheck.probe.check import Check
 from infercheck.probe.config import Waiver
 from infercheck.probe.settings import ProbeTarget, Settings
@@ -65,10 +66,15 @@ def _with_verdict(
     result.problems += [notice for each in probes for notice in list(each.failed_checks.values())]
     if result.interrupted:
         result.problems.append(Notice(code=NoticeCode.INTERRUPTED, message="The probe was interrupted before its end."))
+    if settings.baseline and "drift.baseline" in settings.check_ids and not result.interrupted:
+        add_drift_from_baseline(settings.baseline, result, settings.drift_limit)
     result.warnings += apply_waivers(waivers, result.targets, date.today())
     for each in result.targets:
         if any(finding.fails(result.fail_on) for finding in each.findings):
             each.verdict = "fail"
+    if settings.reference and "drift.reference" in settings.check_ids and not result.interrupted:
+        for probed, each in zip(probes, result.targets, strict=True):
+            _require_compared(probed, each)
     # What the user asked for, and no check could look at, must not pass for lack of a finding.
     is_whole = not result.interrupted and not any(each.error for each in probes)
     unmet = [*_unmet_expectations(probes, settings), *_unmet_protocols(result.targets, settings)] if is_whole else []
@@ -83,6 +89,17 @@ def _with_verdict(
         )
         result.verdict = "invalid"
     return result
+
+
+def _require_compared(probed: TargetProbe, target: TargetResult) -> None:
+    """A target that was to be held against a reference cannot pass if none of its models was."""
+    runs = (run for route in target.surfaces for run in route.checks if run.check == "drift.reference")
+    reason = next((run.note for run in runs if run.note), None)
+    if reason and not (probed.met_the_reference or target.problem):
+        remedy = "Name the reference's model with --reference-model, or record it again with a standard probe."
+        message = f"{reason[0].upper()}{reason[1:]}."
+        target.problem = Notice(code=NoticeCode.NO_DRIFT_VERDICT, message=message, remedy=remedy)
+        target.verdict = worst((target.verdict, "invalid"))
 
 
 def _unmet_expectations(probes: Sequence[TargetProbe], settings: Settings) -> Iterator[Notice]:

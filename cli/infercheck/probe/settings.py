@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from infercheck.discovery.server import Server
 from infercheck.probe.expectation import Expectation
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.registry import PROTOCOLS
-from infercheck.results.probe import LEVELS, Level
+from infercheck.results.fingerprint import Fingerprint
+from infercheck.results.probe import LEVELS, Level, ProbeResult
 from infercheck.transport.endpoint import Endpoint
 
 # A route takes four or five full prompts, and a 128k model may have six routes.
@@ -23,6 +25,15 @@ class ProbeTarget:
 
 
 @dataclass(frozen=True)
+class Reference:
+    """What the targets are held against: a running server, or the fingerprints of a saved result."""
+
+    server: Server | None = None
+    fingerprints: tuple[Fingerprint, ...] = ()
+    model: str | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
     level: Level = "standard"
     protocols: tuple[Protocol, ...] = PROTOCOLS
@@ -32,6 +43,9 @@ class Settings:
     prompt_budget: int = DEFAULT_PROMPT_BUDGET
     long_stream_s: float | None = None
     wait_s: float | None = None
+    reference: Reference | None = None
+    baseline: ProbeResult | None = None
+    drift_limit: float | None = None
 
     def reaches(self, level: Level) -> bool:
         return LEVELS.index(self.level) >= LEVELS.index(level)

@@ -66,6 +66,7 @@ class TargetProbe:
             finally:
                 if self._session:
                     self._session.sender.stopped.set()
+                    self._session.resources.close()
 
     def review(self) -> None:
         """Judge what was sent before an interrupt."""
@@ -76,6 +77,10 @@ class TargetProbe:
     def can_try(self, expectation: Expectation) -> bool:
         """Whether the target has a model and protocol for this expectation."""
         return bool(routes_for(expectation, all_routes(self._models)))
+
+    @property
+    def met_the_reference(self) -> bool:
+        return any(each.was_compared for each in self._models)
 
     def _probe(self, transport: Transport) -> None:
         target, url = self.target, self.target.endpoint.url
@@ -203,6 +208,7 @@ class TargetProbe:
             return
         probed = {each.listed.model.name for each in self._models}
         result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
+        result.fingerprints = [each for probed in self._models for each in probed.fingerprints]
         for route in routes_to_report(all_routes(self._models)):
             checks = [runs[route, check.id][0] for check in self.checks if (route, check.id) in runs]
             result.surfaces.append(route_result(route, checks))

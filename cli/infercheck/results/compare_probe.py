@@ -6,7 +6,7 @@ from infercheck.results.probe import LEVELS, Finding, ProbeResult, Severity, Tar
 
 def compare_probe(baseline: ProbeResult, current: ProbeResult) -> None:
     as_thorough = LEVELS.index(current.level) >= LEVELS.index(baseline.level) and not current.interrupted
-    for target, before in zip(current.targets, _counterparts(baseline, current), strict=True):
+    for target, before in zip(current.targets, counterparts(baseline, current), strict=True):
         _mark_findings(before, target, as_thorough)
         target.verdict = _verdict(target, current.fail_on)
     verdicts = [target.verdict for target in current.targets]
@@ -17,7 +17,7 @@ def compare_probe(baseline: ProbeResult, current: ProbeResult) -> None:
     current.verdict, current.has_baseline = worst(verdicts), True
 
 
-def _counterparts(baseline: ProbeResult, current: ProbeResult) -> list[TargetResult | None]:
+def counterparts(baseline: ProbeResult, current: ProbeResult) -> list[TargetResult | None]:
     """By URL; the targets left over on both sides, such as staging and production, pair up in order."""
     by_url = {target.url: target for target in baseline.targets}
     urls = {target.url for target in current.targets}
@@ -26,7 +26,8 @@ def _counterparts(baseline: ProbeResult, current: ProbeResult) -> list[TargetRes
 
 
 def _mark_findings(before: TargetResult | None, target: TargetResult, as_thorough: bool) -> None:
-    known = {finding.id: finding for finding in before.findings} if before else {}
+    # The baseline's own drift was from a still earlier result, so it neither excuses new drift nor is fixed.
+    known = {each.id: each for each in (before.findings if before else ()) if each.check != "drift.baseline"}
     for finding in target.findings:
         old = known.pop(finding.id, None)
         finding.baseline = "unchanged" if old and old.is_at_least(finding.severity) else "new"

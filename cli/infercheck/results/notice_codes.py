@@ -35,6 +35,7 @@ class NoticeCode(StrEnum):
     NOT_RECOVERED = "not-recovered"
     NOT_SAVED = "not-saved"
     NO_CAPACITY = "no-capacity"
+    NO_DRIFT_VERDICT = "no-drift-verdict"
     PARTIAL_OUTAGE = "partial-outage"
     PROMPTS_TOO_LONG = "prompts-too-long"
     PROMPT_BELOW_TEMPLATE = "prompt-below-template"

@@ -6,9 +6,11 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field
 
 from infercheck.results.base import Notice, Result, Verdict
+from infercheck.results.fingerprint import Fingerprint
 
 Severity = Literal["error", "warning", "info"]
 Level = Literal["gentle", "standard", "disruptive"]
+CheckStatus = Literal["passed", "found", "inconclusive"]
 RouteState = Literal["working", "broken", "not-offered", "unknown"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -33,6 +35,7 @@ FAMILIES = {
     "gateway": "has a proxy in front that holds back, shortens or caps what passes",
     "concurrency": "mixes up or fails overlapping requests, or sheds load poorly",
     "output": "sends a well-formed reply whose content is broken",
+    "drift": "computes something other than its reference, or than its other replicas",
     "expect": "answers otherwise than the config file says it should",
 }
 """Each completes "The endpoint ..."."""
@@ -95,7 +98,7 @@ class Finding(BaseModel):
 
 class CheckRun(BaseModel):
     check: str
-    status: Literal["passed", "found", "inconclusive"]
+    status: CheckStatus
     note: str | None = None
 
 
@@ -130,6 +133,7 @@ class TargetResult(BaseModel):
     findings: list[Finding] = []
     fixed: list[Finding] = Field(default=[], description="Findings of the baseline that are gone.")
     notes: list[str] = []
+    fingerprints: list[Fingerprint] = Field(default=[], description="What --reference and --baseline compare with.")
     spent: ProbeCost = ProbeCost()
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
     duration_s: float | None = None

@@ -13,6 +13,7 @@ from infercheck.probe.client.session import Session
 from infercheck.probe.client.timeouts import collecting_timeouts, note_timeouts
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.results.fingerprint import Fingerprint
 from infercheck.results.probe import RouteState
 
 T = TypeVar("T")
@@ -36,6 +37,9 @@ class ProbedModel:
     """The size of prompt at which a search for the limit got no answer."""
     long_prompt_tokens: int = 0
     routes: list["ModelRoute"] = field(default_factory=list)
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    was_compared: bool = False
+    """The reference had a fingerprint to compare this model's with."""
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -51,6 +52,8 @@ class Session:
     """For each model, a small request that it has answered."""
     intermittent: dict[str, IntermittentFailures] = field(default_factory=lambda: defaultdict(IntermittentFailures))
     """For each model, the requests that failed alone, and succeeded when repeated."""
+    resources: ExitStack = field(default_factory=ExitStack)
+    """What checks have opened, to be closed when the probe of the target ends."""
 
     def __post_init__(self) -> None:
         self.sender = Sender(self.server, self.transport)

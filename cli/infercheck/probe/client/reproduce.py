@@ -1,0 +1,34 @@
+"""The curl or grpcurl line that sends one of the probe's requests again."""
+
+import math
+
+from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.exchange import GRPC, Ending, Request
+from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.reproduce import KEY_VARIABLE, curl_line
+
+
+def command_for(route: ModelRoute, observation: Observation, curl_flags: str = "") -> str:
+    """A shell command that sends the observation's request again."""
+    attempt = observation.attempt
+    flags = f"{curl_flags or _time_limit(observation)} {'-L' if observation.exchange.redirects else ''}"
+    return command_line(attempt.endpoint or route.session.server.endpoint, attempt.request, attempt.key_variable, flags)
+
+
+def _time_limit(observation: Observation) -> str:
+    """A time limit for the `curl` line of a request that we gave up on, since it may never end."""
+    elapsed_s = math.ceil(observation.exchange.elapsed_s)
+    if observation.hung:
+        return f"--max-time {elapsed_s}"
+    return (
+        f"--max-time {2 * elapsed_s}" if observation.exchange.ending in (Ending.DISCONNECTED, Ending.TOO_LARGE) else ""
+    )
+
+
+def command_line(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
+    if request.method == GRPC:
+        from infercheck.transport.reproduce import grpcurl_line
+
+        return grpcurl_line(endpoint, request, key_variable)
+    return curl_line(endpoint, request, key_variable, flags)

@@ -1,0 +1,1 @@
+"""Takes fingerprints, and compares them with a reference, a baseline or each other."""

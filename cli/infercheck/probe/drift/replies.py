@@ -1,0 +1,26 @@
+"""Takes from a reply what a fingerprint keeps."""
+
+from typing import Any
+
+from infercheck.answers.fingerprint.reading import json_fields, kept_text, outputs_of, positions_of
+from infercheck.protocols.core.reply import Reply
+from infercheck.results.fingerprint import Answer
+
+
+def answer_of(reply: Reply) -> Answer:
+    return Answer(
+        prompt_tokens=reply.prompt_tokens or None,
+        text=kept_text("".join(reply.reasoning) + reply.text),
+        positions=positions_of(reply.logprobs),
+        outputs=outputs_of(_named_values(reply)),
+    )
+
+
+def _named_values(reply: Reply) -> dict[str, list[Any]]:
+    if reply.vectors:
+        return {"vector": reply.vectors[0]}
+    if reply.scores:
+        return {"scores": [score for _, score in sorted(reply.scores)]}
+    if reply.answers:
+        return {"probabilities": [value for each in reply.answers for _, value in sorted(each.probabilities.items())]}
+    return {tensor.name: tensor.values for tensor in reply.tensors} or json_fields(reply.predictions)
