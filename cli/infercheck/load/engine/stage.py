@@ -145,7 +145,7 @@ class StageExecutor:
         sent_s, times = timed.sent - self._began, reply.output_times
         record = self._blank_record(call, reply.outcome, sent_s if scheduled_s is None else scheduled_s, sent_s)
         record.e2e_ms, record.connect_ms = round(timed.elapsed_s * 1000, 3), _milliseconds(timed.connect_s)
-        record.status, record.message = reply.status, reply.message
+        record.status, record.message, record.request_id = reply.status, reply.message, reply.request_id
         self._worker_setup.counters[call.part].fill(record, call, reply)
         if times and call.request.stream:
             record.ttft_ms, record.ttfo_ms = _milliseconds(times[0]), _milliseconds(reply.first_answer_at)

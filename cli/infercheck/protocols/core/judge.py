@@ -7,6 +7,7 @@ from infercheck.protocols.core.exchange import UNPARSED_MESSAGE, Ending, Exchang
 from infercheck.protocols.core.framing import ERROR_FIELD
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Deviation, DeviationKind, Event, Reply
+from infercheck.protocols.core.request_ids import request_id
 from infercheck.results.outcomes import Outcome
 from infercheck.results.redaction import excerpt
 
@@ -84,6 +85,7 @@ class Judge:
             self._close_stream(ending, at)
         elif self._succeeded and ending is Ending.COMPLETE and self._body.strip():
             self._read_body(at)
+        reply.request_id = request_id(self._headers, reply.document, self._body)
         reply.outcome, message = self._decide(ending, detail)
         reply.message = excerpt(message, 500) if message else ""
         return reply

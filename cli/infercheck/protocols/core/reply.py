@@ -99,6 +99,7 @@ class Reply:
     error_form: str | None = None
     """How an error under a success status was delivered, such as "an `error:` field"."""
     malformed: str | None = None
+    request_id: str | None = None
 
     pieces: list[str] = field(default_factory=list)
     """The answer's text as it arrived; of the first choice only."""
