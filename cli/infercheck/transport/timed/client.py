@@ -14,6 +14,7 @@ from infercheck.protocols.core.reply import Reply
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
 from infercheck.transport.http.compression import Decompressor, UndecodableBody, decompressor_for
 from infercheck.transport.http.redirects import MAX_REDIRECTS, redirect_target
+from infercheck.transport.timed.batching import LONGEST_BATCH_S, NEXT_READ, ORDINARY_READS
 from infercheck.transport.timed.connection import TIMESPEC, Connection
 from infercheck.transport.timed.poller import Poller
 from infercheck.transport.timed.request import Ended, TimedRequest
@@ -141,6 +142,7 @@ class TimedClient:
             reading.follow(connection)
         except gevent.GreenletExit:
             # The drain has run out. Without the output that has arrived, a slow stream would look like a stuck one.
+            connection.read_partial_batch()
             with suppress(Ended):
                 reading.judge_pending()
             raise
@@ -163,6 +165,8 @@ class _Reading:
         self._timed, self._response, self._poller = timed, response, poller
         self._decompressor: Decompressor | None = None
         self._latest = 0.0
+        if timed.batches:
+            timed.batches.wake = response.needs_attention.set
         if timed.redirected:
             self._sent_ns = time.time_ns() - round(timed.now() * 1e9)
         else:
@@ -175,12 +179,17 @@ class _Reading:
                 gevent.sleep(0)
             elif not response.needs_attention.wait(patience_s):
                 self._poller.catch_up()
+            connection.read_partial_batch()
             response.needs_attention.clear()
             self.judge_pending()
-            connection.resume()
+            # The size of a compressed event says too little about the size of the next.
+            batch_bytes = ORDINARY_READS if response.ending or self._decompressor else self._timed.next_batch_bytes()
+            connection.resume(batch_bytes)
             if response.ending:
                 return
             patience_s = self._timed.patience_s()
+            if batch_bytes > NEXT_READ:
+                patience_s = min(patience_s, LONGEST_BATCH_S)
 
     def finish(self) -> Reply:
         response = self._response

@@ -56,8 +56,8 @@ class Connection:
     # With a thousand streams, each object that a read touches is a miss in the processor's cache. So a read finds all
     # that it needs here, and leaves parsing for later, when a whole batch can be done at once.
     __slots__ = (
-        "_closing", "_poller", "_quiet_endings", "_read_bytes", "_reads", "_receive", "_response", "_socket", "_tls",
-        "alive", "round_trip_s",
+        "_batch_bytes", "_closing", "_poller", "_quiet_endings", "_read_bytes", "_reads", "_receive", "_response",
+        "_socket", "_tls", "alive", "round_trip_s",
     )  # fmt: skip
 
     def __init__(self, poller: Poller, family: int, kernel_stamps: bool) -> None:
@@ -65,6 +65,7 @@ class Connection:
         self.round_trip_s = 0.0
         self._poller = poller
         self._closing = False
+        self._batch_bytes = 0
         self.serve(None)
         self._socket = _socket.socket(family, socket.SOCK_STREAM)
         self._socket.setblocking(False)
@@ -91,12 +92,13 @@ class Connection:
 
     def serve(self, response: Response | None) -> None:
         """Assigns the response that reads go to. None makes the connection idle."""
+        self._set_low_water_mark(0)
         self._response, self._reads = response, response.reads if response else []
         self._quiet_endings: tuple[bytes, ...] = ()
         self._read_bytes = _TOKEN_BYTES
 
     def read(self) -> None:
-        """The hot path: it runs once for each token."""
+        """The hot path: it runs once for each token, or for each batch."""
         if not (size := self._read_bytes):
             return
         try:
@@ -130,12 +132,23 @@ class Connection:
     def is_sound(self) -> bool:
         return self.alive and not self._closing
 
-    def resume(self) -> None:
-        """Call after parsing."""
-        assert self._response is not None
-        self._quiet_endings = self._response.quiet_endings
+    def resume(self, batch_bytes: int) -> None:
+        """Call after parsing. With `batch_bytes`, the next read waits for that many, and then asks for attention."""
+        response = self._response
+        assert response is not None
+        self._quiet_endings = () if batch_bytes else response.quiet_endings
+        if batch_bytes and self._reads:
+            response.needs_attention.set()  # The batch was sized without these.
         if self.has_unread:
             self._read_bytes = _READ_BYTES
+            self.read()
+        elif self._batch_bytes != batch_bytes:
+            self._read_bytes = _READ_BYTES if batch_bytes > 1 else _TOKEN_BYTES
+        self._set_low_water_mark(batch_bytes)
+
+    def read_partial_batch(self) -> None:
+        """Reads what has come without filling the batch. It still has the time at which its last byte arrived."""
+        if self._batch_bytes > 1 and self.alive:
             self.read()
 
     def write(self, data: bytes, patience_s: Callable[[], float]) -> None:
@@ -161,6 +174,11 @@ class Connection:
     def close(self) -> None:
         self._stop_reading()
         self._socket.close()
+
+    def _set_low_water_mark(self, batch_bytes: int) -> None:
+        if (batch_bytes or 1) != (self._batch_bytes or 1):
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, batch_bytes or 1)
+        self._batch_bytes = batch_bytes
 
     def _after_unusual_read(self, received: int, size: int) -> None:
         reads, response = self._reads, self._response

@@ -8,6 +8,7 @@ from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES, Judge
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.reply import Reply
+from infercheck.transport.timed.batching import ORDINARY_READS, StreamBatches
 
 MAX_STREAM_BYTES = 128 << 20
 MAX_OUTPUT_EVENTS = 250_000
@@ -45,6 +46,8 @@ class TimedRequest:
         """The server closed a kept-alive connection just as the request was written to it."""
         self.redirected = False
         self.response_headers: Mapping[str, str] = {}
+        self.batches: StreamBatches | None = None
+        """Set this to allow the stream to be read in batches."""
         self._protocol = protocol
         self._leave_after_s = leave_after_s
         self._judge: Judge | None = None
@@ -76,6 +79,11 @@ class TimedRequest:
         if len(self._judge.reply.output_times) > MAX_OUTPUT_EVENTS:
             raise Ended(Ending.TOO_LARGE, f"the stream went on past {MAX_OUTPUT_EVENTS:,} events")
 
+    def next_batch_bytes(self) -> int:
+        if self.batches is None or self._judge is None:
+            return ORDINARY_READS
+        return self.batches.next_batch_bytes(self._judge.reply, self._size, self.now())
+
     def patience_s(self) -> float:
         """How long to sleep before asking again. Raises Ended once a deadline has passed."""
         limits, now = self.deadlines, self.now()
@@ -98,4 +106,6 @@ class TimedRequest:
     def finish(self, ending: Ending, detail: str = "", at: float | None = None) -> Reply:
         self.elapsed_s = self.now() if at is None else at
         judge = self._judge or Judge(self._protocol, self.request, None, {})
+        if self.batches:
+            self.batches.end(len(judge.reply.output_times) if ending in (Ending.COMPLETE, Ending.DROPPED) else None)
         return judge.finish(ending, self.elapsed_s, detail)

@@ -27,6 +27,9 @@ class Response:
         self.ending: Ending | None = None
         self.detail = ""
         self.reusable = False
+        self._chunks: list[bytes] = []
+        """The body's bytes in the read that is being parsed."""
+        self.on_body = self._chunks.append  # The parser calls this for each token, so it is no Python function.
         self._pieces: list[bytes] = []
         self._stamps: list[bytes] = []
         self._framing_bytes = 0
@@ -41,7 +44,9 @@ class Response:
         try:
             for self.stamp, data in zip(reads[::2], reads[1::2], strict=True):
                 feed(data)
+                self._keep_chunks()
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._keep_chunks()
             self.reusable = False
             self.end(Ending.DROPPED, f"the server's answer is not valid HTTP: {error}")
         self._framing_bytes = 0 if self._pieces else self._framing_bytes + sum(map(len, reads[1::2]))
@@ -53,7 +58,7 @@ class Response:
             self.end(Ending.DROPPED, self.hang_up or "the server closed the connection without a response")
 
     def take(self) -> tuple[list[bytes], list[bytes]]:
-        """Returns the timestamps and the pieces of the body that were parsed since the last call."""
+        """Returns the timestamps and the pieces of the body, one for each read, parsed since the last call."""
         taken, self._stamps, self._pieces = (self._stamps, self._pieces), [], []
         return taken
 
@@ -75,14 +80,16 @@ class Response:
         elif "content-length" not in self.headers:
             self.quiet_endings, self._ends_by_closing = (b"",), True
 
-    def on_body(self, piece: bytes) -> None:
-        if self.ending is None:
-            self._pieces.append(piece)
-            self._stamps.append(self.stamp)
-
     def on_message_complete(self) -> None:
         if self.status is None:
             self.headers.clear()  # An interim response, such as 100 Continue.
         else:
             self.reusable = self._keep_alive and self.ending is None
+            self._keep_chunks()
             self.end(Ending.COMPLETE)
+
+    def _keep_chunks(self) -> None:
+        if (chunks := self._chunks) and self.ending is None:
+            self._pieces.append(b"".join(chunks))
+            self._stamps.append(self.stamp)
+        chunks.clear()
