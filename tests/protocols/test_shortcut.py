@@ -48,9 +48,11 @@ FRAMING = [
 
 
 def both_ways(pieces):
+    """The slow way is line by line, which neither the judge nor the splitter has a shortcut for."""
     slow, fast = (Judge(Chat(), Request("POST", "/", stream=True), 200, HEADERS) for _ in range(2))
     for at, piece in enumerate(pieces):
-        slow.feed(at, piece)
+        for line in piece.splitlines(keepends=True):
+            slow.feed(at, line)
     fast.feed_many(list(range(len(pieces))), pieces)
     return [asdict(judge.finish(Ending.COMPLETE, 99)) for judge in (slow, fast)]
 
@@ -58,12 +60,14 @@ def both_ways(pieces):
 def test_the_shortcut_is_taken_for_an_ordinary_token():
     splitter = SseSplitter()
     splitter.feed(0, TOKEN)
-    assert Chat().plain_text(splitter.lone_event(TOKEN)) == "a"
+    assert Chat().plain_texts(splitter.whole_events(TOKEN + event())) == ["a", "b"]
 
 
 def test_no_odd_event_is_judged_differently():
     for piece in ODD_PIECES + FRAMING:
         slow, fast = both_ways([TOKEN, piece, TOKEN])
+        assert fast == slow, piece
+        slow, fast = both_ways([TOKEN, TOKEN + piece + TOKEN])
         assert fast == slow, piece
 
 

@@ -10,7 +10,7 @@ from infercheck.protocols.core.reply import Event
 ERROR_FIELD = "an `error:` field, which SSE clients skip"
 
 _BARE_LINE = "a bare line outside any event"
-_CR = ord("\r")
+_CR, _LF = b"\r\n"
 
 
 class Splitter:
@@ -30,8 +30,8 @@ class Splitter:
     def close(self, at: float) -> list[Event]:
         return []
 
-    def lone_event(self, data: bytes) -> bytes | None:
-        """The event's data if feeding this would yield one unnamed event and change nothing else."""
+    def whole_events(self, data: bytes) -> list[bytes] | None:
+        """The data of each event, if feeding this would yield only unnamed events and change nothing else."""
         return None
 
 
@@ -79,6 +79,9 @@ class SseSplitter(_LineSplitter):
         self._at_start = True
 
     def feed(self, at: float, data: bytes) -> list[Event]:
+        if whole := self.whole_events(data):
+            self._at_start = False
+            return [Event(at, "", each) for each in whole]
         events = []
         for line in self._lines(data):
             if self._at_start:
@@ -103,11 +106,11 @@ class SseSplitter(_LineSplitter):
             self.dropped.append(("a last event that no blank line closes", bytes(self._data[:-1])))
         return []
 
-    def lone_event(self, data: bytes) -> bytes | None:
-        line, _, rest = data.partition(b"\n")
-        if rest != b"\n" or self.pending_bytes or self._name or self._after_cr or self._at_start:
+    def whole_events(self, data: bytes) -> list[bytes] | None:
+        if self.pending_bytes or self._name or self._after_cr or data[:6] != b"data: " or data[-2:] != b"\n\n":
             return None
-        return line[6:] if line[:6] == b"data: " and _CR not in line else None
+        events = data[6:-2].split(b"\n\ndata: ")
+        return None if _CR in data or _LF in b"".join(events) else events
 
     def _read_field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")

@@ -68,14 +68,14 @@ class Judge:
             self.reply.arrivals.append((at, len(self._body)))
 
     def feed_many(self, times: list[float], pieces: list[bytes]) -> None:
-        """The same as feeding each in turn, with a shortcut for the usual piece: one whole event of plain text."""
-        reply, plain_text = self.reply, self._protocol.plain_text
-        lone_event = self._splitter.lone_event if self._splitter and not self._keep_events else None
+        """The same as feeding each in turn, with a shortcut for the usual piece: whole events of plain text."""
+        reply, plain_texts = self.reply, self._protocol.plain_texts
+        whole_events = self._splitter.whole_events if self._splitter and not self._keep_events else None
         for at, data in zip(times, pieces, strict=True):
-            event = lone_event(data) if lone_event and reply.first_answer_at is not None else None
-            if event and (text := plain_text(event)):
-                reply.pieces.append(text)
-                reply.output_times.append(at)
+            events = whole_events(data) if whole_events and reply.first_answer_at is not None else None
+            if events and (texts := plain_texts(events)):
+                reply.pieces += texts
+                reply.output_times += [at] * len(texts)
             else:
                 self.feed(at, data)
 

@@ -154,8 +154,8 @@ class Protocol(ABC):
             else:
                 self.read_chunk(document, event.at, reply)
 
-    def plain_text(self, data: bytes) -> str | None:
-        """A fast path for load: returns the text of an event that holds only text, and None for any other event."""
+    def plain_texts(self, events: list[bytes]) -> list[str] | None:
+        """A fast path for load: returns the events' texts, without empty ones, or None if any event holds more."""
         return None
 
     def max_tokens_in(self, request: Request) -> int | None:

@@ -136,12 +136,16 @@ class _Completions(Protocol):
         else:
             super().read_event(event, reply)
 
-    def plain_text(self, data: bytes) -> str | None:
+    def plain_texts(self, events: list[bytes]) -> list[str] | None:
+        texts = []
         try:
-            choice = _decode_plain_chunk(data).choices[0]
+            for event in events:
+                (choice,) = _decode_plain_chunk(event).choices
+                if text := choice.delta.content if choice.delta else choice.text:
+                    texts.append(text)
         except PARSE_ERRORS:
             return None
-        return choice.delta.content if choice.delta else choice.text
+        return texts
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         completion = msgspec.convert(document, _Completion)
