@@ -105,6 +105,11 @@ def test_a_conversation_may_be_refused_but_not_crash(status, found):
     assert worst(planted(CHAT, "template", fault)) == found
 
 
+def test_reading_one_part_of_a_responses_output_message_is_a_warning():
+    result = planted("openai-responses", LOST, rewriting(lambda each: "status" in each and first_part_only(each)))
+    assert (worst(result), cases(result)) == ({LOST: "warning"}, {"an assistant's second text part"})
+
+
 def test_a_repeated_message_is_a_warning():
     twice = rewriting(
         lambda each: each.update(instructions=f"{each['instructions']} " * 2) if "instructions" in each else 0

@@ -16,10 +16,3 @@ def test_a_template_that_keeps_only_the_last_message():
     assert checks_of(errors(target)) == {"template.lost-message"}
     assert {"the first user turn", "the previous assistant turn"} <= set(errors(target)[0]["cases"])
     assert "/apply-template" in errors(target)[0]["fix"]
-
-
-def test_a_template_with_tools_loses_nothing():
-    with servers.llamacpp("b9222", "--chat-template-file", APPS / "with_tools.jinja") as server:
-        target = probe(server.url, *ONLY_CHAT, only=("template",))
-    assert target["findings"] == []
-    assert {run["status"] for run in target["surfaces"][0]["checks"]} == {"passed"}

@@ -15,6 +15,7 @@ QUESTION = "What is the code word?"
 LAST_MESSAGE = "the last user message"
 TOOL_DESCRIPTION = "a tool's description"
 TEXT_BESIDE_A_CALL = "the assistant's text beside a tool call"
+SECOND_ASSISTANT_PART = "an assistant's second text part"
 
 _OPENAI = ("openai-chat", "openai-responses")
 # Anthropic's API keeps system text apart from the messages, so it has no position to vary.
@@ -108,7 +109,7 @@ CONVERSATIONS = (
         lambda fill: _asking(
             Message("system", (fill("the first system text part"), fill("the second system text part"))),
             _HELLO,
-            Message("assistant", (fill("an assistant's first text part"), fill("an assistant's second text part"))),
+            Message("assistant", (fill("an assistant's first text part"), fill(SECOND_ASSISTANT_PART))),
         ),
         _WITH_PARTS,
     ),

@@ -18,6 +18,7 @@ from infercheck.probe.cases.conversations import (
     ONE_CALL,
     ONE_MESSAGE,
     ONE_TOOL,
+    SECOND_ASSISTANT_PART,
     TEXT_BESIDE_A_CALL,
     TOOL_CONVERSATIONS,
     Conversation,
@@ -60,8 +61,15 @@ def _losses(route: ModelRoute, conversations: tuple[Conversation, ...]) -> Itera
             yield Note(f"{conversation.name}: refused with {observation.exchange.status_name}")
         for found in discrepancies(route, conversation):
             if found.kind != "repeated":
-                # Several model makers' own templates leave this text out, and agents work without it.
-                yield _fault(found, "warning" if found.place == TEXT_BESIDE_A_CALL else None)
+                yield _fault(found, "warning" if _is_minor(route, found.place) else None)
+
+
+def _is_minor(route: ModelRoute, place: str) -> bool:
+    # On the Responses API, clients send back the model's own message, which has one part. vLLM reads no others.
+    if place == SECOND_ASSISTANT_PART:
+        return route.protocol.name == "openai-responses"
+    # Several model makers' own templates leave this text out, and agents work without it.
+    return place == TEXT_BESIDE_A_CALL
 
 
 @check(
