@@ -22,6 +22,10 @@ class RecordingSource:
         self._files = [_read_recording(file) for file in settings.files] if settings else []
         self._built_in = _repeated(known_recording(), settings.length if settings else None)
 
+    @property
+    def files_of_unknown_length(self) -> int:
+        return sum(file.seconds is None for file in self._files)
+
     def recording(self, stage: int, number: int) -> Upload:
         if self._files:
             return self._files[number % len(self._files)]
