@@ -20,7 +20,8 @@ SHARED = {
     "top_logprobs~": integer(0, 20),
     "format~": either(one_of("json"), dict),
 }
-MESSAGE = {"role": one_of("system", "user", "assistant", "tool"), "content": str}
+NO_IMAGES = {"images?": list_of(str, 0, 0)}
+MESSAGE = {"role": one_of("system", "user", "assistant", "tool"), "content": str} | NO_IMAGES
 
 
 def tags(request):
@@ -61,7 +62,7 @@ def chat(request):
 
 
 def generate(request):
-    body = read(request, SHARED | {"prompt": TEXT, "system?": str, "raw?": bool})
+    body = read(request, SHARED | NO_IMAGES | {"prompt": TEXT, "system?": str, "raw?": bool})
     ask = Ask([body.get("system", ""), body["prompt"]])
     return _answer(request, body, ask, lambda text, extra: {"response": text} | extra)
 

@@ -6,6 +6,7 @@ from infercheck.probe.expectation import Expectation
 from infercheck.probe.registry import CHECKS
 from tests.mock import MockGrpcServer, MockServer
 from tests.mock.flavours import FLAVOURS
+from tests.mock.media import audio_server
 from tests.probe.planting import ANSWER_FAMILIES, GENERATING, PLACES, but, probe, serving
 from tests.probe.probing import run
 
@@ -54,6 +55,9 @@ def test_every_check_gets_to_run_and_is_silent_on_a_server_that(oddity):
         assert_silent(result, but_for=("output.wrong-answer", "warning") if oddity == "ignores_prompt" else None)
         ran |= {each.check for surface in result.surfaces for each in surface.checks}
     # The rest of `drift` needs a reference, a baseline or an adapter, and is seen to be silent in its own tests.
+    with audio_server() as server:
+        result = run(server.url, "media")
+    ran |= {each.check for surface in result.surfaces for each in surface.checks}
     assert ran == {check.id for check in CHECKS if check.family != "drift" or check.id == "drift.replicas"}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from infercheck.discovery.known_speech import SENTENCE, known_recording
 from infercheck.discovery.server import ListedModel, Server
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Question, RequestSpec
@@ -22,6 +23,10 @@ def small_request(protocol: Protocol, max_tokens: int = 8) -> RequestSpec:
             return RequestSpec("Where do whales live?", texts=_DOCUMENTS)
         case Task.DECIDE:
             return RequestSpec("My train was two hours late and I want my money back.", questions=QUESTIONS)
+        case Task.TRANSCRIBE:
+            return RequestSpec("", audio=known_recording())
+        case Task.SPEAK:
+            return RequestSpec(SENTENCE)
         case _:
             # It reads on as a text to continue, and has a short answer if a server ignores max_tokens.
             return RequestSpec("The days of the week are Monday, Tuesday,", max_tokens)

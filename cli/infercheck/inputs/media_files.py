@@ -10,7 +10,7 @@ MOST_BYTES = 512 << 20
 
 
 def media_files(path: Path, suffixes: Collection[str]) -> list[Path]:
-    """The file itself, or the files with these suffixes in the folder and its subfolders, in the order of their names."""
+    """The file itself, or the files with these suffixes in the folder and its subfolders, sorted by name."""
     found, total_bytes = [], 0
     for file in path.rglob("*") if path.is_dir() else [path]:
         # Hidden files include the `._name.jpg` companions that macOS adds to archives.

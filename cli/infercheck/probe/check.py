@@ -53,6 +53,8 @@ class Fault:
     good_answer: str | None = None
     """What the same model said where it worked, to show beside `answer`."""
     diagnosis: Diagnosis | None = None
+    preceded_by: Observation | None = None
+    """A request that must be sent first to reproduce the fault."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.session import FEWEST_SAMPLES, Busy, Session
 from infercheck.probe.settings import ProbeTarget
 from infercheck.protocols.core.exchange import Ending, media_type
-from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.core.protocol import AUDIO_TASKS, Protocol, Task
 from infercheck.protocols.registry import protocols_named
 from infercheck.results.outcomes import Outcome
 
@@ -185,6 +185,7 @@ def _tell_broken_from_mismatched(probed: ProbedModel) -> None:
     served_tasks = {each.protocol.task for each in probed.routes if each.works}
     if served_tasks - {Task.INFER}:
         _drop_guesses(probed)
+    _excuse_audio_routes(probed)
     failures = [each for each in probed.routes if each.wrong_protocol]
     for route in failures:
         if _is_listed(route) and (not served_tasks or route.protocol.task in served_tasks):
@@ -197,6 +198,22 @@ def _tell_broken_from_mismatched(probed: ProbedModel) -> None:
         if route.baseline and route.state in ("working", "broken"):
             route.baseline = replace(route.baseline, attempt=replace(route.baseline.attempt, purpose=Purpose.VALID))
             route.observations.insert(0, route.baseline)
+
+
+def _excuse_audio_routes(probed: ProbedModel) -> None:
+    """Leaves only a note where an audio route fails for a model that gives no sign of being an audio model.
+
+    Few chat models hear or speak, and no client of the others would call these routes.
+    """
+    others = [each for each in probed.routes if each.protocol.task not in AUDIO_TASKS]
+    audio = [each for each in probed.routes if each not in others]
+    if any(each.works or each.needs_sample for each in others):
+        excused = True
+    else:
+        excused = any(each.wrong_protocol for each in others) and not any(each.works for each in audio)
+    for route in audio:
+        if excused and route.wrong_protocol and route.protocol.name not in route.session.settings.required:
+            route.state, route.wrong_protocol = "not-offered", False
 
 
 def _drop_guesses(probed: ProbedModel) -> None:

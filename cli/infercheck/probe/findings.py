@@ -61,6 +61,8 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
     hint = None if first.diagnosis else hint_for(server.kind, check.id, route.protocol.name)
     texts = first.diagnosis or check
     observed = excerpt(first.observed or observation.summary, 500)
+    flags = "-o /dev/null -D -" if observation.reply.speech else first.curl_flags
+    earlier = f"{command_for(route, first.preceded_by)}; " if first.preceded_by else ""
     is_about_delivery = check.family in ("stream", "hidden") or not observation.answered
     return Finding(
         id=finding_id(check.id, *scope),
@@ -80,7 +82,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         fix=hint.fix if hint else texts.fix,
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
-        curl=command_for(route, observation, first.curl_flags),
+        curl=earlier + command_for(route, observation, flags),
         evidence=_evidence(observation.exchange),
     )
 
@@ -93,12 +95,21 @@ def _shortened(answer: str | None) -> str | None:
     return text if len(text) <= _LONGEST_ANSWER else text[: _LONGEST_ANSWER - 3] + "..."
 
 
+def _text_of(body: bytes, limit: int) -> str | None:
+    """Shows a body as far as it is text, which for a form is up to its file."""
+    text, is_binary, _ = body.partition(b"\0")
+    if is_binary:
+        lines = excerpt(text.rpartition(b"\r\n\r\n")[0], limit)
+        return f"{lines}\n(binary data; {len(body):,} bytes in all)".strip()
+    return excerpt(text, limit) or None
+
+
 def _evidence(exchange: Exchange) -> Evidence:
     return Evidence(
         request=f"{exchange.request.method} {exchange.request.path}",
-        request_body=excerpt(exchange.request.content(), 600) or None,
+        request_body=_text_of(exchange.request.content(), 600),
         status=exchange.status_name,
         content_type=excerpt(exchange.headers.get("content-type", ""), 100) or None,
-        response_body=excerpt(exchange.body, 1500) or None,
+        response_body=_text_of(exchange.body, 1500),
         elapsed_s=round(exchange.elapsed_s, 3),
     )

@@ -6,7 +6,7 @@ from infercheck.protocols.anthropic import messages
 from infercheck.protocols.caikit import nlp, tgis
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.kserve import v1, v2, v2_generate, v2_grpc
-from infercheck.protocols.openai import completions, decisions, embeddings, responses
+from infercheck.protocols.openai import completions, decisions, embeddings, responses, speech, transcriptions
 
 PROTOCOLS: tuple[Protocol, ...] = (
     *completions.PROTOCOLS,
@@ -26,6 +26,8 @@ PROTOCOLS: tuple[Protocol, ...] = (
     *v2_grpc.PROTOCOLS,
     *nlp.PROTOCOLS,
     *tgis.PROTOCOLS,
+    *transcriptions.PROTOCOLS,
+    *speech.PROTOCOLS,
 )
 
 PROTOCOL_NAMES = tuple(dict.fromkeys(protocol.name for protocol in PROTOCOLS))

@@ -10,6 +10,7 @@ from infercheck.results.metrics import SERVER_SUMMARY
 LATENCY_NAMES = {
     "ttft": "first token",
     "ttfo": "first answer token",
+    "ttfa": "first audio",
     "tpot": "per output token",
     "itl": "between chunks",
     "max_stall": "longest stall",
@@ -113,7 +114,7 @@ def _rates(stage: StageResult) -> list[tuple[float | None, str]]:
     rates = [(stage.requests_per_s, "requests/s"), (stage.output_tokens_per_s or None, "output tokens/s")]
     if stage.items_per_s != stage.requests_per_s:
         rates.append((stage.items_per_s, f"{stage.item_name or 'items'}/s"))
-    return rates
+    return [*rates, (stage.audio_seconds_per_s, "seconds of audio/s")]
 
 
 def _throughput(stage: StageResult) -> str:
@@ -171,6 +172,7 @@ def key_figures(stage: StageResult) -> list[tuple[str, str]]:
         (None if "tpot" in stage.unreliable else stage.tpot_ms.p50, "per token, p50"),
     ]
     times = times if stage.ttft_ms.count else [(stage.e2e_ms.p50, "end to end, p50")]
+    times.append((stage.ttfa_ms.p95, "first audio, p95"))
     times.append((stage.e2e_ms.p95, "end to end, p95"))
     return [
         *((figure(value), label) for value, label in _rates(stage) if value is not None),
@@ -193,7 +195,7 @@ def generator_summary(result: LoadResult) -> str:
 
 def side_by_side(first_column: str, rows: list[StageResult] | list[Figures], gated: Sequence[str] = ()) -> Table:
     """One line for each stage or part, narrow enough for a terminal. A gated latency is shown as its gate sees it."""
-    columns = [("e2e", "p50"), ("e2e", "p95")]
+    columns = [("ttfa", "p95"), ("e2e", "p50"), ("e2e", "p95")]
     if any(row.ttft_ms.count for row in rows):
         columns = [
             (name, next((each for each in _STATISTICS if f"{name}.{each}" in gated), "p95"))
@@ -201,11 +203,12 @@ def side_by_side(first_column: str, rows: list[StageResult] | list[Figures], gat
         ]
     generated = any(row.output_tokens_per_s for row in rows)
     items = next((row.item_name for row in rows if row.item_name), "items")
-    header = [first_column, "req/s", "tok/s" if generated else f"{items}/s"]
+    header = [first_column, "req/s", "tok/s" if generated else f"{items}/s", "audio s/s"]
     header += [f"{name} {statistic}" for name, statistic in columns] + ["errors", "in SLO"]
     cells = [
         [row.name, figure(row.requests_per_s)]
         + [figure(row.output_tokens_per_s or None if generated else row.items_per_s)]
+        + [figure(row.audio_seconds_per_s)]
         + [figure(getattr(getattr(row, f"{name}_ms"), statistic)) for name, statistic in columns]
         + [percent(row.error_rate), percent(row.attainment)]
         for row in rows

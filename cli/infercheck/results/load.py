@@ -61,6 +61,7 @@ class Figures(BaseModel):
     requests_per_s: float | None = None
     items_per_s: float | None = Field(default=None, description="Texts, documents, questions or rows a second.")
     item_name: str | None = None
+    audio_seconds_per_s: float | None = Field(default=None, description="Seconds of audio transcribed or spoken.")
     goodput_per_s: float | None = None
     attainment: float | None = None
     tokens_per_event: float | None = None
@@ -72,6 +73,7 @@ class Figures(BaseModel):
     prompt_tokens_stddev: float | None = None
     ttft_ms: Distribution = Distribution()
     ttfo_ms: Distribution = Distribution()
+    ttfa_ms: Distribution = Field(default=Distribution(), description="The time to the first audio of speech.")
     tpot_ms: Distribution = Distribution()
     itl_ms: Distribution = Distribution()
     max_stall_ms: Distribution = Distribution()

@@ -7,7 +7,7 @@ from infercheck.results.outcomes import FAILURE_CLASSES
 
 Unit = Literal["ms", "share", "count", "per_s", "bytes", "number"]
 
-LATENCIES = ("ttft", "ttfo", "tpot", "itl", "max_stall", "e2e", "e2e_from_schedule", "connect", "send_lag")
+LATENCIES = ("ttft", "ttfo", "ttfa", "tpot", "itl", "max_stall", "e2e", "e2e_from_schedule", "connect", "send_lag")
 """Each is the field `<name>_ms` of a stage."""
 
 COUNTS = (
@@ -28,6 +28,7 @@ PART_FIGURES: dict[str, Unit] = {
     "output_tokens_per_s": "per_s",
     "prompt_tokens_per_s": "per_s",
     "items_per_s": "per_s",
+    "audio_seconds_per_s": "per_s",
     "prompt_tokens": "count",
     "output_tokens": "count",
     "cached_tokens": "count",

@@ -22,6 +22,7 @@ class NoticeCode(StrEnum):
     KEY_REFUSED = "key-refused"
     KILLED = "killed"
     LENGTH_NOT_FORCED = "length-not-forced"
+    MEDIA_NOT_COUNTED = "media-not-counted"
     METRICS_RESET = "metrics-reset"
     METRICS_STALE = "metrics-stale"
     METRICS_UNAVAILABLE = "metrics-unavailable"

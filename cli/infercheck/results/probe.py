@@ -31,6 +31,7 @@ FAMILIES = {
     "usage": "reports token counts that are missing or untrue",
     "template": "does not pass every part of the conversation to the model",
     "tools": "mangles tool calls, or cannot go on after one",
+    "media": "mishandles images or audio",
     "auth": "serves callers who lack the right key, or turns them away in the wrong way",
     "gateway": "has a proxy in front that holds back, shortens or caps what passes",
     "concurrency": "mixes up or fails overlapping requests, or sheds load poorly",

@@ -11,6 +11,7 @@ from infercheck.protocols.registry import PROTOCOL_NAMES
 from infercheck.results.load import LoadResult
 from tests.load.running.driving import SHORT, codes, load, records, saved
 from tests.mock import MockGrpcServer, MockServer
+from tests.mock.media import audio_server
 
 SERVED_BY = {
     ("vllm", "m"): "openai-chat openai-completions openai-responses anthropic-messages decisions systemone",
@@ -25,6 +26,8 @@ SERVED_BY = {
     ("kserve", "sum"): "kserve-v1 kserve-v2",
     ("triton", "m"): "kserve-v2-generate",
     ("caikit", "m"): "caikit",
+    ("audio", "whisper"): "openai-transcriptions",
+    ("audio", "tts"): "openai-speech",
     ("triton grpc", "sum"): "kserve-v2-grpc",
     ("caikit grpc", "m"): "caikit-grpc",
     ("tgis grpc", "m"): "tgis-grpc",
@@ -33,6 +36,8 @@ SERVED_BY = {
 
 def mock(description):
     flavour, _, kind = description.partition(" ")
+    if flavour == "audio":
+        return audio_server()
     return MockGrpcServer(flavour) if kind == "grpc" else MockServer(flavour, reranker=kind == "reranker")
 
 

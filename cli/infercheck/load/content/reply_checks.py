@@ -38,7 +38,7 @@ def check_reply(call: Call, reply: Reply, model_name: str) -> str | None:
         return None
     for expected in call.expected:
         text = reply.text
-        if call.protocol.task is not Task.GENERATE and expected.compares_text:
+        if call.protocol.task not in (Task.GENERATE, Task.TRANSCRIBE) and expected.compares_text:
             text = json.dumps(reply.document, ensure_ascii=False, separators=(",", ":"))
         if wanted := unmet_expectation(expected, text, reply.document, model_name):
             # The message leaves out what was wanted, so that the rows of a file make one group of failures.

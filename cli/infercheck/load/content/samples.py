@@ -5,13 +5,15 @@ from typing import Any
 
 from infercheck.load.content.canary import Answer
 from infercheck.load.scenario.credentials import without_credentials
+from infercheck.protocols.core.forms import Upload
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
 from infercheck.results.redaction import redact
 
 _LONGEST_TEXT = 600
 _NUMBERS_SHOWN = 4
-_PROMPT_FIELDS = ("messages", "prompt", "input", "inputs", "text", "text_input", "query", "documents", "texts")
+_PROMPT_FIELDS = ("messages", "prompt", "input", "inputs", "text", "text_input", "query", "documents", "texts", "file")
+_IMAGE_PARTS = ("image_url", "input_image", "image")
 
 # A server's error may quote the prompt, and our own account of a bad reply may quote the reply.
 _MAY_QUOTE = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.MALFORMED, Outcome.INVALID_OUTPUT, Outcome.TRUNCATED)
@@ -34,7 +36,7 @@ def reply_text(reply: Reply) -> str:
     parts += [answer_text(Answer.of(reply))]
     parts += [f"(tool call) {call.name}({call.arguments})" for call in reply.tool_calls.values()]
     text = "\n".join(filter(None, parts))
-    has_other_output = reply.answers or reply.tensors or reply.predictions is not None
+    has_other_output = reply.answers or reply.tensors or reply.speech or reply.predictions is not None
     return shortened(text or (_readable(reply.document) if has_other_output else ""))
 
 
@@ -59,9 +61,11 @@ def _numbers(values: list[float]) -> str:
 
 
 def _readable(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list) and all(isinstance(item, str | list | dict) for item in value):
+    if isinstance(value, str | Upload):
+        return str(value)
+    if isinstance(value, dict) and value.get("type") in _IMAGE_PARTS:
+        return "(an image)"
+    if isinstance(value, list) and all(isinstance(item, str | Upload | list | dict) for item in value):
         return "\n".join(map(_readable, value))
     if isinstance(value, dict) and "role" in value and value.get("content"):
         return f"{value['role']}: {_readable(value['content'])}"

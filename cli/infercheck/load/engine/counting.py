@@ -34,6 +34,8 @@ class ReplyCounter:
             record.prompt_tokens, cached = reply.prompt_tokens, reply.cached_tokens
             record.cached_tokens = cached if cached is None or 0 <= cached <= (reply.prompt_tokens or cached) else None
         if protocol.task is not Task.GENERATE:
+            record.audio_s = reply.speech.seconds if reply.speech else call.audio_s
+            record.ttfa_ms = round(reply.speech.first_audio_at * 1000, 3) if reply.speech else None
             record.output_tokens = reply.output_tokens if (reply.output_tokens or 0) >= 0 else None
             return
         count = checked_output_count(protocol, request, reply)

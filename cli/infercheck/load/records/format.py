@@ -51,6 +51,10 @@ class Record(Struct, omit_defaults=True, gc=False):
     ttft_ms: float | None = None
     """None unless the reply was streamed."""
     ttfo_ms: float | None = None
+    ttfa_ms: float | None = None
+    """When the first audio of a speech reply arrived."""
+    audio_s: float | None = None
+    """The length of the recording that was sent, or of the speech that came back."""
     gaps_us: list[int] = []
     """Between each output event and the next."""
     prompt_tokens: int | None = None

@@ -38,6 +38,7 @@ Limit = Annotated[Span, BeforeValidator(_with_unit)]
 class Slo(Section):
     ttft: Limit | None = Field(default=None, description="Time to the first token.")
     ttfo: Limit | None = Field(default=None, description="Time to the first token that is not reasoning.")
+    ttfa: Limit | None = Field(default=None, description="Time to the first audio of speech.")
     tpot: Limit | None = Field(default=None, description="Time per output token after the first.")
     max_stall: Limit | None = Field(default=None, description="The longest gap in the stream.")
     e2e: Limit | None = Field(default=None, description="Time to the end of the answer.")

@@ -8,7 +8,7 @@ import yaml
 
 from infercheck.discovery.resolve import Resolved
 from infercheck.load.scenario.saving import literal
-from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.results.gates import DEFAULT_RULE
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.secret_names import is_secret_header, query_parameters
@@ -19,6 +19,8 @@ _ITEMS = {
     Task.RANK: "documents: 8  # documents in each request; each is prompt_tokens long",
     Task.DECIDE: "questions: 3  # questions about each prompt",
     Task.INFER: "batch_size: 1  # rows in each request; ignored if there is an input_file",
+    Task.TRANSCRIBE: "audio: {length: 10s}  # or {path: FOLDER} for your own recordings",
+    Task.SPEAK: "prompt_tokens: 20  # words to speak; add `extra: {voice: NAME}` to choose the voice",
 }
 _STAGES = """\
 stages:
@@ -66,7 +68,7 @@ def _target(found: Resolved, input_file: Path | None, folder: Path) -> list[str]
 
 def _workload(found: Resolved) -> list[str]:
     task, limit = found.protocol.task, found.limit
-    if task is Task.INFER:
+    if task in (Task.INFER, *AUDIO_TASKS):
         return [_ITEMS[task]]
     context = f"; the model's context is {limit.tokens} tokens" if limit else ""
     tokens = max(1, min(128, limit.for_prompt // 2 if limit else 128))

@@ -13,6 +13,7 @@ from infercheck.inputs.traces import MAX_TOKENS
 from infercheck.inputs.validation_errors import ValidationIssue
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.load.scenario.lengths import Count, Length, Lengths, fixed
+from infercheck.load.scenario.media import Audio, Images
 from infercheck.load.scenario.tools import JsonSchema, ToolsOrDefinitions
 
 DEFAULT_TOKENS = fixed(128)
@@ -79,6 +80,8 @@ class WorkloadSettings(Section):
         default=None, description="Offer tools. With several turns, each tool call is answered with a result."
     )
     json_schema: JsonSchema | None = Field(default=None, description="Ask for answers that fit this JSON Schema.")
+    images: Images | None = Field(default=None, description="Send images with the first message of each conversation.")
+    audio: Audio | None = Field(default=None, description="The recordings to transcribe. Default: a built-in one.")
     extra: dict[str, Any] = Field(default={}, description="Fields merged into every request body.")
     expect: Expect | None = Field(default=None, description="What every answer must be. Bare text means `contains`.")
     cancel: Cancel | None = Field(default=None, description="Abandon some requests, as impatient users do.")

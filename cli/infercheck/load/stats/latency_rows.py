@@ -18,6 +18,7 @@ class Row(NamedTuple):
     scheduled_s: float
     ttft: float
     ttfo: float
+    ttfa: float
     tpot: float
     max_stall: float
     e2e: float
@@ -38,6 +39,7 @@ def row_of(record: Record, tokens: int | None, streaming_us: int, stall_us: int)
         record.scheduled_s,
         NAN if record.ttft_ms is None else record.ttft_ms,
         NAN if record.ttfo_ms is None else record.ttfo_ms,
+        NAN if record.ttfa_ms is None else record.ttfa_ms,
         _tpot_ms(record, tokens, streaming_us),
         stall_us / 1000 if record.gaps_us else NAN,
         record.e2e_ms,

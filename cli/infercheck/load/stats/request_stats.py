@@ -42,6 +42,7 @@ class Sums:
     cached_tokens: int = 0
     with_cached_tokens: int = 0
     items: int = 0
+    audio_s: float = 0
     asked_prompt_tokens: int = 0
     with_asked_prompt_tokens: int = 0
     asked_output_tokens: int = 0
@@ -55,6 +56,7 @@ class Sums:
     window_prompt_tokens: int = 0
     window_output_tokens: float = 0
     window_items: int = 0
+    window_audio_s: float = 0
     window_reply_tokens: int = 0
     """The output tokens of the replies that ended within the window."""
 
@@ -155,6 +157,7 @@ class RequestStats:
             sums.window_reply_tokens += tokens or 0
             sums.window_prompt_tokens += record.prompt_tokens or 0
             sums.window_items += record.items or 0
+            sums.window_audio_s += record.audio_s or 0
         self._add_lengths(record)
         self._add_doubts(record)
         return row
@@ -173,6 +176,7 @@ class RequestStats:
     def _add_lengths(self, record: Record) -> None:
         sums = self.sums
         sums.items += record.items or 0
+        sums.audio_s += record.audio_s or 0
         if record.prompt_tokens is not None:
             sums.prompt_tokens += record.prompt_tokens
             sums.prompt_tokens_squared += record.prompt_tokens * record.prompt_tokens

@@ -49,6 +49,8 @@ def summarise(
             figures.goodput_per_s = ratio(sums.within_slo, period.seconds)
     if item_name and sums.items:
         figures.item_name, figures.items_per_s = item_name, period.rate(sums.items, sums.window_items)
+    if sums.audio_s:
+        figures.audio_seconds_per_s = period.rate(sums.audio_s, sums.window_audio_s)
     _add_tokens(figures, stats, period)
     for latency in LATENCIES:
         _add_latency(figures, stats, latency)

@@ -10,7 +10,8 @@ from infercheck.load.stats.summary import ratio
 from infercheck.results.load import Figures, StageResult
 from infercheck.results.outcomes import Outcome
 
-_RATES = ("requests_per_s", "output_tokens_per_s", "prompt_tokens_per_s", "items_per_s", "goodput_per_s")
+_RATES_OF_TOTALS = ("output_tokens_per_s", "prompt_tokens_per_s", "items_per_s", "audio_seconds_per_s")
+_RATES = ("requests_per_s", *_RATES_OF_TOTALS, "goodput_per_s")
 _FEWEST_REQUESTS = 4
 _EDGE_SHARE = 0.2
 _NEGLIGIBLE_BACKLOG = 0.01
@@ -39,11 +40,12 @@ def correct_rates(stage: StageResult, part_stats: Sequence[RequestStats], window
 def _apply(steady: SteadyRate, figures: Figures, stats: RequestStats) -> None:
     sums = stats.sums
     if steady.kept_up:
-        replies, totals = figures.requests.ok, (sums.output_tokens, sums.prompt_tokens, sums.items)
+        replies, totals = figures.requests.ok, (sums.output_tokens, sums.prompt_tokens, sums.items, sums.audio_s)
     else:
-        replies, totals = sums.window_requests, (sums.window_reply_tokens, sums.window_prompt_tokens, sums.window_items)
+        replies = sums.window_requests
+        totals = (sums.window_reply_tokens, sums.window_prompt_tokens, sums.window_items, sums.window_audio_s)
     figures.requests_per_s = ratio(steady.requests_per_s, 1)
-    for name, total in zip(("output_tokens_per_s", "prompt_tokens_per_s", "items_per_s"), totals, strict=True):
+    for name, total in zip(_RATES_OF_TOTALS, totals, strict=True):
         if (plain := getattr(figures, name)) is not None:
             setattr(figures, name, max(plain, ratio(total * steady.requests_per_s, replies) or 0))
     if figures.goodput_per_s:

@@ -14,7 +14,7 @@ _SATURATED_CPU = 0.9
 _IDLE_CPU = 0.25
 _HICCUP_S = 0.25
 _GAP_METRICS = ("itl", "max_stall")
-_FROM_READS = ("ttft", "ttfo", "tpot", "e2e", "e2e_from_schedule", *_GAP_METRICS)
+_FROM_READS = ("ttft", "ttfo", "ttfa", "tpot", "e2e", "e2e_from_schedule", *_GAP_METRICS)
 
 
 def fell_behind(stage: StageResult, turnaround_ms: float) -> Notice | None:

@@ -20,6 +20,8 @@ class Call:
     asked_prompt_tokens: int | None = None
     asked_output_tokens: int | None = None
     items: int | None = None
+    audio_s: float | None = None
+    """The length of the recording in the request."""
     cancel_after_s: float | None = None
     expected: tuple[ExpectedAnswer, ...] = ()
     """The workload's `expect`, and its row's."""

@@ -41,7 +41,7 @@ def identify(workloads: Sequence[Scenario], tasks: Sequence[Task]) -> list[Workl
 def _lengths(part: Part, task: Task) -> tuple[Length | None, Length | None]:
     """The prompt and output lengths, each None where a file decides it or the task has none."""
     settings = part.workload
-    if task is Task.INFER or settings.is_batch:
+    if task in (Task.INFER, Task.TRANSCRIBE) or settings.is_batch:
         return None, None
     output = settings.output_tokens if settings.file else settings.output_length
     return None if settings.file else settings.prompt_length, output if task is Task.GENERATE else None

@@ -24,10 +24,14 @@ def media_warnings(
     if found.protocol.task is Task.TRANSCRIBE:
         for audio in {repr(each.audio): each.audio for each in workloads}.values():
             if unmeasured := RecordingSource(audio, run_id).files_of_unknown_length:
-                message = f"{unmeasured:,} of the recordings do not state their length, so audio_seconds_per_s omits them."
+                message = (
+                    f"{unmeasured:,} of the recordings do not state their length, so audio_seconds_per_s omits them."
+                )
                 yield message, "Convert them to WAV, FLAC, MP3, Ogg or M4A."
     if found.protocol.takes_images:
-        for images in {repr(each.images): each.images for each in workloads if each.images and not each.is_batch}.values():
+        for images in {
+            repr(each.images): each.images for each in workloads if each.images and not each.is_batch
+        }.values():
             yield from _try_images(ImageSource(images, f"{run_id} preflight"), found, call)
 
 
@@ -37,7 +41,9 @@ def _try_images(source: ImageSource, found: Resolved, call: Callable[[Request], 
     without = call(found.protocol.build(found.model, spec))
     if without.ok and with_images.status in _REFUSALS:
         hint = "Choose a model with vision, or lower workload.images.count or workload.images.size."
-        raise InputError(f"the server refuses the workload's images ({with_images.status}: {with_images.message})", hint)
+        raise InputError(
+            f"the server refuses the workload's images ({with_images.status}: {with_images.message})", hint
+        )
     if with_images.ok and with_images.prompt_tokens and with_images.prompt_tokens == without.prompt_tokens:
         message = "The images add nothing to the server's count of prompt tokens, so it may be ignoring them."
         yield message, "Run `infercheck probe URL --only media` to see whether the model sees them."

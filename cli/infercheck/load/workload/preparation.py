@@ -17,6 +17,7 @@ from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.workload.calibration import Calibration, History, calibrate, is_refusal, turn_tokens
+from infercheck.load.workload.media_preflight import media_warnings
 from infercheck.load.workload.mix import Mix
 from infercheck.load.workload.replay import replay
 from infercheck.load.workload.suitability import refuse_unsuitable
@@ -120,6 +121,8 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
                     forces_length=part.workload.forces_length,
                 )
             )
+        for message, remedy in media_warnings(parts, found, partial(call, index), run_id):
+            part_notes.append(Note(NoticeCode.MEDIA_NOT_COUNTED, message, remedy))
         if not found.is_listed:
             message = f"The server does not list the model {found.model.name!r}, but answers to that name."
             remedy = "Some servers ignore the name, so check which model answered."

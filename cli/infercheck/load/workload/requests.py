@@ -12,8 +12,10 @@ from infercheck.load.workload.agent import agent_options, tool_results
 from infercheck.load.workload.calibration import History
 from infercheck.load.workload.call import Call
 from infercheck.load.workload.draws import CANCEL, draws, evenly
+from infercheck.load.workload.images import ImageSource
 from infercheck.load.workload.preparation import PreparedPart
 from infercheck.load.workload.prompts import FilePrompts, Prompt, RequestPosition, SyntheticPrompts
+from infercheck.load.workload.recordings import RecordingSource
 from infercheck.load.workload.text import passage
 from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.exchange import Request
@@ -40,9 +42,13 @@ class PartCalls:
         self._synthetic = SyntheticPrompts(part.workload, prepared, scenario.seed, self._identity, generates)
         self._file = FilePrompts(part.workload, scenario.seed, self._identity) if part.workload.file else None
         self._prompts = self._file or self._synthetic
+        images = part.workload.images
+        self._images = ImageSource(images, self._identity) if images and self._protocol.takes_images else None
 
     def call(self, place: RequestPosition) -> Call:
         settings, task = self._settings, self._protocol.task
+        if task is Task.TRANSCRIBE:
+            return self._transcription(place)
         if self._file and (entry := self._file.entry(place)).body is not None:
             return self._finished(place, entry.body, entry.expected)
         if task is Task.INFER:
@@ -54,7 +60,7 @@ class PartCalls:
         return self._whole(place, [self._prompts.prompt(each) for each in places])
 
     def replayed(self, place: RequestPosition, row: TraceRow, block_tokens: int) -> Call:
-        if self._protocol.task is Task.INFER:
+        if self._protocol.task in (Task.INFER, Task.TRANSCRIBE):
             return self.call(place)
         prompt = self._synthetic.replayed(place, row, block_tokens)
         return self._turn(place, prompt, ()) if self._protocol.task is Task.GENERATE else self._whole(place, [prompt])
@@ -70,10 +76,12 @@ class PartCalls:
             history,
             options=self._turn_options,
             extra=settings.extra,
+            images=self._images.images(place.stage, place.number) if self._images and not place.turn else (),
         )
         call = self._call(place, self._protocol.build(self._prepared.model, spec), expected=prompt.expected)
-        # Answers and tool definitions add to a prompt, which leaves no figure to hold the server's count against.
-        call.asked_prompt_tokens = prompt.tokens if prompt.is_last and not (place.turn or settings.tools) else None
+        # Answers, tools and images add to a prompt, which leaves no figure to hold the server's count against.
+        is_plain = prompt.is_last and not (place.turn or settings.tools or spec.images)
+        call.asked_prompt_tokens = prompt.tokens if is_plain else None
         call.asked_output_tokens = prompt.output_tokens
         if not prompt.is_last:
             call.follow_up = partial(self._next_turn, place, spec.messages)
@@ -104,8 +112,15 @@ class PartCalls:
         tokens = (self._settings.tools.result_tokens or DEFAULT_TOKENS).at(draws(self._seed, *place).prompt)
         return tool_results(reply, f"{self._identity} {place}", max(1, round(tokens / self._prepared.tokens_per_word)))
 
+    def _transcription(self, place: RequestPosition) -> Call:
+        recording = self._recordings.recording(place.stage, place.number)
+        spec = RequestSpec("", audio=recording, extra=self._settings.extra)
+        call = self._call(place, self._protocol.build(self._prepared.model, spec))
+        call.audio_s = recording.seconds
+        return call
+
     def _whole(self, place: RequestPosition, prompts: list[Prompt]) -> Call:
-        """A request to embed, rank or decide."""
+        """A request to embed, rank, decide or speak."""
         task, extra, texts = self._protocol.task, self._settings.extra, tuple(prompt.text for prompt in prompts)
         if task is Task.RANK:
             spec = RequestSpec(passage(f"{self._identity} {place} query", _QUERY_WORDS), texts=texts, extra=extra)
@@ -148,6 +163,10 @@ class PartCalls:
         spec = RequestSpec("", stream=self._settings.stream and self._protocol.streams, options=self._options)
         body = self._protocol.body(self._prepared.model, spec)
         return {key: body[key] for key in _FIELDS_SET_IN_BATCH if key in body}
+
+    @cached_property
+    def _recordings(self) -> RecordingSource:
+        return RecordingSource(self._settings.audio, self._identity)
 
     @cached_property
     def _tensors(self) -> Request:

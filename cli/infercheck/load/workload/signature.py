@@ -52,6 +52,10 @@ def _settings(part: Part) -> dict[str, Any]:
     else:
         settings["prompt_tokens"] = workload.prompt_length.model_dump(exclude_defaults=True)
         settings["output_tokens"] = workload.output_length.model_dump(exclude_defaults=True)
+    for key, media in (("images", workload.images), ("audio", workload.audio)):
+        if media and media.path:
+            digests = "".join(map(_digest, media.files)).encode()
+            settings[key]["path"] = "sha256:" + hashlib.sha256(digests).hexdigest()[:16]
     if part.target.input_file:
         settings["input_file"] = _digest(part.target.input_file)
     for key in ("prompt_tokens", "output_tokens", "turns"):

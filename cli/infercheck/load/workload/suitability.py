@@ -6,7 +6,7 @@ from infercheck.discovery.server import ContextLimit
 from infercheck.errors import InputError
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.workload.unused import useless_axes
-from infercheck.protocols.core.protocol import Protocol, Task
+from infercheck.protocols.core.protocol import AUDIO_TASKS, Protocol, Task
 from infercheck.protocols.core.request_spec import Option
 
 _MOST_PROBLEMS = 8
@@ -27,6 +27,8 @@ def refuse_unsuitable(
             label, file = f"{part.name}: " if part.name else "", part.workload.file
             if file and protocol.task is Task.INFER:
                 problems.append(f"{label}{protocol.name} takes tensors, not a file of prompts; use target.input_file")
+            elif file and protocol.task is Task.TRANSCRIBE:
+                problems.append(f"{label}{protocol.name} takes audio, not a file of prompts; use workload.audio.path")
             elif part.workload.is_batch and part.protocol != protocol.name:
                 problems.append(f"{label}{file} holds {part.protocol} requests, but the protocol is {protocol.name}")
             if protocol.task is Task.GENERATE and not part.workload.is_batch:
@@ -38,6 +40,8 @@ def refuse_unsuitable(
 
 
 def _inexpressible(part: Part, protocol: Protocol) -> Iterator[str]:
+    if part.workload.images and not protocol.takes_images:
+        yield f"workload.images cannot be sent over {protocol.name}; choose a protocol such as openai-chat"
     for key, option in (("tools", Option.TOOLS), ("json_schema", Option.JSON_SCHEMA)):
         if getattr(part.workload, key) is not None and option not in protocol.options:
             yield f"workload.{key} cannot be sent over {protocol.name}; choose a protocol such as openai-chat"
@@ -57,6 +61,14 @@ def _without_data(scenario: Scenario, protocols: Sequence[Protocol]) -> Iterator
 
 def _why_not(metric: str, part: Part, protocol: Protocol) -> str | None:
     generates = protocol.task is Task.GENERATE
+    if protocol.task is Task.SPEAK and metric in _NEED_STREAM:
+        return f"{protocol.name} has no tokens; use ttfa, the time to the first audio"
+    if metric == "ttfa" and protocol.task is not Task.SPEAK:
+        return f"{protocol.name} does not answer with audio; use ttft or e2e"
+    if metric == "audio_seconds_per_s" and protocol.task not in AUDIO_TASKS:
+        return f"{protocol.name} handles no audio; use requests_per_s"
+    if metric in (*_NEED_GENERATION, "items_per_s") and protocol.task in AUDIO_TASKS:
+        return f"{protocol.name} has neither output tokens nor batches; use requests_per_s or audio_seconds_per_s"
     if metric in _NEED_STREAM and not (generates and protocol.streams):
         return f"{protocol.name} does not stream; use e2e"
     if metric in _NEED_STREAM and not part.workload.stream:
@@ -70,7 +82,7 @@ def _why_not(metric: str, part: Part, protocol: Protocol) -> str | None:
 
 def _overflow(part: Part, task: Task, limit: ContextLimit) -> Iterator[str]:
     workload = part.workload
-    if task is Task.INFER or (workload.file and not workload.output_tokens):
+    if task in (Task.INFER, Task.TRANSCRIBE) or (workload.file and not workload.output_tokens):
         return
     generates = task is Task.GENERATE
     prompt = 1 if workload.file else workload.prompt_length.highest

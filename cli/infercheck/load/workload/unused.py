@@ -8,11 +8,13 @@ from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.protocols.core.protocol import Protocol, Task
 
 _KEYS_OF = {
-    Task.GENERATE: {"output_tokens", "turns", "force_length", "tools", "json_schema"},
+    Task.GENERATE: {"output_tokens", "turns", "force_length", "tools", "json_schema", "images"},
     Task.EMBED: {"batch_size"},
     Task.RANK: {"documents"},
     Task.DECIDE: {"questions"},
     Task.INFER: {"batch_size"},
+    Task.TRANSCRIBE: {"audio"},
+    Task.SPEAK: set(),
 }
 _TASK_KEYS = set().union(*_KEYS_OF.values())
 _MOST_COLUMNS_NAMED = 8
@@ -66,7 +68,7 @@ def _reasons(scenario: Scenario, part: Part, protocol: Protocol) -> dict[str, st
     if protocol.task is Task.INFER and part.target.input_file:
         reasons["batch_size"] = "because target.input_file decides the batch size"
     keys = _TASK_KEYS - _KEYS_OF[protocol.task] | (
-        {"prompt_tokens", "prefix"} if protocol.task is Task.INFER else set()
+        {"prompt_tokens", "prefix"} if protocol.task in (Task.INFER, Task.TRANSCRIBE) else set()
     )
     return reasons | dict.fromkeys(keys, f"on {protocol.name}")
 

@@ -11,7 +11,7 @@ from infercheck.probe.cases.valid_requests import max_tokens_of
 from infercheck.probe.cases.vector_truncation import Cut, find_cut
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
-from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.reply import Finish
 
 SEARCHED = "a search"
@@ -27,7 +27,7 @@ _MANY_TIMES = 4
 
 
 def has_a_context(route: ModelRoute) -> bool:
-    return route.works and route.protocol.task is not Task.INFER
+    return route.works and route.protocol.task not in (Task.INFER, *AUDIO_TASKS)
 
 
 def overflows(route: ModelRoute) -> list[SizedPrompt]:

@@ -55,7 +55,7 @@ def disagreement(expectation: Expectation, route: ModelRoute, observation: Obser
     reply, name = observation.reply, route.model.name
     if not reply.ok:
         return "an answer", observation.summary
-    generates = route.protocol.task is Task.GENERATE
-    text = reply.text if generates else observation.exchange.body.decode(errors="replace")
+    answers_in_text = route.protocol.task in (Task.GENERATE, Task.TRANSCRIBE)
+    text = reply.text if answers_in_text else observation.exchange.body.decode(errors="replace")
     wanted = unmet_expectation(expectation, text, reply.document, name)
     return None if wanted is None else (wanted, quoted(text, 300))

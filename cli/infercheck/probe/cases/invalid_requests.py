@@ -127,6 +127,9 @@ def _attempts(route: ModelRoute, stream: bool) -> Iterator[Attempt | None]:
 
 
 def _bad_envelopes(valid: Request, guessed: bool) -> Iterator[tuple[InvalidRequest, Request]]:
+    if valid.is_form:
+        yield from _bad_forms(valid)
+        return
     bodies = {"malformed JSON": valid.content()[:-1], "an empty body": b"", "a JSON array as the body": []}
     if isinstance(valid.body, dict):
         for case, body in bodies.items():
@@ -135,6 +138,21 @@ def _bad_envelopes(valid: Request, guessed: bool) -> Iterator[tuple[InvalidReque
             as_text = replace(valid, headers={**valid.headers, "content-type": "text/plain"})
             yield InvalidRequest("JSON sent as text/plain", {}), as_text
         yield InvalidRequest("GET instead of POST", {}), replace(valid, method="GET", body=None)
+
+
+def _bad_forms(valid: Request) -> Iterator[tuple[InvalidRequest, Request]]:
+    def labelled(content_type: str, body: Any) -> Request:
+        return replace(valid, body=body, headers={**valid.headers, "content-type": content_type})
+
+    text_fields = {name: value for name, value in valid.body.items() if isinstance(value, str)}
+    requests = {
+        "JSON in place of a form": labelled("application/json", text_fields),
+        "a form without its boundary": labelled("multipart/form-data", replace(valid, body=text_fields).content()),
+        "an empty body": replace(valid, body=b""),
+    }
+    for case, request in requests.items():
+        yield InvalidRequest(case, {}, unanswerable=True), request
+    yield InvalidRequest("GET instead of POST", {}), replace(valid, method="GET", body=None)
 
 
 def _invalid_fields(route: ModelRoute) -> Iterator[InvalidRequest]:

@@ -15,7 +15,7 @@ from infercheck.probe.client.observation import Attempt, Inconclusive, Observati
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
 from infercheck.probe.client.timeouts import note_timeouts
-from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Option
 from infercheck.threads import in_parallel
@@ -62,7 +62,7 @@ def _overlapping(route: ModelRoute) -> list[Observation]:
     why="One user's data goes to another, and tests that send one request at a time never show it.",
     fix="Turn batching off to confirm it, then fix how a batch is split among its callers.",
     phase=Phase.ALONE,
-    applies=_is_overlapped,
+    applies=lambda route: _is_overlapped(route) and route.protocol.task not in AUDIO_TASKS,
 )
 def mix_up(route: ModelRoute) -> Iterator[Fault]:
     together = _overlapping(route)

@@ -14,13 +14,14 @@ from infercheck.probe.drift.reference import OTHER, compare_with_reference
 from infercheck.probe.drift.replicas import Disagreement, find_disagreement
 from infercheck.probe.drift.replies import answer_of
 from infercheck.probe.drift.wording import both_sides, case_of, describe, figure, no_drift
+from infercheck.protocols.core.protocol import AUDIO_TASKS
 
 _ADAPTER_PROMPTS = 5
 _IDENTICAL = 0.0005
 
 
 def _is_fingerprinted(route: ModelRoute) -> bool:
-    return route.works and route.is_primary
+    return route.works and route.is_primary and route.protocol.task not in AUDIO_TASKS
 
 
 @check(

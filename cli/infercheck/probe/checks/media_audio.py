@@ -31,7 +31,7 @@ _WORDS_PER_S = (0.3, 10)
     "warning",
     "A transcript or speech is not in the format that was asked for",
     why="The client saves or parses it as that format, so subtitles, timestamps or playback break later and elsewhere.",
-    fix="Honor `response_format` and `timestamp_granularities`, or refuse the values that are not supported with a 400.",
+    fix="Honor `response_format` and `timestamp_granularities`, or refuse what is not supported with a 400.",
     phase=Phase.ALONE,
     applies=handles_audio,
 )

@@ -1,5 +1,7 @@
 """A probe result in the terminal."""
 
+import re
+
 from infercheck.reports import findings, probe_notes
 from infercheck.reports.findings import Group
 from infercheck.reports.matrix import blocks
@@ -8,6 +10,7 @@ from infercheck.reports.terminal.page import VERDICT_STYLES, Page
 from infercheck.reports.text import VERDICT_WORDS, listing, one_line
 from infercheck.results.probe import ProbeResult, TargetResult
 
+_PACKED_FILE = re.compile(r"(echo [\w+/]{16})[\w+/=]{10000,}")
 _MOST_REMARKS = 4
 _LONGEST_REMARK = 400
 
@@ -69,7 +72,14 @@ def _finding(page: Page, group: Group) -> None:
         if text:
             page.labelled(f"  {label:<{width}}", text)
     if finding.curl:
-        page.command(finding.curl, 2)
+        _command(page, finding.curl)
+
+
+def _command(page: Page, command: str) -> None:
+    shown = _PACKED_FILE.sub(r"\1...", command)
+    page.command(shown, 2)
+    if shown != command:
+        page.paragraph("The file in this command is shortened here. --json and report.html have it whole.", 2, "dim")
 
 
 def _brief_finding(page: Page, group: Group) -> None:
