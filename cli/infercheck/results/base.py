@@ -38,6 +38,14 @@ def notice_of(code: NoticeCode, error: InfercheckError) -> Notice:
     return Notice(code=code, message=message if message.endswith((".", "?", "!")) else f"{message}.", remedy=error.hint)
 
 
+class ComparedRuns(BaseModel):
+    """The names of the two runs in a comparison."""
+
+    baseline: str
+    baseline_started_at: datetime
+    current: str
+
+
 class Result(BaseModel):
     format: int = FORMAT
     kind: str
@@ -48,3 +56,4 @@ class Result(BaseModel):
     interrupted: bool = False
     problems: list[Notice] = Field(default=[], description="Why the run failed or is invalid as a whole.")
     warnings: list[Notice] = []
+    compared: ComparedRuns | None = None

@@ -147,12 +147,12 @@ def _throughput(candidate: _Candidate, chance: float) -> Change:
     blocks = _blocks(candidate, "e2e.mean")
     if not (blocks and before and after is not None and (mean_ms := fmean(blocks[0]))):
         return change
-    edges = max(_edge_share(stage) for stage in stages)
+    edges = max(edge_share(stage) for stage in stages)
     noise = math.hypot(between_blocks(*blocks, chance) / mean_ms, edges)
     return _judged(change, before - after, noise * before, before * _LEAST_CHANGE_MS["e2e.p50"] / mean_ms)
 
 
-def _edge_share(stage: StageResult) -> float:
+def edge_share(stage: StageResult) -> float:
     """The share by which a rate can vary with where the last requests happened to end."""
     e2e = stage.e2e_ms
     edge_ms = (e2e.mean or 0) if stage.rate_basis == "window" else (e2e.max or 0) - (e2e.p50 or 0)
