@@ -8,8 +8,10 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from bisect import bisect_left
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 SOURCE = Path(__file__).parent / "benchmarks" / "metronome.c"
@@ -31,6 +33,15 @@ class Metronome:
                 for row in csv.DictReader(rows)
             ]
 
+    def itl_ms(self, percent):
+        """A percentile of the gaps between the chunks of all streams. Call `stop` first."""
+        with self.log.with_suffix(".gaps").open(newline="") as rows:
+            gaps_us, counts = zip(
+                *((int(row["gap_us"]), int(row["count"])) for row in csv.DictReader(rows)), strict=True
+            )
+        ranks = list(accumulate(counts))
+        return gaps_us[bisect_left(ranks, ranks[-1] * percent / 100)] / 1000
+
 
 def available():
     return sys.platform == "linux" and shutil.which("cc") is not None
@@ -40,7 +51,7 @@ def available():
 def metronome(tmp_dir, cpu=None, **options):
     """Serves on a free port, pinned to core `cpu` if given. `ttft_ms=50` stands for `--ttft-ms 50`."""
     log = Path(tmp_dir) / f"metronome-{uuid.uuid4().hex[:8]}.csv"
-    command = [_binary(), "--log", log]
+    command = [_binary(), "--log", log, "--gap-log", log.with_suffix(".gaps")]
     for name, value in {"port": 0, **options}.items():
         command += [f"--{name.replace('_', '-')}", str(int(value))]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:

@@ -17,6 +17,7 @@ from tests.benchmarks.bench import Bench
 
 CASES = {
     "peers": cases.beside_the_peers,
+    "content": cases.content_checks,
     "hidden": cases.hidden_failures,
     "tls": cases.over_tls,
     "open-loop": cases.open_loop,
@@ -31,7 +32,7 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
-    parser.add_argument("--runs", type=int, default=3, help="of infercheck and the Rust client in `peers`")
+    parser.add_argument("--runs", type=int, default=3, help="of each row in `peers` and `content`")
     parser.add_argument("--tokenizer", type=Path, help="a folder with GPT-2's tokenizer files, which the peers need")
     for name in tools.PEERS:
         parser.add_argument(f"--{name}", dest=name, default=shutil.which(name), metavar="FILE")

@@ -14,6 +14,8 @@ import psutil
 
 from tests.metronome import metronome
 
+PROMPT_TOKENS, OUTPUT_TOKENS = 128, 100
+
 _SAMPLE_INTERVAL_S = 0.5
 _LONGEST_RUN_S = 900
 
@@ -42,23 +44,28 @@ class Timing:
     ttft_p99_ms: float
     tpot_ms: float
     tokens_per_s: float
+    itl_p50_ms: float = math.nan
+    itl_p99_ms: float = math.nan
 
     @classmethod
-    def of_log(cls, rows):
+    def of_server(cls, server, output_tokens=OUTPUT_TOKENS):
+        """Stops the metronome, and reads its logs."""
+        rows = measured_rows(server.stop(), output_tokens)
         ttfts = [(row["first_token_ns"] - row["arrived_ns"]) / 1e6 for row in rows]
         tpots = [(row["last_token_ns"] - row["first_token_ns"]) / 1e6 / (row["output_tokens"] - 1) for row in rows]
         span_s = (max(row["last_token_ns"] for row in rows) - min(row["arrived_ns"] for row in rows)) / 1e9
         tokens = sum(row["output_tokens"] for row in rows)
-        return cls(percentile(ttfts, 50), percentile(ttfts, 99), percentile(tpots, 50), tokens / span_s)
+        itls = server.itl_ms(50), server.itl_ms(99)
+        return cls(percentile(ttfts, 50), percentile(ttfts, 99), percentile(tpots, 50), tokens / span_s, *itls)
 
 
 def percentile(values, rank):
     return sorted(values)[math.ceil(len(values) * rank / 100) - 1]
 
 
-def measured_rows(log):
-    """Without the one-token requests that come before and after a stage."""
-    return [row for row in log if row["output_tokens"] > 1 and row["outcome"] == "ok"]
+def measured_rows(log, output_tokens=OUTPUT_TOKENS):
+    """Without the requests of other lengths that come before and after a stage."""
+    return [row for row in log if row["output_tokens"] == output_tokens and row["outcome"] == "ok"]
 
 
 @dataclass

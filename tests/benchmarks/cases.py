@@ -1,29 +1,31 @@
 """Each case yields the rows of a table, the heading first. An error is what a tool reported, less what the log says."""
 
+import math
 import subprocess
 import time
 from collections import defaultdict
 from statistics import median
 
 from tests.benchmarks.bench import Timing, measured_rows
-from tests.benchmarks.tools import INFERCHECK, Infercheck, read_json
+from tests.benchmarks.tools import INFERCHECK, WORKLOAD, Infercheck, read_json
 from tests.real import servers
 
 OURS = Infercheck()
+EVERY_TOKEN = Infercheck("infercheck, `time_every_token`", time_every_token=True)
 STREAMS, REQUESTS = 1024, 10_240
 SLOW_PEER_REQUESTS = 2048
-ERRORS = ["TTFT error, p50", "TTFT error, p99", "TPOT error", "Tokens/s error"]
+ERRORS = ["TTFT error, p50", "TTFT error, p99", "TPOT error", "Tokens/s error", "`itl` error, p50", "`itl` error, p99"]
 
 
 def beside_the_peers(bench):
     """A slow peer runs once, on a fifth of the requests; its CPU after start-up is scaled to the whole."""
-    everyone, samples = [OURS, *bench.peers], defaultdict(list)
+    everyone, samples = [OURS, EVERY_TOKEN, *bench.peers], defaultdict(list)
     for tool in [tool for run in range(bench.runs) for tool in everyone if not (run and tool.is_slow)]:
         requests, folder = SLOW_PEER_REQUESTS if tool.is_slow else REQUESTS, bench.new_folder()
         with bench.server() as server:
             cost = bench.run(tool.command(server.url, STREAMS, requests, folder), folder)
             rows = measured_rows(server.stop())
-        truth, start_up_s = Timing.of_log(rows), cost.cpu_at(rows[0]["arrived_ns"] / 1e9)
+        truth, start_up_s = Timing.of_server(server), cost.cpu_at(rows[0]["arrived_ns"] / 1e9)
         cpu_s = start_up_s + (cost.cpu_s - start_up_s) * REQUESTS / requests
         samples[tool.name].append((cpu_s, cost.memory_mb, truth.tokens_per_s, *_errors(tool.timing(folder), truth)))
     yield ["Tool", "CPU", "Ours as a share", "Memory", "Tokens/s carried", *ERRORS]
@@ -32,6 +34,28 @@ def beside_the_peers(bench):
         cpu_s, memory_mb, tokens_per_s, *errors = map(median, zip(*samples[tool.name], strict=True))
         cost = [f"{cpu_s:.1f} s{' (scaled)' * tool.is_slow}", f"{our_cpu_s / cpu_s:.2f}", f"{memory_mb:,.0f} MB"]
         yield [tool.name, *cost, f"{tokens_per_s:,.0f}", *_shown(errors)]
+
+
+def content_checks(bench):
+    """The metronome cannot answer canaries, so `tests.benchmarks.canaries` measures those."""
+    settings = [
+        Infercheck("Off", canaries=False, save_replies=False),
+        Infercheck("Default"),
+        Infercheck("Default, and `expect` with a pattern", workload=WORKLOAD | {"expect": {"regex": "fox.*dogs"}}),
+    ]
+    cpu_s = defaultdict(list)
+    for tool in settings * bench.runs:
+        folder = bench.new_folder()
+        with bench.server() as server:
+            cpu_s[tool].append(bench.run(tool.command(server.url, STREAMS, REQUESTS // 2, folder), folder).cpu_s)
+        assert not tool.failures(folder)
+    yield [f"Content checks, {REQUESTS // 2:,} requests", "CPU", "Against off"]
+    for tool in settings:
+        yield [
+            tool.name,
+            f"{median(cpu_s[tool]):.1f} s",
+            f"{median(cpu_s[tool]) / median(cpu_s[settings[0]]) - 1:+.0%}",
+        ]
 
 
 def hidden_failures(bench):
@@ -47,13 +71,13 @@ def hidden_failures(bench):
 
 
 def over_tls(bench):
-    """nginx shares the server's core, which allows only a quarter of the streams. Its delay is inside the errors."""
-    yield ["256 streams through nginx", "CPU", *ERRORS]
+    """nginx shares the server's core, which allows only half of the streams. Its delay is inside the errors."""
+    yield [f"{STREAMS // 2} streams through nginx", "CPU", *ERRORS]
     for tls in (False, True):
         with bench.server() as server, servers.nginx(server.url, "proxy_buffering off;", tls=tls) as proxy:
             target = {"url": proxy.url, "ca_bundle": str(proxy.ca_file) if tls else None}
-            folder, cost = _load(bench, target=target, stages={"users": STREAMS // 4, "requests": REQUESTS // 4})
-            truth = Timing.of_log(measured_rows(server.stop()))
+            folder, cost = _load(bench, target=target, stages={"users": STREAMS // 2, "requests": REQUESTS // 4})
+            truth = Timing.of_server(server)
         yield ["HTTPS" if tls else "HTTP", f"{cost.cpu_s:.1f} s", *_shown(_errors(OURS.timing(folder), truth))]
 
 
@@ -71,11 +95,11 @@ def slow_streams(bench):
     with bench.server(itl_ms=1000) as server:
         stages = {"users": 10_000, "requests": 10_000, "ramp": "4s"}
         folder, cost = _load(bench, target=server.url, workload={"output_tokens": 10}, stages=stages)
-        rows = measured_rows(server.stop())
+        rows = measured_rows(server.stop(), 10)
     first_end = min(row["last_token_ns"] for row in rows)
     at_once = sum(row["arrived_ns"] < first_end for row in rows)
     yield ["Streams of a token a second", "Open at once", "Memory", *ERRORS[:2]]
-    errors = _shown(_errors(OURS.timing(folder), Timing.of_log(rows)))
+    errors = _shown(_errors(OURS.timing(folder), Timing.of_server(server, 10)))
     yield [_outcome(folder)[0], f"{at_once:,}", f"{cost.memory_mb:,.0f} MB", *errors[:2]]
 
 
@@ -83,7 +107,7 @@ def a_million_requests(bench):
     with bench.server(ttft_ms=1, itl_ms=0) as server:
         workload, stages = {"prompt_tokens": 32, "output_tokens": 2}, {"users": 32, "requests": 1_000_000}
         folder, cost = _load(bench, target=server.url, workload=workload, stages=stages)
-        arrivals = sorted(row["arrived_ns"] for row in measured_rows(server.stop()))
+        arrivals = sorted(row["arrived_ns"] for row in measured_rows(server.stop(), 2))
     tenths = [(arrivals[start + 99_999] - arrivals[start]) / 1e8 for start in range(0, 1_000_000, 100_000)]
     yield ["Requests", "Memory", "Time a request, second 100,000", "Last 100,000"]
     done = _outcome(folder)[1]["requests"]["ok"]
@@ -100,7 +124,7 @@ def large_prompts_and_replies(bench):
         ]
         stages = {"users": STREAMS, "duration": "36s", "drain": "3s"}
         folder, _ = _load(bench, target=server.url, mix=mix, stages=stages)
-        truth = Timing.of_log(measured_rows(server.stop()))
+        truth = Timing.of_server(server)
     parts = _outcome(folder)[1]["parts"]
     yield ["Ordinary streams", "Beside 100k-token prompts", "And 30k-token replies", *ERRORS[:3]]
     yield [*(f"{part['requests']['ok']:,}" for part in parts), *_shown(_errors(OURS.timing(folder, 0), truth))[:3]]
@@ -123,14 +147,15 @@ def start_up(bench):
 
 def streams_on_one_core(bench):
     """Up to the generator's limit and past it."""
-    yield ["Streams", "Verdict", "Share of a core", "Users' time lost", "Events read late", *ERRORS[:3]]
-    for streams in (512, 1024, 1536, 2048, 8192):
+    yield ["Streams", "Verdict", "Share of a core", "Users' time lost", "Events read late", "Tokens/s", *ERRORS[:3]]
+    for streams in (512, 1024, 2048, 3072, 8192):
         with bench.server() as server:
             folder, _ = _load(bench, target=server.url, stages={"users": streams, "duration": "8s"})
-            truth = Timing.of_log(measured_rows(server.stop()))
+            truth = Timing.of_server(server)
         verdict, stage = _outcome(folder)
         load = [f"{stage['generator'][share]:.0%}" for share in ("cpu_share", "turnaround_share")]
         load.append(f"{stage['generator']['merged_read_share']:.1%}")
+        load.append(f"{stage['output_tokens_per_s']:,.0f}")
         yield [f"{streams:,}", verdict, *load, *_shown(_errors(OURS.timing(folder), truth))[:3]]
 
 
@@ -150,9 +175,11 @@ def _errors(reported, truth):
         reported.ttft_p99_ms - truth.ttft_p99_ms,
         reported.tpot_ms / truth.tpot_ms - 1,
         reported.tokens_per_s / truth.tokens_per_s - 1,
+        reported.itl_p50_ms / truth.itl_p50_ms - 1,
+        reported.itl_p99_ms / truth.itl_p99_ms - 1,
     )
 
 
 def _shown(errors):
-    p50_ms, p99_ms, tpot, tokens = errors
-    return [f"{p50_ms:+,.2f} ms", f"{p99_ms:+,.2f} ms", f"{tpot:+.2%}", f"{tokens:+.2%}"]
+    p50_ms, p99_ms, *shares = errors
+    return [f"{p50_ms:+,.2f} ms", f"{p99_ms:+,.2f} ms", *("" if math.isnan(x) else f"{x:+.2%}" for x in shares)]

@@ -18,6 +18,7 @@
  *   --empty-every N       off    ... gets [DONE] and nothing else
  *   --seconds N           600    lifetime
  *   --log FILE            none   a CSV row for each request that ended
+ *   --gap-log FILE        none   a CSV row of gap_us and count for each length of gap between a stream's chunks
  *
  * Log columns: id, outcome (ok, stream_error, cut, empty or abandoned), prompt_tokens, output_tokens, and on
  * CLOCK_MONOTONIC arrived_ns, first_token_ns and last_token_ns (0 if no token was sent).
@@ -41,6 +42,7 @@
 #define MAX_FD 65536
 #define MAX_REQUEST (16 << 20)
 #define MS 1000000LL
+#define LONGEST_GAP_US 2000000
 
 typedef enum { OK, STREAM_ERROR, CUT, EMPTY } Fate;
 static const char *FATES[] = {"ok", "stream_error", "cut", "empty"};
@@ -62,7 +64,8 @@ static Timer *heap, *waiting;
 static size_t heap_len, heap_cap, wait_head, wait_len, wait_cap;
 static long port = 8000, ttft_ms = 100, itl_ms = 20, per_chunk = 1, slots, early_role;
 static long error_every, cut_every, empty_every, seconds = 600, served, running;
-static FILE *truth;
+static FILE *truth, *gap_log;
+static unsigned gap_counts[LONGEST_GAP_US + 1];
 static volatile sig_atomic_t stopping;
 
 static int64_t now(void) {
@@ -203,8 +206,10 @@ static void beat(Timer t) {
     n += event(out + n, "[DONE]");
     n += sprintf(out + n, "0\r\n\r\n");
   }
-  c->last = now();
-  if (!c->first) c->first = c->last;
+  int64_t at = now(), gap_us = (at - c->last) / 1000;
+  if (c->first) gap_counts[gap_us < LONGEST_GAP_US ? gap_us : LONGEST_GAP_US]++;
+  else c->first = at;
+  c->last = at;
   if (!put(t.fd, out, n)) return;
   if (ending) finish(t.fd, "ok");
   else schedule(t.fd, t.at + tokens * itl_ms * MS);
@@ -298,6 +303,8 @@ static void parse_options(int argc, char **argv) {
     if (i + 1 < argc && k < count) *options[k].value = atol(argv[i + 1]);
     else if (i + 1 < argc && !strcmp(argv[i], "--log") && (truth = fopen(argv[i + 1], "w")))
       fputs("id,outcome,prompt_tokens,output_tokens,arrived_ns,first_token_ns,last_token_ns\n", truth);
+    else if (i + 1 < argc && !strcmp(argv[i], "--gap-log") && (gap_log = fopen(argv[i + 1], "w")))
+      fputs("gap_us,count\n", gap_log);
     else fprintf(stderr, "metronome: cannot use %s\n", argv[i]), exit(2);
   }
   if (per_chunk < 1 || per_chunk > 128) fputs("metronome: --tokens-per-chunk is 1 to 128\n", stderr), exit(2);
@@ -343,5 +350,7 @@ int main(int argc, char **argv) {
       if (conns[t.fd].generation == t.generation) beat(t);
     }
   }
+  for (int gap_us = 0; gap_log && gap_us <= LONGEST_GAP_US; gap_us++)
+    if (gap_counts[gap_us]) fprintf(gap_log, "%d,%u\n", gap_us, gap_counts[gap_us]);
   return truth ? fclose(truth) : 0;
 }

@@ -5,9 +5,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.benchmarks.bench import Timing
+from tests.benchmarks.bench import OUTPUT_TOKENS, PROMPT_TOKENS, Timing
 
-PROMPT_TOKENS, OUTPUT_TOKENS = 128, 100
+WORKLOAD = {"prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}
 INFERCHECK = Path(sys.executable).with_name("infercheck")
 
 
@@ -18,21 +18,24 @@ def read_json(folder, name):
 
 
 class Infercheck:
-    name, is_slow = "infercheck", False
+    is_slow = False
+
+    def __init__(self, name="infercheck", **scenario):
+        self.name, self._scenario = name, scenario
 
     def command(self, url, streams, requests, folder):
         return self.command_for(folder, target=url, stages={"users": streams, "requests": requests})
 
     def command_for(self, folder, **scenario):
-        scenario = {"workload": {"prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}} | scenario
+        scenario = {"workload": WORKLOAD} | self._scenario | scenario
         (folder / "scenario.yaml").write_text(json.dumps(scenario))
         return [INFERCHECK, "load", "scenario.yaml", "--out", "."]
 
     def timing(self, folder, part=None):
         stage = read_json(folder, "result.json")["stages"][0]
         figures = stage if part is None else stage["parts"][part]
-        ttft = figures["ttft_ms"]
-        return Timing(ttft["p50"], ttft["p99"], figures["tpot_ms"]["p50"], figures["output_tokens_per_s"])
+        ttft, tpot, itl = (figures[key] for key in ("ttft_ms", "tpot_ms", "itl_ms"))
+        return Timing(ttft["p50"], ttft["p99"], tpot["p50"], figures["output_tokens_per_s"], itl["p50"], itl["p99"])
 
     def failures(self, folder):
         return sum(read_json(folder, "result.json")["stages"][0]["requests"]["failed"].values())
@@ -56,9 +59,8 @@ class VllmRust(_Peer):
 
     def timing(self, folder):
         result = read_json(folder, "result.json")
-        return Timing(
-            *(result[key] for key in ("median_ttft_ms", "p99_ttft_ms", "median_tpot_ms", "output_throughput"))
-        )
+        keys = "median_ttft_ms", "p99_ttft_ms", "median_tpot_ms", "output_throughput", "median_itl_ms", "p99_itl_ms"
+        return Timing(*(result[key] for key in keys))
 
     def failures(self, folder):
         return read_json(folder, "result.json")["failed"]

@@ -190,6 +190,9 @@ def generator_summary(result: LoadResult) -> str:
     if lags := [stage.send_lag_ms.p99 for stage in open_loops if stage.send_lag_ms.p99 is not None]:
         parts.append(f"p99 send lag {figure(max(lags))} ms")
     parts += [f"{each.timestamps} timestamps" for each in health if each.timestamps]
+    if sampled := [stage for stage in result.stages if stage.itl_sample_requests is not None]:
+        size, streams = sum(s.itl_sample_requests or 0 for s in sampled), sum(s.ttft_ms.count for s in sampled)
+        parts.append(f"itl and max_stall from a sample of {size:,} among {count(streams, 'stream')}")
     return listing(parts)
 
 

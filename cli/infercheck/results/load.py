@@ -77,6 +77,9 @@ class Figures(BaseModel):
     tpot_ms: Distribution = Distribution()
     itl_ms: Distribution = Distribution()
     max_stall_ms: Distribution = Distribution()
+    itl_sample_requests: int | None = Field(
+        default=None, description="The successes that itl and max_stall come from, if the others were read in batches."
+    )
     e2e_ms: Distribution = Distribution()
     e2e_from_schedule_ms: Distribution = Distribution()
     connect_ms: Distribution = Distribution()

@@ -4,7 +4,8 @@ from statistics import median
 
 import pytest
 
-from tests.load.running.driving import load, records
+from infercheck.api import read_result
+from tests.load.running.driving import codes, load, records
 from tests.metronome import available, metronome
 
 pytestmark = pytest.mark.skipif(not available(), reason="the metronome needs Linux and a C compiler")
@@ -85,3 +86,21 @@ def test_cancels_drops_and_the_drain(tmp_path):
     assert patient["failed"] == {"unfinished": 8 - cancelling["total"]}
     assert capped["requests"]["total"] == 10
     assert capped["requests"]["failed"]["dropped"] >= 5
+
+
+def test_hundreds_of_streams_are_read_in_batches_and_still_equal_the_log(tmp_path):
+    stage = {"users": 400, "requests": 400, "ramp": "0.4s"}
+    with metronome(tmp_path, ttft_ms=100, itl_ms=40, error_every=50) as server:
+        _, result = load(tmp_path, "--output-tokens", 40, target=server.url, stages=stage)
+        rows = server.stop()[result["overhead"]["requests"] - 1 : -1]  # The last one checks for recovery.
+    stage, whole = result["stages"][0], [row for row in rows if row["outcome"] == "ok"]
+    assert stage["requests"]["failed"] == {"stream_error": len(rows) - len(whole)}
+    assert 200 < stage["itl_sample_requests"] < stage["requests"]["ok"] == len(whole)
+    assert sum(len(record["gaps_us"]) + 1 for record in records(tmp_path)) == sum(row["output_tokens"] for row in rows)
+    true_tpot_ms = median((row["last_token_ns"] - row["first_token_ns"]) / 39e6 for row in whole)
+    batched = [sum(record["gaps_us"]) / 39e3 for record in records(tmp_path) if record.get("gap_weight") == 0]
+    assert median(batched) == pytest.approx(true_tpot_ms, rel=0.05)
+    assert stage["itl_ms"]["p50"] == pytest.approx(server.itl_ms(50), rel=0.1)
+    assert not codes(result["warnings"]) & {"buffered-stream", "server-outage"}
+    rebuilt = read_result(tmp_path / "requests.jsonl").stages[0]
+    assert rebuilt.itl_ms.model_dump() == stage["itl_ms"]

@@ -23,7 +23,7 @@ class ReplyCounter:
         may_end_early = extra.get("ignore_eos") is False or any(
             word in path for path in field_paths(extra) for word in _ENDS_A_FORCED_REPLY
         )
-        self._forces_length = Option.FORCE_LENGTH in part.options and not may_end_early
+        self.forces_length = Option.FORCE_LENGTH in part.options and not may_end_early
         self._context_tokens = part.limit.tokens if part.limit else None
 
     def fill(self, record: Record, call: Call, reply: Reply) -> None:
@@ -42,7 +42,7 @@ class ReplyCounter:
         record.output_tokens, record.output_usage_fault = count.tokens, count.fault
         record.hidden_reasoning_tokens = count.hidden_reasoning
         record.streamed_tokens = count.streamed if request.stream else None
-        if self._forces_length and reply.ok and not reply.tool_calls:
+        if self.forces_length and reply.ok and not reply.tool_calls:
             record.forced_length = self._forced_length(record, protocol.max_tokens_in(request), reply)
 
     def _forced_length(self, record: Record, asked: int | None, reply: Reply) -> ForcedLength | None:

@@ -14,6 +14,7 @@ from locust.runners import Runner
 
 from infercheck.load.engine.content import StageContent
 from infercheck.load.engine.messages import WorkerHealth
+from infercheck.load.engine.token_timing import batch_policies
 from infercheck.load.engine.worker_setup import WorkerSetup
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record
@@ -21,6 +22,7 @@ from infercheck.load.workload.source import Call
 from infercheck.protocols.core.exchange import Ending
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
+from infercheck.transport.timed.batching import StreamBatches
 from infercheck.transport.timed.request import TimedRequest
 
 _FEWEST_FOR_UNEARNED_CANARY = 4
@@ -44,6 +46,7 @@ class StageExecutor:
         self.health = WorkerHealth(kernel_stamps=worker_setup.kernel_stamps)
         self.error: Exception | None = None
         self._worker_setup = worker_setup
+        self._batch_policies = batch_policies(plan, worker_setup, worker)
         self._budget = _budget(plan, worker, workers)
         self._cut_s = math.inf
         self._began, self._cpu_before = time.monotonic(), time.process_time()
@@ -92,6 +95,9 @@ class StageExecutor:
         """Waits for the end of sending, then for the drain."""
         self.closed.wait(self.plan.duration_s if self.plan.users else None)
         self.stop(self.plan.drain_s)
+        # No batch may span the end of the window, or its tokens could count on the wrong side.
+        for policy in self._batch_policies:
+            policy.read_all_batches()
         for group in (self.runner.user_greenlets, self.arrivals, self.canaries):
             while group and self.now() < self._cut_s:
                 group.join(timeout=min(0.05, self._cut_s - self.now()))
@@ -102,6 +108,8 @@ class StageExecutor:
     def send(self, call: Call, scheduled_s: float | None = None, due_s: float | None = None) -> tuple[Record, Reply]:
         """Sends and records one request. `due_s` is when a closed-loop user was due to send it."""
         timed = TimedRequest(call.protocol, call.request, self._worker_setup.deadlines, call.cancel_after_s)
+        if self._batch_policies and call.request.stream:
+            timed.batches = StreamBatches(self._batch_policies[call.part], call.protocol.max_tokens_in(call.request))
         self.in_flight += 1
         try:
             reply = self._worker_setup.clients[call.part].send(timed)
@@ -150,14 +158,19 @@ class StageExecutor:
         if times and call.request.stream:
             record.ttft_ms, record.ttfo_ms = _milliseconds(times[0]), _milliseconds(reply.first_answer_at)
             record.gaps_us = [int((at - before) * 1e6 + 0.5) if at > before else 0 for before, at in pairwise(times)]
-            self.health.outputs += len(times)
-            if 0 in record.gaps_us:
-                # Events that share a time were sent together, unless we were away when they came.
-                together = (timed.sent + at for before, at in pairwise(times) if at == before)
-                self.health.merged_outputs += sum(map(self._worker_setup.poller.was_away, together))
+            record.gap_weight = timed.batches.weight if timed.batches else 1
+            if record.gap_weight:
+                self._count_late_reads(record, timed.sent, times)
         self.health.resent += timed.resent
         self._keep(call, record)
         return record
+
+    def _count_late_reads(self, record: Record, sent: float, times: list[float]) -> None:
+        self.health.outputs += len(times)
+        if 0 in record.gaps_us:
+            # Events that share a time were sent together, unless we were away when they came.
+            together = (sent + at for before, at in pairwise(times) if at == before)
+            self.health.merged_outputs += sum(map(self._worker_setup.poller.was_away, together))
 
     def _blank_record(self, call: Call, outcome: Outcome, scheduled_s: float, sent_s: float) -> Record:
         return Record(

@@ -57,6 +57,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     """The length of the recording that was sent, or of the speech that came back."""
     gaps_us: list[int] = []
     """Between each output event and the next."""
+    gap_weight: int = 1
+    """How many streams these gaps stand for. 0 if it was read in batches: see `stats.batched_gaps`."""
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     """From the server's usage; None if it sent none, or a count that cannot be right."""

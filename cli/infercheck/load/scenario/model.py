@@ -154,6 +154,9 @@ class Scenario(Section):
     timeouts: Timeouts = Field(default_factory=Timeouts, description="When a request counts as timed out.")
     drain: Duration = Field(default=60.0, description="How long requests may run on after a stage stops sending.")
     reuse_connections: bool = Field(default=True, description="False opens a connection for each request.")
+    time_every_token: bool = Field(
+        default=False, description="Time each token of each stream even above 256 streams, which takes more CPU."
+    )
     metrics: Annotated[
         list[Url] | None, BeforeValidator(_metrics_urls, json_schema_input_type=list[str] | str | bool)
     ] = Field(

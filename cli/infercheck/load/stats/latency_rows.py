@@ -41,7 +41,7 @@ def row_of(record: Record, tokens: int | None, streaming_us: int, stall_us: int)
         NAN if record.ttfo_ms is None else record.ttfo_ms,
         NAN if record.ttfa_ms is None else record.ttfa_ms,
         _tpot_ms(record, tokens, streaming_us),
-        stall_us / 1000 if record.gaps_us else NAN,
+        stall_us / 1000 if record.gaps_us and record.gap_weight else NAN,
         record.e2e_ms,
         record.e2e_ms + (record.sent_s - record.scheduled_s) * 1000,
     )

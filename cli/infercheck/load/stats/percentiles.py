@@ -5,7 +5,7 @@ import math
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate, islice
 
@@ -16,14 +16,22 @@ _RUN_LENGTH = 250_000
 
 
 class Samples:
-    """Sorted values in milliseconds. For a histogram, `ranks` has the cumulative count at each value."""
+    """Sorted values in milliseconds. For a histogram, `ranks` has the cumulative weight at each value."""
 
     def __init__(self, ordered: Sequence[float], total: float, largest: float, ranks: Sequence[int] = ()) -> None:
         self._ordered = ordered
         self._ranks = ranks
         self._total = total
         self._largest = largest
-        self.count = ranks[-1] if ranks else len(ordered)
+        self._weight = self.count = ranks[-1] if ranks else len(ordered)
+
+    @classmethod
+    def weighted(cls, weights: Mapping[float, int], total: float, largest: float, count: int) -> "Samples":
+        """`count` values were measured, and each stands for as many as its weight. `total` is the weighted sum."""
+        ordered = sorted(weights)
+        samples = cls(ordered, total, largest, list(accumulate(map(weights.__getitem__, ordered))))
+        samples.count = count
+        return samples
 
     @classmethod
     def of(cls, values: Iterable[float]) -> "Samples":
@@ -35,8 +43,8 @@ class Samples:
         return cls(ordered, math.fsum(ordered), ordered[-1] if ordered else 0)
 
     def percentile(self, share: Fraction | float) -> float:
-        rank = max(1, math.ceil(share * self.count))
-        if rank >= self.count:
+        rank = max(1, math.ceil(share * self._weight))
+        if rank >= self._weight:
             return round(self._largest, 3)
         value = self._ordered[bisect_left(self._ranks, rank) if self._ranks else rank - 1]
         return round(min(value, self._largest), 3)
@@ -45,7 +53,7 @@ class Samples:
         if not self.count:
             return Distribution()
         p50, p90, p95, p99, largest = (self.percentile(Fraction(p, 100)) for p in (50, 90, 95, 99, 100))
-        mean = round(self._total / self.count, 3)
+        mean = round(self._total / self._weight, 3)
         return Distribution(count=self.count, mean=mean, p50=p50, p90=p90, p95=p95, p99=p99, max=largest)
 
     def quantiles(self) -> list[float]:
@@ -61,24 +69,30 @@ class GapHistogram:
 
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()
-        self._total_us = 0
+        self._measured = self._total_us = 0
         self._largest_us = 0
 
-    def add(self, gaps_us: list[int], total_us: int, largest_us: int) -> None:
-        self._counts.update(gaps_us)
-        self._total_us += total_us
+    def add(self, gaps_us: list[int], total_us: int, largest_us: int, weight: int = 1) -> None:
+        """Gaps with a weight of 0 count only towards the maximum."""
+        if weight == 1:
+            self._counts.update(gaps_us)
+        elif weight:
+            for gap in gaps_us:
+                self._counts[gap] = self._counts.get(gap, 0) + weight
+        self._measured += len(gaps_us) if weight else 0
+        self._total_us += total_us * weight
         self._largest_us = max(self._largest_us, largest_us)
         if len(self._counts) > _MOST_DISTINCT_GAPS:
             self._counts = _rounded(self._counts.items())
 
     def merge(self, other: "GapHistogram") -> None:
         self._counts.update(other._counts)
+        self._measured += other._measured
         self.add([], other._total_us, other._largest_us)
 
     def samples(self) -> Samples:
-        counts = sorted(_rounded(self._counts.items()).items())
-        ranks = list(accumulate(count for _, count in counts))
-        return Samples([gap / 1000 for gap, _ in counts], self._total_us / 1000, self._largest_us / 1000, ranks)
+        weights = {gap / 1000: weight for gap, weight in _rounded(self._counts.items()).items()}
+        return Samples.weighted(weights, self._total_us / 1000, self._largest_us / 1000, self._measured)
 
 
 def _rounded(counts: Iterable[tuple[int, int]]) -> Counter[int]:

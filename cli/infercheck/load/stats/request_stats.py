@@ -8,6 +8,7 @@ from itertools import chain
 from math import isnan
 
 from infercheck.load.records.format import Record
+from infercheck.load.stats.batched_gaps import longest_exact_gap_us
 from infercheck.load.stats.failures import FailureGroups
 from infercheck.load.stats.latency_rows import COLUMNS, Row, Rows, defined, output_tokens, row_of, send_lag_ms
 from infercheck.load.stats.percentiles import GapHistogram, Samples
@@ -49,6 +50,7 @@ class Sums:
     with_asked_output_tokens: int = 0
     streamed_tokens: int = 0
     events: int = 0
+    batched_streams: int = 0
     long_streams: int = 0
     burst_streams: int = 0
     within_slo: int = 0
@@ -72,6 +74,8 @@ class RequestStats:
         self.rows = [Rows()]
         self.generates = False
         self._gaps = GapHistogram()
+        self._stalls = GapHistogram()
+        """Each stream's longest gap with its weight, for when only a sample of streams has one."""
         self._unjudged = {"connect": array("d"), "send_lag": array("d")}
         self._limits = [(COLUMNS[name], limit) for name, limit in slo_ms.items()]
         self._window_s = window_s
@@ -90,6 +94,7 @@ class RequestStats:
             whole.finishes.update(part.finishes)
             whole.failures.merge(part.failures.by_count())
             whole._gaps.merge(part._gaps)
+            whole._stalls.merge(part._stalls)
             for name, values in part._unjudged.items():
                 whole._unjudged[name].extend(values)
         return whole
@@ -125,18 +130,23 @@ class RequestStats:
     def samples(self, latency: str) -> Samples:
         if latency == "itl":
             return self._gaps.samples()
+        if latency == "max_stall" and self.sums.batched_streams:
+            return self._stalls.samples()
         if latency in self._unjudged:
             return Samples.of(self._unjudged[latency])
         return Samples.of(defined(chain.from_iterable(rows.column(latency) for rows in self.rows)))
 
     def _add_success(self, record: Record, end_s: float) -> Row:
         sums, gaps_us, tokens = self.sums, record.gaps_us, output_tokens(record)
-        streaming_us, stall_us = sum(gaps_us), max(gaps_us, default=0)
+        streaming_us, weight = sum(gaps_us), record.gap_weight
+        stall_us = max(gaps_us, default=0) if weight else longest_exact_gap_us(gaps_us)
         row = row_of(record, tokens, streaming_us, stall_us)
         self.rows[0].add(row)
         sums.within_slo += self.meets_slo(row)
+        sums.batched_streams += not weight
         if gaps_us:
-            self._gaps.add(gaps_us, streaming_us, stall_us)
+            self._gaps.add(gaps_us, streaming_us, stall_us, weight)
+            self._stalls.add([stall_us], stall_us, stall_us, weight)
         streamed_tokens = (tokens or 0) if record.streamed_tokens is None else record.streamed_tokens
         # A gateway that holds a stream back may also join it into one event.
         steps = max(len(gaps_us), streamed_tokens - 1 if streamed_tokens >= _JOINED_TOKENS else 0)

@@ -54,6 +54,8 @@ def summarise(
     _add_tokens(figures, stats, period)
     for latency in LATENCIES:
         _add_latency(figures, stats, latency)
+    if sums.batched_streams:
+        figures.itl_sample_requests = figures.ttft_ms.count - sums.batched_streams
     if len(stats.rows) == 1:
         _add_blocks(figures, stats)
     return figures

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 
 from infercheck.load.records.format import Record
+from infercheck.load.stats.batched_gaps import spread_evenly
 from infercheck.load.stats.latency_rows import Rows, defined
 from infercheck.load.stats.percentiles import nearest_rank
 from infercheck.results.load import Second
@@ -52,7 +53,8 @@ class Timeline:
         if first_us // 1_000_000 == last_us // 1_000_000 and not first_us < window_us <= last_us:
             self._seconds[max(0, first_us // 1_000_000)].tokens += tokens
             return tokens if last_us < window_us else 0
-        times_us = list(accumulate(record.gaps_us, initial=first_us))
+        gaps_us = record.gaps_us if record.gap_weight else spread_evenly(record.gaps_us)
+        times_us = list(accumulate(gaps_us, initial=first_us))
         each = tokens / len(times_us)
         done = 0
         while done < len(times_us):

@@ -74,8 +74,11 @@ class BatchPolicy:
         if events:
             self._learn_length(events, stream.max_tokens)
         if self.expected_share < _MARGIN * expected_share or had_enough_streams > self.has_enough_streams:
-            for other in self._batched:
-                other.wake()
+            self.read_all_batches()
+
+    def read_all_batches(self) -> None:
+        for stream in self._batched:
+            stream.wake()
 
     def _learn_length(self, events: int, max_tokens: int) -> None:
         is_full = abs(events - max_tokens) <= 1

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from infercheck.load.records.format import Record
+from infercheck.load.stats.batched_gaps import longest_exact_gap_us
 from infercheck.results.outcomes import Outcome
 
 SHORTEST_SILENCE_S = 0.2
@@ -67,6 +68,8 @@ class RequestTimes(NamedTuple):
     part: float
     outcome_number: float
     cause_number: float
+    batched: float
+    """1 if it was read in batches, so that `max_stall_s` is only the longest gap that was seen."""
 
     @property
     def outcome(self) -> Outcome:
@@ -120,6 +123,8 @@ class Activity:
         if record.ttft_ms is not None:
             first_s, stall_s = record.sent_s + record.ttft_ms / 1000, max(record.gaps_us, default=0) / 1e6
             last_s = self._add_stream(first_s, record.gaps_us, stall_s)
+            if not record.gap_weight:
+                stall_s = longest_exact_gap_us(record.gaps_us) / 1e6
         outcome = Outcome.OK if record.outcome in ANSWERED else record.outcome
         if outcome == Outcome.OK:
             first_s, last_s = min(first_s, end_s), end_s
@@ -134,7 +139,7 @@ class Activity:
         output = 0 if record.ttft_ms is not None else record.output_tokens or record.asked_output_tokens or 0
         self.last_end_s = max(self.last_end_s, end_s)
         self._packed.extend((start_s, first_s, last_s, end_s, stall_s, max(prompt, 0) or record.items or 0, output))
-        self._packed.extend((record.part, _OUTCOME_NUMBERS[outcome], cause))
+        self._packed.extend((record.part, _OUTCOME_NUMBERS[outcome], cause, not record.gap_weight))
 
     def silences(self) -> list[Span]:
         """The times without progress, whether or not any request was waiting."""
@@ -146,12 +151,12 @@ class Activity:
         return RequestLog(self._packed, list(self._causes))
 
     def _add_stream(self, first_s: float, gaps_us: list[int], stall_s: float) -> float:
-        """Returns the time of the stream's last output."""
+        """Returns the time of the stream's last output. A long batch shows progress only at its end."""
         if stall_s < SHORTEST_SILENCE_S:
             last_s = first_s + sum(gaps_us) / 1e6
         else:
             last_s = first_s
-            for gap_us in gaps_us:
+            for gap_us in filter(None, gaps_us):
                 if gap_us >= SHORTEST_SILENCE_S * 1e6:
                     self.progress.add(first_s, last_s)
                     first_s = last_s + gap_us / 1e6

@@ -48,7 +48,8 @@ def usual_waits(log: RequestLog, part: float, silence: Span, outages: Sequence[S
 
     def clean(requests: Iterable[RequestTimes]) -> Iterable[RequestTimes]:
         searched = islice(requests, _MOST_SEARCHED)
-        return (each for each in searched if each.part == part and each.ok and not touches(each, [silence, *outages]))
+        timed = (each for each in searched if each.part == part and each.ok and not each.batched)
+        return (each for each in timed if not touches(each, [silence, *outages]))
 
     successes = list(islice(clean(log.begun_before(silence.start_s)), _SAMPLES))
     if len(successes) < _FEWEST_SAMPLES:
