@@ -4,7 +4,7 @@ import pytest
 
 from infercheck.load.engine.token_timing import needs_every_token
 from infercheck.load.scenario import Scenario
-from infercheck.reports.markdown import render_markdown
+from infercheck.reports.html import render_html
 from tests.load.figures.runs import codes, plan, run, stream
 
 BATCH = 45
@@ -34,7 +34,7 @@ def test_a_healthy_stage_has_the_same_figures_and_warnings():
     assert sample.model_dump(exclude=differing) == whole.model_dump(exclude=differing)
     assert (sample.itl_sample_requests, sample.itl_ms.count, sample.max_stall_ms.count) == (100, 9900, 100)
     assert (whole.itl_sample_requests, sample.longest_outage_ms, codes(sampled.warnings)) == (None, 0, ["short-window"])
-    assert "a sample of 100 among 1,600 streams" in render_markdown(sampled)
+    assert "a sample of 100 among 1,600 streams" in render_html(sampled)
 
 
 @pytest.mark.parametrize("pause_ms", [400, 3000])
