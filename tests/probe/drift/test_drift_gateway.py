@@ -1,0 +1,61 @@
+"""What a gateway changes, against the server behind it."""
+
+import random
+
+import pytest
+
+from tests.mock import MockServer, error, on
+from tests.probe.drift.changed_models import dropping, editing_the_reply, findings, probe
+
+
+@on("/chat/completions")
+def samples(request, answer):
+    """The mock is always greedy. This makes it sample, from the seed if there is one."""
+    if request.json.get("temperature"):
+        request.json["messages"][-1]["content"] += f" {random.Random(request.json.get('seed')).random()}"
+    return answer(request)
+
+
+def through(check, *faults, protocol="openai-chat", reasoning=False, **options):
+    with (
+        MockServer("vllm", faults=[samples], reasoning=reasoning, context=2048) as reference,
+        MockServer("vllm", faults=[*faults, samples], reasoning=reasoning, **{"context": 2048} | options) as gateway,
+    ):
+        return findings(probe(gateway, check, reference=reference.url, protocol=protocol)).get(check)
+
+
+@pytest.mark.parametrize(
+    "name", ["seed", "temperature", "stop", "max_tokens", "n", "response_format", "tools", "stream_options"]
+)
+def test_a_dropped_parameter_is_named(name):
+    assert through("drift.parameter-lost", dropping(name)).observed == f"`{name}` has no effect"
+
+
+def test_a_faithful_gateway_loses_no_parameter():
+    assert through("drift.parameter-lost") is None
+
+
+def test_a_lost_route():
+    hides = on("/v1/completions")(lambda request, answer: error(request, 404))
+    finding = through("drift.route-lost", hides, protocol="openai-chat,openai-completions")
+    assert finding.route == "POST /v1/completions"
+
+
+def test_lost_fields_and_reasoning():
+    def strip(body):
+        del body["usage"]["total_tokens"]
+        body["choices"][0]["message"] = {"role": "assistant", "content": "river"}
+
+    finding = through("drift.field-lost", editing_the_reply(strip), reasoning=True)
+    assert "`usage.total_tokens`" in finding.observed
+    assert "the reasoning" in finding.observed
+
+
+def test_a_lower_context_limit():
+    assert through("drift.context-limit", context=256).observed.startswith("256 tokens")
+    limits_the_body = on()(lambda request, answer: error(request, 413) if len(request.raw) > 3000 else answer(request))
+    assert through("drift.context-limit", limits_the_body).observed.startswith("413")
+
+
+def test_added_latency():
+    assert "ms are added" in through("drift.added-latency", ttft=0.25).observed
