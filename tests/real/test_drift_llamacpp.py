@@ -1,6 +1,7 @@
 """Real misconfigurations that leave every reply fluent, held against the F16 file.
 
-INFERCHECK_TEST_RESTARTS sets how often the reference's own configuration is started again (default: 1).
+INFERCHECK_TEST_RESTARTS sets how often one configuration is started again (default: 2). With `-s`, the tests print
+the distances.
 """
 
 import os
@@ -14,7 +15,7 @@ from tests.real import servers
 from tests.real.install import gguf, installed
 from tests.real.reproducing import rerun
 
-RESTARTS = int(os.environ.get("INFERCHECK_TEST_RESTARTS", "1"))
+RESTARTS = int(os.environ.get("INFERCHECK_TEST_RESTARTS", "2"))
 
 
 def probe(url, only="drift.reference", **keywords):
@@ -86,9 +87,15 @@ def test_other_kernels_raise_nothing(reference):
     assert_no_drift(against(reference, "-fa", "off", "-ub", "16"))
 
 
+@pytest.fixture(scope="module")
+def first_start():
+    with servers.llamacpp("b9222") as server:
+        return probe(server.url, only="drift", prompt_budget=0)
+
+
 @pytest.mark.parametrize("restart", range(RESTARTS))
-def test_a_restart_raises_nothing(reference, restart):
-    assert_no_drift(against(reference, "-m", gguf("f16"), prompt_budget=0))
+def test_a_restart_raises_nothing(first_start, restart):
+    assert_no_drift(against(first_start, prompt_budget=0))
 
 
 def test_one_4_bit_replica_of_three_is_found_with_no_reference(quantized):

@@ -58,7 +58,7 @@ def editing_the_reply(edit):
     @on()
     def edits(request, answer):
         response = answer(request)
-        if response.status == 200 and response.body:
+        if response.status == 200 and isinstance(response.body, dict):
             edit(response.body)
         return response
 

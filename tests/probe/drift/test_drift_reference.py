@@ -57,7 +57,8 @@ def test_the_distance_decides_the_severity(saved, share, limit, severity):
     assert (finding and finding.severity) == severity
     if finding:
         assert f"log probabilities is {share} " in finding.observed
-        assert ("60.7%" in finding.expected, f"{60.7 - 100 * share:.1f}%" in finding.observed) == (True, True)
+        assert "8.2%" in finding.expected
+        assert f"{8.2 + 100 * share:.1f}%" in finding.observed
 
 
 @pytest.mark.parametrize(

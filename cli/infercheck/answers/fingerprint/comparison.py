@@ -80,6 +80,11 @@ class Comparison:
         return [(mine, theirs) for mine, theirs in counts if mine and theirs]
 
 
+def is_clear_drift(found: float, noise: float) -> bool:
+    """For a distance in log probabilities."""
+    return found > max(FLOORS[Method.PROBABILITIES].clear, _CLEAR_OVER_NOISE * noise)
+
+
 def shared_inputs(one: Fingerprint, other: Fingerprint, long: bool = False) -> tuple[str, ...]:
     return tuple(name for name in one.answers if name in other.answers and is_long(name) == long)
 

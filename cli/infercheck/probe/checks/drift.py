@@ -1,4 +1,7 @@
-"""`drift`: the model computes something other than its reference, its baseline or its other replicas."""
+"""`drift`: the model computes something other than its reference, its baseline or its other replicas.
+
+These run after the `context` checks, so that the long prompts stay within the limit that those have found.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,7 +33,7 @@ def _is_fingerprinted(route: ModelRoute) -> bool:
     "The model differs from the reference",
     why="Other weights, cache settings or templates give fluent answers, but not those of the model that was tested.",
     fix="Compare the model's revision, quantization, KV cache type, RoPE settings and chat template on both sides.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=lambda route: _is_fingerprinted(route) and route.session.settings.reference is not None,
 )
@@ -66,7 +69,7 @@ def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
     "The model differs from the baseline",
     why="The model, its settings or its template changed since the baseline was recorded.",
     fix="If the change is intended, record a new baseline. To fail on it, pass the result as --reference too.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     applies=lambda route: _is_fingerprinted(route) and route.session.settings.baseline is not None,
 )
 def from_baseline(route: ModelRoute) -> Iterator[Note]:
@@ -82,7 +85,7 @@ def from_baseline(route: ModelRoute) -> Iterator[Note]:
     why="Which model a user gets depends on the replica that the balancer picks.",
     fix="Probe each replica's own address with --reference set to a good one. Look for an unfinished rollout, or a "
     "replica with other weights, flags or template. During a canary release, waive this check.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     applies=_is_fingerprinted,
 )
 def replicas(route: ModelRoute) -> Iterator[Fault | Note]:
@@ -127,7 +130,7 @@ def _disagreement(recording: Recording, found: Disagreement) -> Fault:
     why="The adapter is listed but not applied, so its users get the base model.",
     fix="Check that the adapter's target modules match the model, that the server's log shows its weights loading, "
     "and that no gateway replaces the model's name.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     applies=lambda route: _is_fingerprinted(route) and route.probed.listed.base_model is not None,
 )
 def adapter(route: ModelRoute) -> Iterator[Fault]:

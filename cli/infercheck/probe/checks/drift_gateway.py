@@ -54,7 +54,7 @@ def _same_route(route: ModelRoute) -> ModelRoute:
     "A route works on the reference but not here",
     why="Clients that use the route cannot move to this URL.",
     fix="Add the route to the gateway, or waive this check if it is left out on purpose.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=_has_live_reference,
 )
@@ -79,7 +79,7 @@ def route_lost(route: ModelRoute) -> Iterator[Fault]:
     "A parameter works on the reference but not here",
     why="Clients get other answers than they asked for, or an error, only on this path.",
     fix="Make the gateway forward the parameter. In LiteLLM, see `drop_params` and `allowed_openai_params`.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=lambda route: _has_live_reference(route) and route.protocol.task in (Task.GENERATE, Task.EMBED),
 )
@@ -97,7 +97,7 @@ def parameter_lost(route: ModelRoute) -> Iterator[Fault]:
     "Replies lack fields that the reference sends",
     why="Clients lose token counts, finish reasons or the model's reasoning.",
     fix="Make the gateway pass the reply on whole.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=_has_live_reference,
 )
@@ -115,7 +115,7 @@ def field_lost(route: ModelRoute) -> Iterator[Fault]:
     why="Every request pays this delay before its first token.",
     fix="Look for a slow authentication, guardrail or logging step in the gateway. A longer network path or slower "
     "hardware also explains it.",
-    phase=Phase.ALONE,
+    phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=_has_live_reference,
 )
@@ -154,7 +154,7 @@ def _ms(observation: Observation) -> str:
     "The context limit is lower than the reference's",
     why="Prompts that the reference takes are refused or cut here.",
     fix="Raise the gateway's limit on tokens or on the size of a request, or the server's context length.",
-    phase=Phase.BURST,
+    phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=lambda route: _has_live_reference(route) and route.protocol.task in (Task.GENERATE, Task.EMBED),
 )

@@ -13,7 +13,6 @@ from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 _PROMPT = "Invent a name for a bakery."
 _TOKENS = 6
-_TOKENS_OF_A_TOOL = 10
 _SEEDED_PROTOCOLS = ("openai-chat", "openai-completions", "llamacpp")
 _STANDARD_FIELDS = (
     "usage.prompt_tokens",
@@ -77,7 +76,7 @@ def _stop(trial: Trial) -> bool | None:
 
 
 def _temperature(trial: Trial) -> bool | None:
-    """A server's default may be greedy or not, so the high temperature has to vary and 0 has to repeat."""
+    """A server's default may be greedy or not, so a high temperature has to vary, and 0 has to repeat."""
     hot = [trial.send("temperature 1.5", {Option.TEMPERATURE: 1.5}, fresh=True).reply for _ in range(3)]
     if not all(each.ok for each in hot):
         return None
@@ -122,11 +121,14 @@ def _tools(trial: Trial) -> bool | None:
     before = trial.plain().reply.prompt_tokens
     observation = trial.send("a tool", {Option.TOOLS: (WEATHER,)}, max_tokens=2)
     after = observation.reply.prompt_tokens
-    return after >= before + _TOKENS_OF_A_TOOL if before and after else False if observation.refused else None
+    if observation.refused:
+        return False
+    return after > before if before and after else None
 
 
 def _stream_usage(trial: Trial) -> bool | None:
-    return bool(trial.send("include_usage", {Option.USAGE: True}, max_tokens=2, stream=True).reply.output_tokens)
+    observation = trial.send("include_usage", {Option.USAGE: True}, max_tokens=2, stream=True)
+    return bool(observation.reply.output_tokens) if observation.reply.ok or observation.refused else None
 
 
 def _dimensions(trial: Trial) -> bool | None:

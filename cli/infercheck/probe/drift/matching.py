@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from infercheck.answers.fingerprint import prompts
-from infercheck.answers.fingerprint.comparison import Comparison, compare_all, shared_inputs
+from infercheck.answers.fingerprint.comparison import Comparison, Moved, compare_all, shared_inputs
+from infercheck.answers.fingerprint.distance import Method
 from infercheck.results.fingerprint import Fingerprint
 from infercheck.results.redaction import excerpt
 
@@ -57,7 +58,12 @@ def compare_model(
                 pairs.append((target, trusted))
     if not pairs:
         raise NotComparable(f"{other} has a fingerprint over {theirs[0].protocol}, and not over {mine[0].protocol}")
-    return compare_all(pairs, limit)
+    comparison = compare_all(pairs, limit)
+    if comparison.method is Method.TEXT and comparison.moved is Moved.ANSWERS:
+        for side, name in ((comparison.target, "the model"), (comparison.trusted, other)):
+            if 2 * sum(not answer.text.strip() for answer in side.answers.values()) > len(side.answers):
+                raise NotComparable(f"{name} gave no text in its first tokens, as happens when reasoning is hidden")
+    return comparison
 
 
 def _forms_agree(one: Fingerprint, other: Fingerprint) -> bool:

@@ -14,13 +14,14 @@ from infercheck.probe.client.observation import Inconclusive, Observation, Purpo
 from infercheck.probe.client.reproduce import command_for
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT
+from infercheck.probe.client.session import FEWEST_SAMPLES
 from infercheck.probe.drift.replies import answer_of
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.fingerprint import Answer, Fingerprint
 from infercheck.threads import in_parallel
 
-TOKEN_BUDGET = 4400
+_TOKEN_BUDGET = 4500
 """The prompt tokens that a model's fingerprints and repeats may cost. The rest of 5,000 is left for detection."""
 
 _TOKENS_WITH_LOGPROBS = 3
@@ -29,7 +30,10 @@ _TOKENS_PAST_A_FIXED_OPENING = 16
 _PLAIN_PROMPTS = 6
 _REPEATS_ALONE = 3
 _USUAL_CONTEXT = 2048
-_USUAL_EMBEDDING_CONTEXT = 512
+_LONGEST_TO_EMBED = 512
+"""llama.cpp and Ollama fail on more than their default batch, whatever the context."""
+_GATEWAY_REQUESTS = 30
+_TOO_COSTLY = "the server ignores max_tokens, so a fingerprint would cost too much"
 
 
 @dataclass
@@ -55,8 +59,9 @@ class Recording:
     def short_names(self) -> list[str]:
         return [name for name in self.answers if not prompts.is_long(name)]
 
-    def affords(self, names: Sequence[str]) -> bool:
-        return self.spent + sum(self.answers[name].prompt_tokens or 0 for name in names) <= TOKEN_BUDGET
+    def affords(self, short_requests: int, other_tokens: int = 0) -> bool:
+        each = max(self.answers[name].prompt_tokens or 0 for name in self.short_names)
+        return self.spent + short_requests * each + other_tokens <= _TOKEN_BUDGET
 
     def spec(self, name: str) -> RequestSpec:
         protocol = self.route.protocol
@@ -103,14 +108,16 @@ def fingerprints_of(route: ModelRoute) -> list[Fingerprint]:
 
 def _record(route: ModelRoute) -> Recording:
     recording = _first_answers(route, prompts.short_inputs(route.protocol.task))
-    for name in _long_inputs(route):
-        _ask(recording, name)
+    short, reference = recording.short_names, route.session.settings.reference
+    # A long chat template makes every request costly. Then the long prompts and some repeats give way.
+    later = FEWEST_SAMPLES + (_GATEWAY_REQUESTS if reference and reference.server else 0)
+    for name, tokens in _long_inputs(route).items():
+        if recording.affords(later + _REPEATS_ALONE + len(short), tokens) and route.spend_prompt_budget(tokens):
+            _ask(recording, name)
     _finish(recording)
-    short = recording.short_names
     alone = _repeat(recording, (short * _REPEATS_ALONE)[:_REPEATS_ALONE], 1)
-    # A long prompt among the short ones makes the batches uneven, as real traffic does.
-    wanted = [*list(recording.answers)[len(short) :][:1], *(short * MAX_IN_FLIGHT)[: max(len(short), MAX_IN_FLIGHT)]]
-    while len(wanted) > MAX_IN_FLIGHT and not recording.affords(wanted):
+    wanted = (short * MAX_IN_FLIGHT)[: max(len(short), MAX_IN_FLIGHT)]
+    while len(wanted) > MAX_IN_FLIGHT and not recording.affords(later + len(wanted)):
         wanted.pop()
     together = _repeat(recording, wanted, MAX_IN_FLIGHT)
     fingerprint = recording.fingerprint
@@ -141,7 +148,7 @@ def _record_plain(route: ModelRoute, chat: Recording) -> Recording:
 
 def _first_answers(route: ModelRoute, names: Sequence[str]) -> Recording:
     if route.ignores_max_tokens:
-        raise Inconclusive("the server ignores max_tokens, so a fingerprint would cost too much")
+        raise Inconclusive(_TOO_COSTLY)
     recording = Recording(route)
     if route.protocol.task is Task.GENERATE:
         _choose_request(recording, names[0])
@@ -161,6 +168,9 @@ def _choose_request(recording: Recording, name: str) -> None:
     if Option.LOGPROBS in route.protocol.options:
         recording.options[Option.LOGPROBS] = ALTERNATIVES
     reply = _ask(recording, name).reply
+    is_long_winded = (reply.output_tokens or 0) > _TOKENS_PAST_A_FIXED_OPENING and not reply.declares_reasoning
+    if is_long_winded and route.session.settings.reference is None:
+        raise Inconclusive(_TOO_COSTLY)
     positions = recording.answers[name].positions if name in recording.answers else []
     # A reasoning model opens every reply with the same few tokens.
     has_fixed_opening = reply.reasoning or reply.declares_reasoning or reply.text.lstrip().startswith("<")
@@ -180,14 +190,14 @@ def _ask(recording: Recording, name: str) -> Observation:
     return observation
 
 
-def _long_inputs(route: ModelRoute) -> list[str]:
-    if route.protocol.task not in (Task.GENERATE, Task.EMBED):
-        return []
-    usual = _USUAL_CONTEXT if route.protocol.task is Task.GENERATE else _USUAL_EMBEDDING_CONTEXT
-    room = route.probed.limit.for_prompt if route.probed.limit else usual
-    # A prompt near the limit is no gentle request, and the template needs room too.
-    fitting = {name: tokens for name, tokens in prompts.LONG_TOKENS.items() if tokens <= 0.7 * room}
-    return [name for name, tokens in fitting.items() if route.spend_prompt_budget(tokens)]
+def _long_inputs(route: ModelRoute) -> dict[str, int]:
+    """Those that leave room for a template. A prompt that may be over the limit is no gentle request."""
+    limit, task = route.probed.limit, route.protocol.task
+    if task not in (Task.GENERATE, Task.EMBED) or not (limit or route.session.settings.reaches("standard")):
+        return {}
+    room = limit.for_prompt if limit else _USUAL_CONTEXT
+    room = min(room, _LONGEST_TO_EMBED) if task is Task.EMBED else room
+    return {name: tokens for name, tokens in prompts.LONG_TOKENS.items() if tokens <= 0.7 * room}
 
 
 def _repeat(recording: Recording, names: Sequence[str], width: int) -> list[Pair]:

@@ -50,7 +50,7 @@ def find_disagreement(recording: Recording) -> Disagreement | None:
 
 def _gaps_of_others(recording: Recording, names: list[str]) -> Iterator[float]:
     for tried, name in enumerate(names):
-        if tried and not recording.affords([name] * FEWEST_SAMPLES):
+        if tried and not recording.affords(FEWEST_SAMPLES):
             return
         if split := _round(recording, name).split:
             yield split.gap

@@ -1,16 +1,20 @@
 """Takes from a reply what a fingerprint keeps."""
 
+import re
 from typing import Any
 
 from infercheck.answers.fingerprint.reading import json_fields, kept_text, outputs_of, positions_of
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.fingerprint import Answer
 
+_OPENING_TAG = re.compile(r"^\s*<\w+>")
+"""A reasoning model's first token, which a server with a reasoning parser leaves out of the text."""
+
 
 def answer_of(reply: Reply) -> Answer:
     return Answer(
         prompt_tokens=reply.prompt_tokens or None,
-        text=kept_text("".join(reply.reasoning) + reply.text),
+        text=kept_text(_OPENING_TAG.sub("", "".join(reply.reasoning) + reply.text).rstrip("\ufffd")),
         positions=positions_of(reply.logprobs),
         outputs=outputs_of(_named_values(reply)),
     )
