@@ -18,6 +18,8 @@ Time = float | str | timedelta
 """Seconds, or a text such as "1m30s"."""
 Headers = Mapping[str, str] | Sequence[str] | str | None
 """A dictionary, or lines such as "Name: value"."""
+Extra = Mapping[str, Any] | Sequence[str] | str | None
+"""A dictionary, or texts that are each a JSON object or "KEY=VALUE"."""
 
 DEFAULT_WORKER_PORT = 5557
 
@@ -72,6 +74,28 @@ def headers(value: Headers) -> dict[str, str]:
     if not all(colon for _, colon, _ in pairs):
         raise InputError("a --header has no colon", "Write it as 'Name: value'.")
     return {name: text for name, _, text in pairs}
+
+
+def extra(value: Extra) -> dict[str, Any]:
+    """In KEY=VALUE, a dotted key makes nested objects, and a value that is not JSON is a string."""
+    from infercheck.inputs.json_file import parse_json
+    from infercheck.protocols.core.fields import merged, with_field
+
+    if isinstance(value, Mapping):
+        return dict(value)
+    fields: dict[str, Any] = {}
+    for text in listed(value):
+        name, equals, typed = text.partition("=")
+        if text.lstrip().startswith("{"):
+            given = parse_json(text, Path("--extra"))
+        elif not (equals and name.strip()):
+            raise InputError("an --extra is neither KEY=VALUE nor a JSON object", "Example: --extra input_type=query")
+        elif re.fullmatch(r'[\[{"].*|true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?', typed.strip(), re.DOTALL):
+            given = with_field({}, name.strip(), parse_json(typed, Path("--extra")))
+        else:
+            given = with_field({}, name.strip(), typed.strip())
+        fields = merged(fields, given)
+    return fields
 
 
 def key(value: str | None, variable: str = "INFERCHECK_API_KEY") -> str | None:

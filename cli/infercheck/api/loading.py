@@ -1,10 +1,11 @@
 """`load`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from infercheck.api import arguments
-from infercheck.api.arguments import DEFAULT_WORKER_PORT, Headers, Names, PathLike, Time
+from infercheck.api.arguments import DEFAULT_WORKER_PORT, Extra, Headers, Names, PathLike, Time
 from infercheck.api.boundary import api_call
 from infercheck.api.comparing import read_baseline
 from infercheck.api.out_folder import OutFolder
@@ -31,6 +32,8 @@ def load(
     url: str | None = None,
     model: str | None = None,
     protocol: str | None = None,
+    input: PathLike | None = None,
+    extra: Extra = None,
     users: int | Sequence[int] | str | None = None,
     rate: float | Sequence[float] | str | None = None,
     requests: int | str | None = None,
@@ -80,6 +83,8 @@ def load(
             "url": url,
             "model": model,
             "protocol": protocol,
+            "input_file": str(Path(input).absolute()) if input else None,
+            "extra": arguments.extra(extra) or None,
             "users": users,
             "rate": rate,
             "requests": requests,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from infercheck.api import arguments
-from infercheck.api.arguments import Headers, Names, PathLike, Time
+from infercheck.api.arguments import Extra, Headers, Names, PathLike, Time
 from infercheck.api.boundary import api_call
 from infercheck.api.comparing import read_baseline
 from infercheck.api.out_folder import OutFolder
@@ -31,6 +31,7 @@ def probe(
     only: Names = None,
     skip: Names = None,
     input: PathLike | None = None,
+    extra: Extra = None,
     config: PathLike | Mapping[str, Any] | None = None,
     prompt_budget: int | None = None,
     long_stream: Time | None = None,
@@ -60,6 +61,7 @@ def probe(
     """
     with api_call(progress) as emit, OutFolder(out) as folder:
         from infercheck.probe import runner
+        from infercheck.probe.detection import own_request
         from infercheck.probe.registry import select_checks
         from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
         from infercheck.probe.targets import TargetDefaults, gather_targets
@@ -79,6 +81,7 @@ def probe(
             timeout_s=arguments.seconds("timeout", timeout) or _DEFAULT_TIMEOUT_S,
             models=arguments.listed(model),
             input_file=arguments.path(input),
+            extra=arguments.extra(extra),
         )
         targets = gather_targets(arguments.listed(url), written, defaults)
         required = _protocol_names(require)
@@ -99,7 +102,12 @@ def probe(
         if reference is not None and not any(check.family == "drift" for check in checks):
             raise InputError("--reference is given, but no `drift` check is selected", "Loosen --only or --skip.")
         trusted = saved or open_live_reference(
-            reference, reference_key, reference_model, defaults.tls, defaults.timeout_s
+            reference,
+            reference_key,
+            reference_model,
+            defaults.tls,
+            defaults.timeout_s,
+            own_request(targets[0], settings),
         )
         settings = replace(settings, reference=trusted)
 

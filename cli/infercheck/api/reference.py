@@ -10,6 +10,7 @@ from infercheck.api.comparing import read_baseline
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:
+    from infercheck.discovery.plain_json import OwnRequest
     from infercheck.probe.settings import Reference
     from infercheck.results.probe import ProbeResult
     from infercheck.transport.endpoint import Tls
@@ -34,7 +35,7 @@ def read_saved_reference(source: "ProbeResult | PathLike | None", model: str | N
 
 
 def open_live_reference(
-    url: object, key: str | None, model: str | None, tls: "Tls", timeout_s: float
+    url: object, key: str | None, model: str | None, tls: "Tls", timeout_s: float, own: "OwnRequest"
 ) -> "Reference | None":
     """It gets none of the target's key and headers."""
     from infercheck.probe.drift.sources import live_reference
@@ -43,7 +44,7 @@ def open_live_reference(
     if not isinstance(url, str):
         return None
     own_key = arguments.key(key, "INFERCHECK_REFERENCE_KEY")
-    return live_reference(Endpoint.parse(url, own_key, tls=tls, timeout_s=timeout_s), model)
+    return live_reference(Endpoint.parse(url, own_key, tls=tls, timeout_s=timeout_s), model, own)
 
 
 def _is_url(typed: str) -> bool:

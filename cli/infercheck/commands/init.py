@@ -24,7 +24,11 @@ def init(
     ] = None,
     input_file: Annotated[
         Path | None,
-        typer.Option("--input", metavar="FILE", help="For a tensor model, send the valid request in this JSON file."),
+        typer.Option(
+            "--input",
+            metavar="FILE",
+            help="Send the valid request in this JSON file, to a tensor model or a plain JSON route.",
+        ),
     ] = None,
     out: Annotated[
         Path,
@@ -35,6 +39,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     api_key: options.ApiKey = None,
     header: options.Headers = None,
+    extra: options.Extra = None,
     timeout: options.Timeout = None,
     ca_bundle: options.CaBundle = None,
     client_cert: options.ClientCert = None,
@@ -62,11 +67,12 @@ def init(
     if out != _STANDARD_OUTPUT:
         _check_destination(out, force)
     sample = read_json(input_file) if input_file else None
+    fields = arguments.extra(extra)
     tls = Tls(ca_bundle, client_cert, client_key, insecure)
     endpoint = Endpoint.parse(url, api_key, arguments.headers(header), tls, timeout or 60.0)
     with closing(open_transport(endpoint)) as transport:
-        found = resolve(endpoint, transport, protocol=protocol, model=model, sample=sample, wait_s=wait)
-    text = redact(starter_scenario(found, input_file, out.parent))
+        found = resolve(endpoint, transport, protocol=protocol, model=model, sample=sample, extra=fields, wait_s=wait)
+    text = redact(starter_scenario(found, input_file, out.parent, fields))
     if out == _STANDARD_OUTPUT:
         show(text)
         return

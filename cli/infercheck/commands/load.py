@@ -41,6 +41,12 @@ def load(
     url: Annotated[str | None, _override("URL", "Send the requests to this server.", "--url")] = None,
     model: Annotated[str | None, _override("NAME", "Ask for this model.")] = None,
     protocol: Annotated[str | None, _override("NAME", "Use this protocol, such as openai-chat.")] = None,
+    input_file: Annotated[
+        Path | None,
+        _override(
+            "FILE", "Send the valid request in this JSON file, to a tensor model or a plain JSON route.", "--input"
+        ),
+    ] = None,
     users: Annotated[
         str | None, _override("N", "Keep this many requests in flight. A list, 1,4,16, is a sweep.")
     ] = None,
@@ -84,6 +90,7 @@ def load(
     web_port: Annotated[int, _engine("Serve the live page on this port.", metavar="PORT")] = DEFAULT_WEB_PORT,
     api_key: options.ApiKey = None,
     header: options.Headers = None,
+    extra: options.Extra = None,
     timeout: options.Timeout = None,
     ca_bundle: options.CaBundle = None,
     client_cert: options.ClientCert = None,
@@ -122,6 +129,8 @@ def load(
             url=url,
             model=model,
             protocol=protocol,
+            input=input_file,
+            extra=extra,
             users=users,
             rate=rate,
             requests=requests,

@@ -44,6 +44,14 @@ Headers = Annotated[
         rich_help_panel=_CONNECTION,
     ),
 ]
+Extra = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=VALUE",
+        help="Add this field to the body of every request. It also takes a JSON object, and can be repeated.",
+        rich_help_panel=_CONNECTION,
+    ),
+]
 Timeout = Annotated[
     float | None,
     typer.Option(

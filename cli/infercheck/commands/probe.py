@@ -67,7 +67,7 @@ def probe(
         typer.Option(
             "--input",
             metavar="FILE",
-            help="For a tensor model, send the valid request in this JSON file.",
+            help="Send the valid request in this JSON file, to a tensor model or a plain JSON route.",
             rich_help_panel=_WHAT,
         ),
     ] = None,
@@ -149,6 +149,7 @@ def probe(
     ] = None,
     api_key: options.ApiKey = None,
     header: options.Headers = None,
+    extra: options.Extra = None,
     timeout: options.Timeout = None,
     wait: options.Wait = None,
     ca_bundle: options.CaBundle = None,
@@ -167,6 +168,7 @@ def probe(
       infercheck probe localhost:8000
       infercheck probe https://llm.example.com/v1 --level gentle --wait 5m
       infercheck probe localhost:8080 grpc://localhost:8081 --input row.json
+      infercheck probe localhost:5000/invocations --input request.json
     """
     from infercheck.commands.output import exit_with, print_result_of
 
@@ -182,6 +184,7 @@ def probe(
         only=only,
         skip=skip,
         input=input_file,
+        extra=extra,
         config=config,
         prompt_budget=prompt_budget,
         long_stream=long_stream,

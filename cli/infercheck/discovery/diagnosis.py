@@ -61,7 +61,7 @@ def no_response(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
     return CouldNotTell(f"cannot connect to {endpoint.url}: {detail}", hint)
 
 
-def nothing_recognised(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
+def nothing_recognised(endpoint: Endpoint, exchange: Exchange, hint: str | None = None) -> CouldNotTell:
     asked = f"{exchange.request.method} {exchange.request.path}"
     if location := exchange.headers.get("location"):
         hint = "A redirect to another address is never followed, and a loop is given up. Give the final URL."
@@ -71,5 +71,8 @@ def nothing_recognised(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
     if exchange.status == 400 and b"https" in exchange.body.lower() and not endpoint.uses_tls:
         return CouldNotTell(f"{endpoint.url} is a TLS port", "Use https://.")
     answer = f": {excerpt(exchange.detail)}" if exchange.detail else f" gave {answer_of(exchange)}"
-    hint = "Check the port and any path prefix. If the server lists no models, name one with --model."
+    hint = hint or (
+        "Check the port and any path prefix. If the server lists no models, name one with --model. If it has a JSON "
+        "route of its own, give that route's URL and --input FILE."
+    )
     return CouldNotTell(f"no model server recognised at {endpoint.url} ({asked}{answer})", hint)

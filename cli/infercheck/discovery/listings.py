@@ -69,7 +69,9 @@ def _openai_models(pages: Pages) -> Iterator[ListedModel]:
         if name := typed_field(entry, "id", str):
             limit = next(filter(None, (_limit(entry, field, path) for field in _LIMIT_FIELDS)), None)
             base_model = parent if (parent := typed_field(entry, "parent", str)) and parent != name else None
-            yield ListedModel(Model(name, api_root=root), {"openai"}, limit, base_model=base_model)
+            yield ListedModel(
+                Model(name, api_root=root, dialect=pages.dialect), {"openai"}, limit, base_model=base_model
+            )
 
 
 def _native_models(pages: Pages, kind: str) -> Iterator[ListedModel]:

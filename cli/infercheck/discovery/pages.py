@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.error_bodies import is_error, parse_or_none
 from infercheck.protocols.core.exchange import Ending, Exchange, Request
 from infercheck.protocols.core.fields import get_field
@@ -29,8 +30,9 @@ _RATE_LIMIT_PATIENCE_S = 15.0
 
 
 class Pages:
-    def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
+    def __init__(self, endpoint: Endpoint, transport: Transport, dialect: Dialect | None = None) -> None:
         self.endpoint = endpoint
+        self.dialect = dialect or Dialect()
         self.exchanges: dict[str, Exchange] = {}
         self._transport = transport
         self._documents: dict[str, Any] = {}
@@ -40,7 +42,8 @@ class Pages:
 
     def get(self, path: str, body: Any = None) -> Exchange:
         if path not in self.exchanges:
-            exchange = self._read(Request("GET" if body is None else "POST", path, body))
+            method, dialect = "GET" if body is None else "POST", self.dialect
+            exchange = self._read(Request(method, path, body, dialect.headers, key_header=dialect.key_header))
             whole = exchange.succeeded and exchange.ending is Ending.COMPLETE
             is_page = whole and exchange.body.count(b",") < _MOST_VALUES
             self._documents[path] = parse_or_none(exchange.body) if is_page else None

@@ -1,16 +1,22 @@
 """Finds one model and one protocol that answer. A load run does this before its first stage."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response
+from infercheck.discovery.dialects import learn_from_refusal
 from infercheck.discovery.identify import identify
 from infercheck.discovery.limits import published_limit
+from infercheck.discovery.plain_json import OwnRequest
 from infercheck.discovery.sample_requests import protocols_to_try, small_request
 from infercheck.discovery.server import ContextLimit, ListedModel, NoSuchModel, Server, Unready
 from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
-from infercheck.protocols.core.exchange import Ending, Exchange
+from infercheck.inputs.body_template import TemplateSettings
+from infercheck.protocols.core.dialect import Dialect
+from infercheck.protocols.core.exchange import Ending, Exchange, Request
 from infercheck.protocols.core.judge import judge
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.reply import Reply
@@ -33,6 +39,8 @@ class Resolved:
     replies: list[Reply] = field(default_factory=list)
     """The replies to every inference request that was sent while resolving."""
     waited_s: float | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """The user's fields that belong in a short request."""
 
     @property
     def is_listed(self) -> bool:
@@ -47,6 +55,8 @@ def resolve(
     variant: str | None = None,
     model: str | None = None,
     sample: Any = None,
+    template: TemplateSettings | None = None,
+    extra: Mapping[str, Any] | None = None,
     wait_s: float | None = None,
 ) -> Resolved:
     """A route that fails is still chosen if nothing works, since a load run should count its failures."""
@@ -54,16 +64,17 @@ def resolve(
     if not any(each.is_grpc == endpoint.is_grpc for each in protocols):
         scheme = "an http:// or https://" if endpoint.is_grpc else "a grpc:// or grpcs://"
         raise InputError(f"{protocol} needs {scheme} URL, not {endpoint.url}")
-    preflight = _Preflight(transport, protocols, named=protocol is not None, sample=sample, patient=bool(wait_s))
+    own = OwnRequest.among(protocols, sample, template)
+    preflight = _Preflight(transport, protocols, protocol is not None, sample, short_extra(extra or {}), bool(wait_s))
 
     def attempt(timeout_s: float) -> Resolved:
         hurried = replace(endpoint, timeout_s=min(endpoint.timeout_s, timeout_s))
-        server = identify(hurried, transport, [model] if model else [])
+        server = identify(hurried, transport, [model] if model else [], own)
         server.endpoint = replace(server.endpoint, timeout_s=endpoint.timeout_s)
         try:
             models = [server.find(model)] if model else server.candidates()
         except NoSuchModel:
-            if model and protocol and (unlisted := preflight.try_unlisted(server, model, timeout_s)):
+            if model and (unlisted := preflight.try_unlisted(server, model, timeout_s)):
                 return unlisted
             raise
         return preflight.choose(server, models, timeout_s)
@@ -74,12 +85,18 @@ def resolve(
     return replace(resolved, waited_s=waited_s)
 
 
+def short_extra(extra: Mapping[str, Any]) -> dict[str, Any]:
+    """The extra fields for a request of one token. Those about the output would contradict its `max_tokens`."""
+    return {key: value for key, value in extra.items() if not key.startswith(("min_", "max_", "thinking"))}
+
+
 @dataclass
 class _Preflight:
     transport: Transport
     protocols: list[Protocol]
     named: bool
     sample: Any
+    extra: dict[str, Any]
     patient: bool
     """With --wait, a route counts only once it gives a real answer."""
     replies: list[Reply] = field(default_factory=list)
@@ -92,25 +109,51 @@ class _Preflight:
             for protocol in protocols_to_try(server, listed, self.protocols):
                 if not (self.named or listed.advertises(protocol)):
                     continue
-                exchange, reply = self._call(server, protocol, listed.model, timeout_s)
+                adapted, exchange, reply = self._try(server, protocol, listed, timeout_s)
                 if reply.ok or (self.patient and self._ready_without_a_sample(server, listed, protocol, exchange)):
-                    return self._resolved(server, listed, protocol)
+                    return self._resolved(server, adapted, protocol)
                 if exchange.status is None:
                     raise no_response(server.endpoint, exchange)
-                failures.append((listed, protocol, exchange))
+                failures.append((adapted, protocol, exchange))
         return self._least_bad(server, failures)
 
     def try_unlisted(self, server: Server, name: str, timeout_s: float) -> Resolved | None:
         """A gateway may serve aliases that it does not list."""
-        api_root = server.models[0].model.api_root
-        listed = ListedModel(Model(name, api_root=api_root, sample=self.sample), set())
+        listed = server.unlisted(name)
+        listed.model = replace(listed.model, sample=self.sample)
         for protocol in protocols_to_try(server, listed, self.protocols):
-            if self._call(server, protocol, listed.model, timeout_s)[1].ok:
-                return self._resolved(server, listed, protocol)
+            if self.named or listed.advertises(protocol):
+                adapted, _, reply = self._try(server, protocol, listed, timeout_s)
+                if reply.ok:
+                    return self._resolved(server, adapted, protocol)
         return None
 
-    def _call(self, server: Server, protocol: Protocol, model: Model, timeout_s: float) -> tuple[Exchange, Reply]:
-        request = protocol.build(model, small_request(protocol, max_tokens=1))
+    def _try(
+        self, server: Server, protocol: Protocol, listed: ListedModel, timeout_s: float
+    ) -> tuple[ListedModel, Exchange, Reply]:
+        """Returns the model in the dialect that the route turns out to speak, and what the route answered."""
+        sent: list[tuple[Exchange, Reply]] = []
+
+        def send(dialect: Dialect, extra: Mapping[str, Any]) -> Exchange:
+            spec = replace(small_request(protocol, max_tokens=1), extra=extra)
+            request = protocol.build(replace(listed.model, dialect=dialect), spec)
+            sent.append(self._call(server, protocol, request, timeout_s))
+            return sent[-1][0]
+
+        usual = listed.model.dialect
+        # If the route works only without the user's fields, calibration says so. Another protocol would hide it.
+        for extra in (self.extra, {}) if self.extra else ({},):
+            first = send(usual, extra)
+            dialect = (
+                usual if first.succeeded else learn_from_refusal(protocol, usual, first, partial(send, extra=extra))
+            )
+            if dialect:
+                return replace(listed, model=replace(listed.model, dialect=dialect)), *sent[-1]
+            if first.status not in (400, 422):
+                break
+        return listed, *sent[0]
+
+    def _call(self, server: Server, protocol: Protocol, request: Request, timeout_s: float) -> tuple[Exchange, Reply]:
         for tries in range(_ATTEMPTS):
             exchange = self.transport.send(server.endpoint, request, timeout_s)
             reply = judge(protocol, exchange)
@@ -127,7 +170,9 @@ class _Preflight:
         return reached_model and server.ready is True and not protocol.knows_valid_request(listed.model)
 
     def _resolved(self, server: Server, listed: ListedModel, protocol: Protocol) -> Resolved:
-        return Resolved(server, protocol, listed.model, published_limit(server, listed, self.transport), self.replies)
+        server.record_answer(protocol)
+        limit = published_limit(server, listed, self.transport)
+        return Resolved(server, protocol, listed.model, limit, self.replies, extra=self.extra)
 
     def _least_bad(self, server: Server, failures: list[tuple[ListedModel, Protocol, Exchange]]) -> Resolved:
         for listed, protocol, exchange in failures:
@@ -155,5 +200,5 @@ def _nothing_answers(server: Server, failures: list[tuple[ListedModel, Protocol,
         message = f"{url} does not describe the inputs of {listed.model.name!r}, and a guess failed ({answer})"
         return CouldNotTell(message, "Give a sample request as the input file.")
     return CouldNotTell(
-        f"{url} answers no request for {listed.model.name!r} ({answer})", "Run `infercheck probe` on it."
+        f"{url} answers no request for {listed.model.name!r} ({answer})", server.hint or "Run `infercheck probe` on it."
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
+from infercheck.protocols.http_json.sample import HTTP_JSON
 from infercheck.protocols.registry import PROTOCOLS
 from infercheck.transport.endpoint import Endpoint
 
@@ -52,7 +53,8 @@ def possible_roots(endpoint: Endpoint) -> list[Root]:
 
 
 def _route_patterns() -> Iterator[re.Pattern[str]]:
-    templates = {path for each in PROTOCOLS if not each.is_grpc for path in (each.path, each.stream_path) if path}
+    known = (each for each in PROTOCOLS if not each.is_grpc and each.name != HTTP_JSON)
+    templates = {path for each in known for path in (each.path, each.stream_path) if path}
     groups = {"root": "(?P<root>/v1|)", "model": "(?P<model>[^/:]+)", "version": "[^/]+"}
     for template in sorted(templates.union(_READ_ROUTES)):
         yield re.compile(template.format(**groups) + "$")

@@ -35,4 +35,4 @@ def small_request(protocol: Protocol, max_tokens: int = 8) -> RequestSpec:
 def protocols_to_try(server: Server, listed: ListedModel, protocols: Iterable[Protocol]) -> list[Protocol]:
     """Those that the server advertises for the model come first."""
     fitting = (each for each in protocols if each.is_grpc == server.endpoint.is_grpc and each.applies_to(listed.model))
-    return sorted(fitting, key=lambda protocol: not listed.advertises(protocol))
+    return sorted((each.for_model(listed.model) for each in fitting), key=lambda each: not listed.advertises(each))

@@ -10,6 +10,8 @@ from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
 
 WAIT_HINT = "If it is still starting, add --wait 5m. Otherwise read the server's log."
+UNIDENTIFIED = "unidentified"
+"""The kind of a server that has shown nothing of itself yet."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,33 @@ class Server:
     health: Request | None = None
     named_in_url: str | None = None
     """The model, if the URL as typed was one of its routes."""
+    hint: str | None = None
+    """What to advise if no route answers."""
+
+    def record_answer(self, protocol: Protocol) -> None:
+        """A server that lists nothing is known only by what it answers."""
+        if self.kind == UNIDENTIFIED:
+            self.kind = "openai-compatible" if protocol.listing == "openai" else protocol.name
+
+    def lists(self, name: str) -> bool:
+        return any(listed.model.name in (name, f"{name}:latest") for listed in self.models)
+
+    def unlisted(self, name: str) -> ListedModel:
+        """A model that may answer although it is not listed, such as a gateway's alias."""
+        like = next((listed for listed in self.models if "openai" in listed.listings), self.models[0])
+        return ListedModel(Model(name, like.model.api_root, dialect=like.model.dialect), like.listings & {"openai"})
 
     def find(self, name: str) -> ListedModel:
         for spelling in (name, f"{name}:latest"):
             for listed in self.models:
                 if listed.model.name == spelling:
                     return listed
+        raise self.no_such_model(name)
+
+    def no_such_model(self, name: str) -> "NoSuchModel":
         names = [excerpt(listed.model.name, 80) for listed in self.models]
         hint = did_you_mean(name, names) or f"It lists: {', '.join(names[:10]) or 'none'}."
-        raise NoSuchModel(f"{self.endpoint.url} has no model named {name!r}", hint)
+        return NoSuchModel(f"{self.endpoint.url} has no model named {name!r}", hint)
 
     def candidates(self) -> list[ListedModel]:
         """The models to use when the user names none. Unloaded ones are left out: loading one may evict another."""

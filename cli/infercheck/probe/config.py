@@ -1,11 +1,12 @@
 """The probe's --config file: targets, expected answers and waivers."""
 
 from datetime import date
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from infercheck.errors import InputError
+from infercheck.inputs.body_template import TemplateSettings
 from infercheck.inputs.tables import parse_day
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.probe.expectation import Expectation, ProtocolName
@@ -25,7 +26,9 @@ class TargetConfig(Section):
     forbidden_key: str | None = Field(default=None, description="A valid key that must not be let in.")
     headers: dict[str, str] = {}
     models: list[str] = []
-    input_file: InputFile | None = Field(default=None, description="A valid tensor request, as for --input.")
+    input_file: InputFile | None = Field(default=None, description="A valid request, as for --input.")
+    template: TemplateSettings | None = Field(default=None, description="How to ask a text model over http-json.")
+    extra: dict[str, Any] = Field(default={}, description="Fields to add to every request, as for --extra.")
 
 
 class Waiver(Section):

@@ -1,20 +1,24 @@
 """Chooses the models to probe, and detects each one's protocols by sending one small valid request to each."""
 
-import re
-from contextlib import suppress
+import math
 from dataclasses import replace
 
 from infercheck.discovery.diagnosis import key_refused
+from infercheck.discovery.dialects import hides_its_thinking, learn_thinking_room
 from infercheck.discovery.limits import published_limit
+from infercheck.discovery.plain_json import OwnRequest
 from infercheck.discovery.sample_requests import protocols_to_try
-from infercheck.discovery.server import ListedModel, NoSuchModel, Server
+from infercheck.discovery.server import ListedModel, Server
 from infercheck.probe.client.liveness import KnownGood
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.session import FEWEST_SAMPLES, Busy, Session
-from infercheck.probe.settings import ProbeTarget
+from infercheck.probe.settings import ProbeTarget, Settings
+from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.exchange import Ending, media_type
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Protocol, Task
+from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.http_json.sample import HTTP_JSON
 from infercheck.protocols.registry import protocols_named
 from infercheck.results.outcomes import Outcome
 
@@ -24,9 +28,6 @@ _SAMPLES = 40
 """Known-good requests that meet one bad replica of ten, chosen at random, 98 times in 100."""
 _TIMEOUT_AFTER_A_HANG_S = 10.0
 _ROOMY_MAX_TOKENS = 64
-_USUAL_MINIMUM = 16
-"""OpenAI's Responses API, and servers that copy it, refuse a smaller `max_tokens`."""
-_NAMES_MAX_TOKENS = re.compile(r"max_\w*tokens")
 _LISTINGS_OF_ANY_TASK = ("openai", "ollama", "tei")
 _NEEDS_SAMPLE = "the server does not describe the model's inputs; give a valid request with --input FILE"
 
@@ -34,7 +35,8 @@ _NEEDS_SAMPLE = "the server does not describe the model's inputs; give a valid r
 def detect_protocols(session: Session, probed: ProbedModel) -> None:
     try:
         for protocol in protocols_to_try(session.server, probed.listed, session.settings.protocols):
-            if not _has_a_working_twin(probed, protocol):
+            is_elsewhere = probed.listed.listings == {HTTP_JSON} and protocol.name != HTTP_JSON
+            if not (is_elsewhere or _has_a_working_twin(probed, protocol)):
                 probed.routes.append(ModelRoute(session, probed, protocol))
                 _try(probed.routes[-1])
         _try_again(session, probed)
@@ -85,6 +87,8 @@ def _hangs(routes: list[ModelRoute]) -> int:
 
 
 def _has_a_working_twin(probed: ProbedModel, protocol: Protocol) -> bool:
+    if protocol.name == HTTP_JSON:
+        return any(each.works for each in probed.routes)
     twins = (each for each in probed.routes if each.works and each.protocol.name == protocol.name)
     family = protocol.fallback_of
     return family is not None and any(family in (each.protocol.variant, each.protocol.fallback_of) for each in twins)
@@ -121,9 +125,8 @@ def _baseline(route: ModelRoute, hurry: bool) -> Observation:
     if hurry:
         attempt = replace(attempt, timeout_s=min(route.deadline_s(8), _TIMEOUT_AFTER_A_HANG_S))
     observation = route.call(attempt)
-    if observation.refused and route.least_max_tokens == 1 and _NAMES_MAX_TOKENS.search(observation.reply.message):
-        route.least_max_tokens = _USUAL_MINIMUM
-        return _baseline(route, hurry)
+    if hides_its_thinking(route.protocol, observation.reply) and (roomy := _with_thinking_room(route, observation)):
+        return roomy
     if observation.reply.outcome is Outcome.EMPTY and route.protocol.task is Task.GENERATE and observation.reply.finish:
         return route.call(
             route.attempt("a valid request", route.small(_ROOMY_MAX_TOKENS, prompt="Name a fruit."), Purpose.OWN)
@@ -142,6 +145,27 @@ def _baseline(route: ModelRoute, hurry: bool) -> Observation:
     return observation
 
 
+def _with_thinking_room(route: ModelRoute, blank: Observation) -> Observation | None:
+    """Asks again with more tokens. If an answer then shows, the route's later requests get as many."""
+    timeout_s, limit = route.session.server.endpoint.timeout_s, route.probed.listed.limit
+    most_tokens = limit.tokens // 2 if limit else math.inf
+    if not blank.reply.declares_reasoning:
+        # The model may be broken and write blanks, so it gets only as many tokens as it can write in time.
+        tokens_per_s = route.small().max_tokens / blank.exchange.elapsed_s
+        most_tokens = min(most_tokens, max(_ROOMY_MAX_TOKENS, tokens_per_s * timeout_s / 2))
+    sent: list[Observation] = []
+
+    def send(dialect: Dialect) -> Reply:
+        attempt = route.attempt("a valid request", route.small(), Purpose.OWN, dialect)
+        sent.append(route.call(replace(attempt, timeout_s=4 * timeout_s, repeatable=False)))
+        return sent[-1].reply
+
+    if not (learned := learn_thinking_room(route.model.dialect, most_tokens, send)):
+        return None
+    route.learned = learned
+    return sent[-1]
+
+
 def _classify(route: ModelRoute, observation: Observation) -> None:
     route.baseline = observation
     guessed = not route.protocol.knows_valid_request(route.model)
@@ -152,6 +176,7 @@ def _classify(route: ModelRoute, observation: Observation) -> None:
     )
     if observation.answered:
         route.state = "working"
+        route.session.server.record_answer(route.protocol)
         route.session.known_good.setdefault(route.model.name, _known_good(route, observation))
     elif observation.status in (401, 403):
         route.note = f"the key was refused ({observation.summary})"
@@ -240,18 +265,17 @@ DEFAULT_MODELS = 4
 
 def choose_models(server: Server, target: ProbeTarget, all_models: bool) -> list[ListedModel]:
     """The models that the user named. Otherwise those with expectations, and a few of each kind."""
-    chosen = [server.find(name) for name in target.models]
-    if not chosen:
-        for expectation in target.expectations:
-            with suppress(NoSuchModel):
-                chosen += [server.find(expectation.model)] if expectation.model else []
+    names = target.models or [each.model for each in target.expectations if each.model]
+    chosen = [server.find(name) if server.lists(name) else server.unlisted(name) for name in names]
+    if not target.models:
         if all_models:
             chosen += server.candidates()
-        elif not chosen or any(listed.loaded is not False for listed in server.models):
+        elif not any(map(server.lists, names)) or any(listed.loaded is not False for listed in server.models):
             chosen += _varied(server.candidates())[:DEFAULT_MODELS]
     chosen = list({listed.model.name: listed for listed in chosen}.values())
     for listed in chosen:
-        listed.model = replace(listed.model, sample=_sample(target, listed))
+        dialect = replace(listed.model.dialect, extra=dict(target.extra))
+        listed.model = replace(listed.model, sample=_sample(target, listed.model.name), dialect=dialect)
     return chosen
 
 
@@ -260,12 +284,16 @@ def _varied(models: list[ListedModel]) -> list[ListedModel]:
     return sorted(models, key=lambda listed: listed.model.name not in firsts)
 
 
-def _sample(target: ProbeTarget, listed: ListedModel) -> object:
-    """A tensor model's expectation holds a valid request, which the other checks can use too."""
+def own_request(target: ProbeTarget, settings: Settings) -> OwnRequest:
+    return OwnRequest.among(settings.protocols, _sample(target, None), target.template)
+
+
+def _sample(target: ProbeTarget, model: str | None) -> object:
+    """A tensor or http-json expectation holds a valid request, which the other checks can use too."""
     inputs = (
         each.input
         for each in target.expectations
-        if each.model in (None, listed.model.name)
+        if (each.model in (None, model) if model else each.protocol == HTTP_JSON)
         and protocols_named(each.protocol, each.variant)[0].task is Task.INFER
     )
     return target.sample if target.sample is not None else next(inputs, None)

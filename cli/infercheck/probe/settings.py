@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infercheck.discovery.server import Server
+from infercheck.inputs.body_template import TemplateSettings
 from infercheck.probe.expectation import Expectation
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.registry import PROTOCOLS
@@ -22,6 +23,8 @@ class ProbeTarget:
     sample: Any = None
     forbidden_key: str | None = field(default=None, repr=False)
     expectations: tuple[Expectation, ...] = ()
+    template: TemplateSettings | None = None
+    extra: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.discovery.health import says_ready
 from infercheck.discovery.identify import identify
 from infercheck.discovery.resolve import resolve
-from infercheck.discovery.server import WAIT_HINT, KeyRefused, Unready
+from infercheck.discovery.server import WAIT_HINT, KeyRefused, Server, Unready
 from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady, own_failure
 from infercheck.probe.cases.expectations import routes_for
@@ -19,7 +20,8 @@ from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
 from infercheck.probe.client.session import Session
 from infercheck.probe.client.timeouts import collecting_timeouts
-from infercheck.probe.detection import choose_models, detect_protocols, is_silent
+from infercheck.probe.detection import choose_models, detect_protocols, is_silent, own_request
+from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
 from infercheck.probe.findings import findings_of, unready_finding
 from infercheck.probe.settings import ProbeTarget, Settings
@@ -90,7 +92,7 @@ class TargetProbe:
             self._started = time.monotonic()
         self.emit(Status(f"{url}: identifying the server"))
         named = target.models or [each.model for each in target.expectations if each.model]
-        server = identify(target.endpoint, transport, named)
+        server = identify(target.endpoint, transport, named, own_request(target, self.settings))
         _log.debug("%s is %s, with %d models", url, server.kind, len(server.models))
         session = self._session = Session(server, transport, target, self.settings)
         with suppress(Stopped):
@@ -98,20 +100,30 @@ class TargetProbe:
                 self.emit(Status(f"{url}: trying each protocol on {listed.model.name}"))
                 self._models.append(ProbedModel(listed, self._models))
                 detect_protocols(session, self._models[-1])
+                if not server.lists(listed.model.name):
+                    self._drop_unless_it_answers(server)
                 if is_silent(session, self._models) and not (named or self.settings.all_models):
                     break
         for phase in Phase:
             self._run_phase(phase)
         self._require_something_probed(session)
 
+    def _drop_unless_it_answers(self, server: Server) -> None:
+        """The last model is not listed. A route whose requests name no model shows nothing about it."""
+        if not any(each.works and each.protocol.names_model for each in self._models[-1].routes):
+            name = self._models.pop().listed.model.name
+            if name in self.target.models:
+                raise server.no_such_model(name)
+
     def _wait(self, transport: Transport, wait_s: float) -> float:
-        endpoint, sample, started = self.target.endpoint, self.target.sample, time.monotonic()
+        target, started = self.target, time.monotonic()
+        ask = partial(resolve, sample=target.sample, template=target.template, extra=target.extra)
 
         def left_s() -> float:
             return max(round(started + wait_s - time.monotonic(), 1), min(wait_s, 1.0))
 
         for model in self.target.models or (None,):
-            server = resolve(endpoint, transport, model=model, sample=sample, wait_s=left_s()).server
+            server = ask(target.endpoint, transport, model=model, wait_s=left_s()).server
         # One model may answer while the next still loads. If the wait expires, `health.not-ready` reports it.
         if server.ready is False and (health := server.health):
             with suppress(NotReady):
@@ -179,7 +191,7 @@ class TargetProbe:
         message = f"{url} answers no protocol for {told.model.name!r} ({told.protocol.route(told.model)}: {answer})"
         if any(each.turned_away and each.turned_away.status == 503 for each in routes):
             raise NotReady(message, WAIT_HINT)
-        raise CouldNotTell(message, "Check the model's name, the path prefix and --protocol.")
+        raise CouldNotTell(message, session.server.hint or "Check the model's name, the path prefix and --protocol.")
 
     def result(self) -> TargetResult:
         """The verdict is provisional: findings count only after waivers are applied."""
@@ -209,6 +221,7 @@ class TargetProbe:
         probed = {each.listed.model.name for each in self._models}
         result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
         result.fingerprints = [each for probed in self._models for each in probed.fingerprints]
+        result.notes += dialect_notes(server, self._models)
         for route in routes_to_report(all_routes(self._models)):
             checks = [runs[route, check.id][0] for check in self.checks if (route, check.id) in runs]
             result.surfaces.append(route_result(route, checks))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from infercheck.errors import InputError
 from infercheck.inputs.json_file import read_json
@@ -10,6 +11,7 @@ from infercheck.inputs.text_file import read_text
 from infercheck.probe.config import ProbeConfig, TargetConfig
 from infercheck.probe.expectation import Expectation, NamedKey
 from infercheck.probe.settings import ProbeTarget
+from infercheck.protocols.core.fields import merged
 from infercheck.results.redaction import keep_secret
 from infercheck.transport.endpoint import Endpoint, Tls
 
@@ -27,6 +29,7 @@ class TargetDefaults:
     timeout_s: float = 30.0
     models: Sequence[str] = ()
     input_file: Path | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 def gather_targets(urls: Sequence[str], config: ProbeConfig, defaults: TargetDefaults) -> list[ProbeTarget]:
@@ -53,7 +56,18 @@ def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations:
     input_file = own.input_file or defaults.input_file
     mine = (each for each in expectations if not each.url or Endpoint.parse(each.url).url == endpoint.url)
     sample = read_json(input_file) if input_file else None
-    return ProbeTarget(endpoint, tuple(own.models or defaults.models), sample, forbidden_key, tuple(mine))
+    extra = merged(defaults.extra, own.extra)
+    if "stream" in extra:
+        raise InputError("`extra` cannot set `stream`", "The probe sends both streamed and unstreamed requests.")
+    return ProbeTarget(
+        endpoint,
+        tuple(own.models or defaults.models),
+        sample,
+        forbidden_key,
+        tuple(mine),
+        template=own.template,
+        extra=extra,
+    )
 
 
 def _with_input(expectation: Expectation) -> Expectation:

@@ -5,6 +5,8 @@ from infercheck.protocols import llamacpp, ollama, rerank, sglang, tei, tgi
 from infercheck.protocols.anthropic import messages
 from infercheck.protocols.caikit import nlp, tgis
 from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.http_json.sample import Sample
+from infercheck.protocols.http_json.template import Templated
 from infercheck.protocols.kserve import v1, v2, v2_generate, v2_grpc
 from infercheck.protocols.openai import completions, decisions, embeddings, responses, speech, transcriptions
 
@@ -26,6 +28,8 @@ PROTOCOLS: tuple[Protocol, ...] = (
     *v2_grpc.PROTOCOLS,
     *nlp.PROTOCOLS,
     *tgis.PROTOCOLS,
+    Sample(),
+    Templated(),
     *transcriptions.PROTOCOLS,
     *speech.PROTOCOLS,
 )

@@ -44,6 +44,7 @@ class NoticeCode(StrEnum):
     PROTOCOL_UNMET = "protocol-unmet"
     QUEUE_GROWING = "queue-growing"
     REGRESSION = "regression"
+    REQUESTS_ADAPTED = "requests-adapted"
     REQUESTS_RESENT = "requests-resent"
     SERVER_GONE = "server-gone"
     SERVER_OUTAGE = "server-outage"

@@ -58,6 +58,8 @@ class Endpoint:
     """Added to every request, for gateways that route by it."""
     tls: Tls = Tls()
     timeout_s: float = 30.0
+    ends_with_slash: bool = False
+    """The URL was typed with a trailing slash, which is part of an `http-json` route."""
 
     @classmethod
     def parse(
@@ -92,7 +94,9 @@ class Endpoint:
         key = (api_key or "").strip() or None
         _check_headers(all_headers, key)
         url = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
-        return cls(url, key, all_headers, parts.query, tls or Tls(), timeout_s)
+        return cls(
+            url, key, all_headers, parts.query, tls or Tls(), timeout_s, ends_with_slash=parts.path.endswith("/")
+        )
 
     @property
     def is_grpc(self) -> bool:

@@ -9,6 +9,7 @@ import trustme
 from infercheck.errors import InputError
 from infercheck.protocols.registry import PROTOCOL_NAMES
 from infercheck.results.load import LoadResult
+from tests.dialects import serving, sums
 from tests.load.running.driving import SHORT, codes, load, records, saved
 from tests.mock import MockGrpcServer, MockServer
 from tests.mock.media import audio_server
@@ -47,6 +48,9 @@ def test_every_protocol_takes_load(tmp_path):
         for (description, model), names in SERVED_BY.items():
             url = servers.enter_context(mock(description)).url
             mix += [{"name": name, "target": {"url": url, "protocol": name, "model": model}} for name in names.split()]
+        (sample := tmp_path / "rows.json").write_text('{"rows": [[1, 2, 3, 4]]}')
+        url = servers.enter_context(serving(sums)).url
+        mix.append({"name": "http-json", "target": {"url": f"{url}/predict", "input_file": str(sample)}})
         _, result = load(tmp_path, mix=mix, metrics=False, stages={"users": 4, "requests": 4 * len(mix)})
     stage = result["stages"][0]
     assert stage["failures"] == []

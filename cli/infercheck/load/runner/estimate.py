@@ -105,7 +105,8 @@ def _time_a_reply(workload: Scenario, preparation: Preparation, targets: Resolve
     prompt_tokens = min(settings.prompt_length.at(0.5), _SAMPLE_PROMPT_TOKENS)
     output_tokens = min(settings.output_length.at(0.5), _SAMPLE_OUTPUT_TOKENS)
     prompt = story_prompt(f"{preparation.run_id} estimate", prepared.words_for(prompt_tokens))
-    spec = RequestSpec(prompt, output_tokens, settings.stream, options=dict.fromkeys(prepared.options, True))
+    options = dict.fromkeys(prepared.options, True)
+    spec = RequestSpec(prompt, output_tokens, settings.stream, options=options, extra=found.extra)
     began = time.monotonic()
     reply = targets.call(0, found.protocol.build(found.model, spec))
     whole_s, times = time.monotonic() - began, reply.output_times

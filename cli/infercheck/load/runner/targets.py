@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 from http import HTTPStatus
 
 from infercheck.discovery.resolve import Resolved, resolve
@@ -39,6 +40,8 @@ class ResolvedTargets:
                     variant=target.variant,
                     model=target.model,
                     sample=target.sample,
+                    template=target.template,
+                    extra=part.workload.extra,
                     wait_s=wait_s and max(wait_s - (self.waited_s or 0), 1),
                 )
             self.resolved.append(found)
@@ -74,7 +77,8 @@ class ResolvedTargets:
 
     def _answers_again(self, part: int, patience_s: float) -> bool | None:
         found = self.resolved[part]
-        request = found.protocol.build(found.model, small_request(found.protocol, max_tokens=1))
+        spec = replace(small_request(found.protocol, max_tokens=1), extra=found.extra)
+        request = found.protocol.build(found.model, spec)
         worked_before = any(reply.ok for reply in found.replies)
         give_up = time.monotonic() + patience_s
         while not (reply := self.call(part, request, _PREFLIGHT_TIMEOUT_S)).ok:

@@ -9,7 +9,7 @@ from infercheck.inputs.validation_errors import shown
 from infercheck.inputs.yaml_file import as_yaml_value
 from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree
 
-_TARGET_FLAGS = ("url", "model", "protocol")
+_TARGET_FLAGS = ("url", "model", "protocol", "input_file")
 _WORKLOAD_FLAGS = ("prompt_tokens", "output_tokens")
 _REPLACED_BY = {
     "users": ("rate", "end_rate", "arrivals", "burstiness", "max_in_flight"),
@@ -47,6 +47,9 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any], lines: Mapping[str
         elif name == "tag":
             for key, text in value.items():
                 _put(tree, ("tags", key), str(text))
+        elif name == "extra":
+            for key, field in value.items():
+                _put(tree, ("workload", "extra", key), field)
         elif name == "gate":
             tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
         else:
@@ -79,7 +82,7 @@ def _comma_list(name: str, text: str) -> list[Plain]:
 
 
 def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return f"--{name.removesuffix('_file').replace('_', '-')}"
 
 
 def _is_warmup(stage: dict[str, Any]) -> bool:

@@ -1,14 +1,17 @@
 """A commented first scenario for a server that has been discovered."""
 
+import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from infercheck.discovery.resolve import Resolved
 from infercheck.load.scenario.saving import literal
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
+from infercheck.protocols.http_json.sample import HTTP_JSON
 from infercheck.results.gates import DEFAULT_RULE
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.secret_names import is_secret_header, query_parameters
@@ -31,7 +34,9 @@ stages:
   # - {search: rate, start: 1, duration: 1m}  # find the highest rate that meets the gates"""
 
 
-def starter_scenario(found: Resolved, input_file: Path | None, folder: Path) -> str:
+def starter_scenario(
+    found: Resolved, input_file: Path | None, folder: Path, extra: dict[str, Any] | None = None
+) -> str:
     """`folder` is where the text will be saved, which its relative paths start from."""
     server = found.server
     about = " ".join(filter(None, (server.kind, re.sub(r"[^\w.+-]", "", server.version or "", flags=re.ASCII)[:40])))
@@ -40,7 +45,7 @@ def starter_scenario(found: Resolved, input_file: Path | None, folder: Path) -> 
     sections = [
         f"# A load test for this {about} server. Run it with: infercheck load THIS_FILE\nformat: 1",
         "\n  ".join(["target:", *_target(found, input_file, folder)]),
-        "\n  ".join(["workload:", *_workload(found)]),
+        "\n  ".join(["workload:", *_workload(found), *_extra(extra)]),
         _STAGES,
         f"gates:  # if a gate is missed, the command exits with code 1\n  - {DEFAULT_RULE}\n  # - {latency}",
     ]
@@ -49,7 +54,8 @@ def starter_scenario(found: Resolved, input_file: Path | None, folder: Path) -> 
 
 def _target(found: Resolved, input_file: Path | None, folder: Path) -> list[str]:
     endpoint, protocol = found.server.endpoint, found.protocol
-    lines = [f"url: {_url(endpoint)}", f"protocol: {protocol.name}"]
+    route = (found.model.path or "") if protocol.name == HTTP_JSON else ""
+    lines = [f"url: {_url(endpoint, route)}", f"protocol: {protocol.name}"]
     lines += [f"variant: {protocol.variant}"] if protocol.variant else []
     lines.append(f"model: {_quoted(found.model.name)}")
     others = [listed.model.name for listed in found.server.models if listed.model.name != found.model.name]
@@ -76,12 +82,16 @@ def _workload(found: Resolved) -> list[str]:
     return [prompt, _ITEMS.get(task, f"output_tokens: {max(1, tokens // 2)}")]
 
 
-def _url(endpoint: Endpoint) -> str:
+def _extra(extra: dict[str, Any] | None) -> list[str]:
+    return [f"extra: {literal(json.dumps(extra, ensure_ascii=False))}  # added to every request"] if extra else []
+
+
+def _url(endpoint: Endpoint, route: str) -> str:
     query = "&".join(
         literal(each.prefix) + _variable(each.name) if each.is_secret else literal(each.text)
         for each in query_parameters(endpoint.query)
     )
-    return _yaml_string(literal(endpoint.url) + (f"?{query}" if query else ""))
+    return _yaml_string(literal(endpoint.url + route) + (f"?{query}" if query else ""))
 
 
 def _variable(name: str) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from infercheck.errors import InputError
+from infercheck.inputs.body_template import TemplateSettings
 from infercheck.inputs.json_file import read_json
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.protocols.registry import PROTOCOL_NAMES, protocols_named
@@ -43,7 +44,8 @@ class TargetSettings(Section):
     context_tokens: int | None = Field(
         default=None, ge=2, description="The context limit, if the server states none or a wrong one."
     )
-    input_file: InputFile | None = Field(default=None, description="A valid tensor request, as JSON.")
+    input_file: InputFile | None = Field(default=None, description="A valid tensor or http-json request, as JSON.")
+    template: TemplateSettings | None = Field(default=None, description="How to ask a text model over http-json.")
     api_key: str | None = Field(
         default=None, repr=False, description="The API key, best written as ${VAR}. It is never saved."
     )

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from msgspec import Struct
 
-from infercheck.discovery.resolve import Resolved
+from infercheck.discovery.resolve import Resolved, short_extra
 from infercheck.discovery.server import ContextLimit
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.errors import InputError
@@ -59,7 +58,8 @@ class PreparedPart(Struct, frozen=True, kw_only=True):
 
     @property
     def wire_protocol(self) -> Protocol:
-        return next(protocol for protocol in protocols_named(self.protocol) if protocol.variant == self.variant)
+        named = protocols_named(self.protocol)
+        return next(protocol for protocol in named if protocol.variant == self.variant).for_model(self.model)
 
     def words_for(self, tokens: int, turn: int = 0) -> int:
         return TokenFit(self.turn_tokens if turn else self.template_tokens, self.tokens_per_word).words_for(tokens)
@@ -104,6 +104,7 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
         part_notes: list[Note] = []
         for workload, part, fit, its_parts in zip(workloads, parts, fits, prepared, strict=True):
             part_notes += [*_calibration_notes(part, found.protocol, fit), *_file_notes(part, limits[index])]
+            part_notes += _dialect_notes(part, found, fit)
             its_parts.append(
                 PreparedPart(
                     name=name,
@@ -177,7 +178,7 @@ def _calibrate(
     if not (measures or options):
         return Calibration(())
 
-    extra = _short_extra(workload.extra)
+    extra = short_extra(workload.extra)
 
     def send(prompt: str, options: tuple[Option, ...], history: History = ()) -> Reply:
         spec = RequestSpec(prompt, 1, workload.stream, history, options=dict.fromkeys(options, True), extra=extra)
@@ -195,9 +196,11 @@ def _calibrate(
     return fit
 
 
-def _short_extra(extra: dict[str, Any]) -> dict[str, Any]:
-    """The extra fields to send while calibrating. Those about the output would contradict its `max_tokens`."""
-    return {key: value for key, value in extra.items() if not key.startswith(("min_", "max_", "thinking"))}
+def _dialect_notes(part: Part, found: Resolved, fit: Calibration) -> Iterator[Note]:
+    dialect = found.model.dialect
+    if Option.USAGE in _options(part, found.protocol) and Option.USAGE not in fit.options:
+        dialect = dialect.refusing(Option.USAGE)
+    return (Note(NoticeCode.REQUESTS_ADAPTED, text) for text in dialect.changes(found.protocol.max_tokens_field))
 
 
 def _calibration_notes(part: Part, protocol: Protocol, fit: Calibration) -> Iterator[Note]:

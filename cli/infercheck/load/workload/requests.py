@@ -82,7 +82,7 @@ class PartCalls:
         # Answers, tools and images add to a prompt, which leaves no figure to hold the server's count against.
         is_plain = prompt.is_last and not (place.turn or settings.tools or spec.images)
         call.asked_prompt_tokens = prompt.tokens if is_plain else None
-        call.asked_output_tokens = prompt.output_tokens
+        call.asked_output_tokens = max(prompt.output_tokens, self._prepared.model.dialect.least_max_tokens)
         if not prompt.is_last:
             call.follow_up = partial(self._next_turn, place, spec.messages)
         return call
@@ -200,6 +200,9 @@ def _rows_in(request: Request, asked: int) -> int:
     instances, shape = get_field(request.body, "instances"), get_field(request.body, "inputs.0.shape")
     if isinstance(instances, list):
         return len(instances)
-    if isinstance(shape, list) and shape:
+    if isinstance(shape, list) and shape and isinstance(shape[0], int | str) and str(shape[0]).isdecimal():
         return int(shape[0]) if len(shape) > 1 or shape[0] == asked else 1
+    for rows in (get_field(request.body, path) for path in ("dataframe_records", "dataframe_split.data")):
+        if isinstance(rows, list):
+            return len(rows)
     return asked

@@ -56,6 +56,8 @@ def _settings(part: Part) -> dict[str, Any]:
         if media and media.path:
             digests = "".join(map(_digest, media.files)).encode()
             settings[key]["path"] = "sha256:" + hashlib.sha256(digests).hexdigest()[:16]
+    if part.target.template:
+        settings["template"] = part.target.template.body
     if part.target.input_file:
         settings["input_file"] = _digest(part.target.input_file)
     for key in ("prompt_tokens", "output_tokens", "turns"):

@@ -26,7 +26,9 @@ def refuse_unsuitable(
         for part, protocol, limit in zip(workload.parts, protocols, limits, strict=True):
             label, file = f"{part.name}: " if part.name else "", part.workload.file
             if file and protocol.task is Task.INFER:
-                problems.append(f"{label}{protocol.name} takes tensors, not a file of prompts; use target.input_file")
+                problems.append(
+                    f"{label}{protocol.name} takes one sample request, not a file of prompts; use target.input_file"
+                )
             elif file and protocol.task is Task.TRANSCRIBE:
                 problems.append(f"{label}{protocol.name} takes audio, not a file of prompts; use workload.audio.path")
             elif part.workload.is_batch and part.protocol != protocol.name:

@@ -42,7 +42,7 @@ def attempt_for(route: ModelRoute, expectation: Expectation) -> Attempt:
     if protocol.task is Task.INFER:
         request = protocol.build(replace(model, sample=given), spec)
     elif isinstance(given, dict):
-        request = protocol.wrap(model, merged(protocol.body(model, spec), given), expectation.stream)
+        request = protocol.wrap(model, merged(protocol.valid_body(model, spec), given), expectation.stream)
     else:
         prompt, *texts = map(str, given if isinstance(given, list) and given else [given])
         request = protocol.build(model, replace(spec, prompt=prompt, texts=tuple(texts) or spec.texts))

@@ -7,6 +7,7 @@ from typing import Any
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT
+from infercheck.protocols.core.dialect import sibling_of
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT, field_paths, get_field, with_field
 from infercheck.protocols.core.protocol import InvalidRequest, Task
@@ -103,7 +104,8 @@ def _may_run_away(route: ModelRoute, attempt: Attempt, earlier: list[Observation
     field, body = route.protocol.max_tokens_field, attempt.request.body
     if field is None or not isinstance(body, dict):
         return False
-    max_tokens = get_field(body, field)
+    name = route.model.dialect.max_tokens_name
+    max_tokens = get_field(body, sibling_of(field, name) if name else field)
     if type(max_tokens) is int and max_tokens > 0 and not route.ignores_max_tokens:
         return False
     if attempt.request.stream:
@@ -130,8 +132,9 @@ def _bad_envelopes(valid: Request, guessed: bool) -> Iterator[tuple[InvalidReque
     if valid.is_form:
         yield from _bad_forms(valid)
         return
-    bodies = {"malformed JSON": valid.content()[:-1], "an empty body": b"", "a JSON array as the body": []}
-    if isinstance(valid.body, dict):
+    bodies: dict[str, Any] = {"malformed JSON": valid.content()[:-1], "an empty body": b""}
+    if isinstance(valid.body, dict | list):
+        bodies |= {"a JSON array as the body": []} if isinstance(valid.body, dict) else {"an object as the body": {}}
         for case, body in bodies.items():
             yield InvalidRequest(case, {}, unanswerable=True), replace(valid, body=body)
         if not guessed:
@@ -157,7 +160,7 @@ def _bad_forms(valid: Request) -> Iterator[tuple[InvalidRequest, Request]]:
 
 def _invalid_fields(route: ModelRoute) -> Iterator[InvalidRequest]:
     protocol, spec = route.protocol, route.small(_MAX_TOKENS)
-    body = protocol.body(route.model, spec)
+    body = protocol.valid_body(route.model, spec)
     for path in protocol.required:
         if get_field(body, path) is not ABSENT and not ("." in path and route.needs_sample):
             # A server may have a default for a nested field, but not for the input itself.
@@ -166,7 +169,8 @@ def _invalid_fields(route: ModelRoute) -> Iterator[InvalidRequest]:
     if route.needs_sample:
         return
     for path in list(field_paths(body))[:_MOST_MISTYPED]:
-        value = get_field(body, path)
+        if (value := get_field(body, path)) is ABSENT:
+            continue
         wrong, kind = (7, "a number") if isinstance(value, str) else ("many", "a string")
         yield InvalidRequest(f"`{path}` is {kind}", {path: wrong})
         if value == spec.prompt and not protocol.is_grpc:
@@ -179,7 +183,7 @@ def _invalid_fields(route: ModelRoute) -> Iterator[InvalidRequest]:
 
 
 def _changed(route: ModelRoute, invalid: InvalidRequest, stream: bool) -> Attempt | None:
-    body: Any = route.protocol.body(route.model, route.small(_MAX_TOKENS, stream=stream))
+    body: Any = route.protocol.valid_body(route.model, route.small(_MAX_TOKENS, stream=stream))
     for path, value in invalid.changes.items():
         if value is ABSENT and get_field(body, path) is ABSENT:
             return None

@@ -32,7 +32,7 @@ def _marked(route: ModelRoute, marker: str, case: str, stream: bool = False) -> 
     request_id = uuid.uuid4().hex
     extra = {"id": request_id} if route.protocol.name in V2_PROTOCOLS else {}
     spec = route.small(12, prompt=prompt, stream=stream, options=route.accepted(Option.TEMPERATURE), extra=extra)
-    attempt = route.attempt(case, spec, Purpose.OWN)
+    attempt = route.attempt(case, replace(spec, variation=list(_MARKERS).index(marker) + 1), Purpose.OWN)
     headers = {**attempt.request.headers, _ID_HEADER: request_id}
     return replace(attempt, request=replace(attempt.request, headers=headers))
 

@@ -15,7 +15,7 @@ from infercheck.probe.cases.valid_requests import (
     two_choices,
 )
 from infercheck.probe.check import Fault, Phase, check, does, offers
-from infercheck.probe.client.observation import Inconclusive, Observation, answer_or_inconclusive, quoted
+from infercheck.probe.client.observation import Declined, Inconclusive, Observation, answer_or_inconclusive, quoted
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
@@ -36,9 +36,16 @@ _COMMONLY_ASKED_FOR_LOGPROBS = ("openai-chat", "openai-completions")
     fix=HONOUR_OR_REFUSE,
     phase=Phase.REVIEW,
     level="gentle",
-    applies=does(Task.GENERATE),
+    applies=lambda route: does(Task.GENERATE)(route) and route.protocol.max_tokens_field is not None,
 )
 def max_tokens(route: ModelRoute) -> Iterator[Fault]:
+    is_renamed = route.model.dialect.max_tokens_name == "max_completion_tokens"
+    if (
+        is_renamed
+        and offers(Option.MAX_COMPLETION_TOKENS)(route)
+        and max_completion_tokens.id in route.session.settings.check_ids
+    ):
+        raise Declined("the server refuses `max_tokens`")
     sent = [each for each in ordinary_requests(route) if Option.MAX_COMPLETION_TOKENS not in options_of(each)]
     answered = [each for each in sent if each.answered]
     exceeded = [(each, excess) for each in answered if (excess := exceeds_max_tokens(each))]

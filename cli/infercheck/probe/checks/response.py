@@ -118,6 +118,8 @@ def illegal_value(route: ModelRoute) -> Iterator[Fault]:
 def content_type(route: ModelRoute) -> Iterator[Fault]:
     for observation in route.answers():
         label = media_type(observation.exchange.headers)
+        if observation.reply.document is None:
+            continue
         has_binary_part = "inference-header-content-length" in observation.exchange.headers or observation.reply.speech
         if not observation.streamed and not label.endswith("json") and not has_binary_part:
             yield Fault(observation, "application/json", label or "no content type")

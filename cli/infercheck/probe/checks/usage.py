@@ -130,7 +130,7 @@ def _wrong_output_count(observation: Observation) -> Fault | None:
 def inconsistent(route: ModelRoute) -> Iterator[Fault]:
     first = route.baseline
     assert first and first.attempt.spec
-    if not first.reply.prompt_tokens or first.attempt.spec != route.small():
+    if not first.reply.prompt_tokens or first.attempt.spec != route.attempt("", route.small()).spec:
         raise Inconclusive("there are no counts to compare")
     twins = [route.call(route.attempt("the same request again", route.small()))]
     twins += [route.streamed_baseline()] if route.protocol.streams else []

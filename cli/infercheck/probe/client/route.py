@@ -5,12 +5,15 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
+from infercheck.discovery.dialects import learn_from_refusal, refuses_max_tokens
 from infercheck.discovery.sample_requests import small_request
 from infercheck.discovery.server import ContextLimit, ListedModel
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
 from infercheck.probe.client.timeouts import collecting_timeouts, note_timeouts
+from infercheck.protocols.core.dialect import Dialect
+from infercheck.protocols.core.exchange import Exchange
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.results.fingerprint import Fingerprint
@@ -20,6 +23,7 @@ T = TypeVar("T")
 
 # Overlapping requests share the model, so each may be this many times slower than the first was alone.
 _SLOWDOWN = 6
+_ADAPTED = (Purpose.VALID, Purpose.OWN)
 _OPTION_CASES = {
     Option.TEMPERATURE: "with temperature 0",
     Option.USAGE: "with include_usage",
@@ -59,16 +63,19 @@ class ModelRoute:
     """The baseline request was sent before the model had answered anything."""
     needs_sample: bool = False
     ignores_max_tokens: bool = False
-    least_max_tokens: int = 1
-    """Some servers refuse a smaller `max_tokens` than this, so every request is raised to it."""
+    learned: Dialect | None = None
+    """The route's dialect, once it is known to differ from that of the model's other routes."""
     observations: list[Observation] = field(default_factory=list)
     _results: dict[Hashable, Any] = field(default_factory=dict)
     _timeouts: dict[Hashable, list[Observation]] = field(default_factory=dict)
     _locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
+    _learning: threading.Lock = field(default_factory=threading.Lock)
+    _cannot_adapt: bool = False
 
     @property
     def model(self) -> Model:
-        return self.probed.listed.model
+        model = self.probed.listed.model
+        return replace(model, dialect=self.learned) if self.learned else model
 
     @property
     def works(self) -> bool:
@@ -104,9 +111,13 @@ class ModelRoute:
             raise self._results[key]
         return cast(T, self._results[key])
 
-    def attempt(self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID) -> Attempt:
-        spec = replace(spec, max_tokens=max(spec.max_tokens, self.least_max_tokens))
-        request = self.protocol.build(self.model, spec)
+    def attempt(
+        self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID, dialect: Dialect | None = None
+    ) -> Attempt:
+        dialect = dialect or self.model.dialect
+        max_tokens = dialect.with_thinking_room(spec.max_tokens) if purpose in _ADAPTED else spec.max_tokens
+        spec = replace(spec, max_tokens=max(max_tokens, dialect.least_max_tokens))
+        request = self.protocol.build(replace(self.model, dialect=dialect), spec)
         case += ", streamed" if request.stream else ""
         runaway = 2 * spec.max_tokens * spec.options.get(Option.CHOICES, 1) + 8
         plain = replace(spec, stream=False, options={k: v for k, v in spec.options.items() if k is not Option.USAGE})
@@ -127,13 +138,48 @@ class ModelRoute:
 
     def call(self, attempt: Attempt) -> Observation:
         observation = self.session.call(self.protocol, self.model.name, attempt)
+        if self._may_adapt(observation):
+            observation = self._adapted(observation)
         if observation.hung and self.ignores_max_tokens:
             raise Inconclusive("the server ignores max_tokens, so the answer did not end in time")
         self.observations.append(observation)
         return observation
 
+    def _may_adapt(self, observation: Observation) -> bool:
+        """Once a request has worked, only one with a smaller `max_tokens` can teach more."""
+        attempt, worked = observation.attempt, self.baseline and self.baseline.attempt.spec
+        if not attempt.spec or attempt.purpose not in _ADAPTED or Option.MAX_COMPLETION_TOKENS in attempt.spec.options:
+            return False
+        is_smaller = not worked or attempt.spec.max_tokens < worked.max_tokens
+        return is_smaller and refuses_max_tokens(self.protocol, observation.exchange)
+
+    def _adapted(self, refused: Observation) -> Observation:
+        """Repeats the request in the dialect that the server wants. Returns the refusal if there is none."""
+        attempt, spec, sent = refused.attempt, refused.attempt.spec, [refused]
+        assert spec
+
+        def send(dialect: Dialect) -> Exchange:
+            new = self.attempt(attempt.case, spec, attempt.purpose, dialect)
+            request = replace(attempt.request, body=new.request.body)
+            again = replace(attempt, request=request, spec=new.spec, disconnect_after=new.disconnect_after)
+            sent.append(self.session.call(self.protocol, self.model.name, again))
+            return sent[-1].exchange
+
+        with self._learning:
+            known, is_first = self.model.dialect, self.baseline is None
+            if known.least_max_tokens > spec.max_tokens:
+                send(known)
+            elif self._cannot_adapt or not (
+                learned := learn_from_refusal(self.protocol, known, refused.exchange, send, may_rename=is_first)
+            ):
+                self._cannot_adapt = True
+                return refused
+            else:
+                self.learned = learned
+        return sent[-1]
+
     def small(self, max_tokens: int = 8, **changes: Any) -> RequestSpec:
-        return replace(small_request(self.protocol, max(max_tokens, self.least_max_tokens)), **changes)
+        return replace(small_request(self.protocol, max_tokens), **changes)
 
     def accepted(self, *wanted: Option) -> dict[Option, Any]:
         """Returns those of the wanted options (temperature 0, stream usage, forced length) that the server accepts."""
@@ -148,6 +194,11 @@ class ModelRoute:
                 observation = self.send(f"a valid request {_OPTION_CASES[option]}", spec)
                 if not (observation.refused or observation.crashed):
                     chosen[option] = values[option]
+                elif observation.status in (400, 422) and (
+                    not spec.stream or self.send("a valid request", self.small(stream=True)).answered
+                ):
+                    with self._learning:
+                        self.learned = self.model.dialect.refusing(option)
         return chosen
 
     def streamed_baseline(self) -> Observation:

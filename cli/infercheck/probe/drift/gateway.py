@@ -63,7 +63,7 @@ Works = Callable[[Trial], bool | None]
 
 def _max_tokens(trial: Trial) -> bool | None:
     reply = trial.send("max_tokens 2", max_tokens=2).reply
-    most = max(2, trial.route.least_max_tokens) + 1
+    most = max(2, trial.route.model.dialect.least_max_tokens) + 1
     return reply.ok and (reply.output_tokens or len(reply.text.split())) <= most
 
 

@@ -76,7 +76,8 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     settings = Settings("gentle", target.settings.protocols, prompt_budget=target.settings.prompt_budget)
     session = Session(server, transport, ProbeTarget(server.endpoint), settings)
     target.resources.callback(session.sender.stopped.set)
-    probed = ProbedModel(replace(listed, model=replace(listed.model, sample=route.model.sample)), [])
+    dialect = replace(listed.model.dialect, extra=route.model.dialect.extra)
+    probed = ProbedModel(replace(listed, model=replace(listed.model, sample=route.model.sample, dialect=dialect)), [])
     probed.target_models.append(probed)
     detect_protocols(session, probed)
     return probed

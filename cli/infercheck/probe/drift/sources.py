@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from infercheck.discovery.identify import identify
+from infercheck.discovery.plain_json import OwnRequest
 from infercheck.discovery.server import KeyRefused
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
 from infercheck.probe.settings import Reference
@@ -19,12 +20,12 @@ def saved_reference(result: ProbeResult, model: str | None) -> Reference:
     return Reference(fingerprints=tuple(fingerprints), model=model)
 
 
-def live_reference(endpoint: Endpoint, model: str | None) -> Reference:
+def live_reference(endpoint: Endpoint, model: str | None, own: OwnRequest | None = None) -> Reference:
     """Identifies the server now, so that a wrong URL or key does not show only at the end of a long probe."""
     endpoint = replace(endpoint, tls=replace(endpoint.tls, client_cert=None, client_key=None))
     try:
         with closing(open_transport(endpoint)) as transport:
-            server = identify(endpoint, transport, [model] if model else [])
+            server = identify(endpoint, transport, [model] if model else [], own)
         if model:
             server.find(model)
     except KeyRefused as error:

@@ -172,7 +172,7 @@ class _OverGrpc(_Task):
         return ({"text": inputs} if isinstance(inputs, str) else inputs) | parameters
 
     def wrap(self, model: Model, body: Any, stream: bool) -> Request:
-        return grpc_request(self._template(stream), body, model, stream)
+        return grpc_request(self._template(model, stream), body, model, stream)
 
     def invalid_requests(self, model: Model) -> tuple[InvalidRequest, ...]:
         return tuple(

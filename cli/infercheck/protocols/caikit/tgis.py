@@ -78,7 +78,7 @@ class Generation(Protocol):
             # The streaming method takes a single `request` in place of the batch.
             body = {key: value for key, value in body.items() if key != "requests"}
             body |= {"request": batch[0]} if batch else {}
-        return grpc_request(self._template(stream), body, model, stream)
+        return grpc_request(self._template(model, stream), body, model, stream)
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         for generation in msgspec.convert(document, _Batch).responses[:1]:

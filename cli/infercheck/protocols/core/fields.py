@@ -18,7 +18,12 @@ def get_field(body: Any, path: str) -> Any:
 
 
 def with_field(body: Any, path: str, value: Any) -> Any:
-    """A copy with the field set, or removed if the value is ABSENT. Missing objects on the way are made."""
+    """A copy with the field set, or removed if the value is ABSENT. Missing objects on the way are made.
+
+    The empty path is the body itself.
+    """
+    if not path:
+        return value
     step, _, rest = path.partition(".")
     copy = body.copy()
     key = int(step) if isinstance(body, list) else step

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
 from infercheck.protocols.core.conversation import Message
+from infercheck.protocols.core.dialect import MAX_TOKENS_NAMES, sibling_of
 from infercheck.protocols.core.error_bodies import is_error, message_of, parse
 from infercheck.protocols.core.exchange import GRPC, Request
 from infercheck.protocols.core.fields import get_field, merged
@@ -57,7 +59,7 @@ class Protocol(ABC):
     """The kind of model list that advertises this protocol; see `discovery.listings`."""
     method = "POST"
     path: str
-    """May hold `{root}`, `{model}` and `{version}`."""
+    """May hold `{root}`, `{model}`, `{version}` and `{path}`."""
     stream_path: str | None = None
     """Where streaming has a route of its own."""
     aliases: tuple[str, ...] = ()
@@ -125,13 +127,28 @@ class Protocol(ABC):
         """False if `body` can only guess, so that a failure says nothing about the model."""
         return True
 
+    def for_model(self, model: Model) -> "Protocol":
+        """The instance to use for the model, where the model's settings decide what the protocol can do."""
+        return self
+
+    def api_root(self, model: Model) -> str:
+        return model.api_root
+
     def build(self, model: Model, spec: RequestSpec) -> Request:
-        return self.wrap(model, merged(self.body(model, spec), spec.extra), spec.stream and self.streams)
+        return self.wrap(model, self.valid_body(model, spec), spec.stream and self.streams)
+
+    def valid_body(self, model: Model, spec: RequestSpec) -> Any:
+        """The body in the model's dialect, with the extra fields."""
+        if spec.max_tokens < model.dialect.least_max_tokens:
+            spec = replace(spec, max_tokens=model.dialect.least_max_tokens)
+        body = model.dialect.applied_to(self.body(model, spec), self.max_tokens_field)
+        return merged(body, spec.extra) if spec.extra and isinstance(body, dict) else body
 
     def wrap(self, model: Model, body: Any, stream: bool) -> Request:
         """Turns a finished JSON body, valid or not, into a request for this route."""
-        path = self.fill(self._template(stream), model)
-        return Request(self.method, path, body, self.headers, stream, self.key_header)
+        path, dialect = self.fill(self._template(model, stream), model), model.dialect
+        headers = {**dialect.headers, **self.headers}
+        return Request(self.method, path, body, headers, stream, self.key_header or dialect.key_header)
 
     def read_response(self, request: Request, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
         """Reads an unstreamed response. Override this where the request chooses the response's format."""
@@ -160,19 +177,21 @@ class Protocol(ABC):
 
     def max_tokens_in(self, request: Request) -> int | None:
         """The limit on output tokens that a finished request carries."""
-        for path in filter(None, ("max_completion_tokens", self.max_tokens_field)):
+        field = self.max_tokens_field
+        renamed = (sibling_of(field, name) for name in MAX_TOKENS_NAMES) if field else ()
+        for path in chain(filter(None, ("max_completion_tokens", field)), renamed):
             if isinstance(limit := get_field(request.body, path), int) and limit > 0:
                 return limit
         return None
 
     def route(self, model: Model, stream: bool = False) -> str:
         """The route as reports name it, the same for every model."""
-        return f"{self.method} {self._template(stream).replace('{root}', model.api_root)}"
+        return f"{self.method} {self._template(model, stream).replace('{path}', model.path or '')}"
 
     @staticmethod
     def fill(template: str, model: Model) -> str:
         name, version = quote(model.name, safe=""), quote(model.version or "1", safe="")
-        return template.format(root=model.api_root, model=name, version=version)
+        return template.replace("{root}", model.api_root).format(model=name, version=version, path=model.path or "")
 
     @property
     def streams(self) -> bool:
@@ -186,8 +205,9 @@ class Protocol(ABC):
     def label(self) -> str:
         return f"{self.name} ({self.variant})" if self.variant else self.name
 
-    def _template(self, stream: bool) -> str:
-        return self.stream_path if stream and self.stream_path else self.path
+    def _template(self, model: Model, stream: bool) -> str:
+        path = self.stream_path if stream and self.stream_path else self.path
+        return path.replace("{root}", self.api_root(model))
 
 
 def grpc_request(

@@ -6,7 +6,11 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from infercheck.protocols.core.conversation import Image, Message
+from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.forms import Upload
+
+DEPLOYMENT = "/deployments/{model}"
+"""Ends the `api_root` of a server that has routes for each model, as Azure OpenAI does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +19,19 @@ class TensorSpec:
     datatype: str
     shape: tuple[int, ...]
     """-1 is a free dimension."""
+
+
+@dataclass(frozen=True, slots=True)
+class BodyTemplate:
+    """The fields of `inputs.body_template.TemplateSettings`, which describes them."""
+
+    body: dict[str, Any]
+    text: str
+    stream: Literal["sse", "ndjson"] | None = None
+    event_text: str | None = None
+    prompt_tokens: str | None = None
+    output_tokens: str | None = None
+    finish: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +47,11 @@ class Model:
     extensions: tuple[str, ...] = ()
     """Those that its server declares, in the Open Inference Protocol."""
     sample: Any = None
-    """The user's example of a valid tensor request, as parsed JSON."""
+    """The user's example of a valid tensor or `http-json` request, as parsed JSON."""
+    path: str | None = None
+    """Its `http-json` route, under the server's root."""
+    template: BodyTemplate | None = None
+    dialect: Dialect = field(default_factory=Dialect)
 
 
 class Option(StrEnum):
@@ -79,6 +100,8 @@ class RequestSpec:
     questions: tuple[Question, ...] = ()
     rows: int = 1
     """The batch size of a tensor request built from metadata."""
+    variation: int = 0
+    """Counts from 1. Each number makes a different request of an `http-json` sample."""
     options: Mapping[Option, Any] = field(default_factory=dict)
     """Options that the protocol cannot express are left out of the request."""
     extra: Mapping[str, Any] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from infercheck.protocols.core.fields import ABSENT
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Deviation, Finish, Reply, TokenLogprobs
-from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.protocols.core.request_spec import DEPLOYMENT, Model, Option, RequestSpec
 from infercheck.protocols.core.sampling import out_of_range
 from infercheck.protocols.openai.responses_conformance import ENDINGS, response_deviations, stream_deviations
 from infercheck.protocols.openai.responses_input import input_items, tool_fields
@@ -117,6 +117,10 @@ class Responses(Protocol):
         InvalidRequest("invalid JSON schema", {"text": _schema_format({"type": "nonsense"})}, disruptive=True),
         InvalidRequest("recursive JSON schema", {"text": _schema_format({"$ref": "#"})}, disruptive=True),
     )
+
+    def api_root(self, model: Model) -> str:
+        # Azure has one Responses route for all deployments.
+        return model.api_root.removesuffix(DEPLOYMENT)
 
     def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
         options = spec.options
