@@ -7,7 +7,7 @@ from infercheck.discovery.diagnosis import answer_of
 from infercheck.discovery.server import Unready
 from infercheck.probe.check import Check, Fault
 from infercheck.probe.checks.health import not_ready
-from infercheck.probe.client.reproduce import command_for, command_line
+from infercheck.probe.client.reproduce import command_for, command_line, version_flag
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client_view import client_view
 from infercheck.probe.hints import hint_for
@@ -50,7 +50,7 @@ def unready_finding(error: Unready) -> Finding:
         observed=answer_of(error.exchange),
         why=not_ready.why,
         fix=not_ready.fix,
-        curl=command_line(error.endpoint, request),
+        curl=command_line(error.endpoint, request, flags=version_flag(error.endpoint, error.exchange)),
         evidence=_evidence(error.exchange),
     )
 

@@ -4,7 +4,7 @@ import math
 
 from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
-from infercheck.protocols.core.exchange import GRPC, Ending, Request
+from infercheck.protocols.core.exchange import GRPC, Ending, Exchange, Request
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.reproduce import KEY_VARIABLE, curl_line
 
@@ -13,7 +13,14 @@ def command_for(route: ModelRoute, observation: Observation, curl_flags: str = "
     """A shell command that sends the observation's request again."""
     attempt = observation.attempt
     flags = f"{curl_flags or _time_limit(observation)} {'-L' if observation.exchange.redirects else ''}"
-    return command_line(attempt.endpoint or route.session.server.endpoint, attempt.request, attempt.key_variable, flags)
+    endpoint = attempt.endpoint or route.session.server.endpoint
+    flags += version_flag(endpoint, observation.exchange)
+    return command_line(endpoint, attempt.request, attempt.key_variable, flags)
+
+
+def version_flag(endpoint: Endpoint, exchange: Exchange) -> str:
+    """curl chooses HTTP/2 by itself only over TLS."""
+    return " --http2-prior-knowledge" if exchange.http2 and not endpoint.uses_tls else ""
 
 
 def _time_limit(observation: Observation) -> str:

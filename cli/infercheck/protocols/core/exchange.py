@@ -72,6 +72,7 @@ class Exchange:
     connect_s: float | None = None
     """The time spent opening the connection, where known. It is included in the other times."""
     grpc_status: str | None = None
+    http2: bool = False
     redirects: int = 0
     """How many redirects were followed to reach this response."""
 
