@@ -190,6 +190,10 @@ class CanaryMark(Mark, tag="canary", omit_defaults=True):
     answered: bool
     prompt_tokens: int = 0
     output_tokens: int = 0
+    distances: list[float] = []
+    """In log probabilities, from the answer given alone, for each token that could be compared."""
+    distance_alone: float | None = None
+    """The mean distance of the model's canaries when they were repeated without load."""
     defect: str | None = None
     """What was wrong with the answer, if anything was."""
     garbled: bool = False
