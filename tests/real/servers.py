@@ -105,6 +105,19 @@ def triton():
 
 
 @contextmanager
+def transformers_serve(name="whisper-tiny", weights=None, *flags):
+    """Serves the folder `weights`, by default Whisper's, as the model `name`."""
+    (port,) = free_ports(1)
+    url, home = f"http://127.0.0.1:{port}", installed("whisper")
+    command = [home / "bin/transformers", "serve", name, "--host", "127.0.0.1", "--port", port, "--device", "cpu"]
+    with scratch_folder() as folder:
+        (folder / name).symlink_to(weights or home / name)
+        env = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": str(folder), "OMP_NUM_THREADS": "1"}
+        with running([*command, *flags], folder, lambda: _answers(f"{url}/health"), env) as log:
+            yield Server(url, log)
+
+
+@contextmanager
 def mlflow():
     """A scikit-learn classifier of irises, which takes rows of four numbers at POST /invocations."""
     (port,) = free_ports(1)
@@ -190,6 +203,7 @@ BY_NAME = {
     "kserve-0.21.0": partial(kserve, "0.21.0"),
     "triton": triton,
     "mlflow": mlflow,
+    "whisper": transformers_serve,
     "ollama": ollama,
     "nginx": _nginx_from_flags,
 }

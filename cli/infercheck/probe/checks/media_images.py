@@ -107,17 +107,18 @@ def _further_image(
         yield Note(f"{observation.case}: {observation.summary}")
         return
     unnamed = [color for color in colors if color not in colors_named(observation)]
-    if not unnamed:
-        return
     expected, answer = f"an answer that names {' and '.join(colors)}", quoted(observation.reply.text)
     cost = image_tokens(route)
     added = tokens_added(observation, ask(route, question, *fewer)) if cost else None
     if cost and added is not None:
-        if added < cost / 2:
+        # Only a model that follows a change of color can overrule the counts, since one right answer may be a guess.
+        if added < cost / 2 and (unnamed or "red" not in colors_named(ask(route, question, *colors[:-1], "red"))):
             observed = f"the answer is {answer}; the image adds {added} tokens to the prompt, where one costs {cost}"
             yield Fault(observation, expected, observed, cause=question.place)
-        else:
+        elif unnamed:
             yield Note(f"{question.place}: the prompt's count includes each image, though the model missed a color")
+        return
+    if not unnamed:
         return
     # A small model may overlook an image that it was given, so without counts this is only a warning.
     changed = ask(route, question, *("red" if color == unnamed[0] else color for color in colors))
