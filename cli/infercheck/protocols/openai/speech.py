@@ -11,6 +11,8 @@ from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Reply, Speech
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 
+_DEFAULTS = {"voice": "alloy", "response_format": "wav"}
+"""The user's `extra` replaces these. WAV needs no encoder on the server, and its length can be read exactly."""
 _PCM_BYTES_PER_S = 48_000
 """Raw PCM has no header. OpenAI defines it as 24 kHz, 16-bit mono."""
 _FRAME_BYTES = 24
@@ -34,9 +36,9 @@ class SpeechSynthesis(Protocol):
     )
 
     def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
-        # WAV needs no encoder on the server, and its length can be read exactly.
-        wanted = spec.options.get(Option.RESPONSE_FORMAT, "wav")
-        return {"model": model.name, "input": spec.prompt, "voice": "alloy", "response_format": wanted}
+        chosen = {name: model.dialect.extra.get(name, default) for name, default in _DEFAULTS.items()}
+        asked = spec.options_named({Option.RESPONSE_FORMAT: "response_format"})
+        return {"model": model.name, "input": spec.prompt, **chosen, **asked}
 
     def read_response(self, request: Request, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
         kind, label = audio_format(body), media_type(headers)
