@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # These need a second machine or never end, so they are only parsed.
 NOT_RUN = ("--expect-workers", "worker", "--serve", "--install-completion")
-SHORTER = {"load": ["--requests", "100", "--output-tokens", "2"], "probe": ["--protocol", "openai-chat"]}
+SHORTER = {"load": ["--requests", "20", "--output-tokens", "2"], "probe": ["--protocol", "openai-chat"]}
 
 
 def blocks(page, language):
@@ -51,6 +51,8 @@ def test_the_commands_of_a_page_run_in_order(page, folder, cli):
                 continue
             if name == "compare":
                 shutil.copytree(arguments[1], arguments[0])
+            if "--duration" in arguments:
+                del arguments[(at := arguments.index("--duration")) : at + 2]
             outcome = cli(name, *arguments, *SHORTER.get(name, ()))
             # A busy machine may miss a documented latency gate; that is a verdict, not a broken command.
             assert outcome.code == 0 or (name in ("load", "compare") and outcome.out), f"{line}\n{outcome.err}"

@@ -118,7 +118,15 @@ def test_the_exception_of_a_progress_callback_reaches_the_caller(url):
         api.probe(url, progress=listener, **NARROW)
 
 
-def test_ctrl_c_reaches_the_caller_with_what_was_measured(url, tmp_path):
+@pytest.fixture
+def ctrl_c_works():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_reaches_the_caller_with_what_was_measured(url, tmp_path, ctrl_c_works):
     children, pressed = psutil.Process().children(), threading.Event()
 
     def press_ctrl_c(event):

@@ -15,7 +15,6 @@ ODD_MODELS = {
     "differs between greedy runs": {"unsteady": True},
     "sends several tokens a chunk": {"tokens_per_chunk": 5},
     "ends after one token": {"natural_length": 1},
-    "ends at once": {"natural_length": 0},
 }
 ODD_ON_EVERY_PROTOCOL = {
     "wordy": {"reasoning": True, "unsteady": True, "tokens_per_chunk": 3},
@@ -81,3 +80,9 @@ def test_refusing_every_optional_parameter_passes(place):
     assert_silent(result)
     runs = [each for surface in result.surfaces for each in surface.checks if each.check.startswith(ANSWER_FAMILIES)]
     assert {each.status for each in runs if "refused" in (each.note or "")} <= {"passed"}
+
+
+def test_a_model_that_never_writes_a_word_is_one_fault():
+    with serving("openai-chat", natural_length=0) as server:
+        result = probe(server, "openai-chat")
+    assert [each.check for each in result.findings if each.severity != "info"] == ["hidden.empty-answer"]

@@ -93,7 +93,7 @@ ORDINARY_TOOLS: dict[str, tuple[Tool, ...]] = {
             _object(
                 {
                     "url": {"type": "string", "format": "uri", "minLength": 1},
-                    "limit": {"type": "integer", "exclusiveMinimum": 0, "maximum": 1_000_000, "default": 10},
+                    "limit": {"type": "integer", "exclusiveMinimum": 0, "maximum": 5_000, "default": 10},
                 },
                 additionalProperties=False,
             )
