@@ -6,6 +6,7 @@ import pytest
 from infercheck.reports.html import render_html
 from infercheck.reports.html.chart import Axis
 from infercheck.reports.html.latency_charts import curves, distributions
+from infercheck.reports.html.markup import indented_json
 from infercheck.reports.html.timeline import timeline
 from infercheck.results.load import LoadResult, Second, StageResult
 from tests.reports import examples
@@ -22,10 +23,43 @@ def elements(result):
 @pytest.mark.parametrize("make", examples.ALL.values())
 def test_a_servers_text_adds_no_element_or_attribute(make):
     def structure(text):
-        return [(tag, list(attributes)) for tag, attributes in elements(examples.with_text(make(), text))]
+        found = elements(examples.with_text(make(), text))
+        # Backticks become a bare <code>.
+        return [(tag, list(attributes)) for tag, attributes in found if tag != "code" or attributes]
 
     assert structure(examples.HOSTILE) == structure("harmless")
     assert not re.search("[\x00\x1b\u202e]", render_html(examples.with_text(make(), examples.HOSTILE)))
+
+
+def test_backticks_become_code_and_stay_text():
+    page = render_html(examples.probe(examples.finding(title="`<n>` is ignored", observed="```json")))
+    assert page.count("<code>&lt;n&gt;</code> is ignored") == 2
+    assert "<p>```json</p>" in page
+
+
+def test_the_index_comes_before_the_matrix_and_names_who_can_fix_each():
+    page = render_html(examples.probe(examples.finding(), examples.finding("gateway.buffering", title="Held back")))
+    index = page[page.index('class="words index"') : page.index('class="matrix')]
+    assert re.findall(r"Held back|your gateway|with 500|makers", index) == [
+        "Held back",
+        "your gateway",
+        "with 500",
+        "makers",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "shown"),
+    [
+        ('{"a":{"b":"{,\\"}"},"v":[1, 2.50]}', '{\n  "a": {\n    "b": "{,\\"}"\n  },\n  "v": [1, 2.50]\n}'),
+        ('{"a":[{"b":"cut he...', '{\n  "a": [\n    {\n      "b": "cut he...'),
+        ('{"a":1}\n{"a":2}', '{\n  "a": 1\n}\n{\n  "a": 2\n}'),
+        ('data: {"a":1}\n\n', 'data: {"a":1}\n\n'),
+        ("[Errno 2] no such file", "[Errno 2] no such file"),
+    ],
+)
+def test_json_is_indented_even_if_it_was_cut_short(body, shown):
+    assert indented_json(body) == shown
 
 
 def test_every_link_leads_to_a_place_on_the_page():

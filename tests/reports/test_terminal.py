@@ -49,7 +49,7 @@ def test_the_matrix_marks_each_family():
     marks = {"response": "ok", "status": "ERROR", "hidden": "waived", "parameter": "?", "usage": "WARN"}
     assert matrix_column(report, "openai-chat") == marks
     assert matrix_column(report, "any route") == {"auth": "ERROR"}
-    assert "not run      health, mismatch, context, stream, auth," in report
+    assert "not run      health, mismatch, context, stream, template," in report
     assert "not offered  tgi, kserve-v1" in report
 
 
@@ -80,7 +80,7 @@ def test_says_what_was_seen_and_what_could_not_be_checked():
     report = unwrapped(ProbeResult(verdict="pass", targets=[examples.target(surfaces=surfaces)]))
     assert "Notes - context.cut passed on tgi: long: refused; full: clamped -" in report
     assert "- tgi refused with 400: a tool call; JSON mode Could" in report
-    assert "Could not be checked - kserve-v1 for m: give --input Spent" in report
+    assert "Could not be checked - kserve-v1 for m: give --input PASS" in report
 
 
 def test_findings_with_one_cause_are_shown_once_and_errors_come_first():
@@ -91,7 +91,7 @@ def test_findings_with_one_cause_are_shown_once_and_errors_come_first():
     )
     report = unwrapped(result)
     assert render_terminal(result).count(f"  {examples.CURL}\n") == 1
-    assert "POST /openai-chat, POST /openai-completions" in report
+    assert "status.server-error on openai-chat, openai-completions" in report
     assert "prompt as a number" in report
     assert report.index("answered with 500") < report.index("No usage")
     assert report.endswith("FAIL 1 error, 1 warning")
@@ -99,7 +99,64 @@ def test_findings_with_one_cause_are_shown_once_and_errors_come_first():
 
 def test_another_cause_or_standing_against_the_baseline_is_shown_apart():
     others = [examples.finding(model="a", cause="hang"), examples.finding(model="b", baseline="unchanged")]
-    assert unwrapped(examples.probe(examples.finding(), *others)).count("answered with 500") == 3
+    assert [line[1] for line in index(examples.probe(examples.finding(), *others))] == ["ERROR", "ERROR", "KNOWN"]
+
+
+def index(result):
+    lines = render_terminal(result).partition("Findings, most harmful first\n")[2].splitlines()
+    return [line.split(maxsplit=3) for line in takewhile(lambda line: "Who can fix" not in line, lines)]
+
+
+def titled(check, protocol="openai-chat", **changes):
+    return examples.finding(check, protocol, title=check, **changes)
+
+
+def test_the_index_is_in_order_of_harm_and_says_who_can_fix_each():
+    result = examples.probe(
+        titled("auth.open-tokenizer", severity="info"),
+        titled("usage.choices"),
+        titled("gateway.buffering"),
+        titled("output.degenerate"),
+        titled("status.server-error", fixer="configuration"),
+        titled("later.unknown"),
+    )
+    assert index(result) == [
+        ["1", "ERROR", "config", "output.degenerate"],
+        ["2", "ERROR", "gateway", "gateway.buffering"],
+        ["3", "ERROR", "config", "status.server-error"],
+        ["4", "ERROR", "makers", "usage.choices"],
+        ["5", "ERROR", "makers", "later.unknown"],
+        ["6", "info", "gateway", "auth.open-tokenizer"],
+    ]
+
+
+def test_the_signs_of_one_wrong_template_are_one_finding():
+    signs = [titled("output.no-text"), titled("output.control-token", "openai-completions"), titled("output.past-turn")]
+    result = examples.probe(*signs, titled("output.degenerate", model="other"))
+    assert sorted(line[3] for line in index(result)) == ["output.control-token", "output.degenerate"]
+    assert "Related output.past-turn (output.past-turn); output.no-text (output.no-text)" in unwrapped(result)
+    assert matrix_column(render_terminal(result), "openai-chat")["output"] == "ERROR"
+
+
+def test_a_new_finding_is_not_folded_into_a_known_one():
+    signs = [titled("output.control-token", baseline="unchanged"), titled("output.no-text", baseline="new")]
+    assert [line[1::2] for line in index(examples.probe(*signs))] == [
+        ["ERROR", "output.no-text"],
+        ["KNOWN", "output.control-token"],
+    ]
+
+
+def test_one_fault_that_differs_by_protocol_is_one_finding():
+    other = examples.finding(protocol="openai-completions", cause="502", observed="502 Bad Gateway")
+    result = examples.probe(examples.finding(), other)
+    assert len(index(result)) == 1
+    assert "Also on openai-completions: 502 Bad Gateway" in unwrapped(result)
+
+
+def test_only_a_first_failing_run_is_told_how_to_gate_on_new_findings():
+    assert "To fail on new findings only, save a result with --out" in unwrapped(examples.probe(examples.finding()))
+    assert "--baseline" not in unwrapped(examples.full_probe())
+    assert "--baseline" not in unwrapped(examples.probe(examples.finding(severity="warning"), verdict="pass"))
 
 
 def test_a_dead_server_is_one_message():

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from infercheck.probe.output_hints import OUTPUT_FIXES
-from infercheck.results.probe import Severity
+from infercheck.results.probe import Fixer, Severity
 
 
 class Hint(NamedTuple):
@@ -14,6 +14,8 @@ class Hint(NamedTuple):
     protocols: tuple[str, ...] = ()
     """Empty for all."""
     severity: Severity | None = None
+    fixer: Fixer | None = None
+    """Who can fix it on this server, if that differs from the check's entry in results/triage.py."""
 
 
 _TEMPLATE_SETTINGS = {
@@ -44,6 +46,7 @@ _HINTS = (
         "TGI opens the stream before it validates, and has no setting for it. Make clients look for `error` in each "
         "event, or validate lengths in the gateway; then waive the check.",
         by_design=True,
+        fixer="gateway",
     ),
     Hint("tgi", "context.lower-than-advertised", "Check --max-input-tokens against --max-batch-prefill-tokens."),
     Hint(
@@ -86,6 +89,7 @@ _HINTS = (
         "Ollama reads a request without input as a request to load the model, on its /v1 routes too. Refuse such "
         "requests in the gateway.",
         protocols=("openai-completions", "openai-responses"),
+        fixer="gateway",
     ),
     Hint(
         "ollama",
@@ -110,6 +114,7 @@ _HINTS = (
             "An input to embed or rank must fit in one physical batch. Raise --ubatch-size and --batch-size to the "
             "context of one slot.",
             protocols=("openai-embeddings", "rerank"),
+            fixer="configuration",
         )
         for check in ("context.lower-than-advertised", "context.server-error")
     ),
@@ -160,7 +165,10 @@ _HINTS = (
         "same worker as inference does.",
     ),
     Hint(
-        "vllm", "health.abandoned-work", "Remove any --middleware built on BaseHTTPMiddleware, which hides disconnects."
+        "vllm",
+        "health.abandoned-work",
+        "Remove any --middleware built on BaseHTTPMiddleware, which hides disconnects.",
+        fixer="configuration",
     ),
     Hint(
         "vllm", "parameter.tool-choice", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."
@@ -190,6 +198,7 @@ _HINTS = (
         "status.server-error",
         "Validate the input in the model's preprocess() and raise kserve.errors.InvalidInput, which becomes a 400. "
         "Any other exception becomes a 500.",
+        fixer="configuration",
     ),
     Hint(
         "kserve", "hidden.cut-short", "Check the request before returning the generator: once it runs, the 200 is sent."
@@ -205,17 +214,20 @@ _HINTS = (
         "parameter.json-object",
         "Ollama's /v1/responses ignores `json_object`; send a JSON schema instead, or use /v1/chat/completions.",
         protocols=("openai-responses",),
+        fixer="makers",
     ),
     Hint(
         "llama.cpp",
         "parameter.json-object",
         "Send a JSON schema to /v1/chat/completions instead, which llama-server turns into a grammar.",
+        fixer="makers",
     ),
     Hint(
         "llama.cpp",
         "parameter.json-schema",
         "Send the schema to /v1/chat/completions as `response_format`, or to /completion as `json_schema`.",
         protocols=("openai-responses", "anthropic-messages"),
+        fixer="makers",
     ),
     Hint(
         "llama.cpp",
@@ -255,7 +267,7 @@ _HINTS = (
         "tools.broken-call",
         "Upgrade Ollama. Until then, use /api/chat, which sends each call whole, or do not stream requests with tools.",
     ),
-    Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats."),
+    Hint("litellm", "parameter.base64", "Turn drop_params off, or have clients ask for floats.", fixer="gateway"),
     *(Hint(server, check, fix) for check, fixes in OUTPUT_FIXES.items() for server, fix in fixes.items()),
 )
 

@@ -1,73 +1,48 @@
-"""How the findings of a probe are grouped, counted and summed up, in every report."""
+"""How the findings of a probe are counted, named and summed up, in every report."""
 
 import json
 from collections import Counter
-from dataclasses import dataclass
 
+from infercheck.reports.causes import Group, group
 from infercheck.reports.text import count, duration, listing
-from infercheck.results.probe import SEVERITIES, Finding, ProbeResult, TargetResult
+from infercheck.results.probe import Finding, ProbeResult, TargetResult
 
 
-@dataclass(frozen=True)
-class Group:
-    """Findings with one cause, shown once. The first is the one reproduced."""
-
-    number: int
-    findings: list[Finding]
-
-    @property
-    def first(self) -> Finding:
-        return self.findings[0]
-
-    @property
-    def models(self) -> list[str]:
-        return list(dict.fromkeys(finding.model for finding in self.findings if finding.model))
-
-    @property
-    def protocols(self) -> list[str]:
-        return list(dict.fromkeys(finding.protocol for finding in self.findings if finding.protocol))
-
-    @property
-    def routes(self) -> list[str]:
-        return list(dict.fromkeys(finding.route for finding in self.findings if finding.route))
-
-    @property
-    def cases(self) -> list[str]:
-        return list(dict.fromkeys(case for finding in self.findings for case in finding.cases))
-
-    @property
-    def where(self) -> str:
-        protocols, models = listing(self.protocols, 8), listing(self.models, 4)
-        if not models:
-            return protocols or "the server"
-        return f"{protocols or 'the server'} ({'model' if len(self.models) == 1 else 'models'} {models})"
-
-    @property
-    def marks(self) -> list[str]:
-        against_baseline = {"new": "new", "unchanged": "in the baseline", None: None}[self.first.baseline]
-        return [mark for mark in (against_baseline, "by design" if self.first.by_design else None) if mark]
-
-    @property
-    def waiver(self) -> str | None:
-        waived = self.first.waived
-        if waived is None:
-            return None
-        return (waived.reason or "waived") + (f" (until {waived.expires})" if waived.expires else "")
+def place(group: Group, target: TargetResult) -> str:
+    """Like `Group.where`, but it leaves out what holds for the whole target."""
+    if len({route.model for route in target.surfaces}) > 1:
+        return group.where
+    working = {route.protocol for route in target.surfaces if route.state == "working"}
+    if len(working) > 2 and set(group.protocols) == working:
+        return f"all {len(working)} protocols"
+    return listing(group.protocols, 8) or "the server"
 
 
-def group(findings: list[Finding]) -> list[Group]:
-    """Most pressing first. Findings that differ in what they mean for the verdict stay apart."""
-    by_cause: dict[tuple[object, ...], list[Finding]] = {}
-    for finding in sorted(findings, key=_urgency):
-        waiver = finding.waived and (finding.waived.reason, finding.waived.expires)
-        cause = finding.cause or (finding.title, finding.observed)
-        key = (finding.check, cause, finding.severity, finding.baseline, finding.by_design, waiver)
-        by_cause.setdefault(key, []).append(finding)
-    return [Group(number, members) for number, members in enumerate(by_cause.values(), start=1)]
+def index_title(group: Group, groups: list[Group]) -> str:
+    """The title, with the protocols where another finding has the same one."""
+    title = group.first.title
+    is_repeated = any(other is not group and other.first.title == title for other in groups)
+    return f"{title} ({listing(group.protocols, 2)})" if is_repeated and group.protocols else title
 
 
-def _urgency(finding: Finding) -> tuple[bool, int, bool]:
-    return finding.waived is not None, SEVERITIES.index(finding.severity), finding.baseline == "unchanged"
+def related(group: Group) -> dict[str, str]:
+    """What else the group stands for, by label: the same fault on other protocols, and other signs of its cause."""
+    variants = [each for each in group.related if each.first.check == group.first.check]
+    signs = (f"{each.first.title} ({each.first.check})" for each in group.related if each not in variants)
+    return {
+        "Also": listing((f"on {listing(each.protocols)}: {each.first.observed}" for each in variants), 3, "; "),
+        "Related": listing(signs, separator="; "),
+    }
+
+
+def baseline_advice(result: ProbeResult, is_saved: bool = True) -> str | None:
+    """How to gate on new findings only, for a first run that fails on what it found."""
+    whole = (target for target in result.targets if target.problem is None)
+    fails = any(finding.fails(result.fail_on) for target in whole for finding in target.findings)
+    if result.has_baseline or result.interrupted or not fails:
+        return None
+    first_step = "keep a copy of this run's result.json" if is_saved else "save a result with `--out DIR`"
+    return f"To fail on new findings only, {first_step}, and give it to later runs as `--baseline`."
 
 
 def answers(finding: Finding) -> dict[str, str]:
@@ -118,6 +93,9 @@ def headline(result: ProbeResult) -> str:
         parts.append("the probe ended early" if targets[0].surfaces else ready)
     if result.problems and not result.interrupted:
         parts.append(count(len(result.problems), "problem") + " with the run")
+    if left_out := sum(run.left_out for target in targets for route in target.surfaces for run in route.checks):
+        parts += [] if parts else [f"no findings in {count(_checks_passed(result), 'check')}"]
+        parts.append(f"{count(left_out, 'check')} left out by --budget")
     if result.has_baseline:
         parts.append(f"against the baseline {count_against_baseline(*targets)}")
     return "; ".join(parts) or f"no findings in {count(_checks_passed(result), 'check')}"
@@ -141,4 +119,5 @@ def spent(target: TargetResult) -> str:
 
 
 def fixed(target: TargetResult) -> list[str]:
-    return [f"{each.first.title} ({each.first.check}), on {each.where}" for each in group(target.fixed)]
+    groups = (each for lead in group(target.fixed) for each in (lead, *lead.related))
+    return [f"{each.first.title} ({each.first.check}), on {each.where}" for each in groups]

@@ -2,8 +2,8 @@
 
 import re
 
-from infercheck.reports import content, findings, load_summary, stages, workloads
-from infercheck.reports.findings import Group
+from infercheck.reports import causes, content, findings, load_summary, probe_notes, stages, workloads
+from infercheck.reports.causes import Group
 from infercheck.reports.outages import outage_table
 from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice
@@ -27,7 +27,7 @@ _RATE = re.compile(r"\w+/s[).,:;]*")
 
 def render_markdown(result: AnyResult) -> str:
     if isinstance(result, ProbeResult):
-        headline, body = findings.headline(result), _probe(result)
+        headline, body = findings.headline(result), [*_probe(result), findings.baseline_advice(result) or ""]
     else:
         headline, body = load_summary.headline(result), _load(result)
     blocks = [f"### {_SIGNS[result.verdict]} infercheck {result.kind}: {VERDICT_WORDS[result.verdict]}"]
@@ -92,20 +92,22 @@ def _probe(result: ProbeResult) -> list[str]:
 
 
 def _target(target: TargetResult) -> list[str]:
-    groups = findings.group(target.findings)
+    groups = causes.group(target.findings)
     server = findings.server_name(target)
     blocks = [f"**Target** {_code(target.url)}" + (f" ({_text(server, 60)})" if server else "")]
     if target.problem:
         blocks.append(_notice("Problem", target.problem))
     rows = [_row(group, [group.first.severity, *(["waived"] if group.waiver else group.marks)]) for group in groups]
-    rows += [_row(group, ["fixed"]) for group in findings.group(target.fixed)]
-    blocks.append(_table(Table(["Severity", "Check", "Finding", "On"], rows), "---"))
-    pressing = [group for group in groups if not group.waiver and group.first.baseline != "unchanged"]
+    rows += [_row(group, ["fixed"]) for group in causes.group(target.fixed)]
+    blocks.append(_table(Table(["Severity", "Finding", "Who can fix it", "Check", "On"], rows), "---"))
+    blocks += [f"**Left out by --budget:** {_text(line, 1000)}" for line in probe_notes.left_out(target)]
+    pressing = [group for group in groups if not group.is_accepted]
     return blocks + [_details(group) for group in pressing[:_MOST_DETAILS] if group.first.severity != "info"]
 
 
 def _row(group: Group, marks: list[str]) -> list[str]:
-    return [", ".join(marks), group.first.check, group.first.title, group.where]
+    checks = ", ".join(dict.fromkeys(finding.check for finding in group.all_findings))
+    return [", ".join(marks), group.first.title, group.fixer_in_words, checks, group.where]
 
 
 def _details(group: Group) -> str:

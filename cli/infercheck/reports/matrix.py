@@ -3,24 +3,27 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from infercheck.reports.findings import Group
-from infercheck.results.probe import FAMILIES, CheckRun, Finding, RouteResult, TargetResult
+from infercheck.reports.causes import Group
+from infercheck.results.probe import FAMILIES, SEVERITIES, CheckRun, Finding, RouteResult, TargetResult
 
-Mark = Literal["error", "warning", "info", "waived", "passed", "inconclusive", "not-run"]
+Mark = Literal["error", "warning", "info", "waived", "passed", "inconclusive", "left-out", "not-run"]
 
 
 @dataclass(frozen=True)
 class Cell:
     family: str
     groups: list[Group]
+    findings: list[Finding]
     runs: list[CheckRun]
 
     @property
     def mark(self) -> Mark:
-        if self.groups:
-            finding = self.groups[0].first
-            return "waived" if finding.waived else finding.severity
+        if self.findings:
+            severities = [finding.severity for finding in self.findings if not finding.waived]
+            return min(severities, key=SEVERITIES.index) if severities else "waived"
         statuses = {run.status for run in self.runs}
+        if any(run.left_out for run in self.runs):
+            return "left-out"
         return "passed" if "passed" in statuses else "inconclusive" if statuses else "not-run"
 
 
@@ -50,15 +53,15 @@ class Block:
 
 
 def blocks(target: TargetResult, groups: list[Group]) -> list[Block]:
-    placed: dict[int, list[Group]] = {}
-    homeless: dict[str, list[Group]] = {}
+    placed: dict[int, list[tuple[Group, Finding]]] = {}
+    homeless: dict[str, list[tuple[Group, Finding]]] = {}
     for group in groups:
-        for finding in group.findings:
+        for finding in group.all_findings:
             homes = _routes_of(finding, target.surfaces)
             for route in homes:
-                placed.setdefault(id(route), []).append(group)
+                placed.setdefault(id(route), []).append((group, finding))
             if not homes:
-                homeless.setdefault(finding.protocol or "any route", []).append(group)
+                homeless.setdefault(finding.protocol or "any route", []).append((group, finding))
 
     by_model: dict[str, Block] = {}
     for route in target.surfaces:
@@ -92,13 +95,19 @@ def _routes_of(finding: Finding, surfaces: list[RouteResult]) -> list[RouteResul
     return same_route or found_it or near
 
 
-def _cells(groups: list[Group], runs: list[CheckRun]) -> list[Cell]:
-    distinct = {group.number: group for group in groups}.values()
+def _cells(found: list[tuple[Group, Finding]], runs: list[CheckRun]) -> list[Cell]:
     return [
         Cell(
             family,
-            [group for group in distinct if group.first.family == family],
+            list({group.number: group for group, finding in found if finding.family == family}.values()),
+            [finding for _, finding in found if finding.family == family],
             [run for run in runs if run.check.partition(".")[0] == family],
         )
         for family in FAMILIES
     ]
+
+
+def families_run(rows: list[Row]) -> list[str]:
+    """The families that have something to show in these rows. The others get no row or column."""
+    ran = {cell.family for row in rows for cell in row.cells if cell.mark != "not-run"}
+    return [family for family in FAMILIES if family in ran]

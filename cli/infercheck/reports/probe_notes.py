@@ -26,12 +26,37 @@ def unchecked(target: TargetResult) -> list[str]:
         (route.protocol, run.check, run.note or "inconclusive")
         for route in target.surfaces
         for run in route.checks
-        if run.status == "inconclusive"
+        if run.status == "inconclusive" and not run.left_out
     )
     return lines + _by_note(undecided, "on")
 
 
-def observations(target: TargetResult) -> list[str]:
+def left_out(target: TargetResult) -> list[str]:
+    """The checks that the time budget left out, by the protocols on which it did. A whole family is named once."""
+    runs = [(route, run) for route in target.surfaces for run in route.checks]
+    several_models = len({route.model for route, _ in runs}) > 1
+    checks_by_place: dict[str, list[str]] = {}
+    for check in dict.fromkeys(run.check for _, run in runs if run.left_out):
+        own = [(route, run) for route, run in runs if run.check == check]
+        names = (
+            f"{route.protocol} of {route.model}" if several_models else route.protocol
+            for route, run in own
+            if run.left_out
+        )
+        place = "every protocol" if all(run.left_out for _, run in own) else listing(names, 6)
+        checks_by_place.setdefault(place, []).append(check)
+    every_check = {run.check for _, run in runs}
+    return [f"On {place}: {listing(_by_family(checks, every_check))}" for place, checks in checks_by_place.items()]
+
+
+def _by_family(checks: list[str], every_check: set[str]) -> Iterable[str]:
+    for check in checks:
+        family = check.partition(".")[0]
+        is_whole = all(other in checks for other in every_check if other.startswith(f"{family}."))
+        yield f"{family}.*" if is_whole else check
+
+
+def observations(target: TargetResult, once_per_check: bool = False) -> list[str]:
     """How the server behaved where a check passed, such as whether it refuses or clamps."""
     notes, refused = [], defaultdict(list)
     for route in target.surfaces:
@@ -43,6 +68,9 @@ def observations(target: TargetResult) -> list[str]:
                 refused[f"{route.protocol} {refusal['how']}"].append(refusal["case"])
             else:
                 notes.append((route.protocol, run.check, note))
+    if once_per_check:
+        first_notes = {check: note for _, check, note in reversed(notes)}
+        notes = [(protocol, check, note) for protocol, check, note in notes if note == first_notes[check]]
     return _by_note(notes, "passed on") + [f"{who}: {listing(cases, separator='; ')}" for who, cases in refused.items()]
 
 

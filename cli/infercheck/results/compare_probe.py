@@ -1,7 +1,7 @@
 """Sorts a probe's findings into new, unchanged and fixed."""
 
 from infercheck.results.base import Verdict, worst
-from infercheck.results.probe import LEVELS, Finding, ProbeResult, Severity, TargetResult
+from infercheck.results.probe import LEVELS, CheckRun, Finding, ProbeResult, Severity, TargetResult
 
 
 def compare_probe(baseline: ProbeResult, current: ProbeResult) -> None:
@@ -39,22 +39,24 @@ def _mark_findings(before: TargetResult | None, target: TargetResult, as_thoroug
 
 
 def _was_checked(finding: Finding, before: TargetResult, target: TargetResult, as_thorough: bool) -> bool:
-    if statuses := _statuses(finding, target):
-        return "inconclusive" not in statuses
+    if runs := _runs(finding, target):
+        return not any(run.status == "inconclusive" or run.partial for run in runs)
+    if any(run.left_out for route in target.surfaces for run in route.checks):
+        return False
     # A check of the target as a whole is listed under no route, in either run.
     surfaces = {(route.protocol, route.model) for route in target.surfaces}
     in_scope = finding.protocol is None or finding.model is None or (finding.protocol, finding.model) in surfaces
-    return as_thorough and in_scope and target.problem is None and not _statuses(finding, before)
+    return as_thorough and in_scope and target.problem is None and not _runs(finding, before)
 
 
-def _statuses(finding: Finding, target: TargetResult) -> set[str]:
-    return {
-        run.status
+def _runs(finding: Finding, target: TargetResult) -> list[CheckRun]:
+    return [
+        run
         for route in target.surfaces
         if finding.protocol in (None, route.protocol) and finding.model in (None, route.model)
         for run in route.checks
         if run.check == finding.check
-    }
+    ]
 
 
 def _verdict(target: TargetResult, fail_on: Severity) -> Verdict:

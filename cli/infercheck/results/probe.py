@@ -11,6 +11,7 @@ from infercheck.results.fingerprint import Fingerprint
 Severity = Literal["error", "warning", "info"]
 Level = Literal["gentle", "standard", "disruptive"]
 CheckStatus = Literal["passed", "found", "inconclusive"]
+Fixer = Literal["configuration", "gateway", "makers"]
 RouteState = Literal["working", "broken", "not-offered", "unknown"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -79,6 +80,9 @@ class Finding(BaseModel):
     client_view: str | None = Field(default=None, description="What a standard SSE client gets of a faulty stream.")
     why: str = ""
     fix: str
+    fixer: Fixer | None = Field(
+        default=None, description="Who can usually fix it: your configuration, your gateway or the server's makers."
+    )
     by_design: bool = Field(default=False, description="The server's maintainers intend this behaviour.")
     cause: str = Field(default="", description="Findings with the same check and cause are shown once.")
     curl: str = Field(description="A shell command that reproduces the first case: curl, or grpcurl for gRPC.")
@@ -101,6 +105,10 @@ class CheckRun(BaseModel):
     check: str
     status: CheckStatus
     note: str | None = None
+    left_out: bool = Field(default=False, description="It is inconclusive because --budget ran out before its end.")
+    partial: bool = Field(
+        default=False, description="The probe ended early, so it judged fewer requests than a whole probe sends."
+    )
 
 
 class RouteResult(BaseModel):

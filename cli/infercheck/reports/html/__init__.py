@@ -8,8 +8,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from infercheck.reports import content, findings, load_summary, matrix, probe_notes, stages, text, workloads
+from infercheck.reports import causes, content, findings, load_summary, matrix, probe_notes, stages, text, workloads
 from infercheck.reports.html import latency_charts
+from infercheck.reports.html.markup import indented_json, with_code
 from infercheck.reports.html.timeline import timeline
 from infercheck.reports.outages import outage_table
 from infercheck.reports.turns import turn_table
@@ -27,6 +28,7 @@ def render_html(result: AnyResult) -> str:
     )
     environment.globals.update(
         text=text,
+        causes=causes,
         findings=findings,
         matrix=matrix,
         probe_notes=probe_notes,
@@ -41,6 +43,7 @@ def render_html(result: AnyResult) -> str:
         outage_table=outage_table,
     )
     environment.filters["json"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    environment.filters.update(with_code=with_code, indented_json=indented_json)
     environment.filters["describe"] = stages.describe_target
     style, script = _asset("report.css"), _asset("report.js")
     page = environment.get_template(f"{result.kind}.html").render(

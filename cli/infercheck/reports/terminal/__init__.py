@@ -11,7 +11,7 @@ from infercheck.results.store import AnyResult
 def render_terminal(result: AnyResult, width: int = 80, colour: bool = False, saved_in: str | None = None) -> str:
     page = Page(width, colour)
     if isinstance(result, ProbeResult):
-        write_probe(page, result)
+        write_probe(page, result, saved_in)
         headline = findings.headline(result)
     else:
         write_load(page, result)

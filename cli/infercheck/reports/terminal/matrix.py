@@ -1,6 +1,6 @@
 """The probe's matrix in the terminal. Families run down the side, since their names do not fit across."""
 
-from infercheck.reports.matrix import Block, Mark, Row
+from infercheck.reports.matrix import Block, Mark, Row, families_run
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.text import listing, one_line
 from infercheck.results.probe import FAMILIES
@@ -12,32 +12,45 @@ MARKS: dict[Mark, tuple[str, str]] = {
     "info": ("info", "cyan"),
     "waived": ("waived", "dim"),
     "inconclusive": ("?", "yellow"),
+    "left-out": ("-", "dim"),
     "not-run": (".", "dim"),
 }
-_LEGEND: dict[Mark, str] = {"passed": "ok = passed", "inconclusive": "? = inconclusive", "not-run": ". = not run"}
+_LEGEND: dict[Mark, str] = {"inconclusive": "? = inconclusive", "left-out": "- = out of time", "not-run": ". = not run"}
+_MOST_FAMILIES = 8
 _SIDE = 2 + max(map(len, FAMILIES))
 _GUTTER = 2
 
 
 def write_matrix(page: Page, blocks: list[Block]) -> None:
+    shown_marks: set[Mark] = set()
     for block in blocks:
         page.gap()
         name = "The server as a whole" if block.model is None else f"Model {block.model}"
         page.paragraph(listing(filter(None, (name, block.context))))
+        ran = families_run(block.rows)
+        # In a long table, a family that looks the same on every protocol is only named below it.
+        passed, left_out = (
+            _all_marked(block.rows, mark) * (len(ran) > _MOST_FAMILIES) for mark in ("passed", "left-out")
+        )
+        shown = [family for family in ran if family not in (*passed, *left_out)]
+        shown_marks |= {cell.mark for row in block.rows for cell in row.cells if cell.family in shown}
         for number, columns in enumerate(_side_by_side(block.rows, page.width - _SIDE)):
             if number:
                 page.gap()
-            _table(page, columns)
+            _table(page, columns, shown)
+        _folded(page, "all ok", passed, wrap=True)
+        _folded(page, "out of time", left_out, wrap=True)
         if block.rows and block.model is not None:
-            _folded(page, "not run", [family for family in FAMILIES if family not in _ran(block.rows)], wrap=True)
+            _folded(page, "not run", [family for family in FAMILIES if family not in ran], wrap=True)
         _folded(page, "not offered", block.not_offered)
         _folded(page, "not known", [route.protocol for route in block.unknown])
-    if any(block.rows for block in blocks):
-        page.paragraph(f"({', '.join(_LEGEND.values())})", 2, "dim")
+    if legend := [words for mark, words in _LEGEND.items() if mark in shown_marks]:
+        page.paragraph(f"({', '.join(legend)})", 2, "dim")
 
 
-def _ran(rows: list[Row]) -> set[str]:
-    return {cell.family for row in rows for cell in row.cells if cell.mark != "not-run"}
+def _all_marked(rows: list[Row], mark: Mark) -> list[str]:
+    others = {cell.family for row in rows for cell in row.cells if cell.mark not in (mark, "not-run")}
+    return [family for family in families_run(rows) if family not in others]
 
 
 def _heading(row: Row, narrow: bool) -> list[str]:
@@ -66,7 +79,7 @@ def _side_by_side(rows: list[Row], room: int) -> list[list[tuple[Row, list[str]]
     return tables
 
 
-def _table(page: Page, columns: list[tuple[Row, list[str]]]) -> None:
+def _table(page: Page, columns: list[tuple[Row, list[str]]], families: list[str]) -> None:
     widths = [_width(*column) for column in columns]
 
     def line(label: str, cells: list[tuple[str, str | None]]) -> None:
@@ -77,7 +90,7 @@ def _table(page: Page, columns: list[tuple[Row, list[str]]]) -> None:
         line("", [("".join(heading[depth : depth + 1]), "bold") for _, heading in columns])
     rows = [row for row, _ in columns]
     for index, family in enumerate(FAMILIES):
-        if family in _ran(rows):
+        if family in families and family in families_run(rows):
             line(family, [MARKS[row.cells[index].mark] for row in rows])
 
 

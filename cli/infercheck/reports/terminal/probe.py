@@ -1,75 +1,84 @@
-"""A probe result in the terminal."""
+"""A probe result in the terminal. The index comes last, so that it is on screen when the output stops."""
 
 import re
 
 from infercheck.reports import findings, probe_notes
-from infercheck.reports.findings import Group
+from infercheck.reports.causes import Group, group
 from infercheck.reports.matrix import blocks
 from infercheck.reports.terminal.matrix import MARKS, write_matrix
 from infercheck.reports.terminal.page import VERDICT_STYLES, Page
 from infercheck.reports.text import VERDICT_WORDS, listing, one_line
-from infercheck.results.probe import ProbeResult, TargetResult
+from infercheck.results.probe import Fixer, ProbeResult, TargetResult
 
+_MOST_NOTES = 2
+_LONGEST_NOTE = 220
 _PACKED_FILE = re.compile(r"(echo [\w+/]{16})[\w+/=]{10000,}")
-_MOST_REMARKS = 4
-_LONGEST_REMARK = 400
+# The most harmful findings are explained in full. Every finding keeps what came back, its fix and its command.
+_MOST_IN_FULL = 3
+_ONLY_FOR_THE_FIRST = ("Client", "Why")
+_NOT_FOR_MINOR = ("Sent", "Expected", *_ONLY_FOR_THE_FIRST)
+_SHORT_FIXERS: dict[Fixer, str] = {"configuration": "config", "gateway": "gateway", "makers": "makers"}
+_FIXER_LEGEND = "(Who can fix it: your configuration, your gateway, or the server's makers.)"
 
 
-def write_probe(page: Page, result: ProbeResult) -> None:
+def write_probe(page: Page, result: ProbeResult, saved_in: str | None = None) -> None:
     for target in result.targets:
-        _target(page, target)
+        _target(page, target, result)
     if len(result.targets) > 1:
         page.heading("Targets")
         for target in result.targets:
             label = f"  {VERDICT_WORDS[target.verdict]:<9}"
             summary = one_line(findings.target_summary(target), 120)
             page.labelled(label, f"{target.url}: {summary}", VERDICT_STYLES[target.verdict])
+    if advice := findings.baseline_advice(result, is_saved=saved_in is not None):
+        page.gap()
+        page.paragraph(advice.replace("`", ""))
 
 
-def _target(page: Page, target: TargetResult) -> None:
-    groups = findings.group(target.findings)
+def _target(page: Page, target: TargetResult, result: ProbeResult) -> None:
+    groups = group(target.findings)
     server = findings.server_name(target)
     page.heading(f"{target.url} ({server})" if server else target.url)
     if target.surfaces:
+        page.paragraph(f"Spent {findings.spent(target)}.", style="dim")
         write_matrix(page, blocks(target, groups))
-    for group in groups:
-        if group.first.waived or group.first.baseline == "unchanged":
-            _brief_finding(page, group)
-        else:
-            _finding(page, group)
+    _notes(page, "Notes", [*target.notes, *_brief(probe_notes.observations(target, once_per_check=True))])
+    _notes(page, "Could not be checked", _brief(probe_notes.unchecked(target)))
+    _notes(page, "Left out by --budget", probe_notes.left_out(target))
+    some_fail = any(each.first.fails(result.fail_on) for each in groups)
+    for each in groups:
+        if not each.is_accepted:
+            is_minor = some_fail and not each.first.fails(result.fail_on)
+            left_out = _NOT_FOR_MINOR if is_minor else () if each.number <= _MOST_IN_FULL else _ONLY_FOR_THE_FIRST
+            _finding(page, each, target, left_out)
+    _index(page, groups)
     page.gap()
     for line in findings.fixed(target):
         page.labelled("FIXED    ", line, "green")
-    _notes(page, "Notes", [*target.notes, *_brief(probe_notes.observations(target))])
-    _notes(page, "Could not be checked", _brief(probe_notes.unchecked(target)))
     if target.problem:
         page.notice("Problem  ", target.problem, "red")
-    if target.surfaces:
-        page.gap()
-        page.paragraph(f"Spent {findings.spent(target)}.", style="dim")
 
 
-def _finding(page: Page, group: Group) -> None:
+def _finding(page: Page, group: Group, target: TargetResult, left_out: tuple[str, ...]) -> None:
     finding = group.first
     page.gap()
-    page.labelled(f"{finding.severity.upper():<9}", finding.title, MARKS[finding.severity][1], "bold")
-    others = group.cases[1:]
+    page.labelled(
+        f"{finding.severity.upper():<9}", f"{group.number}. {finding.title}", MARKS[finding.severity][1], "bold"
+    )
+    page.paragraph(listing([f"{finding.check} on {findings.place(group, target)}", *group.marks]), 2, "dim")
     details = {
-        "Check": listing([finding.check, *group.marks]),
-        "On": group.where,
-        "Route" if len(group.routes) == 1 else "Routes": listing(group.routes, 4),
-        "Sent": group.cases[0] if group.cases else "",
-        "Also": listing(others, 4, "; "),
+        "Sent": listing(group.cases, 2, "; "),
         "Expected": finding.expected,
         "Observed": finding.observed,
         **findings.answers(finding),
+        **findings.related(group),
         "Client": finding.client_view or "",
         "Why": finding.why,
         "Fix": finding.fix,
     }
     width = max(10, *(len(label) + 2 for label in details))
     for label, text in details.items():
-        if text:
+        if text and label not in left_out:
             page.labelled(f"  {label:<{width}}", text)
     if finding.curl:
         _command(page, finding.curl)
@@ -82,18 +91,28 @@ def _command(page: Page, command: str) -> None:
         page.paragraph("The file in this command is shortened here. --json and report.html have it whole.", 2, "dim")
 
 
-def _brief_finding(page: Page, group: Group) -> None:
-    finding = group.first
-    page.gap()
-    page.labelled(f"{'WAIVED' if group.waiver else 'KNOWN':<9}", finding.title)
-    reason = group.waiver or f"this {finding.severity} is in the baseline too"
-    page.paragraph(f"{finding.check} on {group.where}: {reason}", 9, "dim")
+def _index(page: Page, groups: list[Group]) -> None:
+    if not groups:
+        return
+    page.heading("Findings, most harmful first")
+    for each in groups:
+        severity, number = each.first.severity, f"{each.number:>3} "
+        label, style = MARKS[severity]
+        if each.is_accepted:
+            label, style = "WAIVED" if each.waiver else "KNOWN", "dim"
+        fixer = f"{_SHORT_FIXERS[each.fixer]:<8}"
+        indent = len(number) + 7 + len(fixer)
+        title = one_line(findings.index_title(each, groups), page.width - indent)
+        page.spans((number, "dim"), (f"{label:<7}", style), (fixer, "dim"), (title, None))
+        if each.waiver:
+            page.paragraph(f"{each.first.check}: {each.waiver}", indent, "dim")
+    page.paragraph(_FIXER_LEGEND, 2, "dim")
 
 
 def _brief(lines: list[str]) -> list[str]:
-    rest = len(lines) - _MOST_REMARKS
-    shown = [one_line(line, _LONGEST_REMARK) for line in lines]
-    return shown if rest <= 1 else [*shown[:_MOST_REMARKS], f"and {rest} more: see --json, or report.html with --out"]
+    rest = len(lines) - _MOST_NOTES
+    shown = [one_line(line, _LONGEST_NOTE) for line in lines]
+    return shown if rest <= 1 else [*shown[:_MOST_NOTES], f"and {rest} more: see --json, or report.html with --out"]
 
 
 def _notes(page: Page, title: str, notes: list[str]) -> None:

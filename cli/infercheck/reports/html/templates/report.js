@@ -25,7 +25,8 @@ function switchTheme() {
 }
 
 document.addEventListener("click", ({ target }) => {
-  if (target.matches("a.mark")) openLinkedFinding(target.hash);
+  const link = target.closest("a.mark, .index a");
+  if (link) openLinkedFinding(link.hash);
   if (target.matches("button.copy")) copyCommand(target);
   if (target.matches("#theme")) switchTheme();
 });
