@@ -23,6 +23,7 @@ _LEAST_LENGTH_CHANGE = 1
 _FEWEST_FOR_TAIL = 100
 # Below these, two runs differ by what else the machine was doing, which one run's blocks cannot show.
 _LEAST_CHANGE_MS = {"ttft.p50": 1, "ttft.p95": 5, "tpot.p50": 0.05, "tpot.p95": 0.5, "e2e.p50": 1, "e2e.p95": 5}
+_LEAST_CHANGE_MS |= {"ttfa.p50": 1, "ttfa.p95": 5}
 
 
 class Pair(NamedTuple):

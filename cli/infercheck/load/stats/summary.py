@@ -100,7 +100,7 @@ def _add_latency(figures: Figures, stats: RequestStats, latency: str) -> None:
 
 
 def _add_blocks(figures: Figures, stats: RequestStats) -> None:
-    for latency in ("ttft", "tpot", "e2e"):
+    for latency in ("ttft", "ttfa", "tpot", "e2e"):
         if blocks := blocks_of(array("d", defined(stats.rows[0].column(latency)))):
             for percent in (50, 95):
                 figures.blocks[f"{latency}.p{percent}"] = [nearest_rank(block, percent) or 0 for block in blocks]

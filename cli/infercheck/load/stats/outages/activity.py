@@ -138,7 +138,8 @@ class Activity:
         prompt = (record.prompt_tokens or record.asked_prompt_tokens or 0) - (record.cached_tokens or 0)
         output = 0 if record.ttft_ms is not None else record.output_tokens or record.asked_output_tokens or 0
         self.last_end_s = max(self.last_end_s, end_s)
-        self._packed.extend((start_s, first_s, last_s, end_s, stall_s, max(prompt, 0) or record.items or 0, output))
+        size = max(prompt, 0) or record.items or record.audio_s or 0
+        self._packed.extend((start_s, first_s, last_s, end_s, stall_s, size, output))
         self._packed.extend((record.part, _OUTCOME_NUMBERS[outcome], cause, not record.gap_weight))
 
     def silences(self) -> list[Span]:
