@@ -58,6 +58,7 @@ class NoticeCode(StrEnum):
     TOKENS_WITHOUT_TEXT = "tokens-without-text"
     TOO_FEW_SAMPLES = "too-few-samples"
     TRACE_ROWS_CHANGED = "trace-rows-changed"
+    UNEVEN_RANKING = "uneven-ranking"
     UNRELIABLE_FIGURE = "unreliable-figure"
     UNSENT_COLUMNS = "unsent-columns"
     UNSTEADY_SWEEP = "unsteady-sweep"
