@@ -74,7 +74,7 @@ def _with_verdict(
             each.verdict = "fail"
     if settings.reference and "drift.reference" in settings.check_ids and not result.interrupted:
         for probed, each in zip(probes, result.targets, strict=True):
-            _require_compared(probed, each)
+            result.problems += _require_compared(probed, each)
     # What the user asked for, and no check could look at, must not pass for lack of a finding.
     is_whole = not result.interrupted and not any(each.error for each in probes)
     unmet = [*_unmet_expectations(probes, settings), *_unmet_protocols(result.targets, settings)] if is_whole else []
@@ -91,15 +91,18 @@ def _with_verdict(
     return result
 
 
-def _require_compared(probed: TargetProbe, target: TargetResult) -> None:
+def _require_compared(probed: TargetProbe, target: TargetResult) -> list[Notice]:
     """A target that was to be held against a reference cannot pass if none of its models was."""
+    if probed.met_the_reference or target.problem or not any(route.state == "working" for route in target.surfaces):
+        return []
     runs = (run for route in target.surfaces for run in route.checks if run.check == "drift.reference")
-    reason = next((run.note for run in runs if run.note), None)
-    if reason and not (probed.met_the_reference or target.problem):
-        remedy = "Name the reference's model with --reference-model, or record it again with a standard probe."
-        message = f"{reason[0].upper()}{reason[1:]}."
-        target.problem = Notice(code=NoticeCode.NO_DRIFT_VERDICT, message=message, remedy=remedy)
-        target.verdict = worst((target.verdict, "invalid"))
+    reason = next((run.note for run in runs if run.note), "no model of this kind has a fingerprint")
+    remedy = (
+        "The reference must be a server that answers, or the result of a standard probe. If it has several models, "
+        "choose one with --reference-model."
+    )
+    target.verdict = worst((target.verdict, "invalid"))
+    return [Notice(code=NoticeCode.NO_DRIFT_VERDICT, message=f"{target.url}: {reason}.", remedy=remedy)]
 
 
 def _unmet_expectations(probes: Sequence[TargetProbe], settings: Settings) -> Iterator[Notice]:

@@ -40,11 +40,8 @@ class Fingerprint(BaseModel):
     input_hash: str | None = Field(default=None, description="Identifies the input of a tensor model.")
     day: date
     answers: dict[str, Answer] = Field(description="By the name of the input.")
-    noise_alone: FiniteFloat | None = Field(default=None, description="The distance to the same requests, repeated.")
+    noise: FiniteFloat = Field(default=0.0, description="The distance between the first answers and all their repeats.")
+    noise_alone: FiniteFloat | None = Field(default=None, description="The same for the repeats that were sent alone.")
     noise_concurrent: FiniteFloat | None = Field(default=None, description="The same, with four requests at once.")
     text_noise: FiniteFloat | None = Field(default=None, description="The share of repeats whose text changed.")
     curl: str = Field(default="", description="A command that sends the first input.")
-
-    @property
-    def noise(self) -> float:
-        return max(self.noise_alone or 0.0, self.noise_concurrent or 0.0)

@@ -111,7 +111,7 @@ def of_another_version(result):
 def test_an_unusable_result_gives_no_verdict_on_drift(saved, spoil, reason):
     result = probe_mock(shifted(0.3), reference=spoil(saved))
     assert (result.verdict, findings(result)) == ("invalid", {})
-    assert reason in result.targets[0].problem.message
+    assert reason in result.problems[0].message
     compared = api.compare(spoil(saved), probe_mock(shifted(0.3), only="drift.replicas"))
     assert (compared.verdict, findings(compared)) == ("pass", {})
     assert reason in compared.warnings[0].message
@@ -155,7 +155,7 @@ def test_a_live_reference_gets_only_its_own_key_and_small_valid_requests(monkeyp
 
 def test_a_reference_with_several_models_needs_the_name():
     with MockServer("vllm", models={"a": "chat", "b": "chat"}) as reference:
-        assert "(it has a, b)" in probe_mock(reference=reference.url).targets[0].problem.message
+        assert "(it has a, b)" in probe_mock(reference=reference.url).problems[0].message
         assert probe_mock(reference=reference.url, reference_model="b").verdict == "pass"
 
 

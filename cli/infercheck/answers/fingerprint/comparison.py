@@ -20,13 +20,18 @@ class Floors(NamedTuple):
 
 
 FLOORS = {
-    Method.PROBABILITIES: Floors(0.01, 0.05, 0.04),
+    Method.PROBABILITIES: Floors(0.015, 0.05, 0.04),
     Method.TEXT: Floors(0.35, 0.65, 0.25),
     Method.SCORES: Floors(0.03, 0.1, 0.08),
     Method.OUTPUTS: Floors(0.01, 0.05, 0.04),
 }
-_SLIGHT_OVER_NOISE = 2.0
-_CLEAR_OVER_NOISE = 3.0
+# Fingerprints are averages of two or three runs, so noise alone puts them about 0.7 of the noise apart.
+_SLIGHT_OVER_NOISE = 1.25
+_CLEAR_OVER_NOISE = 2.5
+_OVER_TRUSTED_NOISE = 2.0
+"""Quantization is noisy itself, so the target's own noise excuses less than the trusted side's does."""
+_PLAIN_MARGIN = 1.5
+"""A chat model's plain completions are asked only once."""
 _LONG_PROMPT_MARGIN = 2.0
 """The long prompts give only a few positions, so their mean varies more, and only clear drift counts."""
 _TRUNCATED_SHARE = 0.1
@@ -81,8 +86,8 @@ class Comparison:
 
 
 def is_clear_drift(found: float, noise: float) -> bool:
-    """For a distance in log probabilities."""
-    return found > max(FLOORS[Method.PROBABILITIES].clear, _CLEAR_OVER_NOISE * noise)
+    """For a distance in log probabilities between single runs."""
+    return found > max(FLOORS[Method.PROBABILITIES].clear, 3 * noise)
 
 
 def shared_inputs(one: Fingerprint, other: Fingerprint, long: bool = False) -> tuple[str, ...]:
@@ -91,7 +96,7 @@ def shared_inputs(one: Fingerprint, other: Fingerprint, long: bool = False) -> t
 
 def compare_all(pairs: Sequence[tuple[Fingerprint, Fingerprint]], limit: float | None = None) -> Comparison:
     """The gravest comparison of one model's fingerprints. A chat model also has one of plain completions."""
-    comparisons = [compare(target, trusted, limit) for target, trusted in pairs]
+    comparisons = [compare(*pair, limit, _PLAIN_MARGIN if index else 1.0) for index, pair in enumerate(pairs)]
     gravest = max(comparisons, key=lambda each: each.degree)
     weights_agree = any(
         not each.target.is_chat
@@ -111,9 +116,9 @@ def compare_all(pairs: Sequence[tuple[Fingerprint, Fingerprint]], limit: float |
     return replace(gravest, moved=Moved.TEMPLATE_TEXT) if is_clear_without_counts else gravest
 
 
-def compare(target: Fingerprint, trusted: Fingerprint, limit: float | None = None) -> Comparison:
+def compare(target: Fingerprint, trusted: Fingerprint, limit: float | None = None, margin: float = 1.0) -> Comparison:
     """`limit` is the user's own: a larger distance is clear drift, and a smaller one is none."""
-    short = _by_distance(target, trusted, shared_inputs(target, trusted), limit, margin=1)
+    short = _by_distance(target, trusted, shared_inputs(target, trusted), limit, margin)
     counts = short.token_counts
     if target.task == "generate" and 2 * sum(mine != theirs for mine, theirs in counts) > len(counts):
         return _with_other_counts(short, limit)
@@ -146,14 +151,13 @@ def _by_distance(
     method = method_for(target.task, target.answers.values(), trusted.answers.values())
     found = distance(method, [(target.answers[name], trusted.answers[name]) for name in names])
     noises = [(side.text_noise or 0.0) if method is Method.TEXT else side.noise for side in (target, trusted)]
-    # Each side's noise is a distance between two of its own runs, and this comparison has one run of each.
     noise = math.hypot(*noises) / math.sqrt(2)
-    floors = FLOORS[method] if limit is None else Floors(limit, limit, limit / _SLIGHT_OVER_NOISE)
-    slight = margin * max(floors.slight, _SLIGHT_OVER_NOISE * noise)
+    floors = FLOORS[method] if limit is None else Floors(limit, limit, limit / _OVER_TRUSTED_NOISE)
+    slight = margin * max(floors.slight, _SLIGHT_OVER_NOISE * noise, _OVER_TRUSTED_NOISE * noises[1])
     if found > margin * max(floors.clear, _CLEAR_OVER_NOISE * noise):
         degree = Degree.CLEAR
-    elif noise > floors.most_noise:
+    elif max(noises) > floors.most_noise:
         degree = Degree.TOO_NOISY
     else:
         degree = Degree.SLIGHT if found > slight else Degree.NONE
-    return Comparison(target, trusted, method, degree, Moved.ANSWERS, names, found, noise, slight)
+    return Comparison(target, trusted, method, degree, Moved.ANSWERS, names, found, max(noises), slight)

@@ -30,16 +30,12 @@ def method_for(task: str, *sides: Iterable[Answer]) -> Method:
 
 def distance(method: Method, pairs: Iterable[Pair]) -> float:
     if method is Method.PROBABILITIES:
-        return mean_variation([each for one, other in pairs for each in variations(one.positions, other.positions)])
+        return fmean([each for one, other in pairs for each in variations(one.positions, other.positions)] or [0])
     if method is Method.TEXT:
         return fmean([not is_same_text(one.text, other.text) for one, other in pairs] or [0])
     gaps = [gap for one, other in pairs for gap in output_distances(one, other).values()] or [0.0]
     # A tensor model's outputs mean different things, so a change in any one of them counts in full.
     return max(gaps) if method is Method.OUTPUTS else fmean(gaps)
-
-
-def mean_variation(values: Sequence[float]) -> float:
-    return fmean(values) if values else 0.0
 
 
 def aligned(one: Sequence[Position], other: Sequence[Position]) -> Iterator[tuple[Position, Position]]:
@@ -48,6 +44,21 @@ def aligned(one: Sequence[Position], other: Sequence[Position]) -> Iterator[tupl
         yield mine, theirs
         if mine.token != theirs.token:
             return
+
+
+def averaged(first: Answer, repeats: Sequence[Answer]) -> Answer:
+    """The first answer with its probabilities averaged over the repeats, which lowers noise but keeps drift."""
+    samples = [[position.top] for position in first.positions]
+    for again in repeats:
+        for tops, (_, position) in zip(samples, aligned(first.positions, again.positions), strict=False):
+            tops.append(position.top)
+    positions = [
+        Position(
+            token=own.token, top={name: round(fmean(top[name] for top in tops if name in top), 4) for name in own.top}
+        )
+        for own, tops in zip(first.positions, samples, strict=True)
+    ]
+    return first.model_copy(update={"positions": positions})
 
 
 def variations(one: Sequence[Position], other: Sequence[Position]) -> list[float]:

@@ -12,19 +12,14 @@ from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.drift.matching import NotComparable
-from infercheck.probe.drift.recording import Recording, recordings_of
+from infercheck.probe.drift.recording import Recording, is_fingerprinted, recordings_of
 from infercheck.probe.drift.reference import OTHER, compare_with_reference
 from infercheck.probe.drift.replicas import Disagreement, find_disagreement
 from infercheck.probe.drift.replies import answer_of
 from infercheck.probe.drift.wording import both_sides, case_of, describe, figure, no_drift
-from infercheck.protocols.core.protocol import AUDIO_TASKS
 
 _ADAPTER_PROMPTS = 5
 _IDENTICAL = 0.0005
-
-
-def _is_fingerprinted(route: ModelRoute) -> bool:
-    return route.works and route.is_primary and route.protocol.task not in AUDIO_TASKS
 
 
 @check(
@@ -35,7 +30,7 @@ def _is_fingerprinted(route: ModelRoute) -> bool:
     fix="Compare the model's revision, quantization, KV cache type, RoPE settings and chat template on both sides.",
     phase=Phase.CONTEXT_LIMIT,
     level="gentle",
-    applies=lambda route: _is_fingerprinted(route) and route.session.settings.reference is not None,
+    applies=lambda route: is_fingerprinted(route) and route.session.settings.reference is not None,
 )
 def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
     reference = route.session.settings.reference
@@ -70,7 +65,7 @@ def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
     why="The model, its settings or its template changed since the baseline was recorded.",
     fix="If the change is intended, record a new baseline. To fail on it, pass the result as --reference too.",
     phase=Phase.CONTEXT_LIMIT,
-    applies=lambda route: _is_fingerprinted(route) and route.session.settings.baseline is not None,
+    applies=lambda route: is_fingerprinted(route) and route.session.settings.baseline is not None,
 )
 def from_baseline(route: ModelRoute) -> Iterator[Note]:
     """Only takes the fingerprint. `baseline_drift.py` compares the finished result, as it does for `compare`."""
@@ -86,7 +81,7 @@ def from_baseline(route: ModelRoute) -> Iterator[Note]:
     fix="Probe each replica's own address with --reference set to a good one. Look for an unfinished rollout, or a "
     "replica with other weights, flags or template. During a canary release, waive this check.",
     phase=Phase.CONTEXT_LIMIT,
-    applies=_is_fingerprinted,
+    applies=is_fingerprinted,
 )
 def replicas(route: ModelRoute) -> Iterator[Fault | Note]:
     recording = recordings_of(route)[0]
@@ -131,7 +126,7 @@ def _disagreement(recording: Recording, found: Disagreement) -> Fault:
     fix="Check that the adapter's target modules match the model, that the server's log shows its weights loading, "
     "and that no gateway replaces the model's name.",
     phase=Phase.CONTEXT_LIMIT,
-    applies=lambda route: _is_fingerprinted(route) and route.probed.listed.base_model is not None,
+    applies=lambda route: is_fingerprinted(route) and route.probed.listed.base_model is not None,
 )
 def adapter(route: ModelRoute) -> Iterator[Fault]:
     recording, base = recordings_of(route)[0], route.probed.listed.base_model

@@ -12,7 +12,7 @@ from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.drift.gateway import lost_fields, lost_parameters
 from infercheck.probe.drift.matching import NotComparable
-from infercheck.probe.drift.recording import recordings_of
+from infercheck.probe.drift.recording import is_fingerprinted, recordings_of
 from infercheck.probe.drift.reference import direct_model, direct_route
 from infercheck.probe.drift.wording import case_of
 from infercheck.protocols.core.protocol import Task
@@ -26,7 +26,7 @@ _LOWER_LIMIT = 0.9
 
 def _has_live_reference(route: ModelRoute) -> bool:
     reference = route.session.settings.reference
-    return route.works and route.is_primary and reference is not None and reference.server is not None
+    return is_fingerprinted(route) and reference is not None and reference.server is not None
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def route_lost(route: ModelRoute) -> Iterator[Fault]:
         theirs = [each for each in direct_model(route).routes if each.works]
     working = {each.protocol.name for each in route.probed.routes if each.works}
     for direct in theirs:
-        own = next((each for each in route.probed.routes if each.protocol is direct.protocol), None)
+        own = next((each for each in route.probed.routes if each.protocol.label == direct.protocol.label), None)
         if own is None or direct.protocol.name in working:
             continue
         attempt = replace(own.attempt("a valid request", own.small(), Purpose.OWN), may_be_absent=True)

@@ -21,7 +21,9 @@ def counterpart(name: str, own: Collection[str], theirs: Collection[str], other:
     if not chosen and len(own) == len(theirs) == 1:
         return next(iter(theirs))
     names = ", ".join(excerpt(each, 80) for each in list(theirs)[:6])
-    raise NotComparable(f"{other} has no model named {wanted!r}" + (f" (it has {names})" if names else ""))
+    if not theirs:
+        raise NotComparable(f"{other} has no model of the same kind as {name!r}")
+    raise NotComparable(f"{other} has no model named {wanted!r} (it has {names})")
 
 
 def saved_counterparts(

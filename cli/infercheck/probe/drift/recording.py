@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from infercheck.answers.fingerprint import prompts
-from infercheck.answers.fingerprint.distance import Method, Pair, distance, method_for
+from infercheck.answers.fingerprint.distance import Method, Pair, averaged, distance, method_for
 from infercheck.answers.fingerprint.reading import ALTERNATIVES, is_unsure, short_hash
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.reproduce import command_for
@@ -16,7 +16,7 @@ from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT
 from infercheck.probe.client.session import FEWEST_SAMPLES
 from infercheck.probe.drift.replies import answer_of
-from infercheck.protocols.core.protocol import Task
+from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.fingerprint import Answer, Fingerprint
 from infercheck.threads import in_parallel
@@ -88,6 +88,10 @@ class Recording:
         return self.send(name, spec)
 
 
+def is_fingerprinted(route: ModelRoute) -> bool:
+    return route.works and route.is_primary and route.protocol.task not in AUDIO_TASKS
+
+
 def recordings_of(route: ModelRoute) -> list[Recording]:
     """The fingerprints of the model's primary route and, for a chat model, of plain completions too.
 
@@ -124,12 +128,16 @@ def _record(route: ModelRoute) -> Recording:
     fingerprint.noise_alone, fingerprint.noise_concurrent = (
         round(distance(recording.method, pairs), 4) if pairs else None for pairs in (alone, together)
     )
+    fingerprint.noise = round(distance(recording.method, alone + together), 4)
+    fingerprint.answers = {
+        name: averaged(each, recording.repeats.get(name, [])) for name, each in recording.answers.items()
+    }
     if route.protocol.task is Task.GENERATE:
         fingerprint.text_noise = round(distance(Method.TEXT, alone + together), 4)
     # Some servers leave cached tokens out of the count, which then says nothing about the template.
     if any(first.prompt_tokens != again.prompt_tokens for first, again in alone + together):
         fingerprint.answers = {
-            name: answer.model_copy(update={"prompt_tokens": None}) for name, answer in recording.answers.items()
+            name: answer.model_copy(update={"prompt_tokens": None}) for name, answer in fingerprint.answers.items()
         }
     route.probed.fingerprints.append(fingerprint)
     return recording
@@ -140,7 +148,7 @@ def _record_plain(route: ModelRoute, chat: Recording) -> Recording:
     recording = _first_answers(route, prompts.short_inputs(Task.GENERATE)[:_PLAIN_PROMPTS])
     chat.spent += recording.spent
     _finish(recording)
-    noise = chat.fingerprint.model_dump(include={"noise_alone", "noise_concurrent", "text_noise"})
+    noise = chat.fingerprint.model_dump(include={"noise", "text_noise"})
     recording.fingerprint = recording.fingerprint.model_copy(update=noise)
     route.probed.fingerprints.append(recording.fingerprint)
     return recording

@@ -41,7 +41,7 @@ def direct_route(route: ModelRoute) -> ModelRoute:
     return max(
         working,
         key=lambda each: (
-            each.protocol is route.protocol,
+            each.protocol.label == route.protocol.label,
             each.protocol.takes_messages == route.protocol.takes_messages,
         ),
     )
