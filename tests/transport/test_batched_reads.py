@@ -13,7 +13,7 @@ from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Model, RequestSpec
 from infercheck.protocols.openai.completions import Chat
 from infercheck.transport.endpoint import Tls
-from infercheck.transport.timed import client as client_module
+from infercheck.transport.timed import reading
 from infercheck.transport.timed.batching import NEXT_READ, ORDINARY_READS, SAMPLE_ONE_IN, BatchPolicy, StreamBatches
 from infercheck.transport.timed.connection import keep_kernel_stamping
 from infercheck.transport.timed.request import TimedRequest
@@ -43,7 +43,7 @@ THOUGHT = chunk(TOKEN.replace(b"content", b"reasoning"))
 
 @pytest.fixture(autouse=True)
 def short_batches(monkeypatch):
-    monkeypatch.setattr(client_module, "LONGEST_BATCH_S", 0.2)
+    monkeypatch.setattr(reading, "LONGEST_BATCH_S", 0.2)
     with closing(keep_kernel_stamping()):
         yield
 

@@ -12,18 +12,14 @@ from gevent.socket import getaddrinfo
 from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.reply import Reply
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
-from infercheck.transport.http.compression import Decompressor, UndecodableBody, decompressor_for
 from infercheck.transport.http.redirects import MAX_REDIRECTS, redirect_target
-from infercheck.transport.timed.batching import LONGEST_BATCH_S, NEXT_READ, ORDINARY_READS
-from infercheck.transport.timed.connection import TIMESPEC, Connection
+from infercheck.transport.timed.connection import Connection
 from infercheck.transport.timed.poller import Poller
+from infercheck.transport.timed.reading import Reading
 from infercheck.transport.timed.request import Ended, TimedRequest
-from infercheck.transport.timed.response import Response
 
 _CROSSING_S = 0.1
 """A reused connection that closes within this time, plus the round trip, was already closing when we wrote to it."""
-
-_CLOCK_STEP_S = 0.25
 
 
 class TimedClient:
@@ -134,20 +130,18 @@ class TimedClient:
 
     def _exchange(self, connection: Connection, message: bytes, timed: TimedRequest, reused: bool) -> Reply | None:
         """None if the connection turned out to be closing."""
-        connection.serve(response := Response())
-        reading = _Reading(timed, response, self._poller)
-        written_at = timed.now()
+        reading = Reading(timed, connection, self._poller)
+        response, written_at = reading.response, timed.now()
         try:
             connection.write(message, timed.patience_s)
-            reading.follow(connection)
+            reading.follow()
         except gevent.GreenletExit:
             # The drain has run out. Without the output that has arrived, a slow stream would look like a stuck one.
-            connection.read_partial_batch()
             with suppress(Ended):
                 reading.judge_pending()
             raise
         finally:
-            response.end(Ending.DISCONNECTED)
+            reading.close()
             if self._reuse and response.reusable and connection.is_sound and not response.reads:
                 connection.serve(None)
                 self._idle.append(connection)
@@ -156,87 +150,3 @@ class TimedClient:
         if reused and not response.stamp and timed.now() - written_at < _CROSSING_S + 2 * connection.round_trip_s:
             return None
         return reading.finish()
-
-
-class _Reading:
-    """Passes a response's pieces to the judge, with timestamps converted to seconds since the request was sent."""
-
-    def __init__(self, timed: TimedRequest, response: Response, poller: Poller) -> None:
-        self._timed, self._response, self._poller = timed, response, poller
-        self._decompressor: Decompressor | None = None
-        self._latest = 0.0
-        if timed.batches:
-            timed.batches.wake = response.needs_attention.set
-        if timed.redirected:
-            self._sent_ns = time.time_ns() - round(timed.now() * 1e9)
-        else:
-            self._sent_ns, timed.sent = time.time_ns(), time.monotonic()
-
-    def follow(self, connection: Connection) -> None:
-        response, patience_s = self._response, self._timed.patience_s()
-        while True:
-            if response.ending or connection.has_unread:
-                gevent.sleep(0)
-            elif not response.needs_attention.wait(patience_s):
-                self._poller.catch_up()
-            connection.read_partial_batch()
-            response.needs_attention.clear()
-            self.judge_pending()
-            # The size of a compressed event says too little about the size of the next.
-            batch_bytes = ORDINARY_READS if response.ending or self._decompressor else self._timed.next_batch_bytes()
-            connection.resume(batch_bytes)
-            if response.ending:
-                return
-            patience_s = self._timed.patience_s()
-            if batch_bytes > NEXT_READ:
-                patience_s = min(patience_s, LONGEST_BATCH_S)
-
-    def finish(self) -> Reply:
-        response = self._response
-        assert response.ending is not None
-        at = self._times([response.stamp])[0] if response.ending is Ending.COMPLETE else None
-        return self._timed.finish(response.ending, response.detail, at)
-
-    def judge_pending(self) -> None:
-        timed, response = self._timed, self._response
-        response.parse()
-        stamps, pieces = response.take()
-        if response.status and not timed.answered:
-            timed.begin_response(response.status, response.headers)
-            self._decompressor = decompressor_for(response.headers)
-        if not pieces:
-            return
-        times = self._times(stamps)
-        if times[0] < self._latest or times[-1] > timed.now():
-            times = self._after_clock_step(stamps)
-        self._latest = times[-1]
-        if self._decompressor:
-            self._feed_decompressed(self._decompressor, times, pieces)
-        else:
-            timed.feed(times, pieces)
-        self._poller.catch_up()
-
-    def _times(self, stamps: list[bytes]) -> list[float]:
-        sent_s, sent_ns = divmod(self._sent_ns, 1_000_000_000)
-        return [s - sent_s + (ns - sent_ns) * 1e-9 for s, ns in TIMESPEC.iter_unpack(b"".join(stamps))]
-
-    def _after_clock_step(self, stamps: list[bytes]) -> list[float]:
-        """Follows a change of the wall clock, which kernel timestamps use, and keeps the times in order."""
-        now = self._timed.now()
-        sent_ns = time.time_ns() - round(now * 1e9)
-        if abs(sent_ns - self._sent_ns) > _CLOCK_STEP_S * 1e9:
-            self._sent_ns = sent_ns
-        return sorted(min(max(at, self._latest), now) for at in self._times(stamps))
-
-    def _feed_decompressed(self, decompressor: Decompressor, times: list[float], pieces: list[bytes]) -> None:
-        try:
-            for at, piece in zip(times, pieces, strict=True):
-                for position, plain in enumerate(decompressor.decompress(piece)):
-                    self._timed.feed([at], [plain])
-                    if position:
-                        # A small piece can expand a thousandfold, and other streams must not wait for all of it.
-                        gevent.sleep(0)
-                        self._poller.catch_up()
-                        self._timed.patience_s()
-        except UndecodableBody as error:
-            raise Ended(Ending.UNDECODABLE, str(error)) from None

@@ -57,7 +57,7 @@ class Connection:
     # that it needs here, and leaves parsing for later, when a whole batch can be done at once.
     __slots__ = (
         "_batch_bytes", "_closing", "_poller", "_quiet_endings", "_read_bytes", "_reads", "_receive", "_response",
-        "_socket", "_tls", "alive", "round_trip_s",
+        "_socket", "_tls", "alive", "on_batch", "round_trip_s",
     )  # fmt: skip
 
     def __init__(self, poller: Poller, family: int, kernel_stamps: bool) -> None:
@@ -93,6 +93,8 @@ class Connection:
     def serve(self, response: Response | None) -> None:
         """Assigns the response that reads go to. None makes the connection idle."""
         self._set_low_water_mark(0)
+        self.on_batch: Callable[[], None] | None = None
+        """Called by the poller after each read of a batch."""
         self._response, self._reads = response, response.reads if response else []
         self._quiet_endings: tuple[bytes, ...] = ()
         self._read_bytes = _TOKEN_BYTES
@@ -133,18 +135,17 @@ class Connection:
         return self.alive and not self._closing
 
     def resume(self, batch_bytes: int) -> None:
-        """Call after parsing. With `batch_bytes`, the next read waits for that many, and then asks for attention."""
+        """Call after parsing. With `batch_bytes`, the next read waits for that many, and then calls `on_batch`."""
         response = self._response
         assert response is not None
         self._quiet_endings = () if batch_bytes else response.quiet_endings
-        if batch_bytes and self._reads:
-            response.needs_attention.set()  # The batch was sized without these.
+        is_new_size = self._batch_bytes != batch_bytes
+        self._set_low_water_mark(batch_bytes)
         if self.has_unread:
             self._read_bytes = _READ_BYTES
             self.read()
-        elif self._batch_bytes != batch_bytes:
-            self._read_bytes = _READ_BYTES if batch_bytes > 1 else _TOKEN_BYTES
-        self._set_low_water_mark(batch_bytes)
+        elif is_new_size:
+            self._read_bytes = _READ_BYTES if batch_bytes else _TOKEN_BYTES
 
     def read_partial_batch(self) -> None:
         """Reads what has come without filling the batch. It still has the time at which its last byte arrived."""
@@ -172,6 +173,7 @@ class Connection:
                         wait_write(self._socket.fileno(), min(patience_s(), 0.1))
 
     def close(self) -> None:
+        self.on_batch = None
         self._stop_reading()
         self._socket.close()
 
@@ -191,6 +193,9 @@ class Connection:
         if response and received >= _FLOOD_BYTES:
             self._read_bytes = 0  # Nothing more is read until this much has been judged.
             response.needs_attention.set()
+        elif self._batch_bytes and self.on_batch and received < size:
+            self.on_batch()
+            return
         elif response and reads and (len(reads) > _LONGEST_BACKLOG or not reads[-1].endswith(self._quiet_endings)):
             response.needs_attention.set()
         if received == size and self._read_bytes:

@@ -62,6 +62,10 @@ class Poller:
         if not self._requests:
             self._tick.stop()
 
+    def timer(self, seconds: float) -> Any:
+        """Its `again(callback)` starts the wait anew, for far less than a greenlet's timeout costs."""
+        return self._loop.timer(seconds, seconds)
+
     def catch_up(self) -> None:
         """Call between pieces of work: gevent may run dozens of greenlets before it looks at a socket again."""
 

@@ -8,7 +8,7 @@ from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES, Judge
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.reply import Reply
-from infercheck.transport.timed.batching import ORDINARY_READS, StreamBatches
+from infercheck.transport.timed.batching import NEXT_READ, ORDINARY_READS, StreamBatches
 
 MAX_STREAM_BYTES = 128 << 20
 MAX_OUTPUT_EVENTS = 250_000
@@ -80,8 +80,10 @@ class TimedRequest:
             raise Ended(Ending.TOO_LARGE, f"the stream went on past {MAX_OUTPUT_EVENTS:,} events")
 
     def next_batch_bytes(self) -> int:
-        if self.batches is None or self._judge is None:
+        if self.batches is None:
             return ORDINARY_READS
+        if self._judge is None:
+            return NEXT_READ
         return self.batches.next_batch_bytes(self._judge.reply, self._size, self.now())
 
     def patience_s(self) -> float:
