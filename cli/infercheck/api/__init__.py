@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from infercheck.api.comparing import compare, read_result
 from infercheck.api.errors import Interrupted, NotSaved
+from infercheck.api.exporting import read_requests, render
 from infercheck.api.loading import load
 from infercheck.api.probing import probe
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from infercheck.results.base import Notice, Verdict
     from infercheck.results.load import LoadResult, StageResult
     from infercheck.results.probe import Finding, ProbeResult, TargetResult
+    from infercheck.results.ranking.model import Ranking
 
 __all__ = [
     "Announcement",
@@ -34,6 +36,7 @@ __all__ = [
     "OutageChanged",
     "ProbeProgress",
     "ProbeResult",
+    "Ranking",
     "StageProgress",
     "StageResult",
     "Status",
@@ -42,14 +45,16 @@ __all__ = [
     "compare",
     "load",
     "probe",
+    "read_requests",
     "read_result",
+    "render",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Imports the result types on first use. Building them is slow, and `load` wants its workers started first."""
     if name in __all__:
-        for module in ("base", "probe", "load"):
+        for module in ("base", "probe", "load", "ranking.model"):
             if found := getattr(import_module(f"infercheck.results.{module}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """`read_result` and `compare`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -10,41 +11,74 @@ from infercheck.api.out_folder import EARLIER_RUNS, EARLIER_SUFFIX, RECORDS_FILE
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:
-    from infercheck.results.store import AnyResult
+    from infercheck.results.ranking.model import Ranking
+    from infercheck.results.store import AnyResult, Reportable
 
 ResultOrPath: TypeAlias = "AnyResult | PathLike"
 ResultT = TypeVar("ResultT", bound="AnyResult")
 
 _LARGEST_EFFECT = 10
+_MOST_RUNS = 1000
 
 
-def read_result(path: PathLike, *, out: PathLike | None = None) -> "AnyResult":
+def read_result(path: PathLike, *, out: PathLike | None = None) -> "Reportable":
     """Opens a result.json or its folder, or rebuilds a result from the requests.jsonl of a killed load run.
 
     With `out`, the result and its reports are saved there again.
     """
     with api_call():
-        result = _read(path)
+        result = _open(path)
         with OutFolder(out) as folder:
             folder.set_earlier_run_aside(keep=_own_records(path, folder))
             return folder.save(result)
 
 
 def compare(
-    baseline: ResultOrPath, result: ResultOrPath, *, min_effect: float | str | None = None, out: PathLike | None = None
-) -> "AnyResult":
+    baseline: ResultOrPath,
+    result: ResultOrPath,
+    *others: ResultOrPath,
+    rank: bool = False,
+    trend: bool = False,
+    min_effect: float | str | None = None,
+    out: PathLike | None = None,
+) -> "Reportable":
     """Returns a copy of `result` with its differences from `baseline`, and the verdict that follows from them.
 
-    `min_effect` is the smallest change in a load figure that counts, as 0.05 or "5%". The default is 10%.
+    With three or more results, or with `rank` or `trend`, it returns a `Ranking` of them all instead.
+    `min_effect` is the smallest difference that counts, as 0.05 or "5%". The default is 10%, or 5% between ranks.
     """
     with api_call(), OutFolder(out) as folder:
         from infercheck.results.compare import MIN_EFFECT, against_baseline
 
-        effect = MIN_EFFECT if min_effect is None else _share(str(min_effect))
+        effect = None if min_effect is None else _share(str(min_effect))
+        sources = (baseline, result, *others)
+        if others or rank or trend:
+            return folder.save(_ranking(sources, effect, rank, trend))
         earlier, later = _read(baseline), _read(result)
-        compared = against_baseline(earlier, _with_drift(earlier, later), effect)
+        compared = against_baseline(
+            earlier, _with_drift(earlier, later), MIN_EFFECT if effect is None else effect, _paths(sources)
+        )
         folder.set_earlier_run_aside(keep=_own_records(result, folder))
         return folder.save(compared)
+
+
+def _ranking(sources: Sequence[ResultOrPath], min_effect: float | None, rank: bool, trend: bool) -> "Ranking":
+    from infercheck.load.workload.released import with_workloads
+    from infercheck.reports.ranking import summary
+    from infercheck.results.ranking.build import build_ranking
+    from infercheck.results.run_names import run_names
+
+    if len(sources) > _MOST_RUNS:
+        raise InputError(f"{len(sources):,} results are too many to compare at once; the limit is {_MOST_RUNS:,}")
+    results = [with_workloads(each) if each.kind == "load" else each for each in map(_read, sources)]
+    names = run_names(results, _paths(sources))
+    ranking = build_ranking(dict(zip(names, results, strict=True)), min_effect, rank, trend)
+    ranking.summary = summary(ranking)
+    return ranking
+
+
+def _paths(sources: Sequence[ResultOrPath]) -> list[Path | None]:
+    return [Path(source) if isinstance(source, str | os.PathLike) else None for source in sources]
 
 
 def _with_drift(baseline: "AnyResult", result: "AnyResult") -> "AnyResult":
@@ -70,6 +104,14 @@ def read_baseline(source: "ResultOrPath | None", kind: type[ResultT]) -> ResultT
 
 
 def _read(source: ResultOrPath) -> "AnyResult":
+    result = _open(source)
+    if result.kind == "ranking":
+        name = source if isinstance(source, str | os.PathLike) else "one of the results"
+        raise InputError(f"{name} is itself a comparison of several runs", "Give the runs' own results.")
+    return result
+
+
+def _open(source: ResultOrPath) -> "Reportable":
     from infercheck.results.store import RESULT_FILE, load_result
 
     if not isinstance(source, str | os.PathLike):

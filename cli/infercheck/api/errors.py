@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from infercheck.errors import InfercheckError, InputError
 
 if TYPE_CHECKING:
-    from infercheck.results.store import AnyResult
+    from infercheck.results.store import AnyResult, Reportable
 
 
 class Interrupted(KeyboardInterrupt):
@@ -23,7 +23,7 @@ class FolderInUse(InputError):
 class NotSaved(InfercheckError):
     """The run ended, but its files could not be written."""
 
-    def __init__(self, message: str, result: "AnyResult") -> None:
+    def __init__(self, message: str, result: "Reportable") -> None:
         super().__init__(message, "Free some space, or name another folder with --out.")
         self.result = result
         # A fault in the endpoint matters more than our own, so a failed run keeps its exit code.

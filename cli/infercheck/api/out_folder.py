@@ -15,7 +15,7 @@ from infercheck.api.errors import FolderInUse, Interrupted, NotSaved
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:
-    from infercheck.results.store import AnyResult
+    from infercheck.results.store import AnyResult, Reportable
 
 RECORDS_FILE = "requests.jsonl"
 SCENARIO_FILE = "scenario-used.yaml"
@@ -25,6 +25,7 @@ EARLIER_SUFFIX = ".old"
 """Added to the names of an earlier run's files, because CI jobs collect by patterns such as **/*.xml."""
 
 ResultT = TypeVar("ResultT", bound="AnyResult")
+SavedT = TypeVar("SavedT", bound="Reportable")
 
 
 class OutFolder:
@@ -90,15 +91,15 @@ class OutFolder:
             raise Interrupted(result)
         return result
 
-    def save(self, result: ResultT) -> ResultT:
+    def save(self, result: SavedT) -> SavedT:
         """Returns the result as it was saved, without secrets."""
         result = without_secrets(result)
         if self.path:
-            from infercheck.reports.files import FILES
+            from infercheck.reports.files import files_of
             from infercheck.results.store import write_atomically
 
             self.set_earlier_run_aside()
-            for name, render in FILES.items():
+            for name, render in files_of(result).items():
                 try:
                     self.path.mkdir(parents=True, exist_ok=True)
                     write_atomically(self.path / name, render(result))

@@ -17,9 +17,9 @@ from infercheck.results.notice_codes import NoticeCode
 
 if TYPE_CHECKING:
     from infercheck.results.base import Notice
-    from infercheck.results.store import AnyResult
+    from infercheck.results.store import Reportable
 
-ResultT = TypeVar("ResultT", bound="AnyResult")
+ResultT = TypeVar("ResultT", bound="Reportable")
 
 
 def print_result_of(call: Callable[[Listener], ResultT], out: Path | None, print_format: str = "terminal") -> ResultT:
@@ -37,7 +37,7 @@ def print_result_of(call: Callable[[Listener], ResultT], out: Path | None, print
     return result
 
 
-def print_result(result: "AnyResult", saved_in: Path | None, print_format: str = "terminal") -> None:
+def print_result(result: "Reportable", saved_in: Path | None, print_format: str = "terminal") -> None:
     from infercheck.reports.files import RENDERERS
     from infercheck.reports.terminal import render_terminal
 
@@ -53,18 +53,18 @@ def print_result(result: "AnyResult", saved_in: Path | None, print_format: str =
         show_error("\n".join(filter(None, (f"error: {problem.message}", problem.remedy))))
 
 
-def exit_with(result: "AnyResult") -> NoReturn:
+def exit_with(result: "Reportable") -> NoReturn:
     from infercheck.results.base import EXIT_CODES
 
     raise typer.Exit(EXIT_CODES[result.verdict])
 
 
-def _why_no_stage_ran(result: "AnyResult") -> "Notice | None":
+def _why_no_stage_ran(result: "Reportable") -> "Notice | None":
     codes = (NoticeCode.NOT_READY, NoticeCode.NOT_BEGUN)
     return next((each for each in result.problems if result.kind == "load" and each.code in codes), None)
 
 
-def _append_step_summary(result: "AnyResult") -> None:
+def _append_step_summary(result: "Reportable") -> None:
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         from infercheck.reports.markdown import render_markdown
 

@@ -5,9 +5,23 @@ from typing import Literal
 
 from infercheck.reports.stages import failed
 from infercheck.reports.text import UNKNOWN, Table, amount, count, listing, measure
+from infercheck.results.base import Notice
 from infercheck.results.load import Change, GateResult, LoadResult
 from infercheck.results.notice_codes import NoticeCode
 
+_MINOR_WARNINGS = (
+    NoticeCode.GENERATOR_BUSY,
+    NoticeCode.IDLE_USERS,
+    NoticeCode.METRICS_RESET,
+    NoticeCode.METRICS_STALE,
+    NoticeCode.METRICS_UNAVAILABLE,
+    NoticeCode.METRICS_UNMATCHED,
+    NoticeCode.NOT_CALIBRATED,
+    NoticeCode.REQUESTS_RESENT,
+    NoticeCode.SHORT_WINDOW,
+    NoticeCode.USER_SPACE_TIMESTAMPS,
+    NoticeCode.WIDE_BOUNDS,
+)
 _ALWAYS_NAMED = ("stuck requests", "not recovered", "wrong answers")
 
 
@@ -22,6 +36,22 @@ class GateLine:
     @property
     def sentence(self) -> str:
         return f"{self.rule}: {self.note or f'observed {self.observed}'}"
+
+
+def is_minor(warning: Notice) -> bool:
+    """Whether it is about the precision of the figures, and not about what the server did."""
+    return warning.code in _MINOR_WARNINGS
+
+
+def hardware(gpus: float | None, gpu_hour_price: float | None) -> str:
+    text = f"{amount(gpus)} GPU{'' if gpus == 1 else 's'}" if gpus else ""
+    return text + (f" at {amount(gpu_hour_price)} a GPU-hour" if gpu_hour_price else "")
+
+
+def setup(result: LoadResult) -> str:
+    """What the user said of the configuration."""
+    tags = (f"{key}={value}" for key, value in result.tags.items())
+    return ", ".join(filter(None, (result.name, hardware(result.gpus, result.gpu_hour_price), *tags)))
 
 
 def stage_name(result: LoadResult, index: int | None) -> str:

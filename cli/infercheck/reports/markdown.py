@@ -2,19 +2,21 @@
 
 import re
 
-from infercheck.reports import causes, content, findings, load_summary, probe_notes, stages, workloads
+from infercheck.reports import causes, content, findings, load_summary, probe_notes, ranking, stages, trend, workloads
 from infercheck.reports.causes import Group
 from infercheck.reports.outages import outage_table
-from infercheck.reports.text import VERDICT_WORDS, Table, one_line, printable, without_runner_commands
+from infercheck.reports.text import VERDICT_WORDS, Table, compared_runs, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice
 from infercheck.results.load import LoadResult
 from infercheck.results.probe import ProbeResult, TargetResult
-from infercheck.results.store import AnyResult
+from infercheck.results.ranking.model import Ranking
+from infercheck.results.store import AnyResult, Reportable
 
 LONGEST = 20_000
 _MOST_ROWS = 15
 _MOST_WORKLOADS = 50
 _MOST_DETAILS = 5
+_LONGEST_SUMMARY = 1_000
 _LONGEST_COMMAND = 1_500
 _SIGNS = {"pass": "\u2705", "fail": "\u274c", "invalid": "\u26a0\ufe0f"}
 _CUT_SHORT = "_Cut short. The rest is in report.html._"
@@ -25,13 +27,38 @@ _ACTIVE = re.compile(r"[\\`*\[\]{}&@#$~|]|<[^=]|[!:]\S|%\w|\S/\S|(?i:www)\.|\w\.
 _RATE = re.compile(r"\w+/s[).,:;]*")
 
 
-def render_markdown(result: AnyResult) -> str:
+def _run(result: AnyResult) -> list[str]:
     if isinstance(result, ProbeResult):
         headline, body = findings.headline(result), [*_probe(result), findings.baseline_advice(result) or ""]
     else:
         headline, body = load_summary.headline(result), _load(result)
     blocks = [f"### {_SIGNS[result.verdict]} infercheck {result.kind}: {VERDICT_WORDS[result.verdict]}"]
-    blocks += [f"Result: {_text(headline)}.", *(_notice("Problem", problem) for problem in result.problems), *body]
+    blocks += [f"Result: {_text(headline)}.", f"**Runs:** {_text(compared_runs(result))}" if result.compared else ""]
+    return [*blocks, *(_notice("Problem", problem) for problem in result.problems), *body]
+
+
+def _ranking(result: Ranking) -> list[str]:
+    blocks = [f"### infercheck compare: {'ranking' if result.basis else 'trend'}"]
+    blocks.append(f"**Result:** {_text(result.summary, _LONGEST_SUMMARY)}")
+    if result.workloads:
+        blocks.append(_table(ranking.standings_table(result.workloads), most_rows=_MOST_WORKLOADS))
+        blocks.append(f"**Note:** {_text(ranking.caption(result), _LONGEST_SUMMARY)}")
+    blocks += [
+        f"**Workload** {_text(each.workload.name)}. {' '.join(map(_text, notes))}"
+        for each in result.workloads
+        if (notes := ranking.workload_notes(each))
+    ]
+    if result.trend:
+        blocks.append("\n".join(f"- {_text(line)}" for line in trend.shift_lines(result, result.trend)[:_MOST_ROWS]))
+        for scope, series in trend.by_scope(result.trend).items():
+            table = trend.table(result, series)
+            newest_first = Table(table.header, table.rows[::-1])
+            blocks += [f"**Trend:** {_text(trend.title(scope, series))}, the latest first", _table(newest_first)]
+    return [*blocks, _table(ranking.runs_table(result), "---")]
+
+
+def render_markdown(result: Reportable) -> str:
+    blocks = _ranking(result) if isinstance(result, Ranking) else _run(result)
     blocks += [_notice("Warning", warning) for warning in result.warnings]
     kept: list[str] = []
     room = LONGEST - len(_CUT_SHORT) - 1
@@ -140,6 +167,8 @@ def _workloads(result: LoadResult) -> list[str]:
 def _load(result: LoadResult) -> list[str]:
     targets = list(dict.fromkeys(map(stages.describe_target, result.targets)))
     blocks = [f"**Target** {_text(target)}" for target in targets[:_MOST_DETAILS]]
+    if setup := load_summary.setup(result):
+        blocks.append(f"**Run** {_text(setup)}")
     if workloads.has_several(result):
         blocks += _workloads(result)
     elif result.stages:

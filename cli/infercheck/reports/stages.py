@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from infercheck.reports.content import canary_summary
-from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent
+from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent, price
 from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, StageResult
-from infercheck.results.metrics import SERVER_SUMMARY
+from infercheck.results.metrics import COST, SERVER_SUMMARY
 
 LATENCY_NAMES = {
     "ttft": "first token",
@@ -73,6 +73,7 @@ def facts(stage: StageResult) -> list[tuple[str, str]]:
         "Requests": _requests(stage),
         "Load": _load(stage),
         "Throughput": _throughput(stage),
+        "Cost": _cost(stage),
         "SLO": _slo(stage),
         "Tokens": _tokens(stage),
         "Finish": _finish_reasons(stage),
@@ -121,9 +122,15 @@ def _throughput(stage: StageResult) -> str:
     rates = _rates(stage)
     if not stage.output_tokens_per_s:
         rates.append((stage.prompt_tokens_per_s or None, "prompt tokens/s"))
+    rates.append((stage.output_tokens_per_s_per_gpu, "per GPU"))
     rates.append((stage.tokens_per_joule, "tokens/J"))
     text = ", ".join(f"{figure(value)} {unit}" for value, unit in rates if value is not None)
     return text and f"{text} ({'whole run' if stage.rate_basis == 'whole-run' else 'timed window'})"
+
+
+def _cost(stage: StageResult) -> str:
+    cost = stage.cost_per_million_output_tokens
+    return f"{price(cost)} per million output tokens" if cost else ""
 
 
 def _slo(stage: StageResult) -> str:
@@ -207,13 +214,13 @@ def side_by_side(first_column: str, rows: list[StageResult] | list[Figures], gat
     generated = any(row.output_tokens_per_s for row in rows)
     items = next((row.item_name for row in rows if row.item_name), "items")
     header = [first_column, "req/s", "tok/s" if generated else f"{items}/s", "audio s/s"]
-    header += [f"{name} {statistic}" for name, statistic in columns] + ["errors", "in SLO"]
+    header += [f"{name} {statistic}" for name, statistic in columns] + ["errors", "in SLO", "cost/M"]
     cells = [
         [row.name, figure(row.requests_per_s)]
         + [figure(row.output_tokens_per_s or None if generated else row.items_per_s)]
         + [figure(row.audio_seconds_per_s)]
         + [figure(getattr(getattr(row, f"{name}_ms"), statistic)) for name, statistic in columns]
-        + [percent(row.error_rate), percent(row.attainment)]
+        + [percent(row.error_rate), percent(row.attainment), price(getattr(row, COST, None))]
         for row in rows
     ]
     return Table(header, cells).without_empty_columns()

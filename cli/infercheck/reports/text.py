@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from infercheck.results.metrics import Unit
 
 if TYPE_CHECKING:  # The command line imports this module before it starts its workers, and pydantic is slow to import.
-    from infercheck.results.base import Verdict
+    from infercheck.results.base import Result, Verdict
 
 UNKNOWN = "-"
 
@@ -77,6 +78,10 @@ def amount(value: float | None) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def price(value: float | None) -> str:
+    return f"{value:.2g}" if value and 0.0001 <= value < 0.01 else figure(value)
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN
@@ -103,6 +108,17 @@ def measure(value: float | None, unit: Unit) -> str:
             return figure(value)
         case _:
             return amount(value)
+
+
+def moment(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M %Z}".rstrip()
+
+
+def compared_runs(result: "Result") -> str:
+    if (runs := result.compared) is None:
+        return ""
+    baseline = f"{runs.baseline} ({moment(runs.baseline_started_at)})"
+    return f"{runs.current} ({moment(result.started_at)}) is compared with the baseline {baseline}."
 
 
 def duration(seconds: float | None) -> str:

@@ -13,7 +13,7 @@ def has_several(result: LoadResult) -> bool:
 
 def sweep_title(result: LoadResult, indexes: list[int]) -> str:
     steps, first = count(len(indexes), "step"), result.stages[indexes[0]]
-    return f"{_name(first)}: sweep of {steps}" if has_several(result) else f"Sweep of {steps}"
+    return f"{name_of(first)}: sweep of {steps}" if has_several(result) else f"Sweep of {steps}"
 
 
 def sweep_table(result: LoadResult, indexes: list[int]) -> Table:
@@ -37,9 +37,9 @@ def summary(result: LoadResult) -> Table:
     figures = {index: row[1:] for index, row in zip(shown, table.rows, strict=True)}
     missing = [*[UNKNOWN] * (len(table.header) - 2), "missed"]
     cells = [
-        [_name(first), "not found", *missing]
+        [name_of(first), "not found", *missing]
         if index is None
-        else [_name(first), _load(result.stages[index]), *figures[index]]
+        else [name_of(first), _load(result.stages[index]), *figures[index]]
         for first, index in rows
     ]
     is_all_sweeps = all(first.sweep is not None for first, _ in rows)
@@ -53,7 +53,17 @@ def summary_caption(result: LoadResult) -> str:
     return f"Lengths are in tokens, and latencies in ms.{sweeps}"
 
 
-def _name(stage: StageResult) -> str:
+def lengths(stage: StageResult) -> str:
+    """The prompt and output lengths that were asked for, or else those that the server counted."""
+    means = {
+        "prompt": stage.asked_prompt_tokens_mean or stage.prompt_tokens_mean,
+        "output": stage.asked_output_tokens_mean or stage.output_tokens_mean,
+    }
+    known = " and ".join(f"{mean:,.0f} {kind}" for kind, mean in means.items() if mean)
+    return known and f"{known} tokens"
+
+
+def name_of(stage: StageResult) -> str:
     """The workload, after any name that the user gave the stage."""
     if stage.workload is None:
         return stage.name

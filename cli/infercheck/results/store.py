@@ -11,17 +11,21 @@ from infercheck.errors import InputError
 from infercheck.results.base import FORMAT
 from infercheck.results.load import LoadResult
 from infercheck.results.probe import ProbeResult
+from infercheck.results.ranking.model import Ranking
 
 AnyResult = ProbeResult | LoadResult
+"""The result of one run."""
+
+Reportable = AnyResult | Ranking
 
 RESULT_FILE = "result.json"
 LARGEST_RESULT_MB = 256
 
-_KINDS: dict[str, type[AnyResult]] = {"probe": ProbeResult, "load": LoadResult}
+_KINDS: dict[str, type[Reportable]] = {"probe": ProbeResult, "load": LoadResult, "ranking": Ranking}
 _WHERE_TO_GET_ONE = f"Give the {RESULT_FILE} that --out saved, its folder, or the output of --json."
 
 
-def load_result(path: Path) -> AnyResult:
+def load_result(path: Path) -> Reportable:
     file = path / RESULT_FILE if path.is_dir() else path
     document = _read_json(file)
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
@@ -42,6 +46,8 @@ def load_result(path: Path) -> AnyResult:
         raise InputError(f"{file} is not a valid {document['kind']} result: {place}: {first['msg']}") from None
     if isinstance(result, LoadResult) and (flaw := _contradiction(result)):
         raise InputError(f"{file} is not a valid load result: {flaw}")
+    if isinstance(result, Ranking) and not result.is_consistent:
+        raise InputError(f"{file} is not a valid ranking: its figures do not fit its runs")
     return result
 
 

@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from infercheck.load.plan import WorkloadIdentity
 from infercheck.load.scenario.cells import lengths_label
@@ -26,16 +27,20 @@ def identify(workloads: Sequence[Scenario], tasks: Sequence[Task]) -> list[Workl
         ]
         name = trace.file.name if trace else " + ".join(dict.fromkeys(filter(None, labels))) or "fixed input"
         seen[name] += 1
-        content = json.dumps([content_signature(workload), [task.name for task in tasks]], sort_keys=True, default=str)
         identities.append(
             WorkloadIdentity(
-                id=hashlib.sha256(content.encode()).hexdigest()[:12],
+                id=workload_id(content_signature(workload), tasks),
                 name=name if seen[name] == 1 else f"{name} #{seen[name]}",
                 prompt_tokens=_single_value([prompt for prompt, _ in lengths]),
                 output_tokens=_single_value([output for _, output in lengths]),
             )
         )
     return identities
+
+
+def workload_id(content: Mapping[str, Any], tasks: Sequence[Task]) -> str:
+    text = json.dumps([content, [task.name for task in tasks]], sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _lengths(part: Part, task: Task) -> tuple[Length | None, Length | None]:

@@ -8,17 +8,29 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from infercheck.reports import causes, content, findings, load_summary, matrix, probe_notes, stages, text, workloads
-from infercheck.reports.html import latency_charts
+from infercheck.reports import (
+    causes,
+    content,
+    findings,
+    load_summary,
+    matrix,
+    probe_notes,
+    ranking,
+    stages,
+    text,
+    trend,
+    workloads,
+)
+from infercheck.reports.html import latency_charts, load_charts, ranking_charts
 from infercheck.reports.html.markup import indented_json, with_code
 from infercheck.reports.html.timeline import timeline
 from infercheck.reports.outages import outage_table
 from infercheck.reports.turns import turn_table
-from infercheck.results.probe import FAMILIES, ProbeResult
-from infercheck.results.store import AnyResult
+from infercheck.results.probe import FAMILIES
+from infercheck.results.store import Reportable
 
 
-def render_html(result: AnyResult) -> str:
+def render_html(result: Reportable) -> str:
     environment = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -39,6 +51,10 @@ def render_html(result: AnyResult) -> str:
         turn_table=turn_table,
         load_summary=load_summary,
         latency_charts=latency_charts,
+        load_charts=load_charts,
+        ranking=ranking,
+        ranking_charts=ranking_charts,
+        trend=trend,
         timeline=timeline,
         outage_table=outage_table,
     )
@@ -48,12 +64,18 @@ def render_html(result: AnyResult) -> str:
     style, script = _asset("report.css"), _asset("report.js")
     page = environment.get_template(f"{result.kind}.html").render(
         result=result,
-        headline=findings.headline(result) if isinstance(result, ProbeResult) else load_summary.headline(result),
+        headline=_headline(result),
         style=style,
         script=script,
         policy=f"default-src 'none'; img-src data:; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
     )
     return text.printable(page)
+
+
+def _headline(result: Reportable) -> str:
+    if result.kind == "ranking":
+        return result.summary
+    return findings.headline(result) if result.kind == "probe" else load_summary.headline(result)
 
 
 def _asset(name: str) -> Markup:

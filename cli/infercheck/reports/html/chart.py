@@ -1,11 +1,22 @@
 """The geometry of a chart, in percent of its plot area, so that it fits any width while its text keeps its size."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from infercheck.reports.text import amount
 
 Point = tuple[float, float]
+
+_SERIES_COLOURS = 8
+_LOG_MARGIN = 4
+_LEAST_TICK_DISTANCE = 7
+
+
+def series_style(index: int, is_hollow: bool = False) -> str:
+    """The colours repeat with a dashed line after the eighth."""
+    dashed = " dashed" if index // _SERIES_COLOURS % 2 else ""
+    return f"series-{index % _SERIES_COLOURS}{dashed}{' hollow' if is_hollow else ''}"
 
 
 @dataclass(frozen=True)
@@ -59,10 +70,34 @@ class Axis:
         return round(100 * value / self.end, 2)
 
 
+@dataclass(frozen=True)
+class LogAxis:
+    """For loads and lengths, which sweeps usually double. The ticks are the values that were tried."""
+
+    values: tuple[float, ...]
+
+    @classmethod
+    def through(cls, values: Iterable[float]) -> "LogAxis":
+        return cls(tuple(sorted({value for value in values if value > 0})) or (1,))
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        kept = [self.values[0]]
+        for value in self.values:
+            if self.share(value) - self.share(kept[-1]) >= _LEAST_TICK_DISTANCE:
+                kept.append(value)
+        return [(value, amount(value)) for value in kept]
+
+    def share(self, value: float) -> float:
+        low, high = self.values[0], self.values[-1]
+        position = math.log(max(value, low) / low, high / low) if high > low else 0.5
+        return round(_LOG_MARGIN + (100 - 2 * _LOG_MARGIN) * position, 2)
+
+
 @dataclass
 class Chart:
     title: str
-    x: Axis
+    x: Axis | LogAxis
     x_title: str = ""
     lines: list[Line] = field(default_factory=list)
     dots: list[Dot] = field(default_factory=list)
@@ -80,6 +115,16 @@ class Chart:
     @property
     def y(self) -> Axis:
         return Axis.covering(max([self.largest, *(limit * 1.12 for limit in self.limits)]), self.y_steps)
+
+    def is_near(self, one: Point, other: Point) -> bool:
+        """Whether labels at these two points would overlap."""
+        return abs(self.x.share(one[0]) - self.x.share(other[0])) < 5 and abs(self.y.share(one[1] - other[1])) < 6
+
+    def add_dot(self, dot: Dot) -> None:
+        """An earlier dot is drawn on top of a later one, which loses its label if there is no room for both."""
+        if any(other.label and self.is_near(other.at, dot.at) for other in self.dots):
+            dot.label = ""
+        self.dots.insert(0, dot)
 
     def path(self, line: Line) -> str:
         """A run of one point gets a length, or it would not be drawn."""

@@ -1,13 +1,13 @@
 """How latency is distributed within a stage, and how it grows with throughput over a sweep."""
 
-from collections.abc import Callable
-
 from infercheck.reports.html.chart import Axis, Band, Chart, Dot, Line, Point
+from infercheck.reports.html.load_charts import load_axis, throughput_of
 from infercheck.reports.stages import GATE_WORDS, LATENCY_NAMES, latencies
 from infercheck.reports.text import amount, figure, percent
 from infercheck.results.load import GateResult, LoadResult, StageResult
 
 _CHARTED = ("ttft", "tpot", "itl", "e2e")
+_LEAST_GROWTH = 1.5
 
 
 def baseline_of(result: LoadResult, index: int) -> StageResult | None:
@@ -76,18 +76,24 @@ def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
     metric = gates[0].metric if gates else f"{name}.p95"
     statistic = metric.partition(".")[2]
     observed = {gate.stage: gate.observed for gate in gates if gate.metric == metric}
-    unit, throughput = _throughput([result.stages[index] for index in indexes])
+    steps = [result.stages[index] for index in indexes]
+    unit, throughput = throughput_of(steps)
+    rates = [rate for step in steps if (rate := throughput(step))]
+    # If more load brought little more throughput, a curve against throughput would be a scribble in one corner.
+    against_load = max(rates, default=0) < _LEAST_GROWTH * min(rates, default=0)
 
     def place(stage: StageResult | None, known: float | None = None) -> Point | None:
         if stage is None:
             return None
-        x, y = throughput(stage), known or getattr(getattr(stage, f"{name}_ms"), statistic, None)
+        x = stage.load if against_load else throughput(stage)
+        y = known or getattr(getattr(stage, f"{name}_ms"), statistic, None)
         return None if x is None or y is None else (x, y)
 
     now = {index: at for index in indexes if (at := place(result.stages[index], observed.get(index)))}
     before = [at for index in indexes if (at := place(baseline_of(result, index)))]
     x_axis = Axis.covering(max((x for x, _ in [*now.values(), *before]), default=0) * 1.05, 5)
-    chart = Chart(f"{LATENCY_NAMES[name].capitalize()} ({metric}), ms", x_axis, unit)
+    title = f"{LATENCY_NAMES[name].capitalize()} ({metric}), ms"
+    chart = Chart(title, *load_axis(steps)) if against_load else Chart(title, x_axis, unit)
     if before:
         chart.lines.append(Line("baseline", "baseline", [before]))
     chart.lines.append(Line("current" if before else "", "first", [list(now.values())]))
@@ -96,23 +102,16 @@ def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
     return chart
 
 
-def _throughput(steps: list[StageResult]) -> tuple[str, Callable[[StageResult], float | None]]:
-    if any(step.output_tokens_per_s for step in steps):
-        return "output tokens/s", lambda stage: stage.output_tokens_per_s
-    return "requests/s", lambda stage: stage.requests_per_s
-
-
 def _steps(result: LoadResult, chart: Chart, places: dict[int, Point]) -> list[Dot]:
     """Steps crowd around the capacity, so it is labelled first, and neighbours that fared alike share a label."""
     best = {capacity.stage for capacity in result.capacity}
-    y_axis = chart.y
     dots: list[Dot] = []
     for index, (x, y) in sorted(places.items(), key=lambda item: item[0] not in best):
         stage = result.stages[index]
         hover = f"{stage.name}: {figure(x)} {chart.x_title}, {figure(y)} ms, {percent(stage.error_rate)} errors"
         dot = Dot((x, y), amount(stage.load), "best" if index in best else GATE_WORDS[stage.verdict], hover)
         for other in dots:
-            if other.label and abs(chart.x.share(other.at[0] - x)) < 5 and abs(y_axis.share(other.at[1] - y)) < 8:
+            if other.label and chart.is_near(other.at, dot.at):
                 if other.style == dot.style:
                     other.label = f"{other.label.partition('-')[0]}-{dot.label}"
                 dot.label = ""

@@ -4,24 +4,35 @@ from infercheck.reports import findings, load_summary
 from infercheck.reports.terminal.load import write_load
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.terminal.probe import write_probe
+from infercheck.reports.terminal.ranking import write_ranking
+from infercheck.reports.text import compared_runs
 from infercheck.results.probe import ProbeResult
-from infercheck.results.store import AnyResult
+from infercheck.results.ranking.model import Ranking
+from infercheck.results.store import Reportable
 
 
-def render_terminal(result: AnyResult, width: int = 80, colour: bool = False, saved_in: str | None = None) -> str:
+def render_terminal(result: Reportable, width: int = 80, colour: bool = False, saved_in: str | None = None) -> str:
     page = Page(width, colour)
-    if isinstance(result, ProbeResult):
+    if isinstance(result, Ranking):
+        write_ranking(page, result)
+        headline = None
+    elif isinstance(result, ProbeResult):
         write_probe(page, result, saved_in)
         headline = findings.headline(result)
     else:
         write_load(page, result)
         headline = load_summary.headline(result)
-    for warning in result.warnings:
-        page.notice("Warning  ", warning, "yellow")
+    # The last lines are the ones in view, so the minor warnings come first.
+    for warning in sorted(result.warnings, key=load_summary.is_minor, reverse=True):
+        page.notice("Warning  ", warning, "dim" if load_summary.is_minor(warning) else "yellow")
     for problem in result.problems:
         page.notice("Problem  ", problem, "red")
     if saved_in is not None:
         page.gap()
         page.spans(("Saved in ", "dim"), (saved_in, None))
-    page.verdict(result.verdict, headline)
+    if result.compared:
+        page.gap()
+        page.paragraph(compared_runs(result))
+    if headline is not None:
+        page.verdict(result.verdict, headline)
     return str(page)

@@ -13,6 +13,8 @@ _MOST_STAGES_IN_FULL = 3
 
 
 def write_load(page: Page, result: LoadResult) -> None:
+    if setup := load_summary.setup(result):
+        page.paragraph(setup, style="bold")
     for target in dict.fromkeys(map(stages.describe_target, result.targets)):
         page.paragraph(target, style="bold")
     plain = [stage for stage in result.stages if stage.sweep is None]
@@ -68,6 +70,8 @@ def _stage(page: Page, stage: StageResult, title: str) -> None:
 def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
     steps = [result.stages[index] for index in indexes]
     page.heading(f"{workloads.sweep_title(result, indexes)} (latencies in ms)")
+    if not workloads.has_several(result) and (lengths := workloads.lengths(steps[0])):
+        page.paragraph(f"Each request has {lengths}.", 2, "dim")
     page.table(workloads.sweep_table(result, indexes))
     _outages(page, steps)
     if canaries := content.sweep_canary_summary(steps):

@@ -1,0 +1,39 @@
+"""`render` and `read_requests`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from infercheck.api import arguments
+from infercheck.api.arguments import PathLike
+from infercheck.api.boundary import api_call
+from infercheck.api.out_folder import EARLIER_SUFFIX, RECORDS_FILE
+from infercheck.errors import InputError
+
+if TYPE_CHECKING:
+    from infercheck.results.store import Reportable
+
+
+def render(result: "Reportable", format: str) -> str:
+    """Returns a result as text. `format` is json, markdown, junit, html, csv or prometheus."""
+    with api_call():
+        from infercheck.reports.files import RENDERERS
+
+        return RENDERERS[arguments.choice("format", format, list(RENDERERS))](result)
+
+
+def read_requests(path: PathLike) -> Iterator[dict[str, Any]]:
+    """Yields a flat dictionary for each request of a load run, given its folder or its requests.jsonl."""
+    with api_call():
+        from infercheck.load.request_rows import request_rows
+
+        file = Path(path)
+        if not file.exists():
+            raise InputError(f"there is no file or folder {file}")
+        if not file.name.lower().removesuffix(EARLIER_SUFFIX).endswith(".jsonl"):
+            folder = file if file.is_dir() else file.parent
+            found = [each for suffix in ("", EARLIER_SUFFIX) if (each := folder / (RECORDS_FILE + suffix)).exists()]
+            if not found:
+                raise InputError(f"there is no {RECORDS_FILE} in {folder}", "Only a load run saves its requests.")
+            file = found[0]
+        return request_rows(file)
