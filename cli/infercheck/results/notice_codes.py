@@ -11,6 +11,7 @@ class NoticeCode(StrEnum):
     CLIENT_FAILURES = "client-failures"
     COULD_NOT_TELL = "could-not-tell"
     DIED = "died"
+    DRIFT_UNDER_LOAD = "drift-under-load"
     EXCUSED = "excused"
     EXPECTATION_UNMET = "expectation-unmet"
     GENERATOR_BEHIND = "generator-behind"
