@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infercheck.results.content import ReplySample
+from infercheck.results.content import CanaryResult, ReplySample
 from infercheck.results.load import StageResult
 
 _ORDER = ("canary", "failed", "good")
@@ -27,12 +27,18 @@ def canary_summary(stage: StageResult) -> str:
     text = f"{canaries.answered - canaries.wrong:,} of {canaries.answered:,} right"
     if unanswered := canaries.sent - canaries.answered:
         text += f", and {unanswered:,} more got no answer"
-    return text + (", which fails the stage" if canaries.broken else "")
+    return text + (", which fails the stage" if canaries.broken else "") + _distances(canaries)
+
+
+def _distances(canaries: CanaryResult) -> str:
+    if canaries.distance is None or canaries.distance_alone is None:
+        return ""
+    return f" (distance in log probabilities {canaries.distance:.4f}, alone {canaries.distance_alone:.4f})"
 
 
 def sweep_canary_summary(steps: Sequence[StageResult]) -> str:
     return "; ".join(
-        f"{step.name}: {canaries.answered - canaries.wrong:,} of {canaries.answered:,} right"
+        f"{step.name}: {canaries.answered - canaries.wrong:,} of {canaries.answered:,} right{_distances(canaries)}"
         if canaries.answered
         else f"{step.name}: unchecked"
         for step in steps

@@ -15,6 +15,9 @@ class CanaryResult(BaseModel):
     first_wrong_s: float | None = Field(default=None, description="Seconds into the stage.")
     defects: dict[str, int] = Field(default={}, description="The wrong answers, counted by what was wrong with them.")
     broken_parts: list[str] = Field(default=[], description="In a mix, the entries whose canaries broke.")
+    distance: float | None = Field(default=None, description="In log probabilities, from the answers given alone.")
+    distance_alone: float | None = Field(default=None, description="The same for repeats without load.")
+    distance_tokens: int = Field(default=0, description="How many tokens `distance` is the mean of.")
 
 
 class ReplySample(BaseModel):

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from infercheck.answers.defects import DefectKind
 from infercheck.answers.degenerate import find_degeneration
+from infercheck.answers.fingerprint.distance import variations
+from infercheck.answers.fingerprint.reading import ALTERNATIVES, positions_of
 from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import known_question
 from infercheck.load.records.format import CanaryMark
@@ -16,6 +18,7 @@ from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
+from infercheck.results.fingerprint import Position
 from infercheck.results.outcomes import Outcome
 
 # Padding, other kernels and dynamic quantization move a vector by far less than this.
@@ -33,6 +36,7 @@ _SHAPES_OUTPUT = (
     *("response_format", "structured_outputs", "format", "json_schema", "output_config", "output_format", "regex"),
     *("ebnf", "temperature", "do_sample", "ignore_eos", "n_predict", "num_predict", "best_of", "use_beam", "echo"),
     *("frequency_", "presence_", "repetition_", "repeat_", "allowed_token", "top_n", "stream", "suffix", "thinking"),
+    *("logprobs", "top_logprobs", "n_probs"),
 )
 _REPLACES_INPUT = ("n", "text", "prompt", "messages", "input", "inputs", "query", "documents", "system", "instructions")
 
@@ -44,10 +48,18 @@ class Answer(Struct, frozen=True):
     vectors: list[list[float]] = []
     scores: list[float] = []
     """In the order of the documents."""
+    positions: list[tuple[str, dict[str, float]]] = []
+    """The first tokens, each with the probabilities of the likeliest tokens at its place."""
 
     @classmethod
     def of(cls, reply: Reply) -> "Answer":
-        return cls(reply.text, reply.vectors, [score for _, score in sorted(reply.scores)])
+        positions = [(each.token, each.top) for each in positions_of(reply.logprobs)]
+        return cls(reply.text, reply.vectors, [score for _, score in sorted(reply.scores)], positions)
+
+    def distances_to(self, reply: Reply) -> list[float]:
+        """The distance in log probabilities at each position that can be compared."""
+        own = [Position(token=token, top=top) for token, top in self.positions]
+        return [round(each, 4) for each in variations(own, positions_of(reply.logprobs))]
 
 
 class Canary(Struct, frozen=True, kw_only=True):
@@ -66,7 +78,7 @@ class Canary(Struct, frozen=True, kw_only=True):
     def request(self, protocol: Protocol, model: Model, stream: bool, extra: Mapping[str, Any]) -> Request:
         # A stop string that never matches makes each request new to a gateway's response cache, without changing the
         # prompt, which is meant to hit the prefix cache.
-        values = {Option.TEMPERATURE: 0, Option.STOP: [f"~{secrets.token_hex(4)}"]}
+        values = {Option.TEMPERATURE: 0, Option.LOGPROBS: ALTERNATIVES, Option.STOP: [f"~{secrets.token_hex(4)}"]}
         options = {option: values.get(option, True) for option in self.options}
         spec = RequestSpec(
             self.prompt, self.max_tokens, stream, texts=self.texts, options=options, extra=_routing_fields(extra)
@@ -82,6 +94,8 @@ class CanarySet(Struct, frozen=True, kw_only=True):
     """The model's answers are not reproducible, so it may miss by chance."""
     missing_because: str | None = None
     garbage_alone: bool = False
+    distance_alone: float | None = None
+    """The distance in log probabilities between the first answers and their repeats, both without load."""
 
 
 class Miss(NamedTuple):
@@ -128,6 +142,8 @@ def mark_of(
         defect=miss.defect if miss else None,
         garbled=bool(miss and miss.garbled),
         sampled=chosen.sampled,
+        distances=canary.alone.distances_to(reply) if answered else [],
+        distance_alone=chosen.distance_alone,
     )
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from itertools import combinations
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -35,6 +36,9 @@ _ENOUGH_AFTER_S = 15.0
 _PATIENCE_S = (5.0, 60.0)
 """A canary that takes longer than 50 one-token replies is of no use, but this is the least and the most it gets."""
 _DISTINCT_COSINE = 0.999
+_WISHES = (Option.TEMPERATURE, Option.STOP, Option.LOGPROBS)
+_FAILURES_OF_LOGPROBS = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.TRUNCATED, Outcome.MALFORMED)
+"""A server that cannot give log probabilities does not always refuse them properly."""
 
 # This puts the code word into a whole block of the prefix cache, so that a damaged block spoils the answer.
 _FILLER = "Please keep it in mind, because I am going to ask you about it now."
@@ -68,7 +72,7 @@ class _Selection:
         self._began = time.monotonic()
         self._max_tokens = ANSWER_TOKENS
         self._own_options = tuple(option for option in options if option is not Option.FORCE_LENGTH)
-        self._wishes = [option for option in (Option.TEMPERATURE, Option.STOP) if option in found.protocol.options]
+        self._wishes = [option for option in _WISHES if option in found.protocol.options]
         """A server that refuses the request loses these one by one, from the last."""
         quickest_s = min((reply.output_times[0] for reply in found.replies if reply.output_times), default=0)
         self._patience_s = min(max(50 * quickest_s, _PATIENCE_S[0]), _PATIENCE_S[1])
@@ -113,7 +117,8 @@ class _Selection:
         while True:
             canary = replace(candidate, max_tokens=self._max_tokens, options=(*self._own_options, *self._wishes))
             reply = self._ask(canary)
-            if is_refusal(reply) and self._wishes:
+            fails_on_logprobs = Option.LOGPROBS in self._wishes and reply.outcome in _FAILURES_OF_LOGPROBS
+            if (is_refusal(reply) and self._wishes) or fails_on_logprobs:
                 self._wishes.pop()
             elif self._max_tokens < _REASONING_TOKENS and self._reasons(canary, reply):
                 self._max_tokens, self._patience_s = _REASONING_TOKENS, _PATIENCE_S[1]
@@ -138,6 +143,7 @@ class _Selection:
         """Asks again, which rules out luck, and shows what a canary costs once its prompt is in the cache."""
         kept: list[Canary] = []
         broke: list[Canary] = []
+        distances: list[float] = []
         varied = garbled = False
         for canary in canaries:
             reply = self._ask(canary)
@@ -146,6 +152,7 @@ class _Selection:
                 kept.append(canary)
             elif (miss := find_miss(self._task, canary, reply)) is None:
                 kept.append(measured)
+                distances += canary.alone.distances_to(reply)
                 varied = varied or reply.text != canary.alone.text
             else:
                 broke.append(measured)
@@ -158,7 +165,10 @@ class _Selection:
         if len(kept) < _FEWEST:
             return CanarySet(missing_because="the model's answers to the canaries change from one request to the next")
         greedy = Option.TEMPERATURE in self._wishes
-        return CanarySet(canaries=kept, sampled=self._task is Task.GENERATE and (varied or bool(broke) or not greedy))
+        sampled = self._task is Task.GENERATE and (varied or bool(broke) or not greedy)
+        return CanarySet(
+            canaries=kept, sampled=sampled, distance_alone=round(fmean(distances), 4) if distances else None
+        )
 
     def _none(self, wrong: list[Reply], any_right: bool) -> CanarySet:
         if not wrong[-1].ok:

@@ -65,6 +65,7 @@ class ContentStats:
         self._parts = parts
         self._quota = SampleQuota()
         self._canaries = CanaryResult()
+        self._distance_sum = self._distance_alone_sum = 0.0
         self._evidence: defaultdict[int, CanaryEvidence] = defaultdict(CanaryEvidence)
 
     def add(self, mark: CanaryMark | SampleMark) -> None:
@@ -88,6 +89,12 @@ class ContentStats:
         total = self._canaries
         total.sent += 1
         total.answered += canary.answered
+        if canary.distances and canary.distance_alone is not None:
+            self._distance_sum += sum(canary.distances)
+            self._distance_alone_sum += canary.distance_alone * len(canary.distances)
+            total.distance_tokens += len(canary.distances)
+            total.distance = round(self._distance_sum / total.distance_tokens, 4)
+            total.distance_alone = round(self._distance_alone_sum / total.distance_tokens, 4)
         if canary.defect:
             total.wrong += 1
             total.defects[canary.defect] = total.defects.get(canary.defect, 0) + 1

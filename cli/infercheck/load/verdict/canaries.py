@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from infercheck.answers.fingerprint.comparison import is_clear_drift
 from infercheck.load.records.format import RecordedPart
 from infercheck.results.base import Notice
 from infercheck.results.load import StageResult
@@ -15,6 +16,7 @@ _LIKELY_CAUSES = (
 _CHECK_THE_MODEL = (
     "Run `infercheck probe` to find the cause. To measure a model with dummy weights, set `canaries: false`."
 )
+_FEWEST_TOKENS = 8
 
 
 def broken_canaries(stage: StageResult) -> Iterator[Notice]:
@@ -35,6 +37,14 @@ def canary_warnings(stage: StageResult) -> Iterator[Notice]:
             "which is too few to tell a fault of the server from a slip of the model."
         )
         yield Notice(code=NoticeCode.CANARY_MISSED, message=message, remedy="A longer stage sends more canaries.")
+    elif (canaries := stage.canaries) and not canaries.broken and canaries.distance_tokens >= _FEWEST_TOKENS:
+        distance, alone = canaries.distance or 0.0, canaries.distance_alone or 0.0
+        if is_clear_drift(distance, alone):
+            message = (
+                f"{stage.name}: the canaries were answered rightly, but their log probabilities moved by "
+                f"{distance:.2g} under load, and by only {alone:.2g} when they were repeated alone."
+            )
+            yield Notice(code=NoticeCode.DRIFT_UNDER_LOAD, message=message, remedy=_LIKELY_CAUSES)
 
 
 def garbage_before_the_load(parts: Sequence[RecordedPart]) -> Iterator[Notice]:

@@ -1,0 +1,48 @@
+"""The canaries' log probabilities under load, beside those given alone."""
+
+import math
+
+import pytest
+
+from infercheck.load.rebuild import rebuild
+from tests.load.running.driving import codes, load
+from tests.mock import MockServer, edit_events, error, on
+
+
+def moves_once_loaded(share):
+    loaded = []
+
+    def edit(event):
+        for choice in event.get("choices", ()):
+            for position in (choice.get("logprobs") or {}).get("content", ()):
+                for entry, change in zip(position["top_logprobs"], (-share, share), strict=False):
+                    entry["logprob"] = math.log(math.exp(entry["logprob"]) + change)
+
+    @on("/chat/completions")
+    def fault(request, answer):
+        loaded.extend([True] * (request.json["max_tokens"] == 150))
+        return edit_events(answer(request), edit) if loaded else answer(request)
+
+    return fault
+
+
+def run(tmp_path, fault, requests):
+    with MockServer("vllm", faults=[fault], itl=0.0002) as server:
+        workload = {"prompt_tokens": 64, "output_tokens": 150}
+        return load(tmp_path, target=server.url, workload=workload, stages={"users": 4, "requests": requests})
+
+
+def test_moved_probabilities_are_a_warning_beside_the_distance_alone(tmp_path):
+    code, result = run(tmp_path, moves_once_loaded(0.2), requests=200)
+    canaries = result["stages"][0]["canaries"]
+    assert (code, canaries["wrong"], canaries["distance_alone"]) == (0, 0, 0)
+    assert canaries["distance"] == pytest.approx(0.2, abs=0.03)
+    assert ("drift-under-load" in codes(result["warnings"])) == (canaries["distance_tokens"] >= 8)
+    assert rebuild(tmp_path / "requests.jsonl").stages[0].canaries.distance == canaries["distance"]
+
+
+def test_a_server_that_fails_on_log_probabilities_still_gets_canaries(tmp_path):
+    fails = on()(lambda request, answer: error(request, 500) if request.json.get("logprobs") else answer(request))
+    code, result = run(tmp_path, fails, requests=8)
+    canaries = result["stages"][0]["canaries"]
+    assert (code, canaries["answered"] > 0, canaries["distance"]) == (0, True, None)
