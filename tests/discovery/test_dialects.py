@@ -210,3 +210,13 @@ def test_azure_gets_an_entra_token_only_as_a_bearer_token():
         with pytest.raises(CouldNotTell) as raised:
             resolved(f"{server.url}/openai/deployments/prod", token)
     assert "api-version" in raised.value.hint
+
+
+def test_a_route_that_the_model_list_does_not_advertise_is_found():
+    def ollama_behind_a_gateway(seen):
+        if seen.path == "/api/chat":
+            return 200, {"model": "m", "message": {"role": "assistant", "content": "Yes"}, "done": True}
+        return NOT_FOUND
+
+    with serving(ollama_behind_a_gateway) as server:
+        assert resolved(server.url, model="m").protocol.name == "ollama-chat"

@@ -196,3 +196,23 @@ def test_a_template_is_loaded_with_its_counts():
 def test_a_bad_template_is_refused(change, message):
     with pytest.raises(InputError, match=message):
         api.probe(config={"targets": [{"url": "127.0.0.1:9", "template": TEMPLATE | change}]})
+
+
+def test_a_refused_sample_is_explained_and_is_no_fault_of_the_server():
+    refusal = 422, {"detail": [{"type": "missing", "loc": ["body", "features"], "msg": "Field required"}]}
+    result, _ = probe(lambda seen: refusal if seen.method == "POST" else NOT_FOUND, "health")
+    assert (result.verdict, found(result)) == ("invalid", set())
+    assert "422: features: Field required" in result.problem.message
+
+
+def test_a_live_reference_gets_the_same_sample():
+    def doubles(seen):
+        status, content = sums(seen)
+        return (
+            (200, {"predictions": [2 * content["predictions"][0]]}) if "predictions" in content else (status, content)
+        )
+
+    config = {"expect": [{"protocol": "http-json", "input": SAMPLE}]}
+    with serving(doubles) as changed, serving(sums) as trusted:
+        result = api.probe(f"{changed.url}/predict", config=config, reference=f"{trusted.url}/predict", only="drift")
+    assert found(result.targets[0]) == {"drift.reference"}

@@ -1,6 +1,6 @@
 """Finds one model and one protocol that answer. A load run does this before its first stage."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ from infercheck.results.outcomes import Outcome
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
 
-_MOST_MODELS_TRIED = 3
+_MOST_MODELS_TRIED = 4
 _ATTEMPTS = 3
 
 
@@ -104,7 +104,8 @@ class _Preflight:
     def choose(self, server: Server, models: list[ListedModel], timeout_s: float) -> Resolved:
         failures: list[tuple[ListedModel, Protocol, Exchange]] = []
         advertised = [listed for listed in models if any(map(listed.advertises, self.protocols))]
-        for listed in (advertised or models)[:_MOST_MODELS_TRIED]:
+        tried = (advertised or models)[:_MOST_MODELS_TRIED]
+        for listed in tried:
             listed.model = replace(listed.model, sample=self.sample)
             for protocol in protocols_to_try(server, listed, self.protocols):
                 if not (self.named or listed.advertises(protocol)):
@@ -115,17 +116,30 @@ class _Preflight:
                 if exchange.status is None:
                     raise no_response(server.endpoint, exchange)
                 failures.append((adapted, protocol, exchange))
+        if not (self.named or self.patient) and all(_is_refusal(exchange) for _, _, exchange in failures):
+            for listed in tried:
+                others = (each for each in self.protocols if not listed.advertises(each))
+                if resolved := self._first_that_answers(server, listed, others, timeout_s):
+                    return resolved
         return self._least_bad(server, failures)
 
     def try_unlisted(self, server: Server, name: str, timeout_s: float) -> Resolved | None:
         """A gateway may serve aliases that it does not list."""
         listed = server.unlisted(name)
         listed.model = replace(listed.model, sample=self.sample)
-        for protocol in protocols_to_try(server, listed, self.protocols):
-            if self.named or listed.advertises(protocol):
-                adapted, _, reply = self._try(server, protocol, listed, timeout_s)
-                if reply.ok:
-                    return self._resolved(server, adapted, protocol)
+        protocols = (each for each in self.protocols if self.named or listed.advertises(each))
+        return self._first_that_answers(server, listed, protocols, timeout_s)
+
+    def _first_that_answers(
+        self, server: Server, listed: ListedModel, protocols: Iterable[Protocol], timeout_s: float
+    ) -> Resolved | None:
+        """For routes that the server does not advertise, whose failures show nothing."""
+        for protocol in protocols_to_try(server, listed, protocols):
+            adapted, exchange, reply = self._try(server, protocol, listed, timeout_s)
+            if reply.ok:
+                return self._resolved(server, adapted, protocol)
+            if exchange.status is None:
+                break
         return None
 
     def _try(

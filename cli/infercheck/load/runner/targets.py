@@ -10,6 +10,7 @@ from infercheck.discovery.sample_requests import small_request
 from infercheck.load.engine.endpoints import endpoint_of
 from infercheck.load.engine.messages import ConnectionFlags
 from infercheck.load.scenario import Scenario
+from infercheck.load.scenario.cells import expand
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.judge import judge
 from infercheck.protocols.core.reply import Reply
@@ -28,7 +29,8 @@ class ResolvedTargets:
         """The last recovery check ended with status 429."""
         self._overhead: list[Reply] = []
         self._timeout_s = min(scenario.timeouts.request, scenario.timeouts.first_output)
-        for part in scenario.parts:
+        # The first workload has any `extra` that only the stages give.
+        for part in expand(scenario).workloads[0].parts:
             target = part.target
             endpoint = endpoint_of(target, connection, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S))
             emit(Status(f"{'Waiting for' if wait_s else 'Checking'} {endpoint.url}"))

@@ -71,6 +71,7 @@ def no_answer(route: ModelRoute) -> Iterator[Fault]:
     why="A typo or a stale name is served by some other model, and nobody notices.",
     fix="Answer 404 for a name that is not served, in the server or in the gateway in front of it.",
     phase=Phase.INVALID_REQUESTS,
+    applies=lambda route: route.works and route.protocol.names_model,
 )
 def unknown_model(route: ModelRoute) -> Iterator[Fault]:
     for observation in _mistakes(route):

@@ -38,5 +38,9 @@ def message_of(data: bytes) -> str:
     """The human part of an error body, or the whole body if it has no known envelope."""
     part = parse_or_none(data)
     while isinstance(part, dict | list) and part:
+        # FastAPI's message, such as "Field required", means little without the field that it is about.
+        if isinstance(part, dict) and isinstance(part.get("msg"), str) and isinstance(part.get("loc"), list):
+            field = ".".join(str(step) for step in part["loc"] if step != "body")
+            return f"{field}: {part['msg']}" if field else str(part["msg"])
         part = part[0] if isinstance(part, list) else next((part[key] for key in _MESSAGE_KEYS if part.get(key)), None)
     return part if isinstance(part, str) else data.decode(errors="replace")
