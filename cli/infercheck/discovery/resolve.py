@@ -163,7 +163,7 @@ class _Preflight:
             )
             if dialect:
                 return replace(listed, model=replace(listed.model, dialect=dialect)), *sent[-1]
-            if first.status not in (400, 422):
+            if first.status not in (400, 422) and self.transport.can_encode(first.request):
                 break
         return listed, *sent[0]
 
