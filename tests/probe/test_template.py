@@ -75,6 +75,18 @@ def test_lost_tool_data_is_named(place, fault, lost):
     assert lost in cases(result)
 
 
+def test_what_the_template_of_gpt_oss_leaves_out_is_a_warning():
+    def harmony(each):
+        each.pop("$defs", None)
+        for call in each.get("tool_calls", [])[1:]:
+            call["function"]["arguments"] = "{}"
+
+    with serving(CHAT, rewriting(harmony), models={"openai/gpt-oss-20b": "chat"}) as server:
+        result = run(server.url, "template.lost-tool-data", protocols=[CHAT])
+    assert worst(result) == {"template.lost-tool-data": "warning"}
+    assert cases(result) == {"`$defs` in a tool's schema", "the second of two parallel calls"}
+
+
 def test_a_template_without_tools_earns_one_warning():
     no_definitions = overriding(tools={}, tool_text="", tool_choice="auto")
     with serving(

@@ -1,13 +1,14 @@
 """Tool calls arrive whole, and the conversation goes on after them."""
 
 import json
+import re
 
 import pytest
 
 from infercheck.answers.structured import schema_error
 from infercheck.probe.cases.tool_definitions import ORDINARY_TOOLS
 from tests.mock.faults import error
-from tests.mock.tampering import changing, only_streamed, overriding, tampering
+from tests.mock.tampering import changing, editing, only_streamed, overriding, tampering
 from tests.probe.planting import planted, probe, run_of, serving, worst
 
 CHAT = "openai-chat"
@@ -130,3 +131,31 @@ def test_refusing_all_tools_passes_and_never_calling_is_inconclusive():
 
 def test_the_ordinary_tools_have_valid_schemas():
     assert {schema_error(tool.schema or {}) for tools in ORDINARY_TOOLS.values() for tool in tools} == {None}
+
+
+def test_a_call_that_the_model_miswrote_is_a_warning():
+    extra_brace = as_text("<tool_call>%s}</tool_call>")
+    assert worst(planted(CHAT, "tools.unparsed-call", extra_brace)) == {"tools.unparsed-call": "warning"}
+    assert worst(planted(CHAT, "tools.unparsed-call", only_streamed(extra_brace))) == {"tools.unparsed-call": "error"}
+
+
+@pytest.mark.parametrize(("written", "severity"), [(str, "warning"), (int, "error")])
+def test_logprobs_show_who_turned_a_number_into_a_string(written, severity):
+    def with_logprobs(document):
+        for choice in document["choices"]:
+            for call in choice["message"].get("tool_calls") or ():
+                given = json.loads(call["function"]["arguments"])
+                text = json.dumps(call["function"] | {"arguments": given | {"nights": written(given["nights"])}})
+                choice["logprobs"] = {"content": [{"token": text, "logprob": -0.1}]}
+
+    as_string = arguments(lambda text: re.sub(r'("nights":\s*)(\d+)', r'\1"\2"', text))
+    result = planted(CHAT, "tools.wrong-arguments", only_with("logprobs", editing(with_logprobs)), as_string)
+    assert worst(result) == {"tools.wrong-arguments": severity}
+
+
+def test_a_twin_that_reasoned_differently_proves_nothing():
+    invents = only_streamed(changing("arguments", to=lambda text: text.replace("O", "Au")))
+    other_course = only_streamed(changing("reasoning_content", "reasoning", to=str.upper))
+    check = "tools.wrong-arguments"
+    assert worst(planted(CHAT, check, invents, reasoning=True)) == {check: "error"}
+    assert worst(planted(CHAT, check, invents, other_course, reasoning=True)) == {check: "warning"}

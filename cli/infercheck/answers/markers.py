@@ -60,6 +60,11 @@ def _has_own_kind(text: str, start: int) -> bool:
     return bool(_REASONING_TAG.match(text, start) or _TOOL_MARKUP.match(text, start))
 
 
+def after_tool_markup(text: str) -> list[str]:
+    """The text that follows each piece of tool-call markup, up to the next one."""
+    return _TOOL_MARKUP.split(text)[1:]
+
+
 def without_reasoning(text: str) -> str:
     """The answer in a text that has its reasoning inline. It is empty if the reasoning has not ended."""
     tags = list(_REASONING_TAG.finditer(text))

@@ -16,6 +16,8 @@ LAST_MESSAGE = "the last user message"
 TOOL_DESCRIPTION = "a tool's description"
 TEXT_BESIDE_A_CALL = "the assistant's text beside a tool call"
 SECOND_ASSISTANT_PART = "an assistant's second text part"
+SCHEMA_DEFINITIONS = "`$defs` in a tool's schema"
+SECOND_PARALLEL_CALL = "the second of two parallel calls"
 
 _OPENAI = ("openai-chat", "openai-responses")
 # Anthropic's API keeps system text apart from the messages, so it has no position to vary.
@@ -185,7 +187,7 @@ TOOL_CONVERSATIONS = (
                     note=_object(kind=_choice(fill("a nested property in a tool's schema"))),
                     label={"$ref": "#/$defs/Label"},
                 )
-                | {"$defs": {"Label": _choice(fill("`$defs` in a tool's schema"))}},
+                | {"$defs": {"Label": _choice(fill(SCHEMA_DEFINITIONS))}},
             )
         ),
     ),
@@ -203,7 +205,7 @@ TOOL_CONVERSATIONS = (
             ASK,
             *tool_round(
                 (lookup_call(1, fill("the first of two parallel calls")), fill("the first of two tool results")),
-                (lookup_call(2, fill("the second of two parallel calls")), fill("the second of two tool results")),
+                (lookup_call(2, fill(SECOND_PARALLEL_CALL)), fill("the second of two tool results")),
             ),
         ),
         may_be_unsupported=True,

@@ -45,6 +45,11 @@ class CallDefect(NamedTuple):
     """A weak model does this by itself, unless the same request comes back right the other way."""
 
 
+def has_reasoning(reply: Reply) -> bool:
+    """Reasoning comes in a field of its own, in the text, or only as a count of tokens."""
+    return bool(reply.reasoning) or reply.declares_reasoning or without_reasoning(reply.text) != reply.text
+
+
 def shown(reply: Reply) -> str:
     """The reply's text and calls, as a finding shows them."""
     calls = (f"{call.name}({call.arguments})" for call in reply.tool_calls.values())
@@ -74,7 +79,9 @@ def defects_of(observation: Observation, protocol: str) -> list[CallDefect]:
 def _text_defects(reply: Reply, tools: dict[str, Tool], finished: bool) -> Iterator[CallDefect]:
     expected, names = "a call in the reply's tool calls", "|".join(map(re.escape, tools))
     if reply.tool_calls:
-        for marker in find_markers(reply.text)[:1]:
+        # The start of a further call stays in the text when `max_tokens` cuts it.
+        markers = [each for each in find_markers(reply.text) if finished or each.kind is not DefectKind.TOOL_MARKUP]
+        for marker in markers[:1]:
             yield CallDefect(Kind.LEAKED_MARKER, "no markup beside the calls", f"the reply {marker.detail}")
     elif (markup := find_marker(DefectKind.TOOL_MARKUP, reply.text)) and re.search(names, reply.text):
         # A parser needs the whole call, so it rightly leaves one that `max_tokens` has cut as text.
@@ -89,7 +96,7 @@ def _text_defects(reply: Reply, tools: dict[str, Tool], finished: bool) -> Itera
             yield CallDefect(Kind.AS_TEXT, expected, "the reply has no call, and tool-call markup in its reasoning")
         elif (reply.output_tokens or 0) >= _FEWEST_TOKENS_OF_A_CALL and reply.finish is not Finish.TOOL_CALL:
             observed = f"the model wrote {reply.output_tokens} tokens, but the reply has neither text nor a call"
-            yield CallDefect(Kind.SWALLOWED, expected, observed, may_be_the_model=bool(reply.reasoning))
+            yield CallDefect(Kind.SWALLOWED, expected, observed, may_be_the_model=has_reasoning(reply))
 
 
 def _envelope_defects(reply: Reply, protocol: str, chosen: bool) -> Iterator[CallDefect]:

@@ -1,8 +1,10 @@
 """Runs the tool cases, and keeps the defects that show on both wordings of a case."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from infercheck.answers.markers import find_markers
+from infercheck.probe.cases.tool_authorship import has_miswritten_call, model_wrote_arguments, model_wrote_names
 from infercheck.probe.cases.tool_defects import CallDefect, Kind, defects_of, parsed_calls, shown
 from infercheck.probe.cases.tool_requests import CallCase, both_ways, call_cases, tried_to_call
 from infercheck.probe.cases.valid_requests import any_tool_call, greedy, reached_max_tokens
@@ -18,6 +20,12 @@ _REPORTED_FOR_ANY_CALL = {
     Kind.DELTAS: "stream.tool-call",
     Kind.NOT_AN_OBJECT: "stream.tool-call",
     Kind.FINISH: "response.finish-reason",
+}
+_PROOF_OF_THE_MODEL = {
+    Kind.NAME: model_wrote_names,
+    Kind.WRONG_TYPE: model_wrote_arguments,
+    Kind.ALTERED_TEXT: model_wrote_arguments,
+    Kind.MISMATCH: model_wrote_arguments,
 }
 
 
@@ -49,16 +57,29 @@ def _confirmed(route: ModelRoute, case: CallCase) -> _Found:
     def confirm() -> _Found:
         first = _faults_in(route, both_ways(route, case))
         again = _faults_in(route, both_ways(route, case, wording=1)) if first else {}
-        return {key: fault for key, fault in first.items() if key in again}
+        return {key: _blamed(route, key[0], fault, again[key]) for key, fault in first.items() if key in again}
 
     return route.once(("tool faults", case.name), confirm)
+
+
+def _blamed(route: ModelRoute, kind: Kind, fault: Fault, again: Fault) -> Fault:
+    """A defect is an error only if the model explains it on neither wording."""
+    if fault.severity or again.severity:
+        return replace(fault, severity="warning")
+    model_wrote = _PROOF_OF_THE_MODEL.get(kind)
+    if model_wrote and any(model_wrote(route, each.observation) for each in (fault, again)):
+        return replace(fault, observed=f"{fault.observed}; logprobs show that the model wrote this", severity="warning")
+    return fault
 
 
 def _faults_in(route: ModelRoute, twins: list[Observation]) -> _Found:
     defects = {each: defects_of(each, route.protocol.name) for each in twins}
     good = next((each for each in twins if each.reply.ok and each.reply.tool_calls and not defects[each]), None)
-    # Sampling makes twins differ by chance, so then one does not vouch for the other.
     is_greedy = bool(route.accepted(Option.TEMPERATURE))
+    # One twin vouches for the other only if the model wrote the same thing twice. Sampling prevents that, and long
+    # reasoning takes another course whenever the batch is different.
+    is_vouched_for = bool(good) and is_greedy and len(set(map(_reasoning_of, twins))) == 1
+    is_miswritten = has_miswritten_call(twins[0].reply.text)
     if is_greedy and len(twins) == 2 and not any(defects.values()) and (difference := _difference(route, *twins)):
         defects[twins[1]], good = [difference], twins[0]
     return {
@@ -67,13 +88,17 @@ def _faults_in(route: ModelRoute, twins: list[Observation]) -> _Found:
             defect.expected,
             defect.observed,
             cause=defect.kind.name.lower(),
-            severity="warning" if defect.may_be_the_model and not (good and is_greedy) else None,
+            severity="warning" if is_miswritten or (defect.may_be_the_model and not is_vouched_for) else None,
             answer=shown(observation.reply),
             good_answer=shown(good.reply) if good else None,
         )
         for observation, each in defects.items()
         for defect in each
     }
+
+
+def _reasoning_of(observation: Observation) -> str:
+    return "".join(observation.reply.reasoning).strip()
 
 
 def _difference(route: ModelRoute, whole: Observation, streamed: Observation) -> CallDefect | None:

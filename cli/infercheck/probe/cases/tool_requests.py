@@ -8,6 +8,7 @@ from infercheck.answers.defects import DefectKind
 from infercheck.answers.markers import find_marker, without_reasoning
 from infercheck.probe.cases.accounting import lost_tools, send_padded
 from infercheck.probe.cases.conversations import ONE_TOOL
+from infercheck.probe.cases.tool_defects import has_reasoning
 from infercheck.probe.cases.tool_definitions import BOOKING, CLOCK, SNIPPETS, TRIP, WEATHER, file_writer
 from infercheck.probe.cases.valid_requests import forced_tool_call, reached_max_tokens
 from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
@@ -82,11 +83,7 @@ def send_call(
     spec = replace(spec, max_tokens=max_tokens, stream=stream, options=options)
     observation = route.send(case, spec, Purpose.OWN)
     reply = observation.reply
-    if (
-        reply.ok
-        and reached_max_tokens(observation)
-        and (reply.reasoning or without_reasoning(reply.text) != reply.text)
-    ):
+    if reply.ok and reached_max_tokens(observation) and has_reasoning(reply):
         limit = route.probed.limit
         room = min(
             _TOKENS_FOR_REASONING, limit.tokens - (reply.prompt_tokens or 0) - 1 if limit else _TOKENS_FOR_REASONING
@@ -116,6 +113,13 @@ def tried_to_call(observation: Observation) -> bool:
     reply = observation.reply
     text = "".join(reply.reasoning) + reply.text
     return bool(reply.tool_calls or find_marker(DefectKind.TOOL_MARKUP, text))
+
+
+def had_no_room_to_answer(observation: Observation) -> bool:
+    """Qwen3 and others write a blank line between their reasoning and their answer."""
+    reply = observation.reply
+    answer = without_reasoning(reply.text).strip() if has_reasoning(reply) else reply.text
+    return reached_max_tokens(observation) and not answer
 
 
 def require_tools(route: ModelRoute) -> None:

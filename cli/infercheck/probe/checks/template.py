@@ -18,11 +18,14 @@ from infercheck.probe.cases.conversations import (
     ONE_CALL,
     ONE_MESSAGE,
     ONE_TOOL,
+    SCHEMA_DEFINITIONS,
     SECOND_ASSISTANT_PART,
+    SECOND_PARALLEL_CALL,
     TEXT_BESIDE_A_CALL,
     TOOL_CONVERSATIONS,
     Conversation,
 )
+from infercheck.probe.cases.tool_requests import PARALLEL, both_ways
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault, Note, check
 from infercheck.probe.client.observation import Inconclusive
@@ -68,6 +71,12 @@ def _is_minor(route: ModelRoute, place: str) -> bool:
     # On the Responses API, clients send back the model's own message, which has one part. vLLM reads no others.
     if place == SECOND_ASSISTANT_PART:
         return route.protocol.name == "openai-responses"
+    # The template of a model that makes one call at a time, as gpt-oss does, renders only one.
+    if place == SECOND_PARALLEL_CALL:
+        return all(len(each.reply.tool_calls) == 1 for each in both_ways(route, PARALLEL))
+    # The harmony format writes a `$ref` as the type `any`, whichever server renders it.
+    if place == SCHEMA_DEFINITIONS:
+        return "gpt-oss" in route.model.name.lower()
     # Several model makers' own templates leave this text out, and agents work without it.
     return place == TEXT_BESIDE_A_CALL
 

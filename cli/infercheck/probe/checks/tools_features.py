@@ -18,6 +18,7 @@ from infercheck.probe.cases.tool_requests import (
     CallCase,
     both_ways,
     chooses_to_call,
+    had_no_room_to_answer,
     require_tools,
     send_call,
     tried_to_call,
@@ -162,7 +163,7 @@ def _spoiled_answer(route: ModelRoute, number: int, stream: bool) -> Fault | Non
     question = fact_question(number)
     offered = _ask_fact(route, _NEEDS_NO_TOOL, number, RequestSpec("", options=_WITH_A_TOOL), stream)
     reply = offered.reply
-    if not offered.ran_the_model or tried_to_call(offered) or (reached_max_tokens(offered) and not reply.text):
+    if not offered.ran_the_model or tried_to_call(offered) or had_no_room_to_answer(offered):
         return None
     if not (flaw := next(iter(find_markers(reply.text)), None) or question.judge(reply.text)):
         return None

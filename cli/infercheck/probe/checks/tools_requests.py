@@ -30,6 +30,7 @@ from infercheck.probe.cases.tool_requests import (
     both_ways,
     call_cases,
     chooses_to_call,
+    had_no_room_to_answer,
     require_tools,
     send_call,
 )
@@ -157,7 +158,7 @@ def _rounds(route: ModelRoute, case: CallCase, wording: int) -> dict[bool, tuple
 def _flaw_in_answer(route: ModelRoute, observation: Observation) -> str | None:
     """What is wrong with the answer to a tool's result, unless the model's other answers have the same flaw."""
     reply = observation.reply
-    if not observation.ran_the_model or reply.tool_calls or (reached_max_tokens(observation) and not reply.text):
+    if not observation.ran_the_model or reply.tool_calls or had_no_room_to_answer(observation):
         return None
     flaws = [*find_markers(reply.text), *filter(None, [find_degeneration(reply.text)])]
     flaw = next((each for each in flaws if each.kind is not DefectKind.LOOPING_PHRASE), None)
