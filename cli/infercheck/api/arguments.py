@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,6 +12,7 @@ from infercheck.errors import InputError
 
 if TYPE_CHECKING:
     from infercheck.load.engine.messages import ConnectionFlags
+    from infercheck.transport.renewed_key import RenewedKey
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -103,6 +105,21 @@ def key(value: str | None, variable: str = "INFERCHECK_API_KEY") -> str | None:
     return os.environ.get(variable) or None if value is None else value
 
 
+@contextmanager
+def key_for_run(typed: str | None, file: PathLike | None, command: str | None) -> Iterator["str | RenewedKey | None"]:
+    """A file or a command takes precedence over INFERCHECK_API_KEY, and is read again until the block ends."""
+    if file is None and command is None:
+        yield key(typed)
+        return
+    from infercheck.transport.key_source import KeyCommand, KeyFile
+    from infercheck.transport.renewed_key import RenewedKey
+
+    if (file is not None and command is not None) or (typed and typed != key(None)):
+        raise InputError("give only one of --api-key, --api-key-file and --api-key-command")
+    with RenewedKey(KeyCommand(command or "") if file is None else KeyFile(Path(file))) as renewed:
+        yield renewed
+
+
 def address(typed: str) -> tuple[str, int]:
     match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+|\*)?(?::(\d{1,5}))?", typed.strip())
     if not match or int(match[2] or 0) > 65535 or (match[1] or "").isdecimal():
@@ -112,7 +129,7 @@ def address(typed: str) -> tuple[str, int]:
 
 
 def connection(
-    api_key: str | None,
+    api_key: "str | RenewedKey | None",
     header: Headers,
     ca_bundle: PathLike | None,
     client_cert: PathLike | None,
@@ -121,8 +138,10 @@ def connection(
 ) -> "ConnectionFlags":
     from infercheck.load.engine.messages import ConnectionFlags
 
+    fixed, changing = (api_key, None) if isinstance(api_key, str | None) else (api_key.value, api_key)
     return ConnectionFlags(
-        api_key=key(api_key),
+        api_key=fixed,
+        changing_key=changing,
         headers=headers(header),
         ca_bundle=os.fspath(ca_bundle) if ca_bundle else None,
         client_cert=os.fspath(client_cert) if client_cert else None,

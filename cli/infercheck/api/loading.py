@@ -54,6 +54,8 @@ def load(
     web: bool = False,
     web_port: int = DEFAULT_WEB_PORT,
     api_key: str | None = None,
+    api_key_file: PathLike | None = None,
+    api_key_command: str | None = None,
     header: Headers = None,
     timeout: Time | None = None,
     wait: Time | None = None,
@@ -71,7 +73,12 @@ def load(
     list, and `set` and `tag` also take a dictionary.
     Lists of lengths make a grid. `progress` is called with each `Event`.
     """
-    with api_call(progress) as emit, OutFolder(out) as folder, _start_workers(workers, expect_workers) as pool:
+    with (
+        api_call(progress) as emit,
+        OutFolder(out) as folder,
+        _start_workers(workers, expect_workers) as pool,
+        arguments.key_for_run(api_key, api_key_file, api_key_command) as key,
+    ):
         # The workers have been started first, so that they import Locust while this process imports and reads the rest.
         from infercheck.load.engine.messages import ProcessConfig
         from infercheck.load.scenario import read_scenario
@@ -107,7 +114,7 @@ def load(
             host=host,
             port=port,
             web_port=arguments.whole_number("--web-port", web_port, 65535) if web else None,
-            connection=arguments.connection(api_key, header, ca_bundle, client_cert, client_key, insecure),
+            connection=arguments.connection(key, header, ca_bundle, client_cert, client_key, insecure),
         )
         if scenario is None and not url:
             raise InputError("give a server's URL or a scenario file", "Example: infercheck load localhost:8000")

@@ -43,6 +43,8 @@ def probe(
     reference_model: str | None = None,
     drift_limit: float | None = None,
     api_key: str | None = None,
+    api_key_file: PathLike | None = None,
+    api_key_command: str | None = None,
     header: Headers = None,
     timeout: Time | None = None,
     wait: Time | None = None,
@@ -59,7 +61,11 @@ def probe(
     Each keyword is the flag of `infercheck probe` with that name. A flag that can be repeated takes one value or a
     list, and `config` also takes a dictionary. `progress` is called with each `Event`.
     """
-    with api_call(progress) as emit, OutFolder(out) as folder:
+    with (
+        api_call(progress) as emit,
+        OutFolder(out) as folder,
+        arguments.key_for_run(api_key, api_key_file, api_key_command) as key,
+    ):
         from infercheck.probe import runner
         from infercheck.probe.detection import own_request
         from infercheck.probe.registry import select_checks
@@ -74,7 +80,7 @@ def probe(
         folder.set_earlier_run_aside()
         written = _read_config(config)
         defaults = TargetDefaults(
-            api_key=arguments.key(api_key),
+            api_key=key,
             forbidden_key=arguments.key(forbidden_key, "INFERCHECK_FORBIDDEN_KEY"),
             headers=arguments.headers(header),
             tls=Tls(arguments.path(ca_bundle), arguments.path(client_cert), arguments.path(client_key), insecure),

@@ -38,6 +38,8 @@ def init(
     ] = Path("scenario.yaml"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     api_key: options.ApiKey = None,
+    api_key_file: options.ApiKeyFile = None,
+    api_key_command: options.ApiKeyCommand = None,
     header: options.Headers = None,
     extra: options.Extra = None,
     timeout: options.Timeout = None,
@@ -69,9 +71,12 @@ def init(
     sample = read_json(input_file) if input_file else None
     fields = arguments.extra(extra)
     tls = Tls(ca_bundle, client_cert, client_key, insecure)
-    endpoint = Endpoint.parse(url, api_key, arguments.headers(header), tls, timeout or 60.0)
-    with closing(open_transport(endpoint)) as transport:
-        found = resolve(endpoint, transport, protocol=protocol, model=model, sample=sample, extra=fields, wait_s=wait)
+    with arguments.key_for_run(api_key, api_key_file, api_key_command) as key:
+        endpoint = Endpoint.parse(url, key, arguments.headers(header), tls, timeout or 60.0)
+        with closing(open_transport(endpoint)) as transport:
+            found = resolve(
+                endpoint, transport, protocol=protocol, model=model, sample=sample, extra=fields, wait_s=wait
+            )
     text = redact(starter_scenario(found, input_file, out.parent, fields))
     if out == _STANDARD_OUTPUT:
         show(text)

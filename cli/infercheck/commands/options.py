@@ -34,6 +34,20 @@ ApiKey = Annotated[
         envvar="INFERCHECK_API_KEY", metavar="KEY", help="Send this key as a bearer token.", rich_help_panel=_CONNECTION
     ),
 ]
+ApiKeyFile = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Read the key from this file, and again whenever it changes.", rich_help_panel=_CONNECTION
+    ),
+]
+ApiKeyCommand = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COMMAND",
+        help="Get the key from this shell command, and again before it expires or when it is refused.",
+        rich_help_panel=_CONNECTION,
+    ),
+]
 Headers = Annotated[
     list[str] | None,
     typer.Option(

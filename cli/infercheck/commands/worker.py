@@ -1,12 +1,15 @@
 """`infercheck worker`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from infercheck.api import arguments
 from infercheck.commands import options
 from infercheck.errors import CouldNotTell
+
+if TYPE_CHECKING:
+    from infercheck.load.engine.messages import ConnectionFlags
 
 
 def worker(
@@ -15,6 +18,8 @@ def worker(
         typer.Argument(metavar="HOST:PORT", help="The address on which `infercheck load --expect-workers` listens."),
     ] = f"127.0.0.1:{arguments.DEFAULT_WORKER_PORT}",
     api_key: options.ApiKey = None,
+    api_key_file: options.ApiKeyFile = None,
+    api_key_command: options.ApiKeyCommand = None,
     header: options.Headers = None,
     ca_bundle: options.CaBundle = None,
     client_cert: options.ClientCert = None,
@@ -33,14 +38,18 @@ def worker(
       infercheck load chat.yaml --expect-workers 2 --bind 10.0.0.5:5557
       infercheck worker 10.0.0.5:5557     # on each of two other machines
     """
+    host, port = arguments.address(master)
+    with arguments.key_for_run(api_key, api_key_file, api_key_command) as key:
+        _serve(host, port, arguments.connection(key, header, ca_bundle, client_cert, client_key, insecure))
+
+
+def _serve(host: str, port: int, connection: "ConnectionFlags") -> None:
     from queue import SimpleQueue
 
     from infercheck.commands.console import show_error
     from infercheck.load.engine.messages import Dismissed, Failed, Joined, ProcessConfig
     from infercheck.load.engine.worker_pool import Child, read_report
 
-    host, port = arguments.address(master)
-    connection = arguments.connection(api_key, header, ca_bundle, client_cert, client_key, insecure)
     reports: SimpleQueue[bytes] = SimpleQueue()
     child = Child()
     try:

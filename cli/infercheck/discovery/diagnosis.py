@@ -6,6 +6,7 @@ from infercheck.protocols.core.error_bodies import message_of
 from infercheck.protocols.core.exchange import Ending, Exchange, media_type
 from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.http.client import ONLY_HTTP2
 
 _REASON_HEADERS = ("x-ext-auth-reason", "x-forbidden-reason")
 _AUTH_REASONS = {
@@ -45,6 +46,9 @@ def no_response(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
     detail = excerpt(exchange.detail)
     if exchange.ending is Ending.LOCAL_FAULT:
         return CouldNotTell(f"this machine cannot open a connection: {detail}", "Raise `ulimit -n`, or free ports.")
+    if exchange.detail == ONLY_HTTP2:
+        hint = "Use a port or gateway that also takes HTTP/1.1. `infercheck probe` works on this one as it is."
+        return CouldNotTell(f"{endpoint.url} speaks only HTTP/2, and load is sent over HTTP/1.1", hint)
     if exchange.ending is Ending.TIMEOUT:
         return CouldNotTell(f"{endpoint.url} takes connections but does not answer: {detail}", "Read its log.")
     if exchange.ending is not Ending.UNREACHABLE:

@@ -57,7 +57,7 @@ class TargetProbe:
     _runs: dict[tuple[ModelRoute, str], tuple[CheckRun, list[Fault]]] = field(default_factory=dict)
 
     def run(self) -> None:
-        with closing(open_transport(self.target.endpoint)) as transport:
+        with closing(open_transport(self.target.endpoint, allow_http2=True)) as transport:
             try:
                 self._probe(transport)
             except InfercheckError as error:

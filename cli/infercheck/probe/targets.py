@@ -14,6 +14,7 @@ from infercheck.probe.settings import ProbeTarget
 from infercheck.protocols.core.fields import merged
 from infercheck.results.redaction import keep_secret
 from infercheck.transport.endpoint import Endpoint, Tls
+from infercheck.transport.renewed_key import ChangingKey
 
 _LARGEST_TEXT_MIB = 16
 
@@ -22,7 +23,7 @@ _LARGEST_TEXT_MIB = 16
 class TargetDefaults:
     """From the command line, for every target that the config file does not give its own."""
 
-    api_key: str | None = field(default=None, repr=False)
+    api_key: str | ChangingKey | None = field(default=None, repr=False)
     forbidden_key: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     tls: Tls = field(default_factory=Tls)

@@ -18,11 +18,36 @@ def compare_probe(baseline: ProbeResult, current: ProbeResult) -> None:
 
 
 def counterparts(baseline: ProbeResult, current: ProbeResult) -> list[TargetResult | None]:
-    """By URL; the targets left over on both sides, such as staging and production, pair up in order."""
-    by_url = {target.url: target for target in baseline.targets}
-    urls = {target.url for target in current.targets}
-    left_over = (target for target in baseline.targets if target.url not in urls)
-    return [by_url.get(target.url) or next(left_over, None) for target in current.targets]
+    """Pairs by name, then by the name without its namespace, then by URL.
+
+    Unnamed targets that are left over on both sides, such as staging and production, pair up in order. A new service
+    must not inherit the findings of one that was removed, so two different names never pair.
+    """
+    paired: dict[int, TargetResult] = {}
+    left_over = list(baseline.targets)
+    for is_same in (_same_name, _same_service, _same_url, _both_unnamed):
+        for position, target in enumerate(current.targets):
+            matches = (each for each in left_over if is_same(each, target))
+            if position not in paired and (match := next(matches, None)):
+                paired[position] = match
+                left_over = [each for each in left_over if each is not match]
+    return [paired.get(position) for position in range(len(current.targets))]
+
+
+def _same_name(before: TargetResult, after: TargetResult) -> bool:
+    return before.name is not None and before.name == after.name
+
+
+def _same_service(before: TargetResult, after: TargetResult) -> bool:
+    return bool(before.name and after.name and before.name.rpartition("/")[2] == after.name.rpartition("/")[2])
+
+
+def _same_url(before: TargetResult, after: TargetResult) -> bool:
+    return before.url == after.url and not (before.name and after.name)
+
+
+def _both_unnamed(before: TargetResult, after: TargetResult) -> bool:
+    return not (before.name or after.name)
 
 
 def _mark_findings(before: TargetResult | None, target: TargetResult, as_thorough: bool) -> None:

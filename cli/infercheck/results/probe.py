@@ -132,7 +132,8 @@ class ProbeCost(BaseModel):
 
 
 class TargetResult(BaseModel):
-    url: str
+    url: str = Field(description="Empty for a listed service that has none.")
+    name: str | None = Field(default=None, description="Its name in the list of --targets.")
     server: str | None = None
     server_version: str | None = None
     verdict: Verdict
@@ -146,6 +147,10 @@ class TargetResult(BaseModel):
     spent: ProbeCost = ProbeCost()
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
     duration_s: float | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.url
 
 
 class ProbeResult(Result):

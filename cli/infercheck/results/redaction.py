@@ -6,6 +6,7 @@ places, so the secrets of a run travel in a context variable. Two runs in one pr
 
 import logging
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -37,6 +38,7 @@ class _Secrets:
         self.by_value: dict[str, _Secret] = {}
         """The longest secret comes first, since it may contain another."""
         self.model_names: frozenset[str] = frozenset()
+        self.changing = threading.Lock()
 
 
 _secrets: ContextVar[_Secrets | None] = ContextVar("secrets", default=None)
@@ -69,7 +71,9 @@ def keep_private(value: str) -> None:
 
 def keep_model_names(names: Iterable[str]) -> None:
     """Exempts these names from masking. A placeholder key or a routing value is often part of a model's name."""
-    _current().model_names |= frozenset(names)
+    secrets, added = _current(), frozenset(names)
+    with secrets.changing:
+        secrets.model_names |= added
 
 
 def redact(text: str, from_server: bool = False) -> str:
@@ -91,7 +95,8 @@ def _keep(value: str, in_own_text: bool, in_model_names: bool) -> None:
     if earlier := secrets.by_value.get(value):
         in_own_text, in_model_names = in_own_text or earlier.in_own_text, in_model_names or earlier.in_model_names
     secret = _Secret(re.compile("".join(map(_any_spelling, value))), in_own_text, in_model_names)
-    secrets.by_value = dict(sorted((secrets.by_value | {value: secret}).items(), key=lambda item: -len(item[0])))
+    with secrets.changing:
+        secrets.by_value = dict(sorted((secrets.by_value | {value: secret}).items(), key=lambda item: -len(item[0])))
 
 
 def _mask(pattern: re.Pattern[str], text: str, model_names: Iterable[str]) -> str:

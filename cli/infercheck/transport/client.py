@@ -6,6 +6,7 @@ from infercheck.protocols.core.exchange import Exchange, Request
 from infercheck.results.redaction import redacting_logger
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.http.client import HttpTransport, Watcher
+from infercheck.transport.renewed_key import KEY_REFUSALS
 
 _log = redacting_logger(__name__)
 
@@ -23,13 +24,30 @@ class Transport(typing.Protocol):
     def close(self) -> None: ...
 
 
-class _LoggedTransport:
+class _RenewingTransport:
+    """Logs each request, and sends it again if its key was refused and a new one can be had."""
+
     def __init__(self, inner: Transport) -> None:
         self._inner = inner
 
     def send(self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None = None) -> Exchange:
+        changing, key = endpoint.changing_key, endpoint.current_key
+        if not (changing and key):
+            return self._send(endpoint, request, timeout_s, watch)
+
+        def watch_unless_refused(exchange: Exchange) -> bool:
+            return watch is not None and exchange.status not in KEY_REFUSALS and watch(exchange)
+
+        exchange = self._send(endpoint, request, timeout_s, watch_unless_refused)
+        if exchange.status in KEY_REFUSALS and changing.replace_refused(key):
+            return self._send(endpoint, request, timeout_s, watch)
+        return exchange
+
+    def _send(self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None) -> Exchange:
         exchange = self._inner.send(endpoint, request, timeout_s, watch)
-        ending = " ".join(filter(None, (exchange.status_name, exchange.ending, exchange.detail)))
+        ending = " ".join(
+            filter(None, ("HTTP/2" * exchange.http2, exchange.status_name, exchange.ending, exchange.detail))
+        )
         _log.debug("%s %s%s: %s in %.3f s", request.method, endpoint.url, request.path, ending, exchange.elapsed_s)
         return exchange
 
@@ -40,9 +58,10 @@ class _LoggedTransport:
         self._inner.close()
 
 
-def open_transport(endpoint: Endpoint) -> Transport:
+def open_transport(endpoint: Endpoint, allow_http2: bool = False) -> Transport:
+    """Load sends only HTTP/1.1, so the requests that prepare it must not succeed over HTTP/2."""
     if endpoint.is_grpc:
         from infercheck.transport.grpc.client import GrpcTransport
 
-        return _LoggedTransport(GrpcTransport(endpoint))
-    return _LoggedTransport(HttpTransport(endpoint))
+        return _RenewingTransport(GrpcTransport(endpoint))
+    return _RenewingTransport(HttpTransport(endpoint, allow_http2))

@@ -17,6 +17,7 @@ from infercheck import __version__
 from infercheck.errors import InputError
 from infercheck.protocols.core.exchange import Request
 from infercheck.results.redaction import keep_private, keep_secret
+from infercheck.transport.renewed_key import ChangingKey
 from infercheck.transport.secret_names import is_credential_header, is_secret_header, query_parameters
 
 LOCAL_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM})
@@ -58,6 +59,8 @@ class Endpoint:
     """Added to every request, for gateways that route by it."""
     tls: Tls = Tls()
     timeout_s: float = 30.0
+    changing_key: ChangingKey | None = field(default=None, repr=False, compare=False)
+    """Where there is one, `api_key` is only its first value."""
     ends_with_slash: bool = False
     """The URL was typed with a trailing slash, which is part of an `http-json` route."""
 
@@ -65,7 +68,7 @@ class Endpoint:
     def parse(
         cls,
         typed: str,
-        api_key: str | None = None,
+        api_key: str | ChangingKey | None = None,
         headers: Mapping[str, str] | None = None,
         tls: Tls | None = None,
         timeout_s: float = 30.0,
@@ -91,12 +94,24 @@ class Endpoint:
             basic = b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
             all_headers.setdefault("authorization", f"Basic {basic}")
         _keep_query_secret(parts.query)
-        key = (api_key or "").strip() or None
+        changing_key = api_key if isinstance(api_key, ChangingKey) else None
+        key = api_key.value if isinstance(api_key, ChangingKey) else (api_key or "").strip() or None
         _check_headers(all_headers, key)
         url = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
         return cls(
-            url, key, all_headers, parts.query, tls or Tls(), timeout_s, ends_with_slash=parts.path.endswith("/")
+            url,
+            key,
+            all_headers,
+            parts.query,
+            tls or Tls(),
+            timeout_s,
+            ends_with_slash=parts.path.endswith("/"),
+            changing_key=changing_key,
         )
+
+    @property
+    def current_key(self) -> str | None:
+        return self.changing_key.value if self.changing_key else self.api_key
 
     @property
     def is_grpc(self) -> bool:
@@ -142,17 +157,17 @@ class Endpoint:
             headers["user-agent"] = f"infercheck/{__version__}"
             if request.body is not None:
                 headers["content-type"] = "application/json"
-        if self.api_key:
-            headers["authorization"] = f"Bearer {self.api_key}"
+        if key := self.current_key:
+            headers["authorization"] = f"Bearer {key}"
             if request.key_header:
-                headers[request.key_header] = self.api_key
+                headers[request.key_header] = key
         return headers | dict(self.headers) | dict(request.headers)
 
     def with_key(self, api_key: str | None) -> "Endpoint":
         """The same endpoint with no credential but this key."""
         headers = {name: value for name, value in self.headers.items() if not is_credential_header(name, value)}
         query = "&".join(each.text for each in query_parameters(self.query) if not each.is_credential)
-        return replace(self, api_key=api_key, headers=headers, query=query)
+        return replace(self, api_key=api_key, changing_key=None, headers=headers, query=query)
 
 
 def _keep_query_secret(query: str) -> None:

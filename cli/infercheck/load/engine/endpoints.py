@@ -8,7 +8,8 @@ from infercheck.transport.endpoint import Endpoint, Tls
 
 
 def endpoint_of(target: TargetSettings, connection: ConnectionFlags, timeout_s: float = 30.0) -> Endpoint:
-    return target.endpoint(connection.api_key, connection.headers, tls_of(connection), timeout_s)
+    key = connection.changing_key or connection.api_key
+    return target.endpoint(key, connection.headers, tls_of(connection), timeout_s)
 
 
 def tls_of(connection: ConnectionFlags) -> Tls:

@@ -21,6 +21,8 @@ class ConnectionFlags(Struct, frozen=True, kw_only=True):
     """The key, headers and TLS files given on this machine's command line."""
 
     api_key: str | None = None
+    changing_key: Any = None
+    """A `ChangingKey`, which takes the place of `api_key`. Each process has its own, so it is never encoded."""
     headers: dict[str, str] = {}
     ca_bundle: str | None = None
     client_cert: str | None = None
@@ -84,6 +86,16 @@ class Batch(Struct, tag=True):
     """How long the requests in flight have all gone without receiving a byte; 0 if that is unknown."""
 
 
+class LostKey(Struct):
+    """A target stopped accepting a worker's key."""
+
+    url: str
+    refused_s: float
+    """When the first refused request was sent, in seconds since the stage began."""
+    answer: str
+    hint: str
+
+
 class WorkerHealth(Struct, kw_only=True):
     """How one worker kept up during one stage."""
 
@@ -93,6 +105,8 @@ class WorkerHealth(Struct, kw_only=True):
     outputs: int = 0
     merged_outputs: int = 0
     resent: int = 0
+    resent_with_new_key: int = 0
+    lost_key: LostKey | None = None
     gave_up: bool = False
     """An open loop fell so far behind its schedule that it stopped."""
 

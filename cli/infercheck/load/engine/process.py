@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from traceback import format_exception
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import gevent
 from gevent.fileobject import FileObject
@@ -17,11 +17,13 @@ from gevent.queue import Queue
 from locust.env import Environment
 from locust.exception import RPCError
 from locust.runners import MASTER_HEARTBEAT_TIMEOUT
+from msgspec.structs import replace
 
 from infercheck.errors import CouldNotTell, InputError
 from infercheck.load.engine import messages
 from infercheck.load.engine.master import COMMAND, REPORT, Master
 from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, ProcessConfig, Report
+from infercheck.load.engine.shared_key import KEY_FRAME, ParentsKey
 from infercheck.load.engine.users import ClosedLoopUser, Dispatcher
 from infercheck.load.engine.worker import Worker, failure
 from infercheck.results.redaction import redact, secret_scope
@@ -29,7 +31,8 @@ from infercheck.results.redaction import redact, secret_scope
 
 class _Parent:
     def __init__(self) -> None:
-        self.commands: Iterator[bytes] = messages.read_frames(FileObject(sys.stdin.fileno(), "rb"))
+        self.key = ParentsKey(self.report)
+        self.commands = self._read(FileObject(sys.stdin.fileno(), "rb"))
         self._pipe = FileObject(os.dup(1), "wb")
         os.dup2(2, 1)  # A library that prints must not corrupt the frames.
         self._unsent = Queue()
@@ -42,6 +45,13 @@ class _Parent:
         self._unsent.put(StopIteration)
         self._writer.join(timeout=1)
         os._exit(0)
+
+    def _read(self, pipe: IO[bytes]) -> Iterator[bytes]:
+        for payload in messages.read_frames(pipe):
+            if payload.startswith(KEY_FRAME):
+                self.key.take(payload)
+            else:
+                yield payload
 
     def _write(self) -> None:
         with suppress(OSError):
@@ -87,6 +97,8 @@ def _serve(parent: _Parent) -> NoReturn:
         if first := next(parent.commands, None):
             config = messages.decode_command(first)
             assert isinstance(config, ProcessConfig)
+            if parent.key.value:
+                config.connection = replace(config.connection, changing_key=parent.key)
             {"alone": _run_alone, "master": _run_master, "worker": _run_worker}[config.role](config, parent)
     except Exception as error:
         parent.report(failure(error))

@@ -13,6 +13,7 @@ from gevent.pool import Group
 from locust.runners import Runner
 
 from infercheck.load.engine.content import StageContent
+from infercheck.load.engine.key_watch import KeyWatch
 from infercheck.load.engine.messages import WorkerHealth
 from infercheck.load.engine.token_timing import batch_policies
 from infercheck.load.engine.worker_setup import WorkerSetup
@@ -22,9 +23,11 @@ from infercheck.load.workload.source import Call
 from infercheck.protocols.core.exchange import Ending
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
+from infercheck.transport.renewed_key import KEY_REFUSALS
 from infercheck.transport.timed.batching import StreamBatches
 from infercheck.transport.timed.request import TimedRequest
 
+_DRAIN_WITHOUT_KEY_S = 3.0
 _FEWEST_FOR_UNEARNED_CANARY = 4
 """A stage with this many requests at once gets a canary however short it is."""
 
@@ -47,6 +50,7 @@ class StageExecutor:
         self.error: Exception | None = None
         self._worker_setup = worker_setup
         self._batch_policies = batch_policies(plan, worker_setup, worker)
+        self._keys = KeyWatch(worker_setup, self._keep, plan.outage_timeout_s)
         self._budget = _budget(plan, worker, workers)
         self._cut_s = math.inf
         self._began, self._cpu_before = time.monotonic(), time.process_time()
@@ -102,29 +106,51 @@ class StageExecutor:
             while group and self.now() < self._cut_s:
                 group.join(timeout=min(0.05, self._cut_s - self.now()))
             group.kill()
+        self._keys.settle()
+        self.health.lost_key = self._keys.lost
         self.health.cpu_share = (time.process_time() - self._cpu_before) / self.now()
         self.health.loop_delays_ms = self._worker_setup.poller.delays
 
     def send(self, call: Call, scheduled_s: float | None = None, due_s: float | None = None) -> tuple[Record, Reply]:
         """Sends and records one request. `due_s` is when a closed-loop user was due to send it."""
+        endpoint = self._worker_setup.endpoints[call.part]
+        key = endpoint.current_key
+        timed, reply = self._exchange(call, scheduled_s)
+        if reply.status in KEY_REFUSALS and self._has_new_key(call, timed, reply, key):
+            # The wait for the key is no delay of the server's or the generator's, so the clock starts again.
+            key, scheduled_s, due_s = endpoint.current_key, None, None
+            self.health.resent_with_new_key += 1
+            timed, reply = self._exchange(call, None)
+        self.content.check(call, reply, timed.elapsed_s)
+        record = self._record(call, timed, reply, scheduled_s, key)
+        if due_s is not None:
+            record.turnaround_ms = _milliseconds(max(record.sent_s - (timed.connect_s or 0) - due_s, 0))
+        if self._keys.lost or (reply.status in KEY_REFUSALS and self._keys.should_stop(call.part)):
+            self.stop(_DRAIN_WITHOUT_KEY_S)
+        return record, reply
+
+    def _has_new_key(self, call: Call, timed: TimedRequest, refusal: Reply, refused: str | None) -> bool:
+        changing = self._worker_setup.endpoints[call.part].changing_key
+        try:
+            return bool(changing and refused and changing.replace_refused(refused))
+        except gevent.GreenletExit:
+            self._record(call, timed, refusal, None, refused)
+            raise
+
+    def _exchange(self, call: Call, scheduled_s: float | None) -> tuple[TimedRequest, Reply]:
         timed = TimedRequest(call.protocol, call.request, self._worker_setup.deadlines, call.cancel_after_s)
         if self._batch_policies and call.request.stream:
             timed.batches = StreamBatches(self._batch_policies[call.part], call.protocol.max_tokens_in(call.request))
         self.in_flight += 1
         try:
-            reply = self._worker_setup.clients[call.part].send(timed)
+            return timed, self._worker_setup.clients[call.part].send(timed)
         except gevent.GreenletExit:
             reply = timed.finish(Ending.DISCONNECTED)
             reply.outcome, reply.message = Outcome.UNFINISHED, "still running when the drain ran out"
-            self._record(call, timed, reply, scheduled_s)
+            self._record(call, timed, reply, scheduled_s, self._worker_setup.endpoints[call.part].current_key)
             raise
         finally:
             self.in_flight -= 1
-        self.content.check(call, reply, timed.elapsed_s)
-        record = self._record(call, timed, reply, scheduled_s)
-        if due_s is not None:
-            record.turnaround_ms = _milliseconds(max(record.sent_s - (timed.connect_s or 0) - due_s, 0))
-        return record, reply
 
     def has_canary(self, part: int) -> bool:
         """Canaries go on while ordinary requests are still to be sent or still running."""
@@ -147,9 +173,11 @@ class StageExecutor:
     def drop(self, call: Call, scheduled_s: float) -> None:
         record = self._blank_record(call, Outcome.DROPPED, scheduled_s, scheduled_s)
         record.message = f"not sent: {self.plan.max_in_flight} requests were in flight"
-        self._keep(call, record)
+        self._keep(record)
 
-    def _record(self, call: Call, timed: TimedRequest, reply: Reply, scheduled_s: float | None) -> Record:
+    def _record(
+        self, call: Call, timed: TimedRequest, reply: Reply, scheduled_s: float | None, key: str | None
+    ) -> Record:
         sent_s, times = timed.sent - self._began, reply.output_times
         record = self._blank_record(call, reply.outcome, sent_s if scheduled_s is None else scheduled_s, sent_s)
         record.e2e_ms, record.connect_ms = round(timed.elapsed_s * 1000, 3), _milliseconds(timed.connect_s)
@@ -162,7 +190,7 @@ class StageExecutor:
             if record.gap_weight:
                 self._count_late_reads(record, timed.sent, times)
         self.health.resent += timed.resent
-        self._keep(call, record)
+        self._keys.add(record, key)
         return record
 
     def _count_late_reads(self, record: Record, sent: float, times: list[float]) -> None:
@@ -189,11 +217,11 @@ class StageExecutor:
             items=call.items,
         )
 
-    def _keep(self, call: Call, record: Record) -> None:
+    def _keep(self, record: Record) -> None:
         self.records.append(record)
         # For Locust's live page only: it rounds, so no figure of ours comes from it.
         self.runner.environment.events.request.fire(  # type: ignore[no-untyped-call]
-            request_type=call.protocol.name,
+            request_type=self._worker_setup.protocols[record.part].name,
             name=self.plan.name,
             response_time=record.e2e_ms,
             response_length=record.output_tokens or 0,

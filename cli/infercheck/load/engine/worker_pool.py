@@ -6,8 +6,9 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
@@ -26,8 +27,13 @@ from infercheck.load.engine.messages import (
     Ready,
     Report,
 )
+from infercheck.load.engine.shared_key import KEY_FRAME, update_frame
 from infercheck.results.events import Announcement, Listener, Status
 from infercheck.results.redaction import redacting_logger
+from infercheck.threads import Background
+
+if TYPE_CHECKING:
+    from infercheck.transport.renewed_key import RenewedKey
 
 EVERY_ADDRESS = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 """Each wildcard address, and the address at which local workers then reach the master."""
@@ -51,15 +57,33 @@ class Child:
             )
         except OSError as error:
             raise CouldNotTell(f"cannot start a load process: {error.strerror}") from error
+        self._writing = threading.RLock()
+        self._key: RenewedKey | None = None
 
     @property
     def has_ended(self) -> bool:
         return self._process.poll() is not None
 
     def send(self, command: Command) -> None:
+        if isinstance(command, ProcessConfig) and (key := command.connection.changing_key):
+            self._key = key
+            key.on_change(self._send_key)
+            self._send_key()
+            command = replace(command, connection=replace(command.connection, changing_key=None))
+        self._write(messages.encode(command))
+
+    def _send_key(self, refused: str | None = None) -> None:
+        assert self._key is not None
+        if refused:
+            self._key.replace_refused(refused)
+        # Without the lock, an older key could overtake a newer one.
+        with self._writing:
+            self._write(update_frame(self._key, is_answer=refused is not None))
+
+    def _write(self, payload: bytes) -> None:
         assert self._process.stdin is not None
-        with suppress(OSError):  # Its end is noticed by whoever listens.
-            messages.write_frame(self._process.stdin, messages.encode(command))
+        with self._writing, suppress(OSError, ValueError):  # Its end is noticed by whoever listens.
+            messages.write_frame(self._process.stdin, payload)
 
     def listen(self, reports: SimpleQueue[bytes]) -> None:
         """Queues its reports, and empty bytes once it has ended."""
@@ -68,7 +92,10 @@ class Child:
             assert self._process.stdout is not None
             with self._process.stdout as pipe:
                 for payload in messages.read_frames(pipe):
-                    reports.put(payload)
+                    if payload.startswith(KEY_FRAME):
+                        Background(partial(self._send_key, payload.removeprefix(KEY_FRAME).decode()))
+                    else:
+                        reports.put(payload)
             reports.put(b"")
 
         threading.Thread(target=read, daemon=True).start()
@@ -99,6 +126,9 @@ class WorkerPool:
         self._leader = Child()
         self._leader.listen(self._reports)
         self._workers = [] if self._alone else [Child() for _ in range(local)]
+        for worker in self._workers:
+            # Their reports come through the master. Only their requests for a new key come this way.
+            worker.listen(SimpleQueue())
 
     def __enter__(self) -> Self:
         return self

@@ -32,7 +32,7 @@ class WorkerSetup:
             raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
         self.scenario = scenario = _scenario(job, config)
         self.canaries = job.canaries
-        endpoints = list(_endpoints(scenario, job, config))
+        self.endpoints = endpoints = list(_endpoints(scenario, job, config))
         relayed = [endpoint.is_grpc or endpoint.is_proxied for endpoint in endpoints]
         self._stamping = keep_kernel_stamping()
         self.kernel_stamps = bool(self._stamping) and not any(relayed)
@@ -61,7 +61,7 @@ def _endpoints(scenario: Scenario, job: Job, config: ProcessConfig) -> Iterator[
     for part, url, needs_credentials in zip(scenario.parts, job.urls, job.need_credentials, strict=True):
         endpoint = replace(endpoint_of(part.target, config.connection), url=url)
         if needs_credentials and not (endpoint.has_secret_headers or endpoint.has_credentials):
-            hint = "Keys are never sent to workers: give it --api-key, --header or INFERCHECK_API_KEY."
+            hint = "Keys are never sent to workers: give it --api-key, --api-key-file, --api-key-command or --header."
             raise InputError(f"a worker has no credentials for {url}", hint)
         yield endpoint
 

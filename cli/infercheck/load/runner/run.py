@@ -21,6 +21,7 @@ from infercheck.protocols.prometheus.selection import Selection
 from infercheck.results.base import Notice
 from infercheck.results.events import Listener, Status
 from infercheck.results.load import LoadResult
+from infercheck.transport.renewed_key import KEY_REFUSALS
 
 _BACKLOG_S = 60.0
 """How long a busy server gets to finish the requests that we abandoned. Not every server drops them."""
@@ -36,7 +37,7 @@ class Run:
         self._warnings = ready.preparation.warnings
         self._whole_traces = ready.preparation.whole_traces
         self._recovered: bool | None = None
-        self._checked_recovery = False
+        self._checked_recovery = self._lost_key = False
 
     def measure(self, records_path: Path | None) -> LoadResult:
         with RecordWriter(records_path) if records_path else nullcontext() as writer, self._scraper() as scraper:
@@ -87,6 +88,9 @@ class Run:
         met = aggregator.end_stage(driver.end(), scraper.window(driver.began, ended))
         self._problems += stage_problems.problems_of(driver)
         self._warnings += stage_problems.warnings_of(driver)
+        if driver.lost_key:
+            self._checked_recovery = True
+            return None
         outages = [watch.current for watch in driver.watches.values() if watch.current]
         # A server that is down, or that still works on abandoned requests, would spoil the next stage.
         if driver.unanswered:
@@ -101,7 +105,7 @@ class Run:
             # A sweep is meant to overload the server, which need only get over it.
             told = self._warnings if self._recovered is not False and plan.sweep is not None else self._problems
             told.append(stage_problems.server_gone(plan.name, outages[0], self._recovered is not False))
-        broken = driver.lost or driver.failure or self._recovered is False
+        broken = driver.lost or driver.failure or self._recovered is False or self._lost_key
         return None if broken or (driver.aborted and plan.sweep is None) else met
 
     def _check_for_damage(self, aggregator: RunAggregator) -> None:
@@ -115,4 +119,9 @@ class Run:
         if not self._interrupts.count:
             self._emit(Status("Checking that the server has recovered"))
             self._recovered = self._interrupts.unless_interrupted(partial(self._targets.have_recovered, patience_s))
-        aggregator.add_overhead(self._targets.take_overhead())
+        replies = self._targets.take_overhead()
+        has_key = any(found.server.endpoint.has_credentials for found in self._targets.resolved)
+        if self._recovered is False and has_key and replies[-1].status in KEY_REFUSALS:
+            self._recovered, self._lost_key = None, True
+            self._problems.append(stage_problems.key_lost_after_the_load(replies[-1]))
+        aggregator.add_overhead(replies)

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 
 from infercheck.load.aggregator import RunAggregator
-from infercheck.load.engine.messages import Batch, Begin, Done, Failed, Lost, Report, Stop, WorkerHealth
+from infercheck.load.engine.messages import Batch, Begin, Done, Failed, Lost, LostKey, Report, Stop, WorkerHealth
 from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import StageEnd
@@ -70,8 +70,15 @@ class StageDriver:
                 emit(self._progress())
         self.lost += [f"worker {worker}" for worker in self._in_flight]
 
+    @property
+    def lost_key(self) -> LostKey | None:
+        lost = (health.lost_key for health in self.healths if health.lost_key)
+        return min(lost, key=lambda each: each.refused_s, default=None)
+
     def end(self) -> StageEnd:
         end = StageEnd(stopped_s=self._stopped_s, server_gone=self.unanswered, lost_workers=len(self.lost))
+        if self.lost_key:
+            end.stopped_s = min(self.lost_key.refused_s, self._stopped_s or float("inf"))
         if self.healths:
             outputs = sum(health.outputs for health in self.healths)
             end.cpu_share = round(max(health.cpu_share for health in self.healths), 3)
@@ -98,7 +105,7 @@ class StageDriver:
             case Done(worker=worker, health=health) if worker in self._in_flight:
                 del self._in_flight[worker]
                 self.healths.append(health)
-                if health.gave_up:
+                if health.gave_up or health.lost_key:
                     self._stop(BRIEF_DRAIN_S)
             case Lost(worker=worker, name=name):
                 self._in_flight = {number: n for number, n in self._in_flight.items() if worker not in (number, None)}

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from infercheck.load.runner.stage_driver import StageDriver
 from infercheck.load.runner.unanswered import Unanswered
 from infercheck.load.verdict.generator_health import MORE_WORKERS
+from infercheck.protocols.core.reply import Reply
 from infercheck.results.base import Notice
 from infercheck.results.notice_codes import NoticeCode
+from infercheck.transport.renewed_key import EXPIRED_HINT
 
 _READ_THE_LOG = "The server's log will say whether it crashed or restarted. A lower load may show where that begins."
 
@@ -17,6 +19,12 @@ def problems_of(driver: StageDriver) -> Iterator[Notice]:
         yield Notice(
             code=NoticeCode.WORKER_FAILED, message=f"{name}: {driver.failure.message}", remedy=driver.failure.hint
         )
+    if lost := driver.lost_key:
+        message = (
+            f"{name}: {lost.url} stopped accepting the key after {lost.refused_s:.1f} s ({lost.answer}), so the run "
+            "ended there. The refused requests are not counted against the server."
+        )
+        yield Notice(code=NoticeCode.KEY_REFUSED, message=message, remedy=lost.hint)
     if driver.lost and driver.plan.warmup:
         yield Notice(code=NoticeCode.WORKER_LOST, message=f"{name}: a worker was lost.", remedy="Run again.")
     if any(health.gave_up for health in driver.healths):
@@ -33,6 +41,19 @@ def warnings_of(driver: StageDriver) -> Iterator[Notice]:
             f"{resent:,} such requests were sent again on a new connection, and timed from then.",
             remedy="Set reuse_connections: false if the server cannot keep connections open.",
         )
+    if resent := sum(health.resent_with_new_key for health in driver.healths):
+        yield Notice(
+            code=NoticeCode.REQUESTS_RESENT,
+            message=f"{name}: the key was refused before it had been renewed. {resent:,} of the requests waited for "
+            "a new key and were sent again, and timed from then.",
+            remedy="The load dips during that wait. To avoid it, have the file or command give a new key sooner.",
+        )
+
+
+def key_lost_after_the_load(refusal: Reply) -> Notice:
+    answer = f"{refusal.status}: {refusal.message}" if refusal.message else refusal.status
+    message = f"After the load, the key was no longer accepted ({answer}), so the server's recovery is unknown."
+    return Notice(code=NoticeCode.KEY_REFUSED, message=message, remedy=EXPIRED_HINT)
 
 
 def server_gone(stage: str, outage: Unanswered, came_back: bool) -> Notice:

@@ -11,6 +11,7 @@ from infercheck.inputs.json_file import read_json
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.protocols.registry import PROTOCOL_NAMES, protocols_named
 from infercheck.transport.endpoint import Endpoint, Tls
+from infercheck.transport.renewed_key import ChangingKey
 
 
 def _usable_url(url: str) -> str:
@@ -73,7 +74,7 @@ class TargetSettings(Section):
 
     def endpoint(
         self,
-        api_key: str | None = None,
+        api_key: str | ChangingKey | None = None,
         headers: Mapping[str, str] | None = None,
         tls: Tls | None = None,
         timeout_s: float = 30.0,

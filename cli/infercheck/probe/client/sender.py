@@ -95,8 +95,8 @@ class Sender:
         hint = "Try again later, raise the key's rate limit, or use --level gentle."
         self.give_up(f"is too busy to be probed to the end ({refusal.summary})", hint)
 
-    def give_up(self, reason: str, hint: str) -> NoReturn:
-        self.gave_up = self.gave_up or CouldNotTell(f"{self._server.endpoint.url} {reason}", hint)
+    def give_up(self, reason: str, hint: str, kind: type[CouldNotTell] = CouldNotTell) -> NoReturn:
+        self.gave_up = self.gave_up or kind(f"{self._server.endpoint.url} {reason}", hint)
         self.stopped.set()
         raise Stopped
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from infercheck.discovery.health import says_ready
-from infercheck.discovery.server import Server
+from infercheck.discovery.server import KeyRefused, Server
 from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
 from infercheck.probe.client.liveness import KnownGood
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
@@ -19,6 +19,7 @@ from infercheck.protocols.core.exchange import Exchange, Request
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.results.redaction import redacting_logger
 from infercheck.transport.client import Transport
+from infercheck.transport.renewed_key import KEY_REFUSALS, expired_hint
 
 _READ_TIMEOUT_S = 5.0
 _REPEATS = 2
@@ -76,6 +77,9 @@ class Session:
             # With no other request between them, the repeats go to different replicas under round robin.
             with self.sender.slot(alone=True):
                 observation = self._repeat((protocol, model), attempt, observation)
+        if self._refused_our_key(observation):
+            with self.sender.slot(alone=True):
+                self._require_working_key(model)
         note_timeouts([observation])
         return observation
 
@@ -103,6 +107,17 @@ class Session:
         """Remembers requests that were not sent with `call`, to name them if the server turns out to have died."""
         for observation in observations:
             self._suspects.add((protocol, model), observation)
+        if any(map(self._refused_our_key, observations)):
+            self._require_working_key(model)
+
+    def _refused_our_key(self, observation: Observation) -> bool:
+        is_ours = observation.attempt.endpoint is None and self.server.endpoint.has_credentials
+        return is_ours and observation.status in KEY_REFUSALS
+
+    def _require_working_key(self, model: str) -> None:
+        """Ends the probe if a request that the key once opened is now refused too."""
+        if self.known_good:
+            self._confirm_alive(model if model in self.known_good else next(iter(self.known_good)))
 
     def _may_be_chance(self, model: str, observation: Observation) -> bool:
         is_a_surprise = observation.refused and not observation.attempt.expects_refusal
@@ -192,9 +207,9 @@ class Session:
             return None
         known_good = self.known_good[model]
         liveness = known_good.check(follows_an_answer)
-        if liveness.status in (401, 402, 403):
+        if liveness.status in KEY_REFUSALS:
             reason = f"stopped accepting the key during the probe ({liveness.summary})"
-            self.sender.give_up(reason, "Check whether the key has expired or used up its quota.")
+            self.sender.give_up(reason, expired_hint(self.server.endpoint.changing_key), KeyRefused)
         shedding_load = liveness.status == 429 or (liveness.busy and self.says_ready() is not False)
         self._busy_liveness_checks = self._busy_liveness_checks + 1 if shedding_load else 0
         if self._busy_liveness_checks >= _MOST_BUSY_LIVENESS_CHECKS:

@@ -72,7 +72,7 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     listed_names = [each.model.name for each in server.models]
     names = [server.named_in_url] if server.named_in_url and not chosen else listed_names
     listed = server.find(counterpart(route.model.name, _own_models(route), names, OTHER, chosen))
-    transport = target.resources.enter_context(closing(open_transport(server.endpoint)))
+    transport = target.resources.enter_context(closing(open_transport(server.endpoint, allow_http2=True)))
     settings = Settings("gentle", target.settings.protocols, prompt_budget=target.settings.prompt_budget)
     session = Session(server, transport, ProbeTarget(server.endpoint), settings)
     target.resources.callback(session.sender.stopped.set)

@@ -24,7 +24,7 @@ def live_reference(endpoint: Endpoint, model: str | None, own: OwnRequest | None
     """Identifies the server now, so that a wrong URL or key does not show only at the end of a long probe."""
     endpoint = replace(endpoint, tls=replace(endpoint.tls, client_cert=None, client_key=None))
     try:
-        with closing(open_transport(endpoint)) as transport:
+        with closing(open_transport(endpoint, allow_http2=True)) as transport:
             server = identify(endpoint, transport, [model] if model else [], own)
         if model:
             server.find(model)

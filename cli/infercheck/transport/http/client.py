@@ -1,4 +1,4 @@
-"""HTTP through httpx: for probing, discovery, and load through a proxy."""
+"""HTTP for probing, discovery, and load through a proxy."""
 
 import socket
 import ssl
@@ -6,29 +6,38 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import httpx
 
 from infercheck.errors import InputError
-from infercheck.protocols.core.exchange import Ending, Exchange, Request
+from infercheck.protocols.core.exchange import Ending, Exchange, Request, media_type
 from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
+from infercheck.transport.http import http2
 from infercheck.transport.http.compression import UndecodableBody, decompressor_for
 from infercheck.transport.http.redirects import MAX_REDIRECTS, redirect_target
 
 Watcher = Callable[[Exchange], bool]
 """Called after each chunk is added to the exchange. True closes the connection."""
 
-_Trace = Callable[[str, dict[str, Any]], None]
+ONLY_HTTP2 = "the server speaks only HTTP/2"
+
+_Sender = Callable[[httpx.Request], httpx.Response]
 
 _MOST_CHUNKS = 200_000
+_VERSION_REFUSALS = (426, 505)
+_VERSION_TIMEOUT_S = 3.0
 
 
 class HttpTransport:
     """Each request gets a new connection, so that a stale or poisoned one is never blamed on the next request."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, allow_http2: bool = False) -> None:
+        self._tls, self._allow_http2 = endpoint.tls, allow_http2
+        self._use_http2 = allow_http2 and endpoint.uses_tls and not endpoint.is_proxied
+        self._version_is_settled = endpoint.is_proxied
         # Loading the system's certificates takes tens of milliseconds, which plain HTTP can skip.
         context = endpoint.tls.context() if endpoint.uses_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
@@ -45,8 +54,61 @@ class HttpTransport:
         self._client.close()
 
     def send(self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None = None) -> Exchange:
-        exchange = Exchange(request)
+        if self._use_http2:
+            try:
+                return self._send(endpoint, request, timeout_s, watch, use_http2=True)
+            except http2.NotOffered:
+                # Without TLS, HTTP/2 was chosen because the server speaks nothing else, so it stays chosen.
+                self._use_http2 = not endpoint.uses_tls
+        exchange = self._send(endpoint, request, timeout_s, watch)
+        if not self._version_is_settled and request.method == "GET" and _may_refuse_http1(exchange):
+            return self._try_http2(endpoint, exchange, timeout_s)
+        self._version_is_settled |= exchange.status is not None
+        return exchange
+
+    def _try_http2(self, endpoint: Endpoint, refused: Exchange, timeout_s: float) -> Exchange:
+        """Finds out whether a server that has not yet answered in HTTP/1.1 speaks only HTTP/2."""
+        try:
+            answer = self._send(endpoint, refused.request, min(timeout_s, _VERSION_TIMEOUT_S), use_http2=True)
+        except http2.NotOffered:
+            return refused
+        if answer.status is None or "grpc-status" in answer.headers or "grpc" in media_type(answer.headers):
+            return refused
+        # A server that speaks both may have dropped one connection by chance.
+        if not _may_refuse_http1(again := self._send(endpoint, refused.request, timeout_s)):
+            return again
+        if not self._allow_http2:
+            return Exchange(refused.request, ending=Ending.UNREACHABLE, detail=ONLY_HTTP2)
+        self._use_http2 = True
+        return answer
+
+    @cached_property
+    def _http2_context(self) -> ssl.SSLContext:
+        context = self._tls.context()
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        return context
+
+    def _send(
+        self,
+        endpoint: Endpoint,
+        request: Request,
+        timeout_s: float,
+        watch: Watcher | None = None,
+        use_http2: bool = False,
+    ) -> Exchange:
+        exchange = Exchange(request, http2=use_http2)
         started = time.monotonic()
+
+        def over_http1(outgoing: httpx.Request) -> httpx.Response:
+            outgoing.extensions["trace"] = trace
+            return self._client.send(outgoing, stream=True)
+
+        def over_http2(outgoing: httpx.Request) -> httpx.Response:
+            deadline.cover(connected := http2.connect(endpoint.address, timeout_s))
+            if endpoint.uses_tls:
+                connected = http2.start_tls(connected, self._http2_context, endpoint.address[0])
+            exchange.connect_s = exchange.connect_s or time.monotonic() - started
+            return http2.send(connected, outgoing)
 
         def trace(event: str, info: dict[str, Any]) -> None:
             if event.endswith("connect_tcp.complete"):
@@ -56,7 +118,7 @@ class HttpTransport:
 
         with _Deadline(timeout_s) as deadline:
             try:
-                response = self._open(endpoint, exchange, timeout_s, trace)
+                response = self._open(endpoint, exchange, timeout_s, over_http2 if use_http2 else over_http1)
                 try:
                     _read(response, exchange, started, watch)
                 finally:
@@ -71,7 +133,7 @@ class HttpTransport:
         exchange.elapsed_s = time.monotonic() - started
         return exchange
 
-    def _open(self, endpoint: Endpoint, exchange: Exchange, timeout_s: float, trace: _Trace) -> httpx.Response:
+    def _open(self, endpoint: Endpoint, exchange: Exchange, timeout_s: float, send: _Sender) -> httpx.Response:
         request = exchange.request
         url = httpx.URL(endpoint.url_for(request.path))
         while True:
@@ -83,9 +145,8 @@ class HttpTransport:
                 content=None if request.body is None else request.content(),
                 headers=endpoint.headers_for(request),
                 timeout=timeout_s,
-                extensions={"trace": trace},
             )
-            response = self._client.send(outgoing, stream=True)
+            response = send(outgoing)
             target = redirect_target(request.method, url, response.status_code, response.headers)
             if target is None or exchange.redirects == MAX_REDIRECTS:
                 return response
@@ -123,6 +184,13 @@ class _Deadline:
         for held in self._sockets:
             with suppress(OSError):
                 held.shutdown(socket.SHUT_RDWR)
+
+
+def _may_refuse_http1(exchange: Exchange) -> bool:
+    if exchange.status is not None:
+        return exchange.status in _VERSION_REFUSALS
+    in_handshake = "application protocol" in exchange.detail.lower().replace("_", " ")
+    return exchange.ending is Ending.DROPPED or in_handshake
 
 
 def _read(response: httpx.Response, exchange: Exchange, started: float, watch: Watcher | None) -> None:

@@ -74,6 +74,7 @@ class TimedClient:
     def _encode(self, request: Request, redirected_to: httpx.URL | None = None) -> bytes:
         target = redirected_to or request.path
         key = (request.method, target, request.body is None, request.key_header, *request.headers.items())
+        key += (self._endpoint.current_key,)
         if key not in self._heads:
             url = redirected_to or httpx.URL(self._endpoint.url_for(request.path))
             headers = {"host": url.netloc.decode(), "accept": "*/*", "accept-encoding": "identity"}
