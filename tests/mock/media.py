@@ -16,7 +16,7 @@ from tests.mock.server import MockServer
 
 COLORS = {"red": (255, 0, 0), "green": (0, 170, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0), "gray": (99, 99, 99)}
 IMAGE_TOKENS = 20
-HEARD = "The weather is very nice today."
+HEARD = "Please open the door for me."
 WORD_S = 0.25
 _IMAGE_DATA = {
     "image_url": lambda part: part["image_url"]["url"].partition(";base64,")[2],

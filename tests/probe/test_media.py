@@ -155,7 +155,7 @@ def test_a_file_that_is_not_audio_gets_a_server_error():
 @pytest.mark.parametrize(
     ("route", "response", "expected"),
     [
-        ("/transcriptions", {"text": "The weather's very nice today"}, {"media.wrong-format"}),
+        ("/transcriptions", {"text": "please, open a door for me"}, {"media.wrong-format"}),
         ("/transcriptions", {"text": "Thanks for watching!"}, {"media.wrong-format", "media.wrong-transcript"}),
         ("/speech", wav_header(96_000) + bytes(96_000), {"media.wrong-format", "media.broken-speech"}),
         ("/speech", wav_header(250) + bytes(range(250)), {"media.wrong-format", "media.broken-speech"}),

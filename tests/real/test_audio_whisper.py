@@ -20,12 +20,12 @@ def test_the_probe_hears_the_sentence_and_finds_the_servers_faults(whisper):
     assert "a file that is not audio" in crash["cases"]
     assert_reproduced([crash])
     # The server ignores response_format, and the curl line carries the recording.
-    assert "weather is very nice today" in rerun(found["media.wrong-format"])[1].lower()
+    assert "open the door" in rerun(found["media.wrong-format"])[1].lower()
 
 
 def test_load_reports_seconds_of_audio(tmp_path, whisper):
     target = {"url": whisper.url, "model": "whisper-tiny", "protocol": "openai-transcriptions"}
-    workload = {"audio": {"length": "4s"}, "expect": "weather"}
+    workload = {"audio": {"length": "4s"}, "expect": "door"}
     _, result = load(tmp_path, target=target, workload=workload, stages={"users": 2, "requests": 4})
     stage = result["stages"][0]
     assert stage["requests"]["ok"] == 4

@@ -10,7 +10,8 @@ from importlib.resources import files
 from infercheck.protocols.core.audio_files import audio_seconds
 from infercheck.protocols.core.forms import Upload
 
-SENTENCE = "The weather is very nice today."
+SENTENCE = "Please open the door for me."
+"""Whisper-tiny mishears many synthetic sentences, but gets this one right in several of espeak-ng's voices."""
 
 
 @cache
