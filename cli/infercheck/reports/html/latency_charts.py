@@ -6,7 +6,7 @@ from infercheck.reports.stages import GATE_WORDS, LATENCY_NAMES, latencies
 from infercheck.reports.text import amount, figure, percent
 from infercheck.results.load import GateResult, LoadResult, StageResult
 
-_CHARTED = ("ttft", "tpot", "itl", "e2e")
+_CHARTED = ("ttft", "ttfa", "tpot", "itl", "e2e")
 _LEAST_GROWTH = 1.5
 
 
@@ -67,7 +67,7 @@ def _limits(result: LoadResult, gates: list[GateResult], name: str) -> dict[floa
 def curves(result: LoadResult, indexes: list[int]) -> list[Chart]:
     measured = {name for index in indexes for name in latencies(result.stages[index])}
     gated = {gate.metric.partition(".")[0] for gate in result.gates if gate.stage in indexes}
-    names = [name for name in LATENCY_NAMES if name in measured & {"ttft", "tpot", "e2e", *gated}]
+    names = [name for name in LATENCY_NAMES if name in measured & {"ttft", "ttfa", "tpot", "e2e", *gated}]
     return [_curve(result, indexes, name) for name in sorted(names, key=lambda name: name not in gated)]
 
 
