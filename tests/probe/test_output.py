@@ -87,6 +87,15 @@ def test_a_wordy_model_is_read_only_as_far_as_its_answer(says):
     assert sum(request.output_tokens > 50 for request in server.posts()) == 2
 
 
+def test_reasoning_that_leaves_room_for_half_an_answer_is_not_a_wrong_answer(says):
+    def change(generation, pieces):
+        length = generation.ask.cap - 4 if body(generation).get("stream") else 80
+        return ["<think>", *language.ramble("thought", length), "</think>", " It", " is", " ", *pieces]
+
+    says(change)
+    assert worst(output_of("output.wrong-answer")) == {}
+
+
 def test_fragments_in_a_stream_are_shown_beside_the_good_answer(says):
     says(lambda generation, pieces: body(generation).get("stream") and [piece[2:] for piece in pieces])
     (finding,) = output_of(level="gentle").findings

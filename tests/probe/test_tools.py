@@ -117,6 +117,12 @@ def test_a_slip_on_one_wording_is_the_models():
     assert worst(planted(CHAT, "tools.broken-call", slip)) == {}
 
 
+def test_a_server_error_on_one_wording_is_a_warning():
+    check = "tools.server-error"
+    assert worst(planted(CHAT, check, failing(500, b"Call book_room"))) == {check: "warning"}
+    assert worst(planted(CHAT, check, failing(500, b"book_room"))) == {check: "error"}
+
+
 def test_what_a_weak_model_does_both_ways_is_a_warning():
     invents = values(lambda value: "Paris" if value == "Oslo" else value)
     assert worst(planted(CHAT, "tools.wrong-arguments", invents)) == {"tools.wrong-arguments": "warning"}

@@ -68,8 +68,15 @@ class Answer:
 
     @property
     def is_still_reasoning(self) -> bool:
-        has_reasoning = self.reasons or without_reasoning(self.text) != self.text
-        return self.is_cut and has_reasoning and not without_reasoning(self.text).strip()
+        """This includes reasoning that left room for only the first few words of the answer."""
+        answer = without_reasoning(self.text)
+        if not self.is_cut or not (self.reasons or answer != self.text):
+            return False
+        flaw = self.question.judge(answer)
+        has_just_begun = (
+            flaw is not None and flaw.kind is DefectKind.WRONG_ANSWER and len(answer.split()) < ANSWER_TOKENS
+        )
+        return has_just_begun or not answer.strip()
 
     @cached_property
     def text_defect(self) -> Defect | None:

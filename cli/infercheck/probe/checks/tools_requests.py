@@ -48,6 +48,8 @@ class _Sent(NamedTuple):
     observation: Observation
     if_refused: Severity | None
     """How bad a 4xx is. It is an error where an agent cannot do without the request, and None where it is fine."""
+    case: CallCase | None = None
+    """Set where the model writes a call, so that the outcome also depends on what it writes."""
 
 
 def _result_round(call: ToolCall, result: str = "Sunny.", text: str = "", reasoning: str = "") -> RequestSpec:
@@ -95,7 +97,7 @@ def _ordinary_requests(route: ModelRoute) -> Iterator[_Sent]:
     for call_case in call_cases(route):
         # `response.server-error` reports a server on which no forced call works.
         if not (call_case is NAMED and _broke(forced_tool_call(route))):
-            yield from (_Sent(each, "warning") for each in both_ways(route, call_case))
+            yield from (_Sent(each, "warning", call_case) for each in both_ways(route, call_case))
 
 
 def _broke(observation: Observation) -> bool:
@@ -116,7 +118,7 @@ def _refused(observation: Observation) -> bool:
     applies=offers(Option.TOOLS),
 )
 def refused(route: ModelRoute) -> Iterator[Fault]:
-    for observation, severity in _ordinary_requests(route):
+    for observation, severity, _ in _ordinary_requests(route):
         if severity and _refused(observation):
             yield Fault(observation, "an answer, as other requests with tools get", severity=severity)
 
@@ -131,9 +133,12 @@ def refused(route: ModelRoute) -> Iterator[Fault]:
     applies=offers(Option.TOOLS),
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
-    for observation, _ in _ordinary_requests(route):
+    for observation, _, case in _ordinary_requests(route):
         if _broke(observation):
-            yield Fault(observation, "an answer, as other requests with tools get")
+            # Ollama and llama.cpp answer with a 500 when the model slips and writes a call that cannot be parsed.
+            is_a_slip = case is not None and not any(map(_broke, both_ways(route, case, wording=1)))
+            severity: Severity | None = "warning" if is_a_slip else None
+            yield Fault(observation, "an answer, as other requests with tools get", severity=severity)
 
 
 def _next_round(route: ModelRoute, first: Observation) -> Observation:
