@@ -49,7 +49,7 @@ def test_the_commands_of_a_page_run_in_order(page, folder, cli):
             if set(NOT_RUN) & {name, *arguments}:
                 typer.main.get_command(app).commands[name].make_context(name, arguments)
                 continue
-            if name == "compare":
+            if name == "compare" and not Path(arguments[0]).exists():
                 shutil.copytree(arguments[1], arguments[0])
             if "--duration" in arguments:
                 del arguments[(at := arguments.index("--duration")) : at + 2]

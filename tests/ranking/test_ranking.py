@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 
@@ -117,12 +118,22 @@ def test_an_slo_without_a_gate_still_limits_the_capacity():
     assert [each.capacity.users for each in api.compare(*results, rank=True).workloads[0].standings] == [4, 4]
 
 
-def test_the_conclusion_says_what_more_measuring_could_change():
-    assert "the limit of big was not" in api.compare(sweep("a"), sweep("big", 16, gpus=4), rank=True).summary
-    assert (
-        "odd might lead"
-        in api.compare(sweep("a"), sweep("odd", 7, gpus=1.25, gates=(GATE, "e2e.max < 210ms")), rank=True).summary
-    )
+def test_a_gate_of_one_stage_is_not_applied_to_the_others():
+    def two_stages(name):
+        result = sweep(name, loads=(4, 8), gates=("ttft.p90 < 1s",))
+        result.gates.append(result.gates[0].model_copy(update={"rule": GATE}))
+        result.stages[1].output_tokens_per_s *= 2
+        return result
+
+    assert api.compare(two_stages("a"), two_stages("b"), rank=True).workloads[0].winners[0].capacity.users == 8
+
+
+def test_the_remarks_say_what_more_measuring_could_change():
+    (higher,) = api.compare(sweep("a"), sweep("big", 16, gpus=4), rank=True).remarks
+    assert "the limit of big was not" in higher
+    between = sweep("odd", 7, gpus=1.25, gates=(GATE, "e2e.max < 210ms"))
+    (finer,) = api.compare(sweep("a"), between, rank=True).remarks
+    assert "odd might lead" in finer
 
 
 def test_a_run_that_measured_nothing_is_named_and_left_out():
@@ -181,6 +192,12 @@ def test_a_described_run_ranks_with_its_released_form_and_keeps_its_signature(tm
     assert all(row["request_id"] and row["sent_at"] > result.started_at for row in api.read_requests(tmp_path))
 
 
+def test_a_ranking_fits_the_schema():
+    ranking = api.compare(*(sweep(None, day=day) for day in range(3)))
+    schema = json.loads((RELEASED.parents[2] / "reports" / "result.schema.json").read_text())
+    jsonschema.validate(json.loads(api.render(ranking, "json")), schema)
+
+
 def test_released_results_are_ranked():
     ranking = api.compare(*[RELEASED / "load-result.json"] * 3)
     assert {standing.rank for each in ranking.workloads for standing in each.standings} == {1}
@@ -209,14 +226,14 @@ def test_a_trend_says_since_when_a_figure_has_been_worse():
     assert (ranking.basis, ranking.workloads) == (None, [])
     assert next(each for each in ranking.trend.series if each.metric == "tpot.p50").values == [10, 10, 20, 20, 20]
     assert {shift.since for shift in ranking.trend.shifts} == {ranking.runs[2].name}
-    assert "the server got worse: tpot.p50 is +100%" in ranking.summary
+    assert "got worse: tpot.p50 at 1 users has been higher since nightly #5 of 2026-01-03" in ranking.summary
     assert all(api.render(ranking, name) for name in ("html", "markdown", "csv"))
 
 
 def test_steady_runs_show_no_trend_and_unnamed_ones_are_ranked_too():
     ranking = api.compare(*(sweep(None, jitter=0.1, seed=day, day=day) for day in range(3)))
     assert ranking.summary.startswith("It is a tie")
-    assert ranking.summary.endswith("shows no change beyond noise from the first.")
+    assert ranking.remarks[-1].endswith("shows no change beyond noise from the first.")
 
 
 def test_probes_show_when_a_finding_began():

@@ -64,7 +64,7 @@ def compare(
 
 def _ranking(sources: Sequence[ResultOrPath], min_effect: float | None, rank: bool, trend: bool) -> "Ranking":
     from infercheck.load.workload.released import with_workloads
-    from infercheck.reports.ranking import summary
+    from infercheck.reports.ranking import conclusion
     from infercheck.results.ranking.build import build_ranking
     from infercheck.results.run_names import run_names
 
@@ -73,7 +73,7 @@ def _ranking(sources: Sequence[ResultOrPath], min_effect: float | None, rank: bo
     results = [with_workloads(each) if each.kind == "load" else each for each in map(_read, sources)]
     names = run_names(results, _paths(sources))
     ranking = build_ranking(dict(zip(names, results, strict=True)), min_effect, rank, trend)
-    ranking.summary = summary(ranking)
+    ranking.summary, *ranking.remarks = conclusion(ranking)
     return ranking
 
 

@@ -33,9 +33,9 @@ def _schemas() -> dict[str, dict[str, Any]]:
     from infercheck.inputs.schema import schema_for_editors
     from infercheck.load.scenario import Scenario
     from infercheck.probe.config import ProbeConfig
-    from infercheck.results.store import AnyResult
+    from infercheck.results.store import Reportable
 
-    result = TypeAdapter(AnyResult).json_schema(mode="serialization")
+    result = TypeAdapter(Reportable).json_schema(mode="serialization")
     return {
         "result": {"title": "Result", "type": "object", "required": ["format", "kind", "verdict"], **result},
         "scenario": schema_for_editors(Scenario),

@@ -40,6 +40,7 @@ def _run(result: AnyResult) -> list[str]:
 def _ranking(result: Ranking) -> list[str]:
     blocks = [f"### infercheck compare: {'ranking' if result.basis else 'trend'}"]
     blocks.append(f"**Result:** {_text(result.summary, _LONGEST_SUMMARY)}")
+    blocks += [f"**Note:** {_text(remark, _LONGEST_SUMMARY)}" for remark in result.remarks]
     if result.workloads:
         blocks.append(_table(ranking.standings_table(result.workloads), most_rows=_MOST_WORKLOADS))
         blocks.append(f"**Note:** {_text(ranking.caption(result), _LONGEST_SUMMARY)}")

@@ -16,20 +16,19 @@ _BEST: dict[Basis, str] = {
 _LATENCY = {"ttft": "first token", "e2e": "end to end"}
 
 
-def summary(ranking: Ranking) -> str:
+def conclusion(ranking: Ranking) -> list[str]:
+    """The summary, and then the remarks."""
     over_time = [trend.conclusion(ranking, ranking.trend)] if ranking.trend else []
-    if ranking.basis is None:
-        return over_time[0]
-    return " ".join([_conclusion(ranking), *over_time])
+    return [*_choice(ranking), *over_time] if ranking.basis else over_time
 
 
-def _conclusion(ranking: Ranking) -> str:
+def _choice(ranking: Ranking) -> list[str]:
     """What to choose, why, and what could still change that."""
     decided = [each for each in ranking.workloads if each.winners]
     if ranking.basis is None or not ranking.workloads:
-        return "No run measured anything, so there is nothing to rank."
+        return ["No run measured anything, so there is nothing to rank."]
     if not decided:
-        return "No run met the gates at any load, so none can be recommended."
+        return ["No run met the gates at any load, so none can be recommended."]
     leaders = [run.name for run in ranking.runs if all(run.name in _winners(each) for each in decided)]
     if len(leaders) == 1:
         sentence = _one_winner(leaders[0], decided, ranking.basis)
@@ -42,16 +41,18 @@ def _conclusion(ranking: Ranking) -> str:
         sentence = _split(decided, ranking.basis)
     if undecided := [each.workload.name for each in ranking.workloads if not each.winners]:
         sentence += f" No run met the gates for {listing(undecided, 2, '; ')}."
-    return " ".join([sentence, *_doubts(decided, leaders[0] if len(leaders) == 1 else None)])
+    return [sentence, *_doubts(decided, leaders[0] if len(leaders) == 1 else None, ranking.min_effect)]
 
 
-def _doubts(workloads: list[WorkloadRanking], chosen: str | None) -> Iterator[str]:
+def _doubts(workloads: list[WorkloadRanking], chosen: str | None, min_effect: float) -> Iterator[str]:
     rivals = [
         standing
         for each in workloads
         for standing in each.standings
         if standing.run != chosen and (standing.rank != 1 or len(each.winners) > 1)
     ]
+    if (gap := max(tied.behind or 0 for each in workloads for tied in each.winners)) > min_effect:
+        yield f"Longer steps could break a tie: tied runs differ by up to {gap:.0%}, which is within the noise."
     if untested := [standing.run for standing in rivals if standing.is_lower_bound]:
         yield f"Higher loads could change this, because the limit of {_and(untested)} was not always reached."
     if close := [standing.run for standing in rivals if standing.could_lead]:

@@ -12,10 +12,10 @@ def conclusion(ranking: Ranking, trend: Trend) -> str:
     worse, better = ([shift for shift in trend.shifts if shift.is_worse == wanted] for wanted in (True, False))
     if trend.compared_runs < 2:
         sentence = f"{opening}, too few were complete to show a trend."
-    elif worse:
-        sentence = f"{opening}, the server got worse: {listing((_shift(ranking, each) for each in worse), 1, '; ')}."
-    elif better:
-        sentence = f"{opening}, the server got better: {listing((_shift(ranking, each) for each in better), 1, '; ')}."
+    elif shifts := worse or better:
+        others = len({shift.metric for shift in shifts}) - 1
+        sentence = f"{opening}, the server got {'worse' if worse else 'better'}: {_shift(ranking, shifts[0])}."
+        sentence += f" The report lists {count(others, 'more such change')}." if others else ""
     else:
         sameness = "has the same findings as" if trend.of == "probe" else "shows no change beyond noise from"
         sentence = (
@@ -28,16 +28,26 @@ def conclusion(ranking: Ranking, trend: Trend) -> str:
 
 
 def shift_lines(ranking: Ranking, trend: Trend) -> list[str]:
-    return [f"{'Worse' if each.is_worse else 'Better'}: {_shift(ranking, each)}." for each in trend.shifts]
+    """One line for each figure, where it moved most."""
+    alike: dict[tuple[str, bool], list[Shift]] = {}
+    for shift in trend.shifts:
+        alike.setdefault((shift.metric, shift.is_worse), []).append(shift)
+    return [
+        f"{'Worse' if first.is_worse else 'Better'}: {_shift(ranking, first)}"
+        + (f", and likewise at {listing((each.scope for each in others), 2, '; ')}." if others else ".")
+        for first, *others in alike.values()
+    ]
 
 
 def _shift(ranking: Ranking, shift: Shift) -> str:
     started = next((moment(run.started_at) for run in ranking.runs if run.name == shift.since), "")
-    since = f"since {shift.since} ({started})"
+    since = f"since {shift.since} of {started}"
     if ranking.trend and ranking.trend.of == "probe":
         return f"{shift.metric} has been {'found' if shift.is_worse else 'gone'} on {shift.scope} {since}"
-    size = ("worse" if shift.is_worse else "better") if shift.relative is None else f"{shift.relative:+.0%}"
-    return f"{shift.metric} is {size} at {shift.scope}, and has differed {since}"
+    if shift.relative is None:
+        return f"{shift.metric} at {shift.scope} has been {'worse' if shift.is_worse else 'better'} {since}"
+    direction = "higher" if shift.relative > 0 else "lower"
+    return f"{shift.metric} at {shift.scope} has been {direction} {since}, now by {abs(shift.relative):.0%}"
 
 
 def by_scope(trend: Trend) -> dict[str, list[Series]]:

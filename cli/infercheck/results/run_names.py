@@ -11,7 +11,7 @@ _FILES_OF_A_FOLDER = ("result.json", "requests.jsonl")
 
 
 def run_names(results: Sequence[ProbeResult | LoadResult], paths: Sequence[PurePath | None]) -> list[str]:
-    """A different name for each: its own, or else the first of its path, model, URL and time that no other shares."""
+    """A different name for each: its own, or else the first of its path, model and URL that no other shares."""
     options = [_candidates(result, path) for result, path in zip(results, paths, strict=True)]
     uses = Counter(name for candidates in options for name in set(candidates))
     return [
@@ -28,5 +28,5 @@ def _candidates(result: ProbeResult | LoadResult, path: PurePath | None) -> list
         others = [path.name, str(path)]
     else:
         models = [target.model for target in result.targets[:1]] if isinstance(result, LoadResult) else []
-        others = [*models, *(target.url for target in result.targets[:1]), f"{result.started_at:%Y-%m-%d %H:%M:%S}"]
+        others = [*models, *(target.url for target in result.targets[:1])] or ["run"]
     return [own, *(f"{own} ({other})" for other in others)] if own else others

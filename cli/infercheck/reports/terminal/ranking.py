@@ -9,6 +9,8 @@ from infercheck.results.ranking.model import Ranking, RunSummary
 
 def write_ranking(page: Page, result: Ranking) -> None:
     page.paragraph(result.summary, style="bold")
+    for remark in result.remarks:
+        page.paragraph(remark)
     page.heading("Runs")
     width = min(max(len(run.name) for run in result.runs), 28)
     for run in result.runs:

@@ -27,21 +27,20 @@ def build_ranking(
     if not (rank or trend):
         results = [result for result in runs.values() if isinstance(result, LoadResult)]
         trend = is_of_probes or _are_repeats(results)
-        # Unnamed runs against one URL may just as well be configurations that were tried in turn.
-        rank = not is_of_probes and not (trend and results[0].name)
+        # Without a name, or at several URLs, the runs may just as well be configurations that were tried in turn.
+        urls = {result.targets[0].url for result in results if result.targets}
+        rank = not is_of_probes and not (trend and results[0].name and len(urls) <= 1)
     if trend:
         runs = dict(sorted(runs.items(), key=lambda run: run[1].started_at.timestamp()))
-    if min_effect is None:
-        min_effect = MIN_EFFECT_OF_A_RANK if rank else MIN_EFFECT
-        trend_effect = MIN_EFFECT
-    else:
-        trend_effect = min_effect
-    ranking = Ranking(min_effect=min_effect, runs=[_summary(*run) for run in runs.items()])
+    usual_effect = MIN_EFFECT_OF_A_RANK if rank else MIN_EFFECT
+    ranking = Ranking(
+        min_effect=usual_effect if min_effect is None else min_effect, runs=[_summary(*run) for run in runs.items()]
+    )
     loads = {name: result for name, result in runs.items() if isinstance(result, LoadResult)}
     if is_of_probes:
         ranking.trend = probe_trend({name: each for name, each in runs.items() if isinstance(each, ProbeResult)})
     elif trend:
-        ranking.trend = load_trend(loads, trend_effect)
+        ranking.trend = load_trend(loads, MIN_EFFECT if min_effect is None else min_effect)
     if rank:
         add_ranks(ranking, loads)
     return ranking

@@ -99,6 +99,7 @@ class Ranking(Result):
     kind: Literal["ranking"] = "ranking"
     verdict: Verdict = Field(default="pass", description="Always `pass`: a ranking or a trend gates nothing.")
     summary: str = Field(default="", description="The conclusion, in a sentence or two.")
+    remarks: list[str] = Field(default=[], description="What could change the conclusion, or adds to it.")
     min_effect: float
     basis: Basis | None = Field(default=None, description="What decides the ranks. Null if there is only a trend.")
     runs: list[RunSummary] = Field(description="As given, or the oldest first if there is a trend.")

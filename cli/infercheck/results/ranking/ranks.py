@@ -9,7 +9,7 @@ from infercheck.results.metrics import LATENCIES
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.ranking.model import Basis, Ranking
 from infercheck.results.ranking.standings import Entrant, rank_workload
-from infercheck.results.ranking.steps import gates_of
+from infercheck.results.ranking.steps import gates_of, rule_key
 
 _MOST_NAMED = 4
 
@@ -71,7 +71,7 @@ def _uneven_terms(runs: Mapping[str, LoadResult], basis: Basis) -> Iterator[Noti
         message = f"The ranks ignore cost, because no price is known for {lacking}."
         yield _uneven(message, "Give each run --gpu-hour-price.")
     gates = [gates_of(result, range(len(result.stages))) for result in results]
-    if len({frozenset((gate.name, gate.operator, gate.threshold) for gate in each) for each in gates}) > 1:
+    if len({frozenset(map(rule_key, each)) for each in gates}) > 1:
         yield _uneven("The runs had different gates, so each was also held to the gates of the others.")
     if any(result.slo_ms != results[0].slo_ms for result in results):
         message = "The runs had different `slo` limits, and each one's attainment was measured against its own."

@@ -9,7 +9,7 @@ from infercheck.results.compare_changes import edge_share
 from infercheck.results.compare_noise import FEWEST_BLOCKS, between_blocks
 from infercheck.results.load import LoadResult, StageResult, StageWorkload
 from infercheck.results.ranking.model import Basis, Standing, Step, WorkloadRanking
-from infercheck.results.ranking.steps import capacity_step, exclusions, gates_of, is_lower_bound
+from infercheck.results.ranking.steps import capacity_step, exclusions, gates_of, is_lower_bound, rule_key
 
 _CHANCE_OF_A_FALSE_WINNER = 0.025
 _NOISE_OF_A_FEW_REQUESTS = 0.5
@@ -29,11 +29,7 @@ def rank_workload(
     workload: StageWorkload, entrants: Sequence[Entrant], basis: Basis, min_effect: float
 ) -> WorkloadRanking:
     measured = [stage for entrant in entrants for stage in entrant.stages.values() if stage.requests.ok]
-    gates = {
-        (gate.name, gate.operator, gate.threshold, gate.part): gate
-        for entrant in entrants
-        for gate in gates_of(entrant.result, list(entrant.stages))
-    }
+    gates = {rule_key(gate): gate for entrant in entrants for gate in gates_of(entrant.result, list(entrant.stages))}
     has_pace = all(stage.tpot_ms.p50 and "tpot" not in stage.unreliable for stage in measured)
     ranking = WorkloadRanking(
         workload=workload,

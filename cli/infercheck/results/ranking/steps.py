@@ -14,6 +14,11 @@ SLO_RULE = "attainment >= 95%"
 _AS_GOOD_AS_THE_PEAK = 0.95
 
 
+def rule_key(gate: Gate) -> tuple[str, str, float, str | None]:
+    """Equal for two spellings of one rule."""
+    return gate.name, gate.operator, gate.threshold, gate.part
+
+
 def gates_of(result: LoadResult, positions: Sequence[int]) -> list[Gate]:
     rules = dict.fromkeys(gate.rule for gate in result.gates if gate.stage in positions and gate.metric != CAPACITY)
     gates = [parse_gate(rule) for rule in rules]
@@ -24,6 +29,9 @@ def gates_of(result: LoadResult, positions: Sequence[int]) -> list[Gate]:
 
 def exclusions(result: LoadResult, positions: Sequence[int], gates: Sequence[Gate]) -> dict[int, str | None]:
     """Why each stage cannot win, or None. `gates` are those of all runs, so that a lax run gains nothing by it."""
+    # The run's own gates have been judged already, and some may be meant for only one of its stages.
+    own = {rule_key(parse_gate(gate.rule)) for gate in result.gates if gate.stage in positions}
+    gates = [gate for gate in gates if rule_key(gate) not in own]
     reasons = {position: _exclusion(result, position, gates) for position in positions}
     capacities = {capacity.sweep: capacity.value or 0 for capacity in result.capacity}
     for position in positions:
