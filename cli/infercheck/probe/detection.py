@@ -103,6 +103,8 @@ def _try(route: ModelRoute) -> None:
         route.note = "not advertised for this model, so not tried at the gentle level"
     elif not (session.settings.reaches("standard") or route.protocol.knows_valid_request(route.model)):
         route.needs_sample, route.note = True, _NEEDS_SAMPLE
+    elif session.target.extra and not session.transport.can_encode(route.attempt("", route.small()).request):
+        route.note = "its gRPC message has no place for the fields in `extra`"
     elif hangs >= _MOST_HANGS:
         route.note = "not tried after other routes hung"
     else:

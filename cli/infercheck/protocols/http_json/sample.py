@@ -77,6 +77,8 @@ def _mistakes_at(sample: Any, path: str) -> Iterator[InvalidRequest]:
         is_the_input = parent is sample and len(sample) == 1
         yield InvalidRequest(f"{name} missing", {path: ABSENT}, unanswerable=is_the_input)
         yield InvalidRequest(f"{name} null", {path: None}, unanswerable=is_the_input)
+    if path and isinstance(value, str) and value:
+        yield InvalidRequest(f"{name} is an empty string", {path: ""})
     if isinstance(value, list) and value:
         yield InvalidRequest(f"{name} is an empty list", {path: []})
         if len(value) > 1 and _is_row(value):
