@@ -23,6 +23,7 @@ from infercheck.commands.schemas import schemas
 from infercheck.commands.worker import worker
 from infercheck.errors import InfercheckError, InputError, own_failure
 from infercheck.results.redaction import secret_scope
+from infercheck.start_up import trim_process
 
 app = typer.Typer(
     cls=PlainHelpGroup,
@@ -62,6 +63,7 @@ for command in _COMMANDS:
 
 
 def run() -> None:
+    trim_process()
     replace_closed_streams()
     signals.install()
     with secret_scope():

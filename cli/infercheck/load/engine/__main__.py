@@ -3,16 +3,15 @@
 import functools
 import gc
 import importlib.metadata
-import sys
+
+from infercheck.start_up import trim_process
 
 
 def _start() -> None:
+    trim_process()
     # These two save a fifth of the start-up: gevent would look through every installed package for plug-ins 25 times.
     gc.disable()
     importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)  # type: ignore[assignment]
-    # httpx would load its own command line, and with it rich and pygments. It allows for that import to fail.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
-
     # Locust patches the standard library, which must happen before anything else imports `ssl`.
     import locust  # noqa: F401
 

@@ -63,9 +63,8 @@ def main() -> NoReturn:
     logging.disable()
     _raise_file_limit()
     gevent.get_hub().print_exception = _print_exception
-    # A collection stalls every stream: keep what is loaded out of it, and make it rare.
+    # A collection stalls every stream: keep what is loaded out of it.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
     gc.enable()
     # A new greenlet starts with an empty context, in which it would not know the secrets.
     gevent.Greenlet.add_spawn_callback(_inherit_context)
