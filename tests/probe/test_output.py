@@ -89,11 +89,11 @@ def test_a_wordy_model_is_read_only_as_far_as_its_answer(says):
 
 def test_reasoning_that_leaves_room_for_half_an_answer_is_not_a_wrong_answer(says):
     def change(generation, pieces):
-        length = generation.ask.cap - 4 if body(generation).get("stream") else 80
+        length = generation.ask.cap - 4 if generation.ask.cap > 128 else 80
         return ["<think>", *language.ramble("thought", length), "</think>", " It", " is", " ", *pieces]
 
     says(change)
-    assert worst(output_of("output.wrong-answer")) == {}
+    assert worst(output_of("output.intermittent")) == {}
 
 
 def test_fragments_in_a_stream_are_shown_beside_the_good_answer(says):
