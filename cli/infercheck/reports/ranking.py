@@ -41,6 +41,8 @@ def _choice(ranking: Ranking) -> list[str]:
         sentence = _split(decided, ranking.basis)
     if undecided := [each.workload.name for each in ranking.workloads if not each.winners]:
         sentence += f" No run met the gates for {listing(undecided, 2, '; ')}."
+    if ranking.basis != "cost" and any(run.gpu_hour_price for run in ranking.runs):
+        sentence += " This ignores cost, which is not known for every run."
     return [sentence, *_doubts(decided, leaders[0] if len(leaders) == 1 else None, ranking.min_effect)]
 
 

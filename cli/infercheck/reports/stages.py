@@ -223,6 +223,9 @@ def side_by_side(first_column: str, rows: list[StageResult] | list[Figures], gat
         + [percent(row.error_rate), percent(row.attainment), price(getattr(row, COST, None))]
         for row in rows
     ]
+    if generated and any(getattr(row, COST, None) for row in rows):
+        # The cost takes the room of the request rate.
+        header, *cells = ([name, *rest] for name, _, *rest in (header, *cells))
     return Table(header, cells).without_empty_columns()
 
 

@@ -31,8 +31,9 @@ def add_ranks(ranking: Ranking, runs: Mapping[str, LoadResult]) -> None:
         if len(senders) >= min(2, len(measured)):
             entrants = [Entrant(name, runs[name], its_stages) for name, its_stages in senders.items()]
             ranking.workloads.append(rank_workload(workloads[key], entrants, basis, ranking.min_effect))
-        if absent := [name for name in measured if name not in senders]:
-            ranking.warnings.append(_uneven(f"{_names(absent)} did not send the workload {workloads[key].name}."))
+    for name in measured:
+        if unsent := [workloads[key].name for key, senders in stages.items() if name not in senders]:
+            ranking.warnings.append(_uneven(f"{name} did not send every workload. It lacks {_names(unsent, '; ')}."))
     ranking.warnings += [*_troubled_runs(runs), *_uneven_terms(measured, basis)]
 
 
