@@ -1,11 +1,14 @@
 """The canaries' log probabilities under load, beside those given alone."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 
 from infercheck.load.rebuild import rebuild
-from tests.load.running.driving import codes, load
+from infercheck.load.verdict.canaries import canary_warnings
+from infercheck.results.content import CanaryResult
+from tests.load.running.driving import load
 from tests.mock import MockServer, edit_events, error, on
 
 
@@ -32,13 +35,22 @@ def run(tmp_path, fault, requests):
         return load(tmp_path, target=server.url, workload=workload, stages={"users": 4, "requests": requests})
 
 
-def test_moved_probabilities_are_a_warning_beside_the_distance_alone(tmp_path):
-    code, result = run(tmp_path, moves_once_loaded(0.2), requests=200)
+def test_the_distance_under_load_stands_beside_the_distance_alone(tmp_path):
+    code, result = run(tmp_path, moves_once_loaded(0.2), requests=8)
     canaries = result["stages"][0]["canaries"]
     assert (code, canaries["wrong"], canaries["distance_alone"]) == (0, 0, 0)
     assert canaries["distance"] == pytest.approx(0.2, abs=0.03)
-    assert ("drift-under-load" in codes(result["warnings"])) == (canaries["distance_tokens"] >= 8)
     assert rebuild(tmp_path / "requests.jsonl").stages[0].canaries.distance == canaries["distance"]
+
+
+@pytest.mark.parametrize(
+    ("distance", "alone", "tokens", "warns"),
+    [(0.2, 0.001, 8, True), (0.2, 0.001, 2, False), (0.2, 0.1, 80, False), (0.03, 0, 80, False)],
+)
+def test_only_a_clear_distance_over_enough_tokens_is_a_warning(distance, alone, tokens, warns):
+    canaries = CanaryResult(sent=8, answered=8, distance=distance, distance_alone=alone, distance_tokens=tokens)
+    warnings = canary_warnings(SimpleNamespace(name="8 users", canaries=canaries))
+    assert [each.code for each in warnings] == ["drift-under-load"] * warns
 
 
 def test_a_server_that_fails_on_log_probabilities_still_gets_canaries(tmp_path):
