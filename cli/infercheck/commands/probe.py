@@ -143,7 +143,7 @@ def probe(
         float | None,
         typer.Option(
             metavar="DISTANCE",
-            help="Report drift only above this distance, from 0 to 1. By default, 0.01 is slight and 0.05 is clear.",
+            help="Report drift only above this distance, from 0 to 1. By default, 0.05 is clear drift.",
             rich_help_panel=_DRIFT,
         ),
     ] = None,
