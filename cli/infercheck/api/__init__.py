@@ -13,7 +13,15 @@ from infercheck.api.exporting import read_requests, render
 from infercheck.api.loading import load
 from infercheck.api.probing import probe
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady
-from infercheck.results.events import Announcement, Event, OutageChanged, ProbeProgress, StageProgress, Status
+from infercheck.results.events import (
+    Announcement,
+    Event,
+    FindingSeen,
+    OutageChanged,
+    ProbeProgress,
+    StageProgress,
+    Status,
+)
 
 if TYPE_CHECKING:
     from infercheck.results.base import Notice, Verdict
@@ -26,6 +34,7 @@ __all__ = [
     "CouldNotTell",
     "Event",
     "Finding",
+    "FindingSeen",
     "InfercheckError",
     "InputError",
     "Interrupted",

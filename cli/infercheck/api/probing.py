@@ -33,6 +33,7 @@ def probe(
     input: PathLike | None = None,
     extra: Extra = None,
     config: PathLike | Mapping[str, Any] | None = None,
+    budget: Time | None = None,
     prompt_budget: int | None = None,
     long_stream: Time | None = None,
     forbidden_key: str | None = None,
@@ -91,14 +92,15 @@ def probe(
         )
         targets = gather_targets(arguments.listed(url), written, defaults)
         required = _protocol_names(require)
-        budget = DEFAULT_PROMPT_BUDGET if prompt_budget is None else prompt_budget
+        token_budget = DEFAULT_PROMPT_BUDGET if prompt_budget is None else prompt_budget
         settings = Settings(
             level=arguments.choice("level", level, LEVELS),
             protocols=_protocols_to_try(_protocol_names(protocol), required, written),
             required=required,
             all_models=all_models,
-            prompt_budget=arguments.whole_number("--prompt-budget", budget),
+            prompt_budget=arguments.whole_number("--prompt-budget", token_budget),
             long_stream_s=arguments.seconds("long_stream", long_stream),
+            budget_s=arguments.seconds("budget", budget),
             wait_s=arguments.seconds("wait", wait),
             baseline=earlier,
             drift_limit=checked_limit(drift_limit),

@@ -79,6 +79,15 @@ def probe(
             rich_help_panel=_WHAT,
         ),
     ] = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(
+            parser=options.parse_seconds,
+            metavar="TIME",
+            help="Stop within this time, such as 60s. The main faults are checked first, and the rest is listed.",
+            rich_help_panel=_WHAT,
+        ),
+    ] = None,
     prompt_budget: Annotated[
         int | None,
         typer.Option(
@@ -188,6 +197,7 @@ def probe(
         input=input_file,
         extra=extra,
         config=config,
+        budget=budget,
         prompt_budget=prompt_budget,
         long_stream=long_stream,
         forbidden_key=forbidden_key,

@@ -14,6 +14,7 @@ from infercheck.probe.hints import hint_for
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
 from infercheck.results.redaction import excerpt, redact
+from infercheck.results.triage import usual_fixer
 
 _LONGEST_ANSWER = 280
 
@@ -50,6 +51,7 @@ def unready_finding(error: Unready) -> Finding:
         observed=answer_of(error.exchange),
         why=not_ready.why,
         fix=not_ready.fix,
+        fixer=usual_fixer(not_ready.id),
         curl=command_line(error.endpoint, request, flags=version_flag(error.endpoint, error.exchange)),
         evidence=_evidence(error.exchange),
     )
@@ -80,6 +82,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         client_view=client_view(route.protocol, observation.exchange) if is_about_delivery else None,
         why=texts.why,
         fix=hint.fix if hint else texts.fix,
+        fixer=(hint and hint.fixer) or usual_fixer(check.id),
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
         curl=earlier + command_for(route, observation, flags),

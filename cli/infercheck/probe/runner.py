@@ -21,6 +21,8 @@ from infercheck.results.probe import ProbeResult, TargetResult
 from infercheck.threads import repeated
 
 _SAVE_INTERVAL_S = 2.0
+_MOST_RESERVED_S = 3.0
+"""A part of --budget is kept for starting up and for writing the reports."""
 
 
 def probe(
@@ -48,7 +50,9 @@ def probe(
 
     with repeated(lambda: save_partial(result_so_far(True)), _SAVE_INTERVAL_S) if save_partial else nullcontext():
         for target in targets:
-            probes.append(TargetProbe(target, settings, checks, emit))
+            probes.append(
+                TargetProbe(target, settings, checks, emit, _share_of_budget(settings, finished, len(targets)))
+            )
             try:
                 probes[-1].run()
             except KeyboardInterrupt:
@@ -58,6 +62,15 @@ def probe(
     if all(isinstance(each.error, InputError) for each in probes) and probes[0].error:
         raise probes[0].error
     return result_so_far(interrupted=len(finished) < len(targets))
+
+
+def _share_of_budget(settings: Settings, finished: Sequence[TargetResult], targets: int) -> float | None:
+    """The next target's time: an equal share of what the earlier ones have left."""
+    if settings.budget_s is None:
+        return None
+    reserve_s = min(_MOST_RESERVED_S, settings.budget_s / 10)
+    left_s = settings.budget_s - reserve_s - sum(each.duration_s or 0 for each in finished)
+    return max(left_s, 0) / (targets - len(finished))
 
 
 def _with_verdict(

@@ -46,6 +46,7 @@ class Settings:
     prompt_budget: int = DEFAULT_PROMPT_BUDGET
     long_stream_s: float | None = None
     wait_s: float | None = None
+    budget_s: float | None = None
     reference: Reference | None = None
     baseline: ProbeResult | None = None
     drift_limit: float | None = None

@@ -1,8 +1,8 @@
-"""Probes one target: discovery, protocol detection, then the checks phase by phase."""
+"""Probes one target: discovery, protocol detection, then the checks."""
 
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,12 +14,12 @@ from infercheck.discovery.server import WAIT_HINT, KeyRefused, Server, Unready
 from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError, NotReady, own_failure
 from infercheck.probe.cases.expectations import routes_for
-from infercheck.probe.check import Check, Fault, Phase
-from infercheck.probe.client.observation import Declined, Inconclusive, Observation
+from infercheck.probe.check import Check, Phase
+from infercheck.probe.check_runs import CheckRuns
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
-from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
+from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
-from infercheck.probe.client.timeouts import collecting_timeouts
+from infercheck.probe.client.time_budget import BudgetedTransport, TimeBudget
 from infercheck.probe.detection import choose_models, detect_protocols, is_silent, own_request
 from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
@@ -27,16 +27,19 @@ from infercheck.probe.findings import findings_of, unready_finding
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.base import Notice, notice_of
-from infercheck.results.events import Listener, ProbeProgress, Status
+from infercheck.results.events import Listener, Status
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import CheckRun, RouteResult, TargetResult
-from infercheck.results.redaction import excerpt, redacting_logger
-from infercheck.threads import in_parallel
+from infercheck.results.redaction import redacting_logger
+from infercheck.threads import repeated
 from infercheck.transport.client import Transport, open_transport
 
 _log = redacting_logger(__name__)
 
-_STOPPED = "the probe stopped early"
+
+class BudgetTooSmall(CouldNotTell):
+    def __init__(self, url: str, unfinished: str) -> None:
+        super().__init__(f"the --budget for {url} ran out before {unfinished}", "Raise --budget, or name one --model.")
 
 
 @dataclass
@@ -47,21 +50,29 @@ class TargetProbe:
     settings: Settings
     checks: Sequence[Check]
     emit: Listener
+    budget_s: float | None = None
     error: InfercheckError | None = None
-    failed_checks: dict[str, Notice] = field(default_factory=dict)
-    """The checks that raised an unexpected exception, by id."""
+    _budget: TimeBudget = field(default_factory=TimeBudget)
     _session: Session | None = None
     _models: list[ProbedModel] = field(default_factory=list)
     _waited_s: float | None = None
     _started: float = field(default_factory=time.monotonic)
-    _runs: dict[tuple[ModelRoute, str], tuple[CheckRun, list[Fault]]] = field(default_factory=dict)
+    _runs: CheckRuns | None = None
+
+    @property
+    def failed_checks(self) -> dict[str, Notice]:
+        """The checks that raised an unexpected exception, by id."""
+        return self._runs.failed_checks if self._runs else {}
 
     def run(self) -> None:
-        with closing(open_transport(self.target.endpoint, allow_http2=True)) as transport:
+        transport = BudgetedTransport(open_transport(self.target.endpoint, allow_http2=True), self._budget)
+        with closing(transport):
             try:
                 self._probe(transport)
             except InfercheckError as error:
                 self.error = error
+            except Stopped:
+                self.error = BudgetTooSmall(self.target.endpoint.url, "the server was identified")
             except Exception as error:
                 _log.debug("the probe of %s raised", self.target.endpoint.url, exc_info=True)
                 self.error = own_failure(error)
@@ -74,7 +85,7 @@ class TargetProbe:
         """Judge what was sent before an interrupt."""
         if self._session:
             self._session.interrupted = True
-        self._run_phase(Phase.REVIEW)
+            self._check_runs(self._session).run_phase(Phase.REVIEW)
 
     def can_try(self, expectation: Expectation) -> bool:
         """Whether the target has a model and protocol for this expectation."""
@@ -90,11 +101,30 @@ class TargetProbe:
             self.emit(Status(f"{url}: waiting for the model"))
             self._waited_s = self._wait(transport, self.settings.wait_s)
             self._started = time.monotonic()
+        self._budget.start(self.budget_s)
         self.emit(Status(f"{url}: identifying the server"))
         named = target.models or [each.model for each in target.expectations if each.model]
         server = identify(target.endpoint, transport, named, own_request(target, self.settings))
         _log.debug("%s is %s, with %d models", url, server.kind, len(server.models))
-        session = self._session = Session(server, transport, target, self.settings)
+        session = self._session = Session(server, transport, target, self.settings, self._budget)
+        # Stopping the sender also wakes the checks that are pausing.
+        with repeated(lambda: self._stop_if_out_of_time(session), 0.1) if self._budget.is_limited else nullcontext():
+            self._detect(session, tries_every_model=bool(named) or self.settings.all_models)
+            unfinished = "every protocol was tried" if session.is_out_of_time else None
+            runs = self._check_runs(session)
+            runs.run()
+        if left_out := runs.essentials_left_out():
+            unfinished = unfinished or f"the main checks had ended, beginning with {left_out[0]}"
+        if unfinished:
+            raise BudgetTooSmall(url, unfinished)
+        self._require_something_probed(session)
+
+    def _stop_if_out_of_time(self, session: Session) -> None:
+        if self._budget.is_spent:
+            session.sender.stopped.set()
+
+    def _detect(self, session: Session, tries_every_model: bool) -> None:
+        server, target, url = session.server, self.target, self.target.endpoint.url
         with suppress(Stopped):
             for listed in choose_models(server, target, self.settings.all_models):
                 self.emit(Status(f"{url}: trying each protocol on {listed.model.name}"))
@@ -102,11 +132,12 @@ class TargetProbe:
                 detect_protocols(session, self._models[-1])
                 if not server.lists(listed.model.name):
                     self._drop_unless_it_answers(server)
-                if is_silent(session, self._models) and not (named or self.settings.all_models):
+                if is_silent(session, self._models) and not tries_every_model:
                     break
-        for phase in Phase:
-            self._run_phase(phase)
-        self._require_something_probed(session)
+
+    def _check_runs(self, session: Session) -> CheckRuns:
+        self._runs = self._runs or CheckRuns(session, all_routes(self._models), self.checks, self.emit)
+        return self._runs
 
     def _drop_unless_it_answers(self, server: Server) -> None:
         """The last model is not listed. A route whose requests name no model shows nothing about it."""
@@ -129,53 +160,6 @@ class TargetProbe:
             with suppress(NotReady):
                 wait_for(lambda timeout_s: _require_ready(transport.send(server.endpoint, health, timeout_s)), left_s())
         return round(time.monotonic() - started, 3)
-
-    def _run_phase(self, phase: Phase) -> None:
-        if self._session is None or (self._session.sender.stopped.is_set() and phase is not Phase.REVIEW):
-            return
-        checks = [check for check in self.checks if check.phase is phase]
-        pending = ((route, check) for route in all_routes(self._models) for check in checks)
-        jobs = [(route, check) for route, check in pending if (route, check.id) not in self._runs]
-        # Wider than the traffic, since some checks only wait for a request that another has sent.
-        width = 2 * MAX_IN_FLIGHT if phase is Phase.VALID else 1
-        in_parallel(lambda job: self._run_check(*job), jobs, width)
-
-    def _run_check(self, route: ModelRoute, check: Check) -> None:
-        session, faults, notes = route.session, [], []
-        where = f"{session.server.endpoint.url}: {route.model.name}, {route.protocol.name}"
-        decided, timeouts = True, list[Observation]()
-        try:
-            if not check.applies(route):
-                return
-            self._report_start(route, check)
-            with collecting_timeouts() as timeouts:
-                for outcome in check.run(route):
-                    if isinstance(outcome, Fault):
-                        faults.append(outcome)
-                    else:
-                        notes.append(outcome.text)
-        except (Inconclusive, Stopped) as reason:
-            decided, notes = isinstance(reason, Declined), [str(reason) or _STOPPED]
-        except InfercheckError:
-            raise
-        except Exception as error:
-            _log.debug("%s: %s raised", where, check.id, exc_info=True)
-            failure = own_failure(error)
-            message = f"The check {check.id} could not run: {excerpt(failure.message)}."
-            self.failed_checks[check.id] = Notice(code=NoticeCode.CHECK_FAILED, message=message, remedy=failure.hint)
-            decided, notes = False, [f"infercheck itself failed ({excerpt(failure.message)})"]
-        if decided and not faults and (timeouts or session.sender.stopped.is_set()):
-            decided, notes = False, [f"{timeouts[0].case} timed out" if timeouts else _STOPPED]
-        note = "; ".join(dict.fromkeys(notes)) or None
-        run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
-        _log.debug("%s: %s %s%s", where, check.id, run.status, f" ({note})" if note else "")
-        self._runs[route, check.id] = run, faults
-
-    def _report_start(self, route: ModelRoute, check: Check) -> None:
-        url, model, protocol = route.session.server.endpoint.url, route.model.name, route.protocol.name
-        requests = route.session.sender.spent.requests
-        line = f"{url}: {model}, {protocol}, {check.family} ({requests} requests)"
-        self.emit(ProbeProgress(line, url=url, model=model, protocol=protocol, check=check.id, requests=requests))
 
     def _require_something_probed(self, session: Session) -> None:
         routes = all_routes(self._models)
@@ -213,7 +197,7 @@ class TargetProbe:
         return result
 
     def _describe(self, session: Session, result: TargetResult) -> None:
-        server, runs = session.server, dict(self._runs)
+        server, runs = session.server, dict(self._runs.outcomes) if self._runs else {}
         result.url, result.server, result.server_version = server.endpoint.url, server.kind, server.version
         result.spent = session.sender.spent
         if _problem_code(self.error) in (NoticeCode.KEY_REFUSED, NoticeCode.INPUT) and not runs:
@@ -223,11 +207,13 @@ class TargetProbe:
         result.fingerprints = [each for probed in self._models for each in probed.fingerprints]
         result.notes += dialect_notes(server, self._models)
         for route in routes_to_report(all_routes(self._models)):
-            checks = [runs[route, check.id][0] for check in self.checks if (route, check.id) in runs]
+            checks = [runs[route, check.id].run for check in self.checks if (route, check.id) in runs]
             result.surfaces.append(route_result(route, checks))
         for check in self.checks:
             ran = (route for route in all_routes(self._models) if (route, check.id) in runs)
-            result.findings += findings_of(check, [(each, fault) for each in ran for fault in runs[each, check.id][1]])
+            result.findings += findings_of(
+                check, [(each, fault) for each in ran for fault in runs[each, check.id].faults]
+            )
         if session.death and not any(finding.check == "health.died" for finding in result.findings):
             result.verdict = "fail"
             message = f"{result.url} stopped answering after: {session.death.suspects[0].case}."
@@ -240,7 +226,12 @@ def _require_ready(health: Exchange) -> None:
 
 
 def _problem_code(error: InfercheckError | None) -> NoticeCode:
-    kinds = {KeyRefused: NoticeCode.KEY_REFUSED, InputError: NoticeCode.INPUT, NotReady: NoticeCode.NOT_READY}
+    kinds = {
+        KeyRefused: NoticeCode.KEY_REFUSED,
+        InputError: NoticeCode.INPUT,
+        NotReady: NoticeCode.NOT_READY,
+        BudgetTooSmall: NoticeCode.BUDGET_TOO_SMALL,
+    }
     return next((code for kind, code in kinds.items() if isinstance(error, kind)), NoticeCode.COULD_NOT_TELL)
 
 

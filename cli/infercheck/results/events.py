@@ -30,6 +30,21 @@ class ProbeProgress(Status):
     check: str
     requests: int
     """The number sent to this URL so far."""
+    done: int
+    total: int
+    """The checks for this URL, counting each once for every model and protocol to which it applies."""
+    remaining_s: float | None
+    """An estimate for this URL, once enough checks have run to make one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindingSeen(Event):
+    """A check has found its first fault at this URL. Waivers and the baseline are applied only to the result."""
+
+    url: str
+    check: str
+    severity: str
+    title: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from enum import StrEnum
 class NoticeCode(StrEnum):
     BUFFERED_STREAM = "buffered-stream"
     CACHE_HITS = "cache-hits"
+    BUDGET_TOO_SMALL = "budget-too-small"
     CANARY_MISSED = "canary-missed"
     CHECK_FAILED = "check-failed"
     CLIENT_FAILURES = "client-failures"

@@ -55,22 +55,28 @@ def nearly_full(route: ModelRoute) -> list[SizedPrompt]:
     """A prompt that just fits, with a `max_tokens` that does not."""
 
     def send() -> list[SizedPrompt]:
-        limit, sizer, opening = context_limit(route), _sizer(route), new_opening()
+        limit, sizer = context_limit(route), _sizer(route)
         if not sizer.exact and limit.source != SEARCHED:
             raise Inconclusive("the server gives no token counts, so a prompt just under the limit cannot be made")
-        tokens = limit.for_prompt - _ROOM
         if route.protocol.task is not Task.GENERATE:
-            return _survived(route, [sizer.send("a prompt just under the limit", tokens)])
-        case, max_tokens = (
-            "prompt + max_tokens over the limit",
-            limit.tokens - limit.for_prompt + _TOKENS_PAST_THE_LIMIT,
-        )
-        sent = _streamed_first(route, sizer, case, tokens, max_tokens, opening)
-        if not any(each.fits for each in sent):
-            sent.append(sizer.send("a prompt just under the limit", tokens, opening=opening))
+            return _survived(route, [sizer.send("a prompt just under the limit", limit.for_prompt - _ROOM)])
+        # The engine reads a full prompt once for the model, and the other routes find it in the prefix cache.
+        sent = _fill_the_context(route, route.probed.routes[0].once("shared opening", new_opening))
+        if not route.is_primary and any(each.truncated for each in sent):
+            # The route may leave cached tokens out of its count, which looks like truncation.
+            sent = _fill_the_context(route, new_opening())
         return _survived(route, sent)
 
     return route.once("nearly full", send)
+
+
+def _fill_the_context(route: ModelRoute, opening: str) -> list[SizedPrompt]:
+    limit, sizer = context_limit(route), _sizer(route)
+    tokens, max_tokens = limit.for_prompt - _ROOM, limit.tokens - limit.for_prompt + _TOKENS_PAST_THE_LIMIT
+    sent = _streamed_first(route, sizer, "prompt + max_tokens over the limit", tokens, max_tokens, opening)
+    if not any(each.fits for each in sent):
+        sent.append(sizer.send("a prompt just under the limit", tokens, opening=opening))
+    return sent
 
 
 def large_max_tokens(route: ModelRoute) -> list[SizedPrompt]:
@@ -212,7 +218,8 @@ def _streamed_first(
 
 
 def _survived(route: ModelRoute, sent: list[SizedPrompt]) -> list[SizedPrompt]:
-    route.session.confirm_alive(route.model.name)
+    if sent:
+        route.session.confirm_alive(route.model.name)
     # Without counts to calibrate on, the server's count of a prompt says nothing about truncation.
     return sent if _sizer(route).exact else [replace(each, tokens=0) for each in sent]
 

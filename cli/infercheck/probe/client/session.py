@@ -1,5 +1,6 @@
 """Sends the requests of one target, and repeats failures so that each is blamed on the right request."""
 
+import re
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from infercheck.probe.client.liveness import KnownGood
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Sender, Stopped
 from infercheck.probe.client.suspects import ServerDeath, Suspects
+from infercheck.probe.client.time_budget import TimeBudget
 from infercheck.probe.client.timeouts import note_timeouts
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.exchange import Exchange, Request
@@ -27,8 +29,8 @@ _MOST_BUSY_LIVENESS_CHECKS = 3
 
 FEWEST_SAMPLES = 12
 """Known-good requests in a row that reach every replica of ten under round robin."""
-_SAMPLING_S = 10.0
-"""A slow model gets no more than the fewest samples after this long."""
+_FIRST_SAMPLING_S, _SAMPLING_S = 2.0, 10.0
+"""After this long a slow model gets no more than the fewest samples: before the first checks, and in all."""
 _SETTLING_S = 0.05
 
 _log = redacting_logger(__name__)
@@ -46,6 +48,7 @@ class Session:
     transport: Transport
     target: ProbeTarget
     settings: Settings
+    budget: TimeBudget = field(default_factory=TimeBudget)
     death: ServerDeath | None = None
     interrupted: bool = False
     """After an interrupt nothing more is sent, and requests in flight are not waited for."""
@@ -62,7 +65,15 @@ class Session:
         self._failed_under_concurrency: list[tuple[RouteKey, Observation]] = []
         self._busy_liveness_checks = 0
         self._sampled: set[str] = set()
+        self._samples_owed: dict[str, tuple[int, float]] = {}
+        """For each slow model, the samples that were put off, and the time that is left for them."""
         self._slow_once: set[str] = set()
+        self._confirmed_crashes: set[tuple[str, str, int, str]] = set()
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """The budget has ended the probe, and nothing else had before."""
+        return self.budget.is_spent and not (self.death or self.sender.gave_up)
 
     @property
     def failed_only_under_concurrency(self) -> list[tuple[RouteKey, Observation]]:
@@ -73,10 +84,12 @@ class Session:
         """Sends a request. A failure is returned only if the server is alive and the failure is the request's own."""
         with self.sender.slot():
             observation = self._send((protocol, model), attempt)
-        if self._may_be_chance(model, observation):
+        if self._may_be_chance(model, observation) and not self._is_confirmed(model, observation):
             # With no other request between them, the repeats go to different replicas under round robin.
             with self.sender.slot(alone=True):
                 observation = self._repeat((protocol, model), attempt, observation)
+            if crash := _crash_of(model, observation):
+                self._confirmed_crashes.add(crash)
         if self._refused_our_key(observation):
             with self.sender.slot(alone=True):
                 self._require_working_key(model)
@@ -91,7 +104,15 @@ class Session:
     def sample_replicas(self, model: str, samples: int) -> None:
         """Sends the known-good request many times in a row, to find a bad replica before it meets another request."""
         with self.sender.slot(alone=True):
-            self._sample_replicas(model, samples)
+            started = time.monotonic()
+            if owed := self._sample_replicas(model, samples, FEWEST_SAMPLES, _FIRST_SAMPLING_S):
+                self._samples_owed[model] = owed, _SAMPLING_S - (time.monotonic() - started)
+
+    def finish_sampling_replicas(self) -> None:
+        """Sends the samples that were put off so that a slow model's first findings would come soon."""
+        for model, (owed, left_s) in self._samples_owed.items():
+            with self.sender.slot(alone=True):
+                self._sample_replicas(model, owed, 0, left_s)
 
     def says_ready(self) -> bool | None:
         health = self.server.health
@@ -118,6 +139,11 @@ class Session:
         """Ends the probe if a request that the key once opened is now refused too."""
         if self.known_good:
             self._confirm_alive(model if model in self.known_good else next(iter(self.known_good)))
+
+    def _is_confirmed(self, model: str, observation: Observation) -> bool:
+        """Whether the same mistake got the same error on another route, or streamed, and was repeated there."""
+        is_known = _crash_of(model, observation) in self._confirmed_crashes
+        return is_known and not self.intermittent[model].failures
 
     def _may_be_chance(self, model: str, observation: Observation) -> bool:
         is_a_surprise = observation.refused and not observation.attempt.expects_refusal
@@ -183,22 +209,25 @@ class Session:
 
     def _sample_replicas_once(self, model: str) -> None:
         if model not in self._sampled:
-            self._sample_replicas(model, FEWEST_SAMPLES)
+            self._sample_replicas(model, FEWEST_SAMPLES, FEWEST_SAMPLES, 0)
 
-    def _sample_replicas(self, model: str, samples: int) -> None:
+    def _sample_replicas(self, model: str, most: int, fewest: int, within_s: float) -> int:
+        """Returns the number of samples for which there was no time."""
         if model not in self.known_good:
-            return
+            return 0
         self._sampled.add(model)
         started = time.monotonic()
-        for sent in range(samples):
+        for sent in range(most):
+            if sent >= fewest and time.monotonic() - started > within_s:
+                return most - sent
             # A server with one slot may free it only just after it has answered.
             if self.sender.shed_load:
                 self.sender.pause(_SETTLING_S)
             liveness = self._confirm_alive(model, follows_an_answer=sent > 0)
-            is_slow = sent >= FEWEST_SAMPLES and time.monotonic() - started > _SAMPLING_S
             is_limited = liveness and (liveness.busy or (liveness.turned_away and liveness.turned_away.overloaded))
-            if is_slow or is_limited or self.intermittent[model].has_bad_replica:
+            if is_limited or self.intermittent[model].has_bad_replica:
                 break
+        return 0
 
     def _confirm_alive(self, model: str, follows_an_answer: bool = False) -> Observation | None:
         if model not in self.known_good:
@@ -234,6 +263,14 @@ class Session:
         self.death = self.death or self._suspects.death(place, failed_request)
         self.sender.stopped.set()
         raise Stopped
+
+
+def _crash_of(model: str, observation: Observation) -> tuple[str, str, int, str] | None:
+    """Identifies the server error that an invalid request got. Numbers, such as a position in the body, may differ."""
+    invalid = observation.attempt.invalid
+    if invalid is None or not observation.crashed or observation.busy:
+        return None
+    return model, invalid.case, observation.status, re.sub(r"\d+", "", observation.reply.message)
 
 
 def _is_better(repeat: Observation, failure: Observation) -> bool:

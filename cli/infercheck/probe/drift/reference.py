@@ -1,6 +1,5 @@
 """Compares a model with the reference: a saved result, or a trusted endpoint that gets only gentle requests."""
 
-from contextlib import closing
 from dataclasses import replace
 
 from infercheck.answers.fingerprint.comparison import Comparison
@@ -10,6 +9,7 @@ from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
+from infercheck.probe.client.time_budget import BudgetedTransport
 from infercheck.probe.detection import detect_protocols
 from infercheck.probe.drift.matching import NotComparable, compare_model, counterpart, saved_counterparts
 from infercheck.probe.drift.recording import fingerprints_of
@@ -72,7 +72,8 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     listed_names = [each.model.name for each in server.models]
     names = [server.named_in_url] if server.named_in_url and not chosen else listed_names
     listed = server.find(counterpart(route.model.name, _own_models(route), names, OTHER, chosen))
-    transport = target.resources.enter_context(closing(open_transport(server.endpoint, allow_http2=True)))
+    transport = BudgetedTransport(open_transport(server.endpoint, allow_http2=True), target.budget)
+    target.resources.callback(transport.close)
     settings = Settings("gentle", target.settings.protocols, prompt_budget=target.settings.prompt_budget)
     session = Session(server, transport, ProbeTarget(server.endpoint), settings)
     target.resources.callback(session.sender.stopped.set)

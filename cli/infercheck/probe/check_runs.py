@@ -1,0 +1,119 @@
+"""Runs one target's checks in the order of the schedule, and keeps the outcome of each."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from infercheck.errors import InfercheckError, own_failure
+from infercheck.probe.check import Check, Fault, Phase
+from infercheck.probe.client.observation import Declined, Inconclusive, Observation
+from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
+from infercheck.probe.client.session import Session
+from infercheck.probe.client.timeouts import collecting_timeouts
+from infercheck.probe.progress import Progress
+from infercheck.probe.schedule import Job, Schedule
+from infercheck.results.base import Notice
+from infercheck.results.events import Listener
+from infercheck.results.notice_codes import NoticeCode
+from infercheck.results.probe import CheckRun
+from infercheck.results.redaction import excerpt, redacting_logger
+from infercheck.threads import in_parallel
+
+_log = redacting_logger(__name__)
+
+_STOPPED = "the probe stopped early"
+_LEFT_OUT = "left out by --budget"
+
+
+class CheckOutcome(NamedTuple):
+    run: CheckRun
+    faults: list[Fault]
+
+
+class CheckRuns:
+    def __init__(self, session: Session, routes: list[ModelRoute], checks: Sequence[Check], emit: Listener) -> None:
+        self.outcomes: dict[tuple[ModelRoute, str], CheckOutcome] = {}
+        self.failed_checks: dict[str, Notice] = {}
+        """The checks that raised an unexpected exception, by id."""
+        self._session = session
+        self._schedule = Schedule(routes, checks)
+        self._progress = Progress(emit, filter(_applies, (Job(route, check) for route in routes for check in checks)))
+
+    def run(self) -> None:
+        self._run_jobs(self._schedule.opening(self._session.budget.is_limited), is_early=True)
+        with suppress(Stopped):
+            self._session.finish_sampling_replicas()
+        for phase in Phase:
+            self.run_phase(phase)
+
+    def run_phase(self, phase: Phase) -> None:
+        # Wider than the traffic, since some checks only wait for a request that another has sent.
+        self._run_jobs(self._schedule.in_phase(phase), 2 * MAX_IN_FLIGHT if phase is Phase.VALID else 1)
+
+    def essentials_left_out(self) -> list[str]:
+        outcomes = (self.outcomes.get((route, check.id)) for route, check in self._schedule.essential())
+        runs = (each.run for each in outcomes if each)
+        return list(dict.fromkeys(run.check for run in runs if run.left_out))
+
+    def _run_jobs(self, jobs: list[Job], width: int = 1, is_early: bool = False) -> None:
+        is_review = not is_early and any(job.check.phase is Phase.REVIEW for job in jobs)
+        if is_review or self._session.is_out_of_time or not self._session.sender.stopped.is_set():
+            in_parallel(lambda job: self._run_job(job, is_early), jobs, width)
+
+    def _run_job(self, job: Job, is_early: bool) -> None:
+        """A review that runs early gives a partial outcome, which the review at the end replaces."""
+        route, check = job
+        session, earlier = self._session, self.outcomes.get((route, check.id))
+        if (earlier and not earlier.run.partial) or not _applies(job):
+            return
+        if is_early and (session.sender.stopped.is_set() or session.is_out_of_time):
+            return
+        is_review = check.phase is Phase.REVIEW
+        run, faults = _left_out(check) if session.is_out_of_time and not is_review else self._outcome_of(job)
+        if not session.is_out_of_time:
+            run.partial = is_review and is_early
+        elif faults:
+            run.partial = True
+        else:
+            run, faults = earlier if earlier and not earlier.faults else _left_out(check)
+        where = f"{session.server.endpoint.url}: {route.model.name}, {route.protocol.name}"
+        _log.debug("%s: %s %s%s", where, check.id, run.status, f" ({run.note})" if run.note else "")
+        self.outcomes[route, check.id] = CheckOutcome(run, faults)
+        self._progress.finished(job, faults)
+
+    def _outcome_of(self, job: Job) -> CheckOutcome:
+        route, check = job
+        faults, notes = [], []
+        decided, timeouts = True, list[Observation]()
+        self._progress.starting(job)
+        try:
+            with collecting_timeouts() as timeouts:
+                for outcome in check.run(route):
+                    if isinstance(outcome, Fault):
+                        faults.append(outcome)
+                    else:
+                        notes.append(outcome.text)
+        except (Inconclusive, Stopped) as reason:
+            decided, notes = isinstance(reason, Declined), [str(reason) or _STOPPED]
+        except InfercheckError:
+            raise
+        except Exception as error:
+            _log.debug("%s raised on %s", check.id, route.protocol.name, exc_info=True)
+            failure = own_failure(error)
+            message = f"The check {check.id} could not run: {excerpt(failure.message)}."
+            self.failed_checks[check.id] = Notice(code=NoticeCode.CHECK_FAILED, message=message, remedy=failure.hint)
+            decided, notes = False, [f"infercheck itself failed ({excerpt(failure.message)})"]
+        if decided and not faults and (timeouts or self._session.sender.stopped.is_set()):
+            decided, notes = False, [f"{timeouts[0].case} timed out" if timeouts else _STOPPED, *notes]
+        note = "; ".join(dict.fromkeys(notes)) or None
+        run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
+        return CheckOutcome(run, faults)
+
+
+def _applies(job: Job) -> bool:
+    return job.check.applies(job.route)
+
+
+def _left_out(check: Check) -> CheckOutcome:
+    return CheckOutcome(CheckRun(check=check.id, status="inconclusive", note=_LEFT_OUT, left_out=True), [])
