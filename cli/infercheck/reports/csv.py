@@ -116,7 +116,7 @@ def _findings(result: ProbeResult) -> Iterator[Row]:
     for target in result.targets:
         for finding in target.findings:
             waived = finding.waived and (finding.waived.reason or "waived")
-            yield {**dict(finding), "started_at": result.started_at, "target": target.url, "waived": waived}
+            yield {**dict(finding), "started_at": result.started_at, "target": target.label, "waived": waived}
 
 
 def _standings(ranking: Ranking) -> Iterator[Row]:

@@ -69,6 +69,11 @@ def worst_first(result: ProbeResult) -> list[TargetResult]:
     return sorted(result.targets, key=lambda target: ("fail", "invalid", "pass").index(target.verdict))
 
 
+def target_details(target: TargetResult) -> str:
+    """What follows the target's label: its URL, if the label is a name, and its server."""
+    return ", ".join(filter(None, (target.name and target.url, server_name(target))))
+
+
 def target_summary(target: TargetResult) -> str:
     found = count_by_severity(target)
     if target.problem is None:

@@ -39,7 +39,7 @@ class _Case:
 
 def render_junit(result: AnyResult) -> str:
     if isinstance(result, ProbeResult):
-        suites = [(target.url, _target_cases(target, result), target.duration_s) for target in result.targets]
+        suites = [(target.label, _target_cases(target, result), target.duration_s) for target in result.targets]
         headline = findings.headline(result)
     else:
         suites = [(listing(target.url for target in result.targets) or "load", _load_cases(result), result.duration_s)]

@@ -85,7 +85,7 @@ def _add_run(gauges: _Gauges, result: ProbeResult | LoadResult, labels: _Labels,
 
 def _add_probe(gauges: _Gauges, result: ProbeResult) -> None:
     for target in result.targets:
-        labels = {"target": target.url}
+        labels = {"target": target.label}
         is_undecided = target.verdict == "pass" and (result.interrupted or result.problems)
         _add_run(gauges, result, {"name": None, **labels}, "invalid" if is_undecided else target.verdict)
         findings = [finding for finding in target.findings if not finding.waived]

@@ -22,14 +22,14 @@ _FIXER_LEGEND = "(Who can fix it: your configuration, your gateway, or the serve
 
 
 def write_probe(page: Page, result: ProbeResult, saved_in: str | None = None) -> None:
-    for target in result.targets:
-        _target(page, target, result)
     if len(result.targets) > 1:
         page.heading("Targets")
-        for target in result.targets:
+        for target in findings.worst_first(result):
             label = f"  {VERDICT_WORDS[target.verdict]:<9}"
             summary = one_line(findings.target_summary(target), 120)
-            page.labelled(label, f"{target.url}: {summary}", VERDICT_STYLES[target.verdict])
+            page.labelled(label, f"{target.label}: {summary}", VERDICT_STYLES[target.verdict])
+    for target in result.targets:
+        _target(page, target, result)
     if advice := findings.baseline_advice(result, is_saved=saved_in is not None):
         page.gap()
         page.paragraph(advice.replace("`", ""))
@@ -37,8 +37,8 @@ def write_probe(page: Page, result: ProbeResult, saved_in: str | None = None) ->
 
 def _target(page: Page, target: TargetResult, result: ProbeResult) -> None:
     groups = group(target.findings)
-    server = findings.server_name(target)
-    page.heading(f"{target.url} ({server})" if server else target.url)
+    details = findings.target_details(target)
+    page.heading(f"{target.label} ({details})" if details else target.label)
     if target.surfaces:
         page.paragraph(f"Spent {findings.spent(target)}.", style="dim")
         write_matrix(page, blocks(target, groups))
