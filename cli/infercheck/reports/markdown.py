@@ -13,6 +13,7 @@ from infercheck.results.ranking.model import Ranking
 from infercheck.results.store import AnyResult, Reportable
 
 LONGEST = 20_000
+_MOST_TARGETS = 200
 _MOST_ROWS = 15
 _MOST_WORKLOADS = 50
 _MOST_DETAILS = 5
@@ -114,15 +115,15 @@ def _probe(result: ProbeResult) -> list[str]:
     targets = findings.worst_first(result)
     if len(targets) == 1:
         return _target(targets[0])
-    rows = [[each.url, VERDICT_WORDS[each.verdict], findings.target_summary(each)] for each in targets]
-    blocks = [_table(Table(["Target", "Verdict", "Findings"], rows), "---")]
+    rows = [[each.label, VERDICT_WORDS[each.verdict], findings.target_summary(each)] for each in targets]
+    blocks = [_table(Table(["Target", "Verdict", "Findings"], rows), "---", _MOST_TARGETS)]
     return blocks + [block for each in targets if each.findings or each.fixed for block in _target(each)]
 
 
 def _target(target: TargetResult) -> list[str]:
     groups = causes.group(target.findings)
-    server = findings.server_name(target)
-    blocks = [f"**Target** {_code(target.url)}" + (f" ({_text(server, 60)})" if server else "")]
+    details = findings.target_details(target)
+    blocks = [f"**Target** {_code(target.label)}" + (f" ({_text(details, 160)})" if details else "")]
     if target.problem:
         blocks.append(_notice("Problem", target.problem))
     rows = [_row(group, [group.first.severity, *(["waived"] if group.waiver else group.marks)]) for group in groups]
