@@ -35,7 +35,7 @@ def scratch_folder():
 
 
 @contextmanager
-def running(command, folder, ready, env=None):
+def running(command, folder, ready, env=None, startup_s=STARTUP_S):
     """Yields the path of the server's log once `ready()` is true; raises StartError with that log if it never is."""
     command = [str(word) for word in command]
     log = folder / "server.log"
@@ -50,20 +50,20 @@ def running(command, folder, ready, env=None):
             start_new_session=True,
         )
     try:
-        if problem := _await_ready(process, ready):
+        if problem := _await_ready(process, ready, startup_s):
             raise StartError(f"`{' '.join(command)}` {problem}. Its log:\n{log.read_text(errors='replace')[-8000:]}")
         yield log
     finally:
         _stop(process)
 
 
-def _await_ready(process, ready):
-    deadline = time.monotonic() + STARTUP_S
+def _await_ready(process, ready, startup_s):
+    deadline = time.monotonic() + startup_s
     while process.poll() is None:
         if ready():
             return None
         if time.monotonic() > deadline:
-            return f"was not ready after {STARTUP_S} s"
+            return f"was not ready after {startup_s} s"
         time.sleep(0.1)
     return f"exited with status {process.returncode}"
 

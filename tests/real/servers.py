@@ -113,7 +113,8 @@ def transformers_serve(name="whisper-tiny", weights=None, *flags):
     with scratch_folder() as folder:
         (folder / name).symlink_to(weights or home / name)
         env = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": str(folder), "OMP_NUM_THREADS": "1"}
-        with running([*command, *flags], folder, lambda: _answers(f"{url}/health"), env) as log:
+        # It imports PyTorch in two processes, one after the other, which takes a busy machine minutes.
+        with running([*command, *flags], folder, lambda: _answers(f"{url}/health"), env, 2 * STARTUP_S) as log:
             yield Server(url, log)
 
 
