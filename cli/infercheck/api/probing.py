@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from infercheck.api import arguments
@@ -24,6 +25,7 @@ _DEFAULT_TIMEOUT_S = 30.0
 def probe(
     url: Names = None,
     *,
+    targets: PathLike | None = None,
     model: Names = None,
     all_models: bool = False,
     protocol: Names = None,
@@ -67,8 +69,10 @@ def probe(
         OutFolder(out) as folder,
         arguments.key_for_run(api_key, api_key_file, api_key_command) as key,
     ):
+        from infercheck.inputs.target_list import read_target_list
         from infercheck.probe import runner
         from infercheck.probe.detection import own_request
+        from infercheck.probe.fleet import LISTED_AT_ONCE
         from infercheck.probe.registry import select_checks
         from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
         from infercheck.probe.targets import TargetDefaults, gather_targets
@@ -90,7 +94,8 @@ def probe(
             input_file=arguments.path(input),
             extra=arguments.extra(extra),
         )
-        targets = gather_targets(arguments.listed(url), written, defaults)
+        listed = [] if targets is None else read_target_list(Path(targets))
+        probed = gather_targets(arguments.listed(url), written, defaults, listed, waits=wait is not None)
         required = _protocol_names(require)
         token_budget = DEFAULT_PROMPT_BUDGET if prompt_budget is None else prompt_budget
         settings = Settings(
@@ -102,6 +107,7 @@ def probe(
             long_stream_s=arguments.seconds("long_stream", long_stream),
             budget_s=arguments.seconds("budget", budget),
             wait_s=arguments.seconds("wait", wait),
+            targets_at_once=LISTED_AT_ONCE if listed else 1,
             baseline=earlier,
             drift_limit=checked_limit(drift_limit),
         )
@@ -115,7 +121,7 @@ def probe(
             reference_model,
             defaults.tls,
             defaults.timeout_s,
-            own_request(targets[0], settings),
+            own_request(probed[0], settings),
         )
         settings = replace(settings, reference=trusted)
 
@@ -123,7 +129,7 @@ def probe(
             return against_baseline(earlier, result) if earlier else result
 
         save_partial = (lambda partial: folder.save_partial(compared(partial))) if folder.path else None
-        result = runner.probe(targets, settings, checks, written.waivers, fail_on, emit, save_partial)
+        result = runner.probe(probed, settings, checks, written.waivers, fail_on, emit, save_partial)
         return folder.deliver(compared(result))
 
 

@@ -39,6 +39,14 @@ def probe(
     urls: Annotated[
         list[str] | None, typer.Argument(metavar="URL", help="One or more servers, such as localhost:8000.")
     ] = None,
+    targets: Annotated[
+        Path | None,
+        _names(
+            "--targets",
+            "FILE",
+            "Probe the URLs in this file, or the output of `kubectl get isvc -o json`. With -, read standard input.",
+        ),
+    ] = None,
     model: Annotated[
         list[str] | None,
         _names("--model", "NAME", "Probe this model. Can be repeated. By default, up to 4 listed models are probed."),
@@ -179,6 +187,7 @@ def probe(
       infercheck probe localhost:8000
       infercheck probe https://llm.example.com/v1 --level gentle --wait 5m
       infercheck probe localhost:8080 grpc://localhost:8081 --input row.json
+      kubectl get inferenceservices -o json | infercheck probe --targets - --level gentle
       infercheck probe localhost:5000/invocations --input request.json
     """
     from infercheck.commands.output import exit_with, print_result_of
@@ -188,6 +197,7 @@ def probe(
     run = partial(
         api.probe,
         urls,
+        targets=targets,
         model=model,
         all_models=all_models,
         protocol=protocol,

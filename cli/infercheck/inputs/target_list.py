@@ -60,17 +60,21 @@ def _from_json(document: Any, source: Path) -> Iterator[ListedTarget]:
 
 
 def _from_lines(text: str, source: Path) -> Iterator[ListedTarget]:
+    has_begun = False
     for number, line in enumerate(text.splitlines(), 1):
         words = [word.strip(_QUOTES) for word in _WORD.findall(_BULLET.sub("", _COMMENT.sub("", line)))]
         words = [word for word in words if word.strip("-:=")]
         if words[:1] == ["apiVersion:"] or words[:3] == ["NAME", "URL", "READY"] or words[:2] == ["NAMESPACE", "NAME"]:
             raise InputError(f"{source} is kubectl's table or YAML", "Run kubectl with -o json.")
-        if all(word.lower().rstrip(":") in _HEADINGS for word in words):
+        if not words:
             continue
         if len(words) == 1 and (named := _NAMED.fullmatch(words[0])):
             words = list(named.groups())
         urls = [word for word in words if _CLEARLY_A_URL.fullmatch(word)]
         urls = urls or [word for word in words[-1:] if _HOST.fullmatch(word)]
+        if not urls and not has_begun and _HEADINGS & {word.lower().rstrip(":") for word in words}:
+            continue
+        has_begun = True
         others = [word for word in words if word not in urls]
         if urls and all(_HOST.fullmatch(word) and not word[-1].isdigit() for word in others) and "," in line:
             urls, others = words, []
@@ -80,4 +84,6 @@ def _from_lines(text: str, source: Path) -> Iterator[ListedTarget]:
             raise InputError(f"{source}:{number}: this line holds no URL", hint)
         if others and len(urls) > 1:
             raise InputError(f"{source}:{number}: this line holds a name and several URLs", _FORMS)
-        yield from (ListedTarget(url, " ".join(others).rstrip(":") or None) for url in urls)
+        # With words on both sides of the URL, those after it are further columns, such as a note.
+        name = " ".join(words[: words.index(urls[0])] or others).rstrip(":")
+        yield from (ListedTarget(url, name or None) for url in urls)

@@ -11,6 +11,7 @@ from infercheck.errors import InputError
 from infercheck.probe.baseline_drift import add_drift_from_baseline
 from infercheck.probe.check import Check
 from infercheck.probe.config import Waiver
+from infercheck.probe.fleet import Fleet
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.probe.target_probe import TargetProbe
 from infercheck.probe.waivers import apply_waivers
@@ -38,39 +39,26 @@ def probe(
     started = time.monotonic()
     blank = ProbeResult(verdict="pass", level=settings.level, fail_on=fail_on, targets=[])
     settings = replace(settings, check_ids=frozenset(check.id for check in checks))
-    probes: list[TargetProbe] = []
-    finished: list[TargetResult] = []
+    budget_s = settings.budget_s and settings.budget_s - min(_MOST_RESERVED_S, settings.budget_s / 10)
+
+    def new_probe(target: ProbeTarget, share_s: float | None) -> TargetProbe:
+        return TargetProbe(target, settings, checks, emit, share_s)
+
+    fleet = Fleet(targets, new_probe, settings.targets_at_once, budget_s)
 
     def result_so_far(interrupted: bool) -> ProbeResult:
-        result = blank.model_copy(update={"targets": list(finished)}).model_copy(deep=True)
+        begun = fleet.so_far()
+        result = blank.model_copy(deep=True)
+        result.targets = [target for _, target in begun]
         result.interrupted, result.duration_s = interrupted, round(time.monotonic() - started, 3)
-        for unfinished in probes[len(result.targets) :]:
-            result.targets.append(unfinished.result().model_copy(update={"verdict": "invalid"}))
-        return _with_verdict(result, probes, settings, waivers)
+        return _with_verdict(result, [each for each, _ in begun], settings, waivers)
 
     with repeated(lambda: save_partial(result_so_far(True)), _SAVE_INTERVAL_S) if save_partial else nullcontext():
-        for target in targets:
-            probes.append(
-                TargetProbe(target, settings, checks, emit, _share_of_budget(settings, finished, len(targets)))
-            )
-            try:
-                probes[-1].run()
-            except KeyboardInterrupt:
-                probes[-1].review()
-                break
-            finished.append(probes[-1].result())
-    if all(isinstance(each.error, InputError) for each in probes) and probes[0].error:
-        raise probes[0].error
-    return result_so_far(interrupted=len(finished) < len(targets))
-
-
-def _share_of_budget(settings: Settings, finished: Sequence[TargetResult], targets: int) -> float | None:
-    """The next target's time: an equal share of what the earlier ones have left."""
-    if settings.budget_s is None:
-        return None
-    reserve_s = min(_MOST_RESERVED_S, settings.budget_s / 10)
-    left_s = settings.budget_s - reserve_s - sum(each.duration_s or 0 for each in finished)
-    return max(left_s, 0) / (targets - len(finished))
+        fleet.run()
+    errors = [each.error for each, _ in fleet.so_far()]
+    if errors and errors[0] and all(isinstance(error, InputError) for error in errors):
+        raise errors[0]
+    return result_so_far(fleet.interrupted)
 
 
 def _with_verdict(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infercheck.discovery.server import Server
+from infercheck.errors import InfercheckError
 from infercheck.inputs.body_template import TemplateSettings
 from infercheck.probe.expectation import Expectation
 from infercheck.protocols.core.protocol import Protocol
@@ -25,6 +26,9 @@ class ProbeTarget:
     expectations: tuple[Expectation, ...] = ()
     template: TemplateSettings | None = None
     extra: dict[str, Any] = field(default_factory=dict, repr=False)
+    name: str | None = None
+    obstacle: InfercheckError | None = None
+    """Why the list of targets says that it cannot be probed. Nothing is sent to it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Settings:
     prompt_budget: int = DEFAULT_PROMPT_BUDGET
     long_stream_s: float | None = None
     wait_s: float | None = None
+    targets_at_once: int = 1
     budget_s: float | None = None
     reference: Reference | None = None
     baseline: ProbeResult | None = None

@@ -72,7 +72,8 @@ class TargetProbe:
             except InfercheckError as error:
                 self.error = error
             except Stopped:
-                self.error = BudgetTooSmall(self.target.endpoint.url, "the server was identified")
+                if not self._budget.is_cancelled:
+                    self.error = BudgetTooSmall(self.target.endpoint.url, "the server was identified")
             except Exception as error:
                 _log.debug("the probe of %s raised", self.target.endpoint.url, exc_info=True)
                 self.error = own_failure(error)
@@ -80,6 +81,12 @@ class TargetProbe:
                 if self._session:
                     self._session.sender.stopped.set()
                     self._session.resources.close()
+
+    def stop(self) -> None:
+        """Makes a `run()` in another thread send nothing more."""
+        self._budget.is_cancelled = True
+        if self._session:
+            self._session.sender.stopped.set()
 
     def review(self) -> None:
         """Judge what was sent before an interrupt."""

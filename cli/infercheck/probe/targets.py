@@ -1,11 +1,12 @@
 """Joins the command line and the config file into the targets of a probe."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from infercheck.errors import InputError
+from infercheck.errors import InputError, NotReady
+from infercheck.inputs.inference_services import ListedTarget
 from infercheck.inputs.json_file import read_json
 from infercheck.inputs.text_file import read_text
 from infercheck.probe.config import ProbeConfig, TargetConfig
@@ -33,20 +34,34 @@ class TargetDefaults:
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-def gather_targets(urls: Sequence[str], config: ProbeConfig, defaults: TargetDefaults) -> list[ProbeTarget]:
+def gather_targets(
+    urls: Sequence[str],
+    config: ProbeConfig,
+    defaults: TargetDefaults,
+    listed: Sequence[ListedTarget] = (),
+    waits: bool = False,
+) -> list[ProbeTarget]:
+    """With `waits`, a listed service that is not ready yet is probed all the same."""
     configured = {Endpoint.parse(each.url).url: each for each in config.targets}
-    typed = list(dict.fromkeys(urls)) or [each.url for each in config.targets]
-    if not typed:
+    chosen = [*map(ListedTarget, dict.fromkeys(urls)), *listed] or [ListedTarget(each.url) for each in config.targets]
+    if not chosen:
         raise InputError("no URL to probe", "Give one, as in: infercheck probe localhost:8000")
     expectations = [_with_input(each) for each in config.expect]
-    known = {*configured, *(Endpoint.parse(url).url for url in typed)}
+    known = {*configured, *(Endpoint.parse(each.url).url for each in chosen if each.url is not None)}
     for url in (Endpoint.parse(each.url).url for each in expectations if each.url):
         if url not in known:
             raise InputError(f"an expectation names {url}, which is not a target", "Add it under `targets`.")
-    return [
-        _target(url, configured.get(Endpoint.parse(url).url) or TargetConfig(url=url), defaults, expectations)
-        for url in typed
-    ]
+
+    def target_of(entry: ListedTarget) -> ProbeTarget:
+        if entry.url is None:
+            return ProbeTarget(Endpoint(""), name=entry.name, obstacle=entry.obstacle)
+        own = configured.get(Endpoint.parse(entry.url).url) or TargetConfig(url=entry.url)
+        target = _target(entry.url, own, defaults, expectations)
+        obstacle = None if waits and isinstance(entry.obstacle, NotReady) else entry.obstacle
+        models = (entry.model,) if entry.model else target.models
+        return replace(target, name=entry.name, models=models, obstacle=obstacle)
+
+    return [target_of(entry) for entry in chosen]
 
 
 def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations: list[Expectation]) -> ProbeTarget:

@@ -19,6 +19,8 @@ class TimeBudget:
     """It has no end until `start` is given one."""
 
     _ends_at: float = math.inf
+    is_cancelled: bool = False
+    """The run has ended for another reason, and nothing more may be sent."""
 
     def start(self, seconds: float | None) -> None:
         self._ends_at = math.inf if seconds is None else time.monotonic() + seconds
@@ -44,7 +46,7 @@ class BudgetedTransport:
     budget: TimeBudget
 
     def send(self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None = None) -> Exchange:
-        if left_s := self.budget.left_s:
+        if (left_s := self.budget.left_s) and not self.budget.is_cancelled:
             exchange = self.inner.send(endpoint, request, min(timeout_s, left_s + _TIMER_SLACK_S), watch)
             if not self.budget.is_spent:
                 return exchange
