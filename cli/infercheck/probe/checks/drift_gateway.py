@@ -70,7 +70,13 @@ def route_lost(route: ModelRoute) -> Iterator[Fault]:
         observation = own.baseline or own.call(attempt)
         if not observation.answered:
             label = own.protocol.route(own.model)
-            yield Fault(observation, "an answer, as from the reference", route=label, cause="lost")
+            yield Fault(
+                observation,
+                "an answer, as from the reference",
+                route=label,
+                cause="lost",
+                cases=(f"a valid request to {label}",),
+            )
 
 
 @check(
