@@ -4,14 +4,12 @@ python -m tests.benchmarks [CASE ...] [--runs 3] [--vllm-rs FILE] [--aiperf FILE
 """
 
 import argparse
-import compileall
 import os
 import platform
 import shutil
 import tempfile
 from pathlib import Path
 
-import infercheck
 from tests.benchmarks import cases, tools
 from tests.benchmarks.bench import Bench
 
@@ -47,12 +45,18 @@ def main():
         parser.error("the server and the client need a core each")
     peers = [tools.PEERS[name](program, arguments.tokenizer.absolute()) for name, program in programs.items()]
     print(f"{_processor()}, {len(cores)} cores, Linux {platform.release()}, Python {platform.python_version()}\n")
-    # As an installer would have done, for us as for the peers.
-    compileall.compile_dir(Path(infercheck.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), cores[0], cores[-1], arguments.runs, peers)
+        _write_bytecode(bench)
         for name in arguments.cases or CASES:
             print(f"### {name}\n\n{_table(list(CASES[name](bench)))}\n", flush=True)
+
+
+def _write_bytecode(bench):
+    """pip does this on installing, but uv leaves it to the first run, which then takes twice as long to start."""
+    folder = bench.new_folder()
+    with bench.server(ttft_ms=1, itl_ms=0) as server:
+        bench.run(cases.OURS.command(server.url, 1, 1, folder), folder)
 
 
 def _processor():

@@ -94,7 +94,7 @@ class Bench:
                 cwd=folder,
                 stdout=output,
                 stderr=output,
-                env=os.environ | {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
+                env=os.environ | {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""},
             )
         sampler = threading.Thread(target=_sample, args=(psutil.Process(process.pid), cost, ended))
         sampler.start()

@@ -219,6 +219,8 @@ class StageExecutor:
 
     def _keep(self, record: Record) -> None:
         self.records.append(record)
+        if not self._worker_setup.may_have_live_page:
+            return
         # For Locust's live page only: it rounds, so no figure of ours comes from it.
         self.runner.environment.events.request.fire(  # type: ignore[no-untyped-call]
             request_type=self._worker_setup.protocols[record.part].name,

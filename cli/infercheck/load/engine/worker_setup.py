@@ -32,6 +32,7 @@ class WorkerSetup:
             raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
         self.scenario = scenario = _scenario(job, config)
         self.canaries = job.canaries
+        self.may_have_live_page = config.role != "alone" or config.web_port is not None
         self.endpoints = endpoints = list(_endpoints(scenario, job, config))
         relayed = [endpoint.is_grpc or endpoint.is_proxied for endpoint in endpoints]
         self._stamping = keep_kernel_stamping()

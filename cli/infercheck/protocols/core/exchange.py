@@ -12,6 +12,8 @@ GRPC = "GRPC"
 UNPARSED_MESSAGE = b"the gRPC message cannot be parsed: "
 """Begins the chunk that stands for a message with no JSON form."""
 
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -37,7 +39,7 @@ class Request:
         if self.body is None or isinstance(self.body, bytes):
             return self.body or b""
         # backslashreplace writes a lone surrogate as its JSON escape, which is how real clients send one.
-        return json.dumps(self.body, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+        return _to_json(self.body).encode(errors="backslashreplace")
 
 
 class Ending(StrEnum):
