@@ -1,5 +1,6 @@
 """The order of the checks, what is reported while they run, and --budget."""
 
+import re
 import time
 from types import SimpleNamespace
 
@@ -60,6 +61,7 @@ def test_a_budget_covers_the_main_faults_first_and_lists_the_rest(out_of_time_at
     assert {runs[check].status for check in main} == {"passed"}
     cut = ("parameter.stop", "output.under-concurrency", "health.intermittent")
     assert {(runs[check].status, runs[check].left_out) for check in cut} == {("inconclusive", True)}
+    assert re.search(r"(?m)^  output +part$", render_terminal(result))
     listed = " ".join(render_terminal(result).partition("Left out by --budget")[2].split())
     assert "parameter.stop" in listed
     assert "checks left out by --budget" in listed

@@ -39,7 +39,7 @@ def probe(
     started = time.monotonic()
     blank = ProbeResult(verdict="pass", level=settings.level, fail_on=fail_on, targets=[])
     settings = replace(settings, check_ids=frozenset(check.id for check in checks))
-    budget_s = settings.budget_s and settings.budget_s - min(_MOST_RESERVED_S, settings.budget_s / 10)
+    budget_s = settings.budget_s and settings.budget_s - min(_MOST_RESERVED_S, settings.budget_s / 5)
 
     def new_probe(target: ProbeTarget, share_s: float | None) -> TargetProbe:
         return TargetProbe(target, settings, checks, emit, share_s)

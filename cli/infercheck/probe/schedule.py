@@ -16,11 +16,9 @@ _BROKEN_OUTPUT = (
     *("output.wrong-answer", "output.embeddings", "output.ranking"),
 )
 _ASKED_FOR = ("expect", "drift.reference")
-_INVALID_REQUESTS = ("status.server-error", "status.no-answer")
-_OVERFLOW = (
-    *("context.silent-truncation", "context.server-error", "context.no-answer", "context.empty-answer"),
-    "context.hidden-error",
-)
+# The checks of each of these families share their requests.
+_INVALID_REQUESTS = ("status",)
+_OVERFLOW = ("context",)
 _HIDDEN_ERRORS = ("hidden",)
 
 

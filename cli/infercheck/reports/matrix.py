@@ -6,7 +6,7 @@ from typing import Literal
 from infercheck.reports.causes import Group
 from infercheck.results.probe import FAMILIES, SEVERITIES, CheckRun, Finding, RouteResult, TargetResult
 
-Mark = Literal["error", "warning", "info", "waived", "passed", "inconclusive", "left-out", "not-run"]
+Mark = Literal["error", "warning", "info", "waived", "passed", "inconclusive", "partly-run", "left-out", "not-run"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Cell:
             return min(severities, key=SEVERITIES.index) if severities else "waived"
         statuses = {run.status for run in self.runs}
         if any(run.left_out for run in self.runs):
-            return "left-out"
+            return "partly-run" if "passed" in statuses else "left-out"
         return "passed" if "passed" in statuses else "inconclusive" if statuses else "not-run"
 
 

@@ -57,6 +57,16 @@ def send_padded(route: ModelRoute, conversation: Conversation, words: Mapping[st
     return route.send(conversation.name, replace(spec, max_tokens=fewest_tokens(route)), Purpose.OWN)
 
 
+def send_whole(route: ModelRoute, conversation: Conversation) -> Observation:
+    """Sends the conversation with words added to every place. That one request clears them all on a healthy server."""
+    return send_padded(route, conversation, _words_for_each_place(conversation))
+
+
+def _words_for_each_place(conversation: Conversation) -> dict[str, int]:
+    # The lengths differ, so that a place that is lost cannot be made up for by one that is repeated.
+    return {place: 4 + 3 * number for number, place in enumerate(conversation.places)}
+
+
 def _count(observation: Observation) -> int | None:
     return observation.reply.prompt_tokens if observation.ran_the_model else None
 
@@ -86,6 +96,8 @@ def discrepancies(route: ModelRoute, conversation: Conversation) -> list[Discrep
     """The places that do not reach the model exactly once. A conversation that is not answered has none."""
 
     def find() -> list[Discrepancy]:
+        if _counts_as_on_a_sound_route(route, conversation):
+            return []
         short = send_padded(route, conversation)
         if not short.ran_the_model:
             return []
@@ -97,11 +109,20 @@ def discrepancies(route: ModelRoute, conversation: Conversation) -> list[Discrep
     return route.once(("discrepancies", conversation.name), find)
 
 
+def _counts_as_on_a_sound_route(route: ModelRoute, conversation: Conversation) -> bool:
+    """Whether the prompt is as long as on the model's first chat route, where every place reached the model."""
+    first = next((each for each in route.probed.routes if each.works and each.protocol.takes_messages), route)
+    if first is route or not expressible(first, (conversation,)) or not all(map(tokens_per_word, (first, route))):
+        return False
+    if not send_padded(first, conversation).ran_the_model or discrepancies(first, conversation):
+        return False
+    count = _count(send_whole(route, conversation))
+    return count is not None and count == _count(send_whole(first, conversation))
+
+
 def _by_count(route: ModelRoute, conversation: Conversation, before: int, rate: float) -> Iterator[Discrepancy]:
-    # One request clears all the places of a healthy server. Each gets another length, so that a place that is lost
-    # cannot be made up for by one that is repeated.
-    words = {place: 4 + 3 * number for number, place in enumerate(conversation.places)}
-    together = _count(send_padded(route, conversation, words))
+    words = _words_for_each_place(conversation)
+    together = _count(send_whole(route, conversation))
     if together and abs((together - before) / rate - sum(words.values())) <= _TOLERANCE_WORDS:
         return
     limit = route.probed.limit

@@ -18,6 +18,8 @@ SEARCHED = "a search"
 
 _ROOM = 24
 """Tokens left free by a nearly full prompt. Servers reserve a few of their own."""
+_ROOM_ON_OTHER_ROUTES = 10
+"""The model writes until this room is full, and once it has done so on one route, less of that will do."""
 _TOKENS_PAST_THE_LIMIT = 2 * _ROOM
 _SEARCH_FROM = 128
 """Less than twice the longer of the two calibration prompts."""
@@ -72,10 +74,11 @@ def nearly_full(route: ModelRoute) -> list[SizedPrompt]:
 
 def _fill_the_context(route: ModelRoute, opening: str) -> list[SizedPrompt]:
     limit, sizer = context_limit(route), _sizer(route)
-    tokens, max_tokens = limit.for_prompt - _ROOM, limit.tokens - limit.for_prompt + _TOKENS_PAST_THE_LIMIT
+    room = _ROOM if route.is_primary else _ROOM_ON_OTHER_ROUTES
+    tokens, max_tokens = limit.for_prompt - room, limit.tokens - limit.for_prompt + _TOKENS_PAST_THE_LIMIT
     sent = _streamed_first(route, sizer, "prompt + max_tokens over the limit", tokens, max_tokens, opening)
     if not any(each.fits for each in sent):
-        sent.append(sizer.send("a prompt just under the limit", tokens, opening=opening))
+        sent.append(sizer.send("a prompt just under the limit", limit.for_prompt - _ROOM, opening=opening))
     return sent
 
 

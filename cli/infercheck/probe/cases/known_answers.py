@@ -27,7 +27,7 @@ CHAT_TOKENS = 64
 # A wordy model fills whatever it is given, and has given its answer by this many.
 _WORDY_TOKENS = 24
 _FEWEST_REASONING_TOKENS, _REASONING_TOKENS = 256, 1024
-# The two modes open with different questions, so that a healthy route is seen on two prompts for two requests.
+# On the primary route the two modes open with different questions, so that two requests show two prompts.
 _QUESTION_ORDER = {False: (0, 1, 2, 3), True: (1, 0, 2, 3)}
 _MOST_QUESTIONS = 6
 # Without a chat template nothing parses the text, so tags and further turns are the model's own output.
@@ -251,7 +251,7 @@ def _room(route: ModelRoute, short: Answer) -> int:
 def plain_answers(route: ModelRoute, stream: bool = False) -> list[Answer]:
     """Asks one question, and more only until it is clear whether a defect is the rule."""
     answers: list[Answer] = []
-    for number in _QUESTION_ORDER[stream]:
+    for number in _QUESTION_ORDER[stream and route.is_primary]:
         answer = ask_plainly(route, known_question(number), stream)
         if not answer.is_judged:
             return answers or [require_judged(answer)]

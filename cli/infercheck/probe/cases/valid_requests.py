@@ -27,6 +27,7 @@ WEATHER_TOOL = Tool(
 )
 WEATHER_PROMPT = "Call get_weather to find the weather in Oslo."
 TOOL_TOKENS = 40
+_START_OF_A_CALL_TOKENS = 8
 FINISH_FOR_TOOL_CALLS = ("openai-chat", "anthropic-messages")
 """The protocols that have a finish reason for a tool call."""
 _TOKENS_FOR_REASONING = 192
@@ -112,8 +113,22 @@ def any_tool_call(route: ModelRoute) -> Observation:
 
 
 def invited_tool_call(route: ModelRoute) -> Observation:
+    """If the model called nothing on its first route, another route's reply is read only until it begins alike."""
+    first = next((each for each in route.probed.routes if each.works and Option.TOOLS in each.protocol.options), route)
+    if first is not route and _is_prose(invited_tool_call(first).reply):
+        start = _invite_a_call(route, _START_OF_A_CALL_TOKENS)
+        if _is_prose(start.reply) and invited_tool_call(first).reply.text.startswith(start.reply.text):
+            return start
+    return _invite_a_call(route, TOOL_TOKENS)
+
+
+def _is_prose(reply: Reply) -> bool:
+    return reply.ok and bool(reply.text.strip()) and not (reply.tool_calls or reply.reasoning)
+
+
+def _invite_a_call(route: ModelRoute, max_tokens: int) -> Observation:
     options = {Option.TOOLS: (WEATHER_TOOL,), **route.accepted(Option.TEMPERATURE)}
-    spec = route.small(TOOL_TOKENS, prompt=WEATHER_PROMPT, stream=route.protocol.streams, options=options)
+    spec = route.small(max_tokens, prompt=WEATHER_PROMPT, stream=route.protocol.streams, options=options)
     return route.send("a tool call", spec)
 
 

@@ -11,6 +11,7 @@ from infercheck.probe.cases.accounting import (
     is_counted,
     lost_tools,
     send_padded,
+    send_whole,
     tokens_per_word,
 )
 from infercheck.probe.cases.conversations import (
@@ -28,7 +29,7 @@ from infercheck.probe.cases.conversations import (
 from infercheck.probe.cases.tool_requests import PARALLEL, both_ways
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault, Note, check
-from infercheck.probe.client.observation import Inconclusive
+from infercheck.probe.client.observation import Inconclusive, Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.results.probe import Severity
 
@@ -54,13 +55,19 @@ def _fault(found: Discrepancy, severity: Severity | None = None) -> Fault:
     )
 
 
+def _reply_to(route: ModelRoute, conversation: Conversation) -> Observation:
+    """A failure is taken from the short form, since the padded one may only have been too long."""
+    whole = send_whole(route, conversation)
+    return whole if whole.ran_the_model else send_padded(route, conversation)
+
+
 def _losses(route: ModelRoute, conversations: tuple[Conversation, ...]) -> Iterator[Fault | Note]:
     if not tokens_per_word(route):
         if not can_recall(route):
             raise Inconclusive(f"{_NO_COUNTS}, and the model does not recall a code word")
         yield Note(f"{_NO_COUNTS}, so the model was asked to recall code words")
     for conversation in expressible(route, conversations):
-        if (observation := send_padded(route, conversation)).refused:
+        if (observation := _reply_to(route, conversation)).refused:
             yield Note(f"{conversation.name}: refused with {observation.exchange.status_name}")
         for found in discrepancies(route, conversation):
             if found.kind != "repeated":
@@ -176,5 +183,5 @@ def server_error(route: ModelRoute) -> Iterator[Fault]:
     if (control := send_padded(route, ONE_MESSAGE)).failed:
         raise Inconclusive(f"{control.case}: {control.summary}")
     for conversation in expressible(route, CONVERSATIONS):
-        if (observation := send_padded(route, conversation)).failed:
+        if (observation := _reply_to(route, conversation)).failed:
             yield Fault(observation, "an answer, or a 4xx that declines it")

@@ -13,6 +13,7 @@ from infercheck.threads import in_parallel
 
 _PAUSES_S = (0.1, 0.25, 1.0)
 _MOST_EMPTY_REPLIES = 3
+_PROMPT_WORDS = 3
 
 
 class KnownGood:
@@ -81,7 +82,9 @@ class KnownGood:
 
     def _send(self, repeats: int) -> Observation:
         # A new prompt each time gets past a response cache, and past a balancer that routes by the prompt.
-        spec = replace(self._spec, prompt=f"Note {next(self._numbers)}. {self._spec.prompt}")
+        # No prefix cache holds it either, so it is kept short.
+        ending = " ".join(self._spec.prompt.split()[-_PROMPT_WORDS:])
+        spec = replace(self._spec, prompt=f"{next(self._numbers)}. {ending}")
         attempt = self._intermittent.hurried(self._build(spec), repeats)
         waits_out_503 = repeats == 0 and not self._intermittent.includes_503
         return self._sender.send_with_backoff(self.place[0], attempt, waits_out_503)

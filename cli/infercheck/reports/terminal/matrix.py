@@ -12,10 +12,16 @@ MARKS: dict[Mark, tuple[str, str]] = {
     "info": ("info", "cyan"),
     "waived": ("waived", "dim"),
     "inconclusive": ("?", "yellow"),
+    "partly-run": ("part", "dim"),
     "left-out": ("-", "dim"),
     "not-run": (".", "dim"),
 }
-_LEGEND: dict[Mark, str] = {"inconclusive": "? = inconclusive", "left-out": "- = out of time", "not-run": ". = not run"}
+_LEGEND: dict[Mark, str] = {
+    "inconclusive": "? = inconclusive",
+    "partly-run": "part = ok as far as the time allowed",
+    "left-out": "- = out of time",
+    "not-run": ". = not run",
+}
 _MOST_FAMILIES = 8
 _SIDE = 2 + max(map(len, FAMILIES))
 _GUTTER = 2
