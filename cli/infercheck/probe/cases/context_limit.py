@@ -11,8 +11,10 @@ from infercheck.probe.cases.valid_requests import max_tokens_of
 from infercheck.probe.cases.vector_truncation import Cut, find_cut
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.client.timeouts import collecting_timeouts
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.reply import Finish
+from infercheck.protocols.core.request_spec import Option
 
 SEARCHED = "a search"
 
@@ -26,6 +28,7 @@ _SEARCH_FROM = 128
 _SEARCH_UP_TO = 1 << 19
 _HUGE_MAX_TOKENS = 10_000_000
 _MANY_TIMES = 4
+_PROMPTS_PER_ROUTE = 6
 
 
 def has_a_context(route: ModelRoute) -> bool:
@@ -62,14 +65,40 @@ def nearly_full(route: ModelRoute) -> list[SizedPrompt]:
             raise Inconclusive("the server gives no token counts, so a prompt just under the limit cannot be made")
         if route.protocol.task is not Task.GENERATE:
             return _survived(route, [sizer.send("a prompt just under the limit", limit.for_prompt - _ROOM)])
-        # The engine reads a full prompt once for the model, and the other routes find it in the prefix cache.
-        sent = _fill_the_context(route, route.probed.routes[0].once("shared opening", new_opening))
+        if route.is_primary:
+            _fill_on_every_route(route)
+        sent = _filled_once(route)
         if not route.is_primary and any(each.truncated for each in sent):
             # The route may leave cached tokens out of its count, which looks like truncation.
             sent = _fill_the_context(route, new_opening())
         return _survived(route, sent)
 
     return route.once("nearly full", send)
+
+
+def _filled_once(route: ModelRoute) -> list[SizedPrompt]:
+    opening = route.probed.routes[0].once("shared opening", new_opening)
+    return route.once("filled", lambda: _fill_the_context(route, opening))
+
+
+def _fill_on_every_route(primary: ModelRoute) -> None:
+    """Sends the same full prompt to each route with nothing in between, so that even a small prefix cache holds it."""
+    session, probed = primary.session, primary.probed
+    routes = [each for each in probed.routes if each.works and each.protocol.task is Task.GENERATE]
+    routes.sort(key=lambda each: (each.protocol.takes_messages != primary.protocol.takes_messages, each is not primary))
+    all_prompts = _PROMPTS_PER_ROUTE * len(routes) * context_limit(primary).tokens
+    # Where time or tokens are short, the first route's other cases and every route's overflow matter more.
+    if session.budget.is_limited or probed.long_prompt_tokens + all_prompts > session.settings.prompt_budget:
+        return
+    # Another route's timeout or refusal is for that route's own checks to report.
+    with collecting_timeouts(), suppress(Inconclusive):
+        routes = [each for each in routes if _sizer(each).exact]
+        for route in routes:
+            route.working_stream()
+            route.accepted(Option.USAGE, Option.FORCE_LENGTH)
+        for route in routes:
+            if not any(each.fits for each in _filled_once(route)):
+                return
 
 
 def _fill_the_context(route: ModelRoute, opening: str) -> list[SizedPrompt]:
