@@ -5,7 +5,7 @@ stages:
   - {rate: 5, duration: 30s}  # Poisson
   - {rate: 5, duration: 30s, arrivals: constant}
   - {rate: 5, duration: 30s, arrivals: gamma, burstiness: 0.3, name: bursts}
-  - {rate: 1, end_rate: 20, duration: 1m, max_in_flight: 200}  # a ramp; arrivals over the cap count as dropped
+  - {rate: 1, end_rate: 20, duration: 1m, max_in_flight: 200}  # a ramp; arrivals over max_in_flight count as dropped
 drain: 30s  # requests still running this long after a stage count as unfinished
 gates:
   - e2e_from_schedule.p95 < 10s

@@ -109,7 +109,7 @@ BOMB = "extra:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n}: &a{n} [*a{n - 1}, *a{n -
         ("items: [{name: a, count:8}]", "a colon and a space must follow the key"),
         ("items: [\n\nextra: 1", "from line 1"),
         ("extra: " + "[" * 5000, "limit of 32 levels"),
-        ("extra: &a {b: *a}", "no earlier anchor"),
+        ("extra: &a {b: *a}", "alias has no anchor"),
         (BOMB, "limit of 100,000 values"),
         ("#" * (2 << 20), "limit of 1 MiB"),
         ("items: []".encode("utf-16"), "not UTF-8"),

@@ -7,7 +7,7 @@ import typer
 
 def checks(
     name: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Explain this check, or this family of checks.")
+        str | None, typer.Argument(metavar="ID", help="Explain this check, or this family of checks.")
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print every check's explanation as Markdown.")] = False,
 ) -> None:

@@ -12,9 +12,7 @@ from infercheck.commands.report import PrintFormat, chosen_format
 
 MinEffect = Annotated[
     str | None,
-    typer.Option(
-        metavar="SHARE", help="Ignore differences smaller than this. The default is 10%, or 5% between ranks."
-    ),
+    typer.Option(metavar="SHARE", help="Ignore differences smaller than this. The default is 10%, or 5% when ranking."),
 ]
 
 
@@ -23,7 +21,7 @@ def compare(
     result: Annotated[Path, typer.Argument(metavar="RESULT", help="The newer result.json, or its folder.")],
     others: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[MORE]...", help="More results, to rank them all.", show_default=False),
+        typer.Argument(metavar="MORE", help="More results, to rank them all.", show_default=False),
     ] = None,
     rank: Annotated[bool, typer.Option("--rank", help="Rank the results, even if there are only two.")] = False,
     trend: Annotated[bool, typer.Option("--trend", help="Show the results of one scenario over time.")] = False,
@@ -36,7 +34,7 @@ def compare(
 
     With two results, a probe fails only if it has new findings, and a load run if it misses a gate or has regressed.
 
-    Three or more are ranked by their capacity and cost, or shown over time if they repeat one run. That exits 0.
+    Three or more are ranked by capacity and cost, or shown as a trend if they repeat one test. Both exit 0.
 
     \b
     Examples:

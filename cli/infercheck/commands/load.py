@@ -50,7 +50,9 @@ def load(
     users: Annotated[
         str | None, _override("N", "Keep this many requests in flight. A list, 1,4,16, is a sweep.")
     ] = None,
-    rate: Annotated[str | None, _override("N", "Send this many requests a second, however slow the answers.")] = None,
+    rate: Annotated[
+        str | None, _override("N", "Send this many requests a second, without waiting for answers.")
+    ] = None,
     requests: Annotated[str | None, _override("N", "End each stage after this many requests.")] = None,
     requests_per_user: Annotated[
         str | None, _override("N", "End each stage after this many requests for each user.")
@@ -70,13 +72,14 @@ def load(
         list[str] | None,
         _override("KEY=VALUE", "Set any other key, as in stages.0.think=2s. Can be repeated.", "--set"),
     ] = None,
-    name: Annotated[str | None, _label("NAME", "Call the run this in reports and comparisons.")] = None,
+    name: Annotated[str | None, _label("NAME", "Use this name for the run in reports and comparisons.")] = None,
     tag: Annotated[
-        list[str] | None, _label("KEY=VALUE", "Note a setting, such as quantization=fp8. Can be repeated.")
+        list[str] | None,
+        _label("KEY=VALUE", "Label the run with a setting, such as quantization=fp8. Can be repeated."),
     ] = None,
-    gpus: Annotated[str | None, _label("N", "Report throughput per GPU, for a server that has this many.")] = None,
+    gpus: Annotated[str | None, _label("N", "The server's number of GPUs. Adds throughput per GPU.")] = None,
     gpu_hour_price: Annotated[
-        str | None, _label("PRICE", "Report the cost per million tokens, if one GPU costs this for an hour.")
+        str | None, _label("PRICE", "The price of one GPU for an hour. With --gpus, adds the cost per million tokens.")
     ] = None,
     workers: Annotated[
         int | None,

@@ -92,7 +92,7 @@ def probe(
         typer.Option(
             parser=options.parse_seconds,
             metavar="TIME",
-            help="Stop within this time, such as 60s. The main faults are checked first, and the rest is listed.",
+            help="Stop within this time, such as 60s. The main checks run first, and any left out are listed.",
             rich_help_panel=_WHAT,
         ),
     ] = None,
@@ -160,7 +160,7 @@ def probe(
         float | None,
         typer.Option(
             metavar="DISTANCE",
-            help="Report drift only above this distance, from 0 to 1. By default, 0.05 is clear drift.",
+            help="Report drift only above this distance, from 0 to 1. By default, a text model fails above 0.05.",
             rich_help_panel=_DRIFT,
         ),
     ] = None,

@@ -50,13 +50,13 @@ def no_response(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
         hint = "Use a port or gateway that also takes HTTP/1.1. `infercheck probe` works on this one as it is."
         return CouldNotTell(f"{endpoint.url} speaks only HTTP/2, and load is sent over HTTP/1.1", hint)
     if exchange.ending is Ending.TIMEOUT:
-        return CouldNotTell(f"{endpoint.url} takes connections but does not answer: {detail}", "Read its log.")
+        return CouldNotTell(f"{endpoint.url} accepts connections but does not answer: {detail}", "Read its log.")
     if exchange.ending is not Ending.UNREACHABLE:
         other = "A client certificate may be required" if endpoint.uses_tls else "If it speaks TLS, use https://"
         return CouldNotTell(f"{endpoint.url} does not answer in HTTP: {detail}", f"{other}; for gRPC, use grpc://.")
-    hint = "Check that the server is running, and the host and port."
+    hint = "Check that the server is running, and that the host and port are right."
     if "CERTIFICATE_VERIFY_FAILED" in detail:
-        hint = "Name its authority with --ca-bundle, or skip verification with --insecure."
+        hint = "Give the certificate of its CA with --ca-bundle, or skip verification with --insecure."
     elif "SSL" in detail:
         hint = "If the server speaks plain HTTP, use http://. If it wants a client certificate, give --client-cert."
     elif endpoint.is_proxied:
@@ -68,10 +68,10 @@ def no_response(endpoint: Endpoint, exchange: Exchange) -> CouldNotTell:
 def nothing_recognised(endpoint: Endpoint, exchange: Exchange, hint: str | None = None) -> CouldNotTell:
     asked = f"{exchange.request.method} {exchange.request.path}"
     if location := exchange.headers.get("location"):
-        hint = "A redirect to another address is never followed, and a loop is given up. Give the final URL."
+        hint = "Give the final URL. infercheck does not follow a redirect to another address, or a loop of redirects."
         return CouldNotTell(f"{endpoint.url} redirects {asked} to {excerpt(location.partition('?')[0])}", hint)
     if exchange.status == 429:
-        return CouldNotTell(f"{endpoint.url} keeps refusing requests as too many ({answer_of(exchange)})", "Try later.")
+        return CouldNotTell(f"{endpoint.url} keeps rate-limiting requests ({answer_of(exchange)})", "Try again later.")
     if exchange.status == 400 and b"https" in exchange.body.lower() and not endpoint.uses_tls:
         return CouldNotTell(f"{endpoint.url} is a TLS port", "Use https://.")
     answer = f": {excerpt(exchange.detail)}" if exchange.detail else f" gave {answer_of(exchange)}"

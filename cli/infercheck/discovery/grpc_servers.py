@@ -147,11 +147,11 @@ def _no_answer(endpoint: Endpoint, exchange: Exchange) -> InfercheckError:
         return no_response(endpoint, exchange)
     detail = exchange.detail.lower()
     if "verif" in detail or "peer name" in detail:
-        hint = "Name its authority with --ca-bundle, and use a host name that the certificate holds."
+        hint = "Give the certificate of its CA with --ca-bundle, and use a host name that its own certificate lists."
         if endpoint.tls.insecure:
             hint = f"--insecure has no effect on gRPC, whose library always verifies. {hint}"
     elif "refused" in detail or "resol" in detail:
-        hint = "Check that the server is running, and the host and port."
+        hint = "Check that the server is running, and that the host and port are right."
     elif endpoint.uses_tls:
         hint = "If the server speaks plain gRPC, use grpc://. If it wants a client certificate, give --client-cert."
     else:

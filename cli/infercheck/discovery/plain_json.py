@@ -42,7 +42,9 @@ class OwnRequest:
         if HTTP_JSON in names:
             return cls(sample, template, protocol_is_named=len(names) == 1)
         if template:
-            raise InputError(f"a `template` needs the protocol {HTTP_JSON}", "Name that protocol, or none.")
+            raise InputError(
+                f"a `template` needs the protocol {HTTP_JSON}", "Name that one, or leave the protocol out."
+            )
         return cls()
 
     @property
@@ -65,7 +67,7 @@ def plain_json_server(endpoint: Endpoint, transport: Transport, own: OwnRequest,
         for name in names or [unquote(path.strip("/")) or "model"]
     ]
     server = Server(pages.endpoint, UNIDENTIFIED, models=models)
-    server.hint = "Check the URL, and that the request is one that the server takes."
+    server.hint = "Check the URL, and that the request is valid for this server."
     if hint and path not in routes:
         server.hint = hint
     if health:

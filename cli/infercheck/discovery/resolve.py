@@ -203,7 +203,7 @@ def _is_refusal(exchange: Exchange) -> bool:
 def _nothing_answers(server: Server, failures: list[tuple[ListedModel, Protocol, Exchange]]) -> InfercheckError:
     url = server.endpoint.url
     if not failures:
-        return CouldNotTell(f"{url} advertises no protocol for the model", "Name one with `protocol`.")
+        return CouldNotTell(f"{url} advertises no protocol for the model", "Name one with --protocol.")
     listed, protocol, exchange = min(failures, key=lambda failure: failure[2].status in (404, 405, 501))
     answer = f"{protocol.route(listed.model)}: {exchange.detail or answer_of(exchange)}"
     if exchange.status in (401, 403):
@@ -212,7 +212,7 @@ def _nothing_answers(server: Server, failures: list[tuple[ListedModel, Protocol,
         return Unready(f"{url} is not ready ({answer})", server.endpoint, exchange)
     if exchange.status not in (404, 405, 501) and not protocol.knows_valid_request(listed.model):
         message = f"{url} does not describe the inputs of {listed.model.name!r}, and a guess failed ({answer})"
-        return CouldNotTell(message, "Give a sample request as the input file.")
+        return CouldNotTell(message, "Give a valid request with --input FILE, or as the target's `input_file`.")
     return CouldNotTell(
         f"{url} answers no request for {listed.model.name!r} ({answer})", server.hint or "Run `infercheck probe` on it."
     )

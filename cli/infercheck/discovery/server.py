@@ -89,7 +89,7 @@ class Server:
         callable_now = [listed for listed in self.models if listed.loaded is not False]
         if not callable_now and len(self.models) > 1:
             names = ", ".join(excerpt(listed.model.name, 80) for listed in self.models[:10])
-            raise CouldNotTell("no model is loaded, and none was named", f"Choose with --model from: {names}.")
+            raise CouldNotTell("no model is loaded, and none was named", f"Choose one with --model: {names}.")
         return callable_now or self.models
 
 

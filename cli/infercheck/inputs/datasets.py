@@ -32,7 +32,7 @@ def read_dataset(
 ) -> list[Entry]:
     """`column` names the column that holds the prompt, or several that are joined to make it."""
     if path.stat().st_size > MAX_MIB << 20:
-        raise InputError(f"{path} is larger than the limit of {MAX_MIB} MiB", "Use a part of it.")
+        raise InputError(f"{path} is larger than the limit of {MAX_MIB} MiB", "Use a file with fewer rows.")
     check_unpacked_size(path)
     columns = (column,) if isinstance(column, str) else tuple(column or ())
     entries: list[Entry] = []

@@ -48,7 +48,7 @@ def _in_full(value: Any) -> Any:
 
 def _not_empty(expected: ExpectedAnswer) -> ExpectedAnswer:
     if not expected.compares_anything:
-        raise ValueError("needs one of equals, contains, regex and json")
+        raise ValueError("needs one of the keys equals, contains, regex or json")
     return expected
 
 

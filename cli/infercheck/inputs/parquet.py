@@ -43,4 +43,6 @@ def parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _check_size(path: Path, size: int) -> None:
     if size > MAX_UNPACKED_MIB << 20:
-        raise InputError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB", "Use a part of it.")
+        raise InputError(
+            f"{path} unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB", "Use a file with fewer rows."
+        )

@@ -145,7 +145,7 @@ def parse_time(value: Any, unit_s: float) -> float:
     text = str(value).strip()
     if ":" not in text and _NUMBER.fullmatch(text):
         if "," in text and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
-            raise ValueError(f"the comma in {text!r} may mark thousands or decimals; write it with a point or neither")
+            raise ValueError(f"the comma in {text!r} may mark thousands or decimals; remove it or use a decimal point")
         return float(text.replace(",", ".")) * unit_s
     try:
         moment = datetime.fromisoformat(text)

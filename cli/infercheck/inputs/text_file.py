@@ -66,7 +66,9 @@ def check_unpacked_size(path: Path) -> None:
         while size <= limit and (block := file.read(1 << 20)):
             size += len(block)
     if size > limit:
-        raise InputError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB", "Use a part of it.")
+        raise InputError(
+            f"{path} unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB", "Use a file with fewer rows."
+        )
 
 
 @contextmanager

@@ -109,7 +109,7 @@ class _Builder:
         value: Any
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise Unreadable(_line(event), "an alias to no earlier anchor; put text that begins with * in quotes")
+                raise Unreadable(_line(event), "this YAML alias has no anchor; put text that begins with * in quotes")
             self._count(self._anchors[event.anchor], len(path), event)
             return deepcopy(self._anchors[event.anchor])
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):

@@ -17,6 +17,7 @@ class Phase(Enum):
     VALID = auto()
     """Small valid requests. These checks may overlap."""
     ALONE = auto()
+    """Checks that must not overlap with any other."""
     INVALID_REQUESTS = auto()
     CONTEXT_LIMIT = auto()
     BURST = auto()
@@ -116,4 +117,5 @@ def check(
     level: Level = "standard",
     applies: Applies = works,
 ) -> Callable[[Run], Check]:
+    """Turns a function into a check. It runs at `level` and above, on each route for which `applies` is true."""
     return lambda run: Check(id, severity, title, why, fix, phase, level, applies, run)

@@ -34,7 +34,7 @@ FAMILIES = {
     "tools": "mangles tool calls, or cannot go on after one",
     "media": "mishandles images or audio",
     "auth": "serves callers who lack the right key, or turns them away in the wrong way",
-    "gateway": "has a proxy in front that holds back, shortens or caps what passes",
+    "gateway": "has a proxy in front that buffers, cuts or limits requests and replies",
     "concurrency": "mixes up or fails overlapping requests, or sheds load poorly",
     "output": "sends a well-formed reply whose content is broken",
     "drift": "computes something other than its reference, or than its other replicas",

@@ -70,7 +70,7 @@ def test_a_model_that_cannot_answer_costs_two_requests(text, garbage):
     with MockServer("vllm", faults=[says(lambda _: text)]) as server:
         chosen, bodies = chosen_on(server)
     assert (chosen.canaries, chosen.garbage_alone, len(bodies)) == ([], garbage, 2)
-    assert "even alone" in chosen.missing_because
+    assert "even without load" in chosen.missing_because
 
 
 @pytest.mark.parametrize("damaged", ["the the of", "!" * 16])

@@ -80,5 +80,5 @@ def test_without_save_replies_no_prompt_or_reply_reaches_any_output(tmp_path):
         stages = {"rate": 100, "requests": 4}
         _, result = load(tmp_path, target=server.url, workload=workload, stages=stages, save_replies=False)
     assert result["stages"][0]["requests"]["failed"] == {"http_error": 2, "invalid_output": 2}
-    assert "even alone" in result["unchecked_content"][0]
+    assert "even without load" in result["unchecked_content"][0]
     assert not [path.name for path in tmp_path.iterdir() if path.is_file() and "confidential" in path.read_text()]

@@ -1,4 +1,4 @@
-"""Finds, before the run, the canaries that a model answers rightly alone."""
+"""Finds, before the run, the canaries that a model answers correctly without load."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -176,7 +176,7 @@ class _Selection:
             return CanarySet(missing_because=f"a canary sent alone got no answer ({failure})")
         # Simulators repeat a word, which is harmless. One sign again and again is how NaN in the logits looks.
         garbage = not any_right and self._found.protocol.takes_messages and all(map(_is_one_sign_repeated, wrong))
-        reason = "the model does not answer the canaries' easy questions rightly even alone"
+        reason = "the model does not answer the canaries' easy questions correctly, even without load"
         return CanarySet(missing_because=reason, garbage_alone=garbage)
 
 

@@ -38,12 +38,12 @@ def choose_canaries(
 
 
 def lasting_damage(scenario: Scenario, targets: ResolvedTargets, canaries: Sequence[CanarySet]) -> list[Notice]:
-    """A sweep may overload a server, but the server must answer rightly again afterwards. This costs one request."""
+    """A sweep may overload a server, but the server must answer correctly again afterwards. This costs one request."""
     return [
         Notice(
             code=NoticeCode.WRONG_ANSWERS,
             message=f"After the load, {targets.resolved[part].model.name} answers wrongly even with no other traffic, "
-            "although it answered the same questions rightly before.",
+            "although it answered the same questions correctly before.",
             remedy="The run has left the server damaged, most likely in its KV cache or prefix cache, and its users "
             "get wrong answers now. Restart it, and try again with prefix caching off.",
         )

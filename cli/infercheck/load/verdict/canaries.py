@@ -25,7 +25,7 @@ def broken_canaries(stage: StageResult) -> Iterator[Notice]:
         message = (
             f"{stage.name}{of_parts}: {stage.canaries.wrong:,} of {stage.canaries.answered:,} canaries got a wrong "
             f"answer, starting {stage.canaries.first_wrong_s:.1f} s into the stage. The model answered the same "
-            "questions rightly before the load."
+            "questions correctly before the load."
         )
         yield Notice(code=NoticeCode.WRONG_ANSWERS, message=message, remedy=_LIKELY_CAUSES)
 
@@ -41,7 +41,7 @@ def canary_warnings(stage: StageResult) -> Iterator[Notice]:
         distance, alone = canaries.distance or 0.0, canaries.distance_alone or 0.0
         if is_clear_drift(distance, alone):
             message = (
-                f"{stage.name}: the canaries were answered rightly, but their log probabilities moved by "
+                f"{stage.name}: the canaries were answered correctly, but their log probabilities moved by "
                 f"{distance:.2g} under load, and by only {alone:.2g} when they were repeated alone."
             )
             yield Notice(code=NoticeCode.DRIFT_UNDER_LOAD, message=message, remedy=_LIKELY_CAUSES)

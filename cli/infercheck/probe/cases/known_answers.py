@@ -265,6 +265,6 @@ def plain_answers(route: ModelRoute, stream: bool = False) -> list[Answer]:
 def right_answers(route: ModelRoute) -> Iterator[Answer]:
     """Yields plain answers that are right, asking for each only when it is wanted. Raises Inconclusive if none is."""
     if not any(answer.is_right for answer in plain_answers(route)):
-        raise Inconclusive("the model answers no easy question rightly, so there is nothing to compare with")
+        raise Inconclusive("the model answers no easy question correctly, so there is nothing to compare with")
     answers = (ask_plainly(route, known_question(number)) for number in range(_MOST_QUESTIONS))
     return (answer for answer in answers if answer.is_right)

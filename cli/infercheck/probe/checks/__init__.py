@@ -1,1 +1,1 @@
-"""One file for each family of checks."""
+"""The checks, in files named after their family. `probe/registry.py` lists the files."""

@@ -30,7 +30,7 @@ _EARLIER_TURNS = (Message("user", "Hello."), Message("assistant", "Hello! How ca
 @check(
     "output.intermittent",
     "error",
-    "A question is answered rightly at one time and not at another",
+    "A question is answered correctly at one time and not at another",
     why="Some share of all replies is garbage, and a test with one request passes more often than not.",
     fix="Probe each replica directly, and restart the one that fails. If only the first reply is right, turn prefix "
     "caching off.",

@@ -77,7 +77,7 @@ class Generation(_Task):
         InvalidRequest("unknown decoding_method", {"parameters.decoding_method": "GUESSING"}),
         InvalidRequest("temperature -1", {"parameters.decoding_method": "SAMPLING", "parameters.temperature": -1}),
         InvalidRequest(
-            "min_new_tokens above the cap", {"parameters.max_new_tokens": 4, "parameters.min_new_tokens": 8}
+            "min_new_tokens above max_new_tokens", {"parameters.max_new_tokens": 4, "parameters.min_new_tokens": 8}
         ),
         InvalidRequest("max_new_tokens 0", {"parameters.max_new_tokens": 0}, disruptive=True),
         InvalidRequest("max_new_tokens -5", {"parameters.max_new_tokens": -5}, disruptive=True),

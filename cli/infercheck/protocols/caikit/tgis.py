@@ -54,7 +54,9 @@ class Generation(Protocol):
     known_invalid_requests = (
         InvalidRequest("temperature -1", {"params.method": "SAMPLE", "params.sampling.temperature": -1}),
         InvalidRequest("top_p 2", {"params.method": "SAMPLE", "params.sampling.top_p": 2}),
-        InvalidRequest("min_new_tokens above the cap", {"params.stopping": {"max_new_tokens": 4, "min_new_tokens": 8}}),
+        InvalidRequest(
+            "min_new_tokens above max_new_tokens", {"params.stopping": {"max_new_tokens": 4, "min_new_tokens": 8}}
+        ),
         InvalidRequest("an empty batch", {"requests": []}, disruptive=True),
     )
 

@@ -67,6 +67,7 @@ class Protocol(ABC):
     splitter: type[Splitter] | None = None
     """None if the protocol cannot stream."""
     options: frozenset[Option] = frozenset()
+    """The optional parameters that `body` can send. A check that needs any other does not run."""
     headers: Mapping[str, str] = {}
     key_header: str | None = None
     reports_usage = True
@@ -86,20 +87,25 @@ class Protocol(ABC):
     required: tuple[str, ...] = ()
     """Dotted paths of the fields without which the request means nothing."""
     max_tokens_field: str | None = None
+    """The dotted path of the field that limits the output tokens."""
     names_model = True
     """False where the server has one model and the request does not name it."""
     known_invalid_requests: tuple[InvalidRequest, ...] = ()
     """Invalid requests to try besides the missing and mistyped fields, which the probe derives from the body."""
 
     @abstractmethod
-    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]: ...
+    def body(self, model: Model, spec: RequestSpec) -> dict[str, Any]:
+        """Builds the JSON body of a valid request."""
 
     @abstractmethod
     def read(self, document: Any, at: float, reply: Reply) -> None:
-        """Take the output, usage and finish from an unstreamed response."""
+        """Fills `reply` with the output, token counts and finish reason of an unstreamed response.
+
+        `document` is the parsed JSON, and `at` is the time at which it arrived.
+        """
 
     def read_chunk(self, document: Any, at: float, reply: Reply) -> None:
-        """Take the same from one event of a stream, and set `reply.ended` at the protocol's ending."""
+        """Does the same for one event of a stream, and sets `reply.ended` at the event that ends the stream."""
         self.read(document, at, reply)
 
     def deviations(self, request: Request, reply: Reply) -> Iterator[Deviation]:
