@@ -162,3 +162,10 @@ def test_every_exported_name_exists_and_none_slows_the_start():
         "import sys, infercheck.commands.main; sys.exit(bool({'pydantic', 'httpx', 'jinja2'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_secret_in_the_url_stays_out_of_the_libraries_logs(url, caplog):
+    with caplog.at_level("DEBUG"):
+        api.probe(f"{url}?sig=MadeUpSig99", **NARROW)
+    assert "sig=" in caplog.text
+    assert "MadeUpSig99" not in caplog.text

@@ -14,6 +14,7 @@ import httpx
 from infercheck.errors import InputError
 from infercheck.protocols.core.exchange import Ending, Exchange, Request, media_type
 from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES
+from infercheck.results.redaction import redacting_logger
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
 from infercheck.transport.http import http2
 from infercheck.transport.http.compression import UndecodableBody, decompressor_for
@@ -29,6 +30,10 @@ _Sender = Callable[[httpx.Request], httpx.Response]
 _MOST_CHUNKS = 200_000
 _VERSION_REFUSALS = (426, 505)
 _VERSION_TIMEOUT_S = 3.0
+
+# These libraries log URLs and headers, which a program that calls the API may be collecting.
+for _library in ("httpx", "hpack.hpack", "hpack.table"):
+    redacting_logger(_library)
 
 
 class HttpTransport:
@@ -68,13 +73,16 @@ class HttpTransport:
 
     def _try_http2(self, endpoint: Endpoint, refused: Exchange, timeout_s: float) -> Exchange:
         """Finds out whether a server that has not yet answered in HTTP/1.1 speaks only HTTP/2."""
+        # Repeated at once: under round robin, any request in between would send it to the same bad replica.
+        if not _may_refuse_http1(again := self._send(endpoint, refused.request, timeout_s)):
+            return again
         try:
             answer = self._send(endpoint, refused.request, min(timeout_s, _VERSION_TIMEOUT_S), use_http2=True)
         except http2.NotOffered:
             return refused
         if answer.status is None or "grpc-status" in answer.headers or "grpc" in media_type(answer.headers):
             return refused
-        # A server that speaks both may have dropped one connection by chance.
+        # A server that speaks both may have dropped both connections by chance.
         if not _may_refuse_http1(again := self._send(endpoint, refused.request, timeout_s)):
             return again
         if not self._allow_http2:
