@@ -1,3 +1,3 @@
 """Find what is misconfigured in a model server, and measure how much load it takes."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -19,7 +19,7 @@ class Hint(NamedTuple):
 
 
 _TEMPLATE_SETTINGS = {
-    "llama.cpp": "Start llama-server with --jinja, and check --chat-template and --chat-template-file. POST the same "
+    "llama.cpp": "Remove --no-jinja if it is set, and check --chat-template and --chat-template-file. POST the same "
     "messages to /apply-template to see the prompt. Tools need a model and template that support them.",
     "vllm": "Check --chat-template and --chat-template-content-format. POST the same messages to /tokenize with "
     '"return_token_strs": true to see the prompt. Tools need a model and template that support them.',
@@ -29,8 +29,8 @@ _TEMPLATE_SETTINGS = {
     "tools also render .Tools, .ToolCalls and the `tool` role.",
 }
 _TOOL_PARSER_SETTINGS = {
-    "llama.cpp": "llama-server derives its tool-call parser from the chat template. Start it with --jinja and the "
-    "model's own template, or upgrade it.",
+    "llama.cpp": "llama-server derives its tool-call parser from the chat template. Start it with the "
+    "model's own template and without --no-jinja, or upgrade it.",
     "vllm": "Set --tool-call-parser to the model's format, and --reasoning-parser if the model reasons. If only "
     "streams are affected, upgrade vLLM, and send requests with tools unstreamed until then.",
     "sglang": "Set --tool-call-parser to the model's format, and --reasoning-parser if the model reasons. If only "

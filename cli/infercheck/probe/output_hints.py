@@ -15,8 +15,8 @@ _ONE_AT_A_TIME = {
 
 OUTPUT_FIXES: dict[str, dict[str, str]] = {
     "output.no-text": {
-        "llama.cpp": "The chat template is probably another model's. Remove --chat-template, and start with --jinja "
-        "so that the one in the GGUF file is used. If that is already so, remove any --rope-* flag.",
+        "llama.cpp": "The chat template is probably another model's. Remove --chat-template and --no-jinja, so "
+        "that the one in the GGUF file is used. If neither is set, remove any --rope-* flag.",
         "vllm": "Remove --chat-template, or give the model's own. If the text is in the reasoning field, "
         "--reasoning-parser does not suit this model.",
         "sglang": "Remove --chat-template, or give the model's own. If the text is in the reasoning field, "
@@ -40,13 +40,13 @@ OUTPUT_FIXES: dict[str, dict[str, str]] = {
         "ollama": "Add a `PARAMETER stop` line for the token to the Modelfile, and check its TEMPLATE.",
     },
     "output.reasoning-tag": {
-        "llama.cpp": "Start llama-server with --jinja and --reasoning-format deepseek.",
+        "llama.cpp": "Start llama-server with --reasoning-format deepseek, and without --no-jinja.",
         "vllm": "Start vLLM with the model's --reasoning-parser, such as qwen3 or deepseek_r1.",
         "sglang": "Start SGLang with the model's --reasoning-parser, such as qwen3 or deepseek-r1.",
         "ollama": "Pull the model again. A Modelfile of your own needs a TEMPLATE that uses .Thinking.",
     },
     "output.past-turn": {
-        "llama.cpp": "Use the model's own template (--jinja, and no --chat-template). If the GGUF file names the "
+        "llama.cpp": "Use the model's own template: remove --chat-template and --no-jinja. If the GGUF names the "
         "wrong end token, set it with --override-kv tokenizer.ggml.eos_token_id=int:ID.",
         "vllm": "Add the end-of-turn token to `eos_token_id` in the model's generation_config.json, and check "
         "--chat-template.",
