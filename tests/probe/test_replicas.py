@@ -53,6 +53,13 @@ def test_a_bad_replica_is_reported_once_and_the_rest_is_still_probed(failure, ba
     assert states(result) == {("m", CHAT): "working", ("m", "tgi"): "not-offered"}
 
 
+def test_a_run_of_bad_luck_at_the_model_list_is_not_taken_for_a_server_that_is_down():
+    turns = itertools.count()
+    with MockServer("generic", faults=[bad_replica(status(502), lambda: next(turns) < 12)]) as server:
+        result = run(server.url, "health.not-ready", protocols=[CHAT])
+    assert (found(result), states(result)) == (set(), {("m", CHAT): "working"})
+
+
 def test_a_replica_whose_answers_are_empty():
     choice = {"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": "stop"}
     is_its_turn = round_robin(3, bad=2)

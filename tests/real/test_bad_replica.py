@@ -12,9 +12,11 @@ def llamacpp():
         yield server
 
 
-@pytest.mark.parametrize(("status", "hex_digits"), [(502, "0-7"), (503, "0-4")])
-def test_the_failures_are_blamed_on_the_replica_and_the_server_is_still_probed(llamacpp, status, hex_digits):
-    with servers.nginx(llamacpp.url, f'if ($request_id ~ "^[{hex_digits}]") {{ return {status}; }}') as proxy:
+@pytest.mark.parametrize(("status", "percent"), [(502, 50), (503, 31)])
+def test_the_failures_are_blamed_on_the_replica_and_the_server_is_still_probed(llamacpp, status, percent):
+    # A hash of the connection's number looks random, and is the same in every run.
+    balancer = f"split_clients $connection $is_bad {{ {percent}% 1; * 0; }}"
+    with servers.nginx(llamacpp.url, f"if ($is_bad) {{ return {status}; }}", http_directives=balancer) as proxy:
         checks = ("health.intermittent", "health.died", "health.not-ready", "response", "status.server-error")
         result = run(proxy.url, *checks, protocols=["openai-completions"], timeout_s=120)
     errors = {each.check: each for each in result.findings if each.severity == "error"}

@@ -24,6 +24,8 @@ _MOST_VALUES = 500_000
 
 _MORE_TRIES = 7
 """A read that fails may have met one bad replica of several."""
+_MORE_TRIES_OF_THE_MODEL_LIST = 16
+"""Without the list nothing can be probed. With 7, a pool that is half dead is called not ready once in 256 runs."""
 
 _RATE_LIMIT_PAUSE_S = 0.5
 _RATE_LIMIT_PATIENCE_S = 15.0
@@ -70,7 +72,7 @@ class Pages:
         exchange = first = self._send(request, timeout_s)
         if is_first and exchange.ending is Ending.TIMEOUT and exchange.status is None:
             exchange = self._send(request, self.endpoint.timeout_s)
-        for _ in range(_MORE_TRIES):
+        for _ in range(_MORE_TRIES_OF_THE_MODEL_LIST if is_first and _is_server_failure(first) else _MORE_TRIES):
             # Most pages are absent from most servers, so a 4xx is doubted only for the first page, the model list.
             is_doubtful = (is_first and exchange.status != 429) or exchange.status in self._chance_statuses
             is_refusal = (exchange.status or 0) // 100 == 4
