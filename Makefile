@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Many tests start the command, which would otherwise compile every module each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test install lint test-real test-wheel test-lowest
 
 demo: install
 	$(BIN)/infercheck demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 install: .venv/.installed
 

@@ -1,9 +1,15 @@
+import gc
 from types import SimpleNamespace
 
 import pytest
 
 from infercheck.commands import main
 from infercheck.results.redaction import secret_scope
+
+
+def pytest_collection_finish():
+    # Otherwise every full garbage collection walks all the modules and collected tests again.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

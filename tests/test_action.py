@@ -77,7 +77,7 @@ def test_bad_inputs_exit_2(runner, inputs):
 def test_a_faulty_server_fails_the_step_and_sets_the_verdict(runner):
     (runner / "infercheck-venv" / "bin" / "infercheck").symlink_to(Path(sys.executable).with_name("infercheck"))
     with DemoServer(port=0) as server:
-        assert run_step("check", runner, url=server.url).returncode == 1
+        assert run_step("check", runner, url=server.url, args="--only status").returncode == 1
     assert run_step("verdict", runner).returncode == 0
     assert (runner / "output").read_text() == "verdict=fail\n"
     assert "infercheck probe: FAIL" in (runner / "summary").read_text(encoding="utf-8")

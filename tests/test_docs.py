@@ -1,5 +1,6 @@
 """The documented commands run, and the documented YAML loads."""
 
+import io
 import re
 import shlex
 import shutil
@@ -41,7 +42,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_the_commands_of_a_page_run_in_order(page, folder, cli):
+def test_the_commands_of_a_page_run_in_order(page, folder, cli, monkeypatch):
     with MockServer("generic", context=4096) as server:
         for line in commands(page):
             line = line.replace("localhost:8000", server.url).replace("$MODEL_URL", server.url)
@@ -53,6 +54,9 @@ def test_the_commands_of_a_page_run_in_order(page, folder, cli):
                 shutil.copytree(arguments[1], arguments[0])
             if "--duration" in arguments:
                 del arguments[(at := arguments.index("--duration")) : at + 2]
+            if "<" in arguments:
+                *arguments, _, file = arguments
+                monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path(file).read_bytes())))
             outcome = cli(name, *arguments, *SHORTER.get(name, ()))
             # A busy machine may miss a documented latency gate; that is a verdict, not a broken command.
             assert outcome.code == 0 or (name in ("load", "compare") and outcome.out), f"{line}\n{outcome.err}"

@@ -20,8 +20,10 @@ def shell(command):
 
 @pytest.mark.parametrize("place", WITH_IMAGES)
 def test_a_model_that_sees_passes_every_check(place):
+    # The huge image takes seconds to make, and is the same on every protocol.
+    level = "disruptive" if place == "openai-chat" else "standard"
     with serving(place, vision()) as server:
-        result = probe(server, place, "media", level="disruptive")
+        result = probe(server, place, "media", level=level)
     assert result.findings == []
     assert {each.status for each in result.surfaces[0].checks} == {"passed"}
     assert any(len(request.images) == 2 for request in server.posts())

@@ -89,7 +89,8 @@ def test_a_template_that_may_hold_the_date_is_only_a_warning_on_another_day(save
 
 
 def test_too_much_noise_is_inconclusive(saved):
-    result = probe_mock(shifted(0, 0.25, 0.05, 0.2, 0.1, 0.15, 0.02), reference=saved)
+    # Only repeats carry a stop string, so every repeat differs from its first answer, in whatever order they arrive.
+    result = probe_mock(shifted(0.1, 0.15, 0.2, when=lambda request: "stop" in request.json), reference=saved)
     assert (findings(result), run_of(result, "drift.reference").status) == ({}, "inconclusive")
 
 
