@@ -3,12 +3,15 @@
 import functools
 import gc
 import importlib.metadata
+import logging
 
 from infercheck.start_up import trim_process
 
 
 def _start() -> None:
     trim_process()
+    # Standard error is the user's terminal. No filter can keep warnings out of it, since Locust turns its own back on.
+    logging.captureWarnings(True)
     # These two save a fifth of the start-up: gevent would look through every installed package for plug-ins 25 times.
     gc.disable()
     importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)  # type: ignore[assignment]
