@@ -60,6 +60,13 @@ def test_a_run_of_bad_luck_at_the_model_list_is_not_taken_for_a_server_that_is_d
     assert (found(result), states(result)) == (set(), {("m", CHAT): "working"})
 
 
+def test_a_503_replica_that_the_first_samples_miss_is_not_waited_out():
+    turns, later = itertools.count(), round_robin(4)
+    with MockServer("generic", faults=[bad_replica(status(503), lambda: next(turns) > 70 and later())]) as server:
+        result = run(server.url, "health.intermittent", "output", "template", protocols=[CHAT])
+    assert [each.check for each in result.findings] == ["health.intermittent"]
+
+
 def test_a_replica_whose_answers_are_empty():
     choice = {"index": 0, "message": {"role": "assistant", "content": ""}, "finish_reason": "stop"}
     is_its_turn = round_robin(3, bad=2)

@@ -12,7 +12,7 @@ from infercheck.discovery.server import ListedModel, Server
 from infercheck.probe.client.liveness import KnownGood
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
-from infercheck.probe.client.session import FEWEST_SAMPLES, Busy, Session
+from infercheck.probe.client.session import Busy, Session
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.exchange import Ending, media_type
@@ -24,8 +24,6 @@ from infercheck.results.outcomes import Outcome
 
 _MOST_HANGS = 2
 _MORE_TRIES_OF_THE_FIRST_ROUTE = 3
-_SAMPLES = 40
-"""Known-good requests that meet one bad replica of ten, chosen at random, 98 times in 100."""
 _TIMEOUT_AFTER_A_HANG_S = 10.0
 _ROOMY_MAX_TOKENS = 64
 _LISTINGS_OF_ANY_TASK = ("openai", "ollama", "tei")
@@ -115,8 +113,7 @@ def _try(route: ModelRoute) -> None:
         except Inconclusive as reason:
             route.note = str(reason)
         if route.works and route.was_tried_too_early and "health.intermittent" in session.settings.check_ids:
-            samples = _SAMPLES if session.settings.reaches("standard") else FEWEST_SAMPLES
-            session.sample_replicas(route.model.name, samples)
+            session.sample_replicas(route.model.name)
         if route.baseline and not route.works and route.baseline.status not in (404, 405):
             session.confirm_alive(route.model.name)
 

@@ -29,6 +29,8 @@ _MOST_BUSY_LIVENESS_CHECKS = 3
 
 FEWEST_SAMPLES = 12
 """Known-good requests in a row that reach every replica of ten under round robin."""
+_MOST_SAMPLES = 40
+"""Known-good requests that meet one bad replica of ten, chosen at random, 98 times in 100."""
 _FIRST_SAMPLING_S, _SAMPLING_S = 2.0, 10.0
 """After this long a slow model gets no more than the fewest samples: before the first checks, and in all."""
 _SETTLING_S = 0.05
@@ -65,6 +67,7 @@ class Session:
         self._failed_under_concurrency: list[tuple[RouteKey, Observation]] = []
         self._busy_liveness_checks = 0
         self._sampled: set[str] = set()
+        self._sampled_after_503: set[str] = set()
         self._samples_owed: dict[str, tuple[int, float]] = {}
         """For each slow model, the samples that were put off, and the time that is left for them."""
         self._slow_once: set[str] = set()
@@ -80,6 +83,12 @@ class Session:
         """Requests that failed only under concurrency. Empty if requests also fail at random when alone."""
         return [] if any(each.failures for each in self.intermittent.values()) else self._failed_under_concurrency
 
+    @property
+    def _samples_due(self) -> int:
+        if "health.intermittent" not in self.settings.check_ids:
+            return 0
+        return _MOST_SAMPLES if self.settings.reaches("standard") else FEWEST_SAMPLES
+
     def call(self, protocol: Protocol, model: str, attempt: Attempt) -> Observation:
         """Sends a request. A failure is returned only if the server is alive and the failure is the request's own."""
         with self.sender.slot():
@@ -90,6 +99,8 @@ class Session:
                 observation = self._repeat((protocol, model), attempt, observation)
             if crash := _crash_of(model, observation):
                 self._confirmed_crashes.add(crash)
+        if observation.turned_away and not observation.turned_away.overloaded:
+            self._look_for_replica_behind_503(model)
         if self._refused_our_key(observation):
             with self.sender.slot(alone=True):
                 self._require_working_key(model)
@@ -101,11 +112,11 @@ class Session:
         with self.sender.slot(alone=True):
             return self._confirm_alive(model)
 
-    def sample_replicas(self, model: str, samples: int) -> None:
+    def sample_replicas(self, model: str) -> None:
         """Sends the known-good request many times in a row, to find a bad replica before it meets another request."""
         with self.sender.slot(alone=True):
             started = time.monotonic()
-            if owed := self._sample_replicas(model, samples, FEWEST_SAMPLES, _FIRST_SAMPLING_S):
+            if owed := self._sample_replicas(model, self._samples_due, FEWEST_SAMPLES, _FIRST_SAMPLING_S):
                 self._samples_owed[model] = owed, _SAMPLING_S - (time.monotonic() - started)
 
     def finish_sampling_replicas(self) -> None:
@@ -210,6 +221,13 @@ class Session:
     def _sample_replicas_once(self, model: str) -> None:
         if model not in self._sampled:
             self._sample_replicas(model, FEWEST_SAMPLES, FEWEST_SAMPLES, 0)
+
+    def _look_for_replica_behind_503(self, model: str) -> None:
+        """Waiting out a 503 that claims no overload would hide a dead replica which the first samples missed."""
+        if model in self.known_good and model not in self._sampled_after_503 and self._samples_due:
+            self._sampled_after_503.add(model)
+            with self.sender.slot(alone=True):
+                self._sample_replicas(model, self._samples_due, self._samples_due, 0)
 
     def _sample_replicas(self, model: str, most: int, fewest: int, within_s: float) -> int:
         """Returns the number of samples for which there was no time."""
