@@ -38,7 +38,6 @@ test-wheel: .venv/.dev
 LOWEST_TESTS ?= tests/api tests/commands tests/inputs tests/load/running/test_joining.py \
 	tests/load/test_server_metrics.py tests/transport/test_grpc_calls.py
 test-lowest: .venv/.dev
-	$(BIN)/pip install -q uv
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	$(BIN)/uv venv -q -p $(BIN)/python "$$scratch"; \
 	$(BIN)/uv pip install -q -p "$$scratch" --resolution lowest-direct -r pyproject.toml --extra test -e .; \

@@ -49,8 +49,8 @@ def _conda(folder, packages):
 
 
 def _venv(folder, packages):
-    _run(sys.executable, "-m", "venv", folder)
-    _run(folder / "bin/python", "-m", "pip", "install", "--no-compile", *packages)
+    _run(sys.executable, "-m", "venv", "--without-pip", folder)
+    _run(sys.executable, "-m", "uv", "pip", "install", "--python", folder, *packages)
 
 
 def _model(precision, folder, packages):
@@ -64,6 +64,9 @@ def _model(precision, folder, packages):
 
 
 def _whisper(folder, packages):
+    # Unlike uv, pip follows the machine's own settings, which may offer a CPU build of PyTorch at a tenth of the size.
+    _run(sys.executable, "-m", "venv", "--without-pip", folder)
+    _run(sys.executable, "-m", "pip", "--python", folder, "install", "--no-compile", packages[0])
     _venv(folder, packages)
     _run(folder / "bin/python", "-c", _DOWNLOAD, WHISPER, folder / "whisper-tiny")
 
