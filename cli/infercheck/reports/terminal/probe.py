@@ -1,6 +1,7 @@
 """A probe result in the terminal. The index comes last, so that it is on screen when the output stops."""
 
 import re
+import textwrap
 
 from infercheck.reports import findings, probe_notes
 from infercheck.reports.causes import Group, group
@@ -111,7 +112,7 @@ def _index(page: Page, groups: list[Group]) -> None:
 
 def _brief(lines: list[str]) -> list[str]:
     rest = len(lines) - _MOST_NOTES
-    shown = [one_line(line, _LONGEST_NOTE) for line in lines]
+    shown = [textwrap.shorten(one_line(line), _LONGEST_NOTE, placeholder=" ...") for line in lines]
     return shown if rest <= 1 else [*shown[:_MOST_NOTES], f"and {rest} more: see --json, or report.html with --out"]
 
 
