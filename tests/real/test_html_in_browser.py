@@ -40,7 +40,7 @@ def test_a_cell_opens_its_finding(tab, page_of):
     tab.open(page_of(examples.full_probe()))
     tab.click("a.mark.waived")
     assert "Validate the body" in tab.evaluate("document.querySelector('details[open]:target').innerText")
-    assert tab.evaluate("document.querySelector(':target h3').innerText") == "An error in a 200"
+    assert tab.evaluate("document.querySelector(':target h3').innerText") == "4. An error in a 200"
 
 
 def test_the_button_copies_the_exact_command(tab, page_of):
