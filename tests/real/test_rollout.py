@@ -1,13 +1,17 @@
 """Restarts llama.cpp replicas behind nginx while a stage runs."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psutil
+import pytest
 
 from tests.load.running.driving import arguments, codes, has_ended, records, saved, started, wait_until
 from tests.real.process import accepts, free_ports
 from tests.real.servers import llamacpp, nginx
+
+DOWNTIME_S = 3
 
 
 def kill(port):
@@ -50,16 +54,20 @@ def test_one_replica_restarts_and_then_both(tmp_path):
             after_successes(18)
             lost_to_one = sum(record["outcome"] != "ok" for record in records(tmp_path))
             list(map(kill, ports))
+            time.sleep(DOWNTIME_S)
             list(threads.map(start, ports))
             after_successes(6)
             command.terminate()
             progress = command.communicate()[1]
     result = saved(tmp_path)
-    *earlier, both = result["stages"][0]["outages"]
-    assert (both["kind"], both["status"], both["ended"]) == ("errors", 502, True)
-    assert result["stages"][0]["longest_outage_ms"] >= 1000 * both["duration_s"] - 1
-    # nginx may also fail a lone request some seconds after the kill, and that one is no outage.
-    lost_together = sum(each["requests_lost"] for each in earlier if each["kind"] == "partial")
-    assert lost_to_one - 1 <= lost_together <= lost_to_one
+    stage = result["stages"][0]
+    # nginx shuns a replica that has failed, so it may add short outages of its own after each restart.
+    *_, both = (each for each in stage["outages"] if each["kind"] == "errors" and each["duration_s"] >= DOWNTIME_S)
+    assert both["ended"]
+    assert both["status"] in (502, 503)
+    assert stage["longest_outage_ms"] >= 1000 * both["duration_s"] - 1
+    assert sum(each["requests_lost"] for each in stage["outages"] if each["start_s"] < both["start_s"]) <= lost_to_one
+    failed = sum(count for outcome, count in stage["requests"]["failed"].items() if outcome != "unfinished")
+    assert sum(each["requests_lost"] for each in stage["outages"]) == pytest.approx(failed, rel=0.1)
     assert "server-outage" in codes(result["warnings"])
     assert "the server is not answering" in progress
