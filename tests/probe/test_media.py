@@ -86,6 +86,12 @@ def test_a_model_that_cannot_name_colors_is_not_blamed():
     assert run_of(result, "media.stale-image").status == "inconclusive"
 
 
+def test_a_text_model_that_gets_a_marker_and_guesses_a_color_is_told_apart_from_wrong_pixels():
+    guessing = vision(lambda images: ["blue"] * len(images), tokens=4)
+    assert worst(planted("openai-chat", "media", guessing)) == {"media.lost-image": "warning"}
+    assert planted("openai-chat", "media", vision(tokens=4)).findings == []
+
+
 def test_red_and_blue_are_swapped():
     swapped = vision(decode=lambda data: PIL.Image.merge("RGB", decoded(data).split()[::-1]))
     assert worst(planted("openai-chat", "media", swapped)) == {"media.wrong-color": "warning"}

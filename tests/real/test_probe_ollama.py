@@ -18,3 +18,11 @@ def test_an_invalid_schema_is_sent_only_at_the_disruptive_level(ollama):
     for level, sent in (("standard", False), ("disruptive", True)):
         target = probe(ollama.url, "--protocol", "openai-chat", "--level", level, "--yes", only=("status",))
         assert any("invalid JSON schema" in finding["cases"] for finding in errors(target)) == sent
+
+
+def test_a_text_model_is_not_taken_for_one_that_sees_or_hears_badly(ollama):
+    target = probe(ollama.url, "--protocol", "ollama-chat,openai-transcriptions", only=("media",))
+    titles = {finding["check"]: finding["title"] for finding in target["findings"]}
+    assert not errors(target)
+    assert "media.wrong-color" not in titles
+    assert titles["media.wrong-transcript"] == "Recordings are accepted, but the chat model does not transcribe them"

@@ -17,6 +17,8 @@ _TOKENS_FOR_REASONING = 256
 _SLOWER_THAN_TEXT = 3
 """A vision encoder can take much longer than the small text request that the timeout is meant for."""
 _FEWEST_IMAGE_TOKENS = 4
+_MOST_PLACEHOLDER_TOKENS = 12
+"""A server may give a text model a marker such as `[img-0]`, which costs as much as a small image does elsewhere."""
 
 
 def plain_image(color: str, size: tuple[int, int], file_format: str = "png", mode: str = "RGB") -> bytes:
@@ -102,4 +104,9 @@ def names_colors(route: ModelRoute) -> bool:
 def sees(route: ModelRoute) -> bool:
     if not (route.works and route.protocol.takes_images and first_image(route).reply.ok):
         return False
-    return names_colors(route) or image_tokens(route) is not None
+    if names_colors(route):
+        return True
+    if (tokens := image_tokens(route)) is None:
+        return False
+    green, red = colors_named(first_image(route)), colors_named(ask(route, FIRST, "red"))
+    return tokens > _MOST_PLACEHOLDER_TOKENS or "green" in green or green != red

@@ -7,7 +7,7 @@ from typing import Any
 
 from infercheck.discovery.known_speech import SENTENCE, known_recording
 from infercheck.probe.cases.audio import every_format, handles_audio
-from infercheck.probe.check import Fault, Phase, check, does
+from infercheck.probe.check import Diagnosis, Fault, Phase, check, does
 from infercheck.probe.client.observation import Observation, quoted
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.exchange import media_type
@@ -24,6 +24,12 @@ _WHISPER_WINDOW_S = 30
 """Whisper pads a short recording to this length, and may stretch the last segment to the end of the padding."""
 _WORDS_PER_S = (0.3, 10)
 """No one speaks slower or faster."""
+_TEXT_ONLY = Diagnosis(
+    "Recordings are accepted, but the chat model does not transcribe them",
+    "A client that sends a recording gets a chat reply in place of a transcript, with status 200.",
+    "If the model can hear, load its audio encoder. If it is a text model, refuse the route with a 4xx, or waive this "
+    "check if no client calls it.",
+)
 
 
 @check(
@@ -99,7 +105,15 @@ def wrong_transcript(route: ModelRoute) -> Iterator[Fault]:
     assert route.baseline
     text = route.baseline.reply.text
     if SequenceMatcher(None, _letters(SENTENCE), _letters(text[:2000])).ratio() < _LEAST_SIMILARITY:
-        yield Fault(route.baseline, quoted(SENTENCE), quoted(text, 200), cause="", cases=("a known sentence",))
+        writes_text = any(each.works and each.protocol.task is Task.GENERATE for each in route.probed.routes)
+        yield Fault(
+            route.baseline,
+            quoted(SENTENCE),
+            quoted(text, 200),
+            cause="",
+            cases=("a known sentence",),
+            diagnosis=_TEXT_ONLY if writes_text else None,
+        )
 
 
 def _letters(text: str) -> str:
