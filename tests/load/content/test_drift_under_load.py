@@ -16,7 +16,7 @@ def moves_once_loaded(share):
     loaded = []
 
     def edit(event):
-        for choice in event.get("choices", ()):
+        for choice in event.get("choices", ()) if loaded else ():
             for position in (choice.get("logprobs") or {}).get("content", ()):
                 for entry, change in zip(position["top_logprobs"], (-share, share), strict=False):
                     entry["logprob"] = math.log(math.exp(entry["logprob"]) + change)
@@ -24,13 +24,14 @@ def moves_once_loaded(share):
     @on("/chat/completions")
     def fault(request, answer):
         loaded.extend([True] * (request.json["max_tokens"] == 150))
-        return edit_events(answer(request), edit) if loaded else answer(request)
+        return edit_events(answer(request), edit)
 
     return fault
 
 
 def run(tmp_path, fault, requests):
-    with MockServer("vllm", faults=[fault], itl=0.0002) as server:
+    # The opening canary may arrive just ahead of the other users' requests, so its first token has to wait for them.
+    with MockServer("vllm", faults=[fault], ttft=0.1, itl=0.0002) as server:
         workload = {"prompt_tokens": 64, "output_tokens": 150}
         return load(tmp_path, target=server.url, workload=workload, stages={"users": 4, "requests": requests})
 

@@ -14,7 +14,7 @@ NOISE = "<script>of ## tile"
 def test_garbage_under_concurrency_bounds_a_sweeps_capacity(tmp_path):
     in_progress = lambda request: len([each for each in request.server.log if not each.finished.is_set()])  # noqa: E731
     fault = says(lambda request: NOISE if in_progress(request) > 10 else None)
-    with MockServer("vllm", ttft=0.02, itl=0.015, faults=[fault]) as server:
+    with MockServer("vllm", ttft=0.06, itl=0.015, faults=[fault]) as server:
         stages = {"users": [4, 16], "requests": 16}
         code, result = load(tmp_path, target=server.url, workload=WORKLOAD, stages=stages)
         sent = [request for request in server.log if request.method == "POST"]
