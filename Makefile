@@ -23,7 +23,7 @@ lint: .venv/.dev
 # Needs micromamba and Chromium. Downloads about 4 GB of servers the first time.
 test-real: .venv/.dev
 	$(BIN)/python -m tests.real.install
-	$(BIN)/pytest -q -m real tests/real
+	$(BIN)/pytest -q -rfEs -m real tests/real
 
 # Installs the built wheel into a clean environment outside the checkout, and runs the demo there.
 test-wheel: .venv/.dev

@@ -1,6 +1,7 @@
 """Installs the servers that tests/real runs against: `python -m tests.real.install [NAME...]`.
 
 They go into $INFERCHECK_SERVERS (default ~/.cache/infercheck-servers). What is already there is kept.
+If the hub does not offer the chat model, the rest is installed and the tests that need it are skipped.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import unittest
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,14 +21,17 @@ from pathlib import Path
 APPS = Path(__file__).parent / "apps"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER = "openai/whisper-tiny"
-_DOWNLOAD = (
-    "import sys, huggingface_hub; huggingface_hub.snapshot_download("
-    "sys.argv[1], local_dir=sys.argv[2], allow_patterns=['*.json', 'model.safetensors', 'merges.txt'])"
-)
+_REFUSED = ".refused"
 
 
 class InstallError(Exception):
-    pass
+    def __init__(self, message, exit_code=None):
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class ModelRefusedError(InstallError, unittest.SkipTest):
+    """Mirrors of the hub hold some models only, which says nothing about infercheck. pytest reads this as a skip."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Recipe:
 def _run(*command):
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if done.returncode:
-        raise InstallError(f"`{' '.join(map(str, command))}` failed:\n{done.stdout[-4000:]}")
+        raise InstallError(f"`{' '.join(map(str, command))}` failed:\n{done.stdout[-4000:]}", done.returncode)
 
 
 def _conda(folder, packages):
@@ -57,7 +62,14 @@ def _model(precision, folder, packages):
     weights = folder / MODEL.split("/")[1]
     with tempfile.TemporaryDirectory() as tools:
         _venv(Path(tools), packages)
-        _run(f"{tools}/bin/python", "-c", _DOWNLOAD, MODEL, weights)
+        try:
+            _run(f"{tools}/bin/python", APPS / "download_model.py", MODEL, weights)
+        except InstallError as error:
+            if error.exit_code != os.EX_UNAVAILABLE:
+                raise
+            folder.mkdir(exist_ok=True)
+            (folder / _REFUSED).touch()
+            return
         _run(
             f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / f"smollm2-135m-{precision}.gguf", precision
         )
@@ -68,7 +80,7 @@ def _whisper(folder, packages):
     _run(sys.executable, "-m", "venv", "--without-pip", folder)
     _run(sys.executable, "-m", "pip", "--python", folder, "install", "--no-compile", packages[0])
     _venv(folder, packages)
-    _run(folder / "bin/python", "-c", _DOWNLOAD, WHISPER, folder / "whisper-tiny")
+    _run(folder / "bin/python", APPS / "download_model.py", WHISPER, folder / "whisper-tiny")
 
 
 _CONVERTER = ("huggingface_hub", "gguf", "numpy")
@@ -104,11 +116,17 @@ def _receipt(name):
 
 def _is_installed(name):
     path, text = _receipt(name)
-    return path.exists() and path.read_text() == text
+    return path.exists() and path.read_text() == text and not _was_refused(name)
+
+
+def _was_refused(name):
+    return (home() / name / _REFUSED).exists()
 
 
 def installed(name):
     """The folder that holds `name`."""
+    if _was_refused(name):
+        raise ModelRefusedError(f"The hub refused {MODEL}. To try again, run: python -m tests.real.install {name}")
     if not _is_installed(name):
         raise InstallError(f"{name} is not installed in {home()}. Run: python -m tests.real.install {name}")
     return home() / name
@@ -143,9 +161,13 @@ def main():
         started = time.monotonic()
         try:
             install(name)
+            installed(name)
+        except ModelRefusedError as error:
+            print(f"{name}: NOT INSTALLED, so its tests will be skipped. {error}", flush=True)
         except InstallError as error:
             sys.exit(str(error))
-        print(f"{name}: ready after {time.monotonic() - started:.0f} s", flush=True)
+        else:
+            print(f"{name}: ready after {time.monotonic() - started:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
