@@ -176,8 +176,9 @@ _HINTS = (
     Hint(
         "vllm",
         "hidden.stream-error",
-        "vLLM compiles a response_format schema after the stream has begun, and has no setting for it. Make clients "
-        "look for `error` in each event, or try each new schema unstreamed first.",
+        "vLLM checks some parameters, such as a response_format schema or top_logprobs, only after the stream has "
+        "begun, and has no setting for it. Make clients look for `error` in each event, or try each new kind of "
+        "request unstreamed first.",
     ),
     Hint("sglang", "context.silent-truncation", "Start SGLang without --allow-auto-truncate."),
     Hint(
