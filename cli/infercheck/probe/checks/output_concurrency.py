@@ -31,14 +31,15 @@ _PADDING_WORDS = 40
 def under_concurrency(route: ModelRoute) -> Iterator[Fault]:
     next(right_answers(route))
     batches = [[route] * MAX_IN_FLIGHT]
-    # Adapters of one base model share its batches, through kernels of their own.
+    # Adapters of one base model share its batches, through kernels of their own. The other model goes first, so that
+    # this one's prompts are read while it is generating.
     if other := _another_model(route):
-        batches.append([route, other] * (MAX_IN_FLIGHT // 2))
+        batches.append([other, route] * (MAX_IN_FLIGHT // 2))
     if route.session.settings.reaches("disruptive"):
         batches.append([route] * _BURST)
     for routes in batches:
-        broken = _broken_in_a_batch(routes, 0)
-        if broken and (again := _broken_in_a_batch(routes, len(routes) + 1)):
+        broken = _broken_in_a_batch(route, routes, 0)
+        if broken and (again := _broken_in_a_batch(route, routes, len(routes) + 1)):
             broken = sorted(broken + again, key=lambda each: not each.is_damaged)
             if sum(each.is_damaged for each in broken) > 1 or len({each.good.question for each in broken}) > 2:
                 require_plain_path_works(route)
@@ -57,9 +58,9 @@ def _another_model(route: ModelRoute) -> ModelRoute | None:
     return None
 
 
-def _broken_in_a_batch(routes: list[ModelRoute], first: int) -> list[Repeat]:
-    """Asks each route a question at once. Those of the first route whose answers look wrong are then asked alone."""
-    route, batch = routes[0], _ask_at_once(routes, first)
+def _broken_in_a_batch(route: ModelRoute, routes: list[ModelRoute], first: int) -> list[Repeat]:
+    """Asks each of `routes` a question at once. Questions that `route` seems to get wrong are then asked alone."""
+    batch = _ask_at_once(routes, first)
     if sum(answer.is_judged for answer in batch) < 2 and routes == [route] * MAX_IN_FLIGHT:
         raise Inconclusive("overlapping requests were not answered")
     usual = next(right_answers(route))
