@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 
 import pytest
 
@@ -144,17 +145,31 @@ def test_a_hit_in_the_prefix_cache_breaks_the_answer(says, stale):
     assert worst(output_of("output.prefix-cache")) == {"output.prefix-cache": "error"}
 
 
+def in_a_batch(spoils):
+    """Holds each request for a moment. `spoils` gets the models of all that overlapped it, whichever came first."""
+    held, lock = {}, threading.Lock()
+
+    def change(generation, pieces):
+        model = body(generation)["model"]
+        with lock:
+            held[generation] = [body(other)["model"] for other in held]
+            for batch in held.values():
+                batch.append(model)
+        generation.call.wait(0.1)
+        with lock:
+            return spoils(held.pop(generation)) and BANGS
+
+    return change
+
+
 def test_answers_break_in_a_batch(says):
-    says(lambda generation, pieces: generation.call.engine.running and BANGS)
-    assert worst(output_of("output.under-concurrency", ttft=0.05)) == {"output.under-concurrency": "error"}
+    says(in_a_batch(lambda models: len(models) > 1))
+    assert worst(output_of("output.under-concurrency")) == {"output.under-concurrency": "error"}
 
 
 def test_answers_break_only_beside_another_adapter(says):
-    def change(generation, pieces):
-        return any(call.json["model"] != body(generation)["model"] for call in generation.call.engine.running) and BANGS
-
-    says(change)
-    with serving(CHAT, models={"m": "chat", "adapter": "chat"}, ttft=0.05) as server:
+    says(in_a_batch(lambda models: len(set(models)) > 1))
+    with serving(CHAT, models={"m": "chat", "adapter": "chat"}) as server:
         result = run(server.url, "output.under-concurrency", protocols=[CHAT])
     assert worst(result) == {"output.under-concurrency": "error"}
     assert "two models" in result.findings[0].cases[0]
