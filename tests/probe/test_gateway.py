@@ -28,12 +28,25 @@ def held_back(response):
     ],
 )
 def test_a_stream_is_held_back(place, proxy):
-    result = planted(place, "gateway.buffering", through(proxy), itl=0.015)
+    result = planted(place, "gateway.buffering", through(proxy), itl=0.025)
     assert worst(result) == {"gateway.buffering": "error"}
 
 
+def test_one_slow_short_answer_does_not_hide_buffering():
+    delays_s = iter([1])
+
+    @on()
+    def pauses_once(request, answer):
+        if is_streamed(request) and request.json.get("max_tokens") == 1:
+            request.wait(next(delays_s, 0))
+        return held_back(answer(request))
+
+    assert worst(planted("openai-chat", "gateway.buffering", pauses_once, itl=0.025)) == {"gateway.buffering": "error"}
+    assert not list(delays_s)
+
+
 def test_the_whole_answer_comes_in_one_event():
-    result = planted("openai-chat", "gateway.buffering", itl=0.015, tokens_per_chunk=100)
+    result = planted("openai-chat", "gateway.buffering", itl=0.025, tokens_per_chunk=100)
     assert worst(result) == {"gateway.buffering": "error"}
 
 

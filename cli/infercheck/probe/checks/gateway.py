@@ -22,7 +22,7 @@ from infercheck.protocols.core.request_spec import Option
 
 _TIMED_TOKENS = 32
 _FEWEST_TOKENS = 8
-_ROUNDS = 3
+_ROUNDS = 4
 _PLAINLY_APART_S = 0.02
 _NOTICEABLE_S = 0.05
 _SHORTEST_TIMEOUT_S = 1.0
@@ -52,7 +52,8 @@ def buffering(route: ModelRoute) -> Iterator[Fault]:
         return
     firsts: list[float] = []
     shorts: list[float] = []
-    # A busy server's first token comes at varying times, so every long answer must start after every short one.
+    # A busy server's first token comes at varying times, so every long answer must start after the short ones end.
+    # The slowest short one is left out, or a single pause would clear a server that buffers.
     for _ in range(_ROUNDS):
         long = _stream(route, _TIMED_TOKENS)
         times = answer_unless_declined(long).output_times
@@ -66,7 +67,7 @@ def buffering(route: ModelRoute) -> Iterator[Fault]:
         if min(firsts) < _NOTICEABLE_S:
             return
         shorts += [_one_token_s(route) for _ in range(2)]
-        if min(firsts) - max(shorts) < max(_NOTICEABLE_S, (times[-1] - times[0]) / 3):
+        if min(firsts) - sorted(shorts)[-2] < max(_NOTICEABLE_S, (times[-1] - times[0]) / 3):
             return
     expected = f"the first text after about {min(shorts):.2f} s, the time of a one-token answer"
     observed = f"the first text after {times[0]:.2f} s, and the last {times[-1] - times[0]:.2f} s later"
