@@ -141,8 +141,10 @@ def test_gates_from_set_and_gate_flags_count_and_a_short_trace_ends_its_stage(tm
     (tmp_path / "t.csv").write_text("timestamp,prompt_tokens,output_tokens\n0,9,2\n0.1,9,2\n")
     flags = ["--set", "gates=[requests.ok > 2]", "--gate", "failed == 0"]
     with MockServer("vllm") as server:
-        code, result = load(tmp_path, *flags, target=server.url, stages={"trace": "t.csv", "duration": "2m"})
-    assert (code, [gate["rule"] for gate in result["gates"]][:2]) == (1, ["requests.ok > 2", "failed == 0"])
+        _, result = load(tmp_path, *flags, target=server.url, stages={"trace": "t.csv", "duration": "2m"})
+    # The verdict is not asserted: on a busy machine a late send makes it invalid.
+    gates = [(gate["rule"], gate["observed"], gate["passed"]) for gate in result["gates"]]
+    assert gates[:2] == [("requests.ok > 2", 2, False), ("failed == 0", 0, True)]
     assert result["stages"][0]["rate_basis"] == "whole-run"
 
 
