@@ -1,10 +1,11 @@
-"""`infercheck worker`, joined through a relay that records all that crosses the link."""
+"""`infercheck worker`, joined through a relay that can record or hold what crosses the link."""
 
 import socket
 import threading
 from contextlib import contextmanager, suppress
 
 import pytest
+from msgspec import msgpack
 
 from infercheck.api.arguments import address as parse_address
 from infercheck.errors import InputError
@@ -13,12 +14,16 @@ from tests.mock import MockServer
 
 
 @contextmanager
-def recording_relay(port, heard):
+def recording_relay(port, heard, holds=lambda _: False):
     def pump(source, sink):
+        unsent = b""
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 heard.append(data)
-                sink.sendall(data)
+                unsent += data
+                if not holds(unsent):
+                    sink.sendall(unsent)
+                    unsent = b""
 
     def accept():
         with suppress(OSError), listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
@@ -63,6 +68,23 @@ def test_a_worker_joins_without_being_sent_secrets_and_its_loss_spoils_the_run(t
     assert teams == {"the-masters-team", "its-own"}
     assert b"${TEAM}" in link
     assert not [word for word in (b"literal-key", b"in-the-query", b"in-a-header", b"masters-team") if word in link]
+
+
+def test_a_worker_takes_a_job_that_arrives_together_with_the_masters_welcome(tmp_path):
+    heard, welcome, job = [], msgpack.encode("ack"), msgpack.encode("infercheck-order")
+    flags = ["--workers", 0, "--expect-workers", 1, "--bind", ":0"]
+    with (
+        MockServer("vllm") as server,
+        started(*arguments(tmp_path, *flags, target=server.url, stages={"users": 1, "requests": 2})) as master,
+    ):
+        _, port = parse_address(master.stderr.readline().split()[-1])
+        with (
+            recording_relay(port, heard, lambda unsent: welcome in unsent and job not in unsent) as address,
+            started("worker", address),
+        ):
+            master.wait(90)
+    assert welcome in b"".join(heard)
+    assert saved(tmp_path)["stages"][0]["requests"]["ok"] == 2
 
 
 def test_addresses():

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import gevent
-from locust.runners import STATE_MISSING, STATE_RUNNING, MasterRunner
+from gevent.queue import Queue
+from locust.env import Environment
+from locust.runners import STATE_MISSING, STATE_RUNNING, MasterRunner, WorkerRunner
+from locust.stats import RequestStats
 
 from infercheck.load.engine.messages import Begin, Joined, Lost, decode_command, encode
 
@@ -60,3 +63,17 @@ class Master:
     def _is_lost(self, name: str) -> bool:
         since = self._running_since and max(self._running_since, self._heard.get(name, 0))
         return name not in self._runner.clients or bool(since and time.monotonic() - since > _LONGEST_SILENCE_S)
+
+
+class QueuingWorkerRunner(WorkerRunner):
+    """The worker's end. Locust joins inside its constructor, and drops a command that comes before its listener."""
+
+    def __init__(self, environment: Environment, host: str, port: int) -> None:
+        self.commands = Queue()
+        environment.stats = RequestStats(use_response_times_cache=False)  # Only the master shows percentiles.
+        super().__init__(environment, host, port)
+
+    def connect_to_master(self) -> None:
+        if COMMAND not in self.custom_messages:  # Each retry comes here again.
+            self.register_message(COMMAND, lambda msg, **_: self.commands.put(msg.data))
+        super().connect_to_master()  # type: ignore[no-untyped-call]

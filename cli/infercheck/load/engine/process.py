@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from infercheck.errors import CouldNotTell, InputError
 from infercheck.load.engine import messages
-from infercheck.load.engine.master import COMMAND, REPORT, Master
+from infercheck.load.engine.master import REPORT, Master, QueuingWorkerRunner
 from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, ProcessConfig, Report
 from infercheck.load.engine.shared_key import KEY_FRAME, ParentsKey
 from infercheck.load.engine.users import ClosedLoopUser, Dispatcher
@@ -145,7 +145,7 @@ def _run_worker(config: ProcessConfig, parent: _Parent) -> None:
 def _serve_master(environment: Environment, config: ProcessConfig, parent: _Parent) -> None:
     address = f"{config.host}:{config.port}"
     try:
-        runner = environment.create_worker_runner(config.host, config.port)
+        environment.runner = runner = QueuingWorkerRunner(environment, config.host, config.port)
     except Exception:
         parent.report(failure(CouldNotTell(f"no master answers at {address}", "Start `load` with --expect-workers.")))
         return
@@ -155,11 +155,11 @@ def _serve_master(environment: Environment, config: ProcessConfig, parent: _Pare
         if isinstance(what, Failed):
             parent.report(what)
 
-    def handle(msg: Any, **_: Any) -> None:
-        worker.handle(messages.decode_command(msg.data["order"]), msg.data["worker"], msg.data["workers"])
+    def obey(worker: Worker) -> None:
+        for sent in runner.commands:
+            worker.handle(messages.decode_command(sent["order"]), sent["worker"], sent["workers"])
 
-    worker = Worker(runner, config, report)
-    runner.register_message(COMMAND, handle)
+    runner.greenlet.spawn(obey, Worker(runner, config, report))
     parent.report(Joined(1))
     runner.greenlet.join()
     silent_s = time.time() - (runner.last_heartbeat_timestamp or time.time())
