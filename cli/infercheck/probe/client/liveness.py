@@ -13,7 +13,6 @@ from infercheck.threads import in_parallel
 
 _PAUSES_S = (0.1, 0.25, 1.0)
 _MOST_EMPTY_REPLIES = 3
-_PROMPT_WORDS = 3
 
 
 class KnownGood:
@@ -40,7 +39,7 @@ class KnownGood:
     def check(self, follows_an_answer: bool = False) -> Observation:
         """Sends it until it is answered, or chance is ruled out. A failure before an answer is intermittent."""
         had_worked = self._has_worked
-        first = last = self._send(0)
+        first = last = self._send(0, is_sample=follows_an_answer)
         for repeats in range(1, MOST_REPEATS + 1):
             if not last.unserved or last.overloaded or (last.hung and repeats > MOST_REPEATS_OF_A_HANG):
                 break
@@ -80,11 +79,17 @@ class KnownGood:
             # A request before it may have restarted the server, so this says nothing about later failures.
             self._intermittent.failures.append((self.place, first))
 
-    def _send(self, repeats: int) -> Observation:
-        # A new prompt each time gets past a response cache, and past a balancer that routes by the prompt.
-        # No prefix cache holds it either, so it is kept short.
-        ending = " ".join(self._spec.prompt.split()[-_PROMPT_WORDS:])
-        spec = replace(self._spec, prompt=f"{next(self._numbers)}. {ending}")
+    def _new_prompt(self, for_any_replica: bool) -> str:
+        """A number gets the prompt past a response cache.
+
+        At the start, it also gets past a balancer that routes by the prompt's opening. At the end, it keeps the opening
+        that most requests share in the prefix cache, which on a slow server saves reading both prompts again.
+        """
+        number, prompt = next(self._numbers), self._spec.prompt
+        return f"{number}. {prompt.rpartition(' ')[2]}" if for_any_replica else f"{prompt} {number}"
+
+    def _send(self, repeats: int, is_sample: bool = False) -> Observation:
+        spec = replace(self._spec, prompt=self._new_prompt(for_any_replica=is_sample or repeats > 0))
         attempt = self._intermittent.hurried(self._build(spec), repeats)
         waits_out_503 = repeats == 0 and not self._intermittent.includes_503
         return self._sender.send_with_backoff(self.place[0], attempt, waits_out_503)
