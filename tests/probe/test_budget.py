@@ -1,5 +1,6 @@
 """The order of the checks, what is reported while they run, and --budget."""
 
+import itertools
 import re
 import time
 from types import SimpleNamespace
@@ -25,15 +26,32 @@ def runs_of(result):
 
 
 @pytest.fixture
-def out_of_time_at(monkeypatch):
-    """Gives a listener that uses up the budget when a check starts, so that no test depends on the machine's speed."""
+def use_up_the_budget(monkeypatch):
+    """Gives a function that moves the budget's clock on, so that no test depends on the machine's speed."""
     skipped = []
     monkeypatch.setattr(time_budget, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped)))
+    return lambda: skipped.append(1e6)
 
-    def listener_for(check):
-        return lambda event: skipped.append(1e6) if getattr(event, "check", None) == check else None
 
-    return listener_for
+@pytest.fixture
+def out_of_time_at(use_up_the_budget):
+    """Gives a listener that uses up the budget when a check starts."""
+    return lambda check: lambda event: use_up_the_budget() if getattr(event, "check", None) == check else None
+
+
+@pytest.fixture
+def out_of_time_on(use_up_the_budget):
+    """Gives a mock's fault that uses up the budget when a chosen request arrives."""
+
+    def fault_for(is_chosen):
+        def fault(request, answer):
+            if is_chosen(request):
+                use_up_the_budget()
+            return answer(request)
+
+        return fault
+
+    return fault_for
 
 
 def test_progress_counts_up_to_its_total_and_findings_come_before_the_end():
@@ -87,6 +105,31 @@ def test_a_budget_that_ends_within_the_main_checks_cannot_pass(out_of_time_at):
         result = api.probe(server.url, only="status,context", budget="1h", progress=listener, **CHAT)
     assert (result.verdict, result.targets[0].problem.code) == ("invalid", "budget-too-small")
     assert runs_of(result)["context.silent-truncation"].left_out
+
+
+def test_a_budget_that_ends_among_the_invalid_requests_reports_the_faults_seen_so_far(out_of_time_on):
+    faults = [
+        out_of_time_on(lambda request: b"no-such-model" in request.raw),
+        refusing(crash, lambda request: is_malformed(request) or request.raw.count(b" hello") > 200),
+    ]
+    with MockServer("vllm", faults=faults) as server:
+        result = api.probe(server.url, budget="1h", **CHAT)
+    runs, findings = runs_of(result), result.targets[0].findings
+    assert {finding.check for finding in findings} == {"status.server-error", "context.server-error"}
+    assert all(runs[finding.check].partial for finding in findings)
+    assert runs["status.unknown-model"].left_out
+    assert result.verdict == "fail"
+
+
+@pytest.mark.parametrize("requests", [20, 45, 70, 95, 120, 150, 180, 210, 240])
+def test_a_healthy_server_gets_no_finding_wherever_the_budget_ends(out_of_time_on, requests):
+    numbers = itertools.count(1)
+    with MockServer("vllm", faults=[out_of_time_on(lambda _: next(numbers) == requests)]) as server:
+        result = api.probe(server.url, budget="1h", **CHAT)
+    runs = runs_of(result).values()
+    assert any(run.left_out for run in runs)
+    assert result.targets[0].findings == []
+    assert not any("infercheck itself" in (run.note or "") for run in runs)
 
 
 @pytest.mark.parametrize("hangs", [is_inference, lambda request: True], ids=["inference", "discovery"])

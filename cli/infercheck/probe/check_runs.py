@@ -69,10 +69,10 @@ class CheckRuns:
             return
         if is_early and (session.sender.stopped.is_set() or session.is_out_of_time):
             return
-        is_review = check.phase is Phase.REVIEW
-        run, faults = _left_out(check) if session.is_out_of_time and not is_review else self._outcome_of(job)
+        # Once the time is up a check can send nothing, but it may find a fault in the requests that it shares.
+        run, faults = self._outcome_of(job)
         if not session.is_out_of_time:
-            run.partial = is_review and is_early
+            run.partial = is_early and check.phase is Phase.REVIEW
         elif faults:
             run.partial = True
         else:

@@ -15,6 +15,8 @@ _BROKEN_OUTPUT = (
     *("output.no-text", "output.degenerate", "output.control-token", "output.reasoning-tag", "output.past-turn"),
     *("output.wrong-answer", "output.embeddings", "output.ranking"),
 )
+# It sends the prompts over the limit, which cost a server that refuses them almost nothing.
+_FIRST_OVERFLOW = ("context.silent-truncation",)
 _ASKED_FOR = ("expect", "drift.reference")
 # The checks of each of these families share their requests.
 _INVALID_REQUESTS = ("status",)
@@ -56,7 +58,7 @@ class Schedule:
         return [
             *self._jobs(self._main, _BROKEN_OUTPUT),
             *self._jobs(self._routes, _ASKED_FOR),
-            *self._jobs(self._main, _INVALID_REQUESTS),
+            *self._jobs(self._main, _FIRST_OVERFLOW, _INVALID_REQUESTS),
             *self._jobs(self._main, _OVERFLOW, _HIDDEN_ERRORS),
         ]
 

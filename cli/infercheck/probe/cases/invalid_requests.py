@@ -31,9 +31,15 @@ def safe_invalid_requests(route: ModelRoute) -> list[Observation]:
     def send_all() -> list[Observation]:
         twins = map(_paired, zip(*(_attempts(route, stream) for stream in _modes(route)), strict=False))
         hangs: list[Observation] = []
-        sent = in_parallel(lambda pair: _send_twins(route, pair, hangs), twins, _width(route))
-        route.session.confirm_alive(route.model.name)
-        observations = [observation for pair in sent for observation in pair]
+
+        def send(pair: tuple[Attempt | None, ...]) -> list[Observation]:
+            with route.session.until_out_of_time():
+                return _send_twins(route, pair, hangs)
+            return []
+
+        observations = [observation for pair in in_parallel(send, twins, _width(route)) for observation in pair]
+        with route.session.until_out_of_time():
+            route.session.confirm_alive(route.model.name)
         route.observations += observations
         return observations
 

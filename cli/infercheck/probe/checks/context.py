@@ -53,7 +53,9 @@ def silent_truncation(route: ModelRoute) -> Iterator[Fault | Note]:
             yield Fault(sized.observation, f"{_REFUSAL} of {limit.for_prompt:,} tokens", observed, cause="")
     if sent[0].fits and not (sent[0].tokens and sent[0].observation.reply.prompt_tokens):
         raise Inconclusive("a prompt over the limit was answered, with no token count to show whether it was cut")
-    yield Note("; ".join(f"{sized.observation.case}: {handling(sized)}" for sized in everything_sent(route)))
+    # Under --budget, the note does not wait for the slow cases that only other checks judge.
+    noted = sent if route.session.budget.is_limited else everything_sent(route)
+    yield Note("; ".join(f"{sized.observation.case}: {handling(sized)}" for sized in noted))
 
 
 def _is_cut_by_count(route: ModelRoute) -> bool:

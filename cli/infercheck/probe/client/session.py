@@ -3,7 +3,8 @@
 import re
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -88,6 +89,15 @@ class Session:
         if "health.intermittent" not in self.settings.check_ids:
             return 0
         return _MOST_SAMPLES if self.settings.reaches("standard") else FEWEST_SAMPLES
+
+    @contextmanager
+    def until_out_of_time(self) -> Iterator[None]:
+        """Leaves the block quietly when the budget ends, so that what was answered before can still be judged."""
+        try:
+            yield
+        except Stopped:
+            if not self.is_out_of_time:
+                raise
 
     def call(self, protocol: Protocol, model: str, attempt: Attempt) -> Observation:
         """Sends a request. A failure is returned only if the server is alive and the failure is the request's own."""
