@@ -16,7 +16,7 @@ from infercheck.discovery.waiting import wait_for
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
 from infercheck.inputs.body_template import TemplateSettings
 from infercheck.protocols.core.dialect import Dialect
-from infercheck.protocols.core.exchange import Ending, Exchange, Request
+from infercheck.protocols.core.exchange import NO_SUCH_ROUTE, Ending, Exchange, Request
 from infercheck.protocols.core.judge import judge
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.reply import Reply
@@ -171,7 +171,7 @@ class _Preflight:
         for tries in range(_ATTEMPTS):
             exchange = self.transport.send(server.endpoint, request, timeout_s)
             reply = judge(protocol, exchange)
-            if exchange.status not in (404, 405, 501):
+            if exchange.status not in NO_SUCH_ROUTE:
                 self.replies.append(reply)
             # A server that fails now and then must not be measured through its second-best protocol.
             if reply.ok or reply.outcome is Outcome.TIMEOUT or (tries and _is_refusal(exchange)):
@@ -204,13 +204,13 @@ def _nothing_answers(server: Server, failures: list[tuple[ListedModel, Protocol,
     url = server.endpoint.url
     if not failures:
         return CouldNotTell(f"{url} advertises no protocol for the model", "Name one with --protocol.")
-    listed, protocol, exchange = min(failures, key=lambda failure: failure[2].status in (404, 405, 501))
+    listed, protocol, exchange = min(failures, key=lambda failure: failure[2].status in NO_SUCH_ROUTE)
     answer = f"{protocol.route(listed.model)}: {exchange.detail or answer_of(exchange)}"
     if exchange.status in (401, 403):
         return key_refused(server.endpoint, exchange)
     if exchange.status in (502, 503, 504):
         return Unready(f"{url} is not ready ({answer})", server.endpoint, exchange)
-    if exchange.status not in (404, 405, 501) and not protocol.knows_valid_request(listed.model):
+    if exchange.status not in NO_SUCH_ROUTE and not protocol.knows_valid_request(listed.model):
         message = f"{url} does not describe the inputs of {listed.model.name!r}, and a guess failed ({answer})"
         return CouldNotTell(message, "Give a valid request with --input FILE, or as the target's `input_file`.")
     return CouldNotTell(

@@ -15,7 +15,7 @@ from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.session import Busy, Session
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.dialect import Dialect
-from infercheck.protocols.core.exchange import Ending, media_type
+from infercheck.protocols.core.exchange import NO_SUCH_ROUTE, Ending, media_type
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Protocol, Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.http_json.sample import HTTP_JSON
@@ -26,7 +26,6 @@ _MOST_HANGS = 2
 _MORE_TRIES_OF_THE_FIRST_ROUTE = 3
 _TIMEOUT_AFTER_A_HANG_S = 10.0
 _ROOMY_MAX_TOKENS = 64
-_NO_SUCH_ROUTE = (404, 405, 501)
 _LISTINGS_OF_ANY_TASK = ("openai", "ollama", "tei")
 _NEEDS_SAMPLE = "the server does not describe the model's inputs; give a valid request with --input FILE"
 
@@ -115,7 +114,7 @@ def _try(route: ModelRoute) -> None:
             route.note = str(reason)
         if route.works and route.was_tried_too_early and "health.intermittent" in session.settings.check_ids:
             session.sample_replicas(route.model.name)
-        if route.baseline and not route.works and route.baseline.status not in _NO_SUCH_ROUTE:
+        if route.baseline and not route.works and route.baseline.status not in NO_SUCH_ROUTE:
             session.confirm_alive(route.model.name)
 
 
@@ -180,7 +179,7 @@ def _classify(route: ModelRoute, observation: Observation) -> None:
         route.session.known_good.setdefault(route.model.name, _known_good(route, observation))
     elif observation.status in (401, 403):
         route.note = f"the key was refused ({observation.summary})"
-    elif observation.status in _NO_SUCH_ROUTE:
+    elif observation.status in NO_SUCH_ROUTE:
         route.state = "not-offered"
     elif observation.status // 100 == 3 or is_web_page:
         instead = "an HTML page" if is_web_page else observation.reply.message

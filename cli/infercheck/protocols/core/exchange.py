@@ -11,6 +11,8 @@ from infercheck.protocols.core.forms import FORM_CONTENT_TYPE, encode_form
 GRPC = "GRPC"
 UNPARSED_MESSAGE = b"the gRPC message cannot be parsed: "
 """Begins the chunk that stands for a message with no JSON form."""
+NO_SUCH_ROUTE = (404, 405, 501)
+"""The statuses with which a server says that it does not offer a route."""
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
