@@ -63,7 +63,8 @@ def test_prefixes_are_shared_at_the_hit_rate(prepared):
     calls = prepared("workload: {prompt_tokens: 100, prefix: {tokens: 60, hit_rate: 80%, count: 2}}").calls(200)
     shared = [count for count in Counter(tuple(words(call)[:60]) for call in calls).values() if count > 1]
     assert len(shared) == 2 and sum(shared) == pytest.approx(160, abs=2)
-    assert len({tuple(words(call)[60:68]) for call in calls}) == 200
+    # A prefix cache matches from the start, so no two prompts may agree much beyond the shared part.
+    assert len({tuple(words(call)[:68]) for call in calls}) == 200
     assert {len(words(call)) for call in calls} == {97}
 
 
