@@ -52,12 +52,12 @@ def one_near_tie():
     return shifted(0, 0.2, when=lambda request: b"bakery" in request.raw)
 
 
-def scatter():
-    chance = random.Random(1)
+def scatter(seed):
+    chance = random.Random(seed)
     return shifted(*(chance.uniform(0, 0.2) for _ in range(97)))
 
 
-@pytest.mark.parametrize("noise", [cold_caches(7), one_near_tie(), scatter(), shifted(0, 0.02)])
+@pytest.mark.parametrize("noise", [cold_caches(7), one_near_tie(), *map(scatter, range(5)), shifted(0, 0.02)])
 def test_noise_is_not_taken_for_replicas(noise):
     assert findings(probe_replicas(noise)) == {}
 
