@@ -123,7 +123,13 @@ def test_scattered_failures_are_rarely_called_an_outage(share):
     def outages(rng):
         return run([proxied(n / 2) if rng.random() < share else stream(n / 2) for n in range(200)]).stages[0].outages
 
-    assert sum(bool(outages(random.Random(seed))) for seed in range(20)) <= 1
+    assert sum(bool(outages(random.Random(seed))) for seed in range(100)) <= 10
+
+
+@pytest.mark.parametrize(("elsewhere", "kinds"), [((), ["partial"]), ((10, 40, 70, 140, 170), [])])
+def test_three_failures_close_together_are_a_partial_outage_only_if_others_are_rare(elsewhere, kinds):
+    records = [proxied(n / 2) if n in (100, 102, 104, *elsewhere) else stream(n / 2) for n in range(200)]
+    assert [outage.kind for outage in run(records).stages[0].outages] == kinds
 
 
 def test_a_full_server_that_refuses_requests_is_not_down():

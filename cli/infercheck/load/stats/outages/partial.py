@@ -34,7 +34,9 @@ def _is_unlikely(log: RequestLog, burst: list[RequestTimes], all_failures: int) 
     if burst[-1].end_s - first.end_s < 0.1 and first.streamed:
         # Streams that were cut in the same moment had one cause, however many others were open.
         exposed = failures
-    share_elsewhere = (all_failures - failures + 0.5) / (len(log) - exposed + 1)
+    # A few failures elsewhere give only a rough rate, so each failure of the burst raises the estimate for the next.
+    failed_elsewhere, elsewhere = all_failures - failures, len(log) - exposed
+    log_all_fail = sum(math.log((failed_elsewhere + seen + 0.5) / (elsewhere + seen + 1)) for seen in range(failures))
     log_ways = math.lgamma(exposed + 1) - math.lgamma(failures + 1) - math.lgamma(exposed - failures + 1)
-    log_chance = log_ways + failures * math.log(share_elsewhere) + math.log(len(log) / exposed)
+    log_chance = log_ways + log_all_fail + math.log(len(log) / exposed)
     return log_chance < math.log(FALSE_ALARM_CHANCE)
