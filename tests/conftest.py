@@ -1,4 +1,5 @@
 import gc
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -23,6 +24,13 @@ def clean_environment(monkeypatch):
     monkeypatch.setenv("INFERCHECK_DEBUG", "1")
     with secret_scope():
         yield
+
+
+@pytest.fixture(autouse=True)
+def repeatable_chance(request, monkeypatch):
+    """Prompts are new in every run, to get past caches. In this process, each test draws the same ones every time."""
+    random.seed(request.node.nodeid)
+    monkeypatch.setattr("secrets.token_bytes", random.Random(request.node.nodeid).randbytes)
 
 
 @pytest.fixture

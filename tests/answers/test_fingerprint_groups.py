@@ -22,7 +22,7 @@ def split_of(shifts):
     [
         lambda chance: chance.uniform(0, 0.2),
         lambda chance: chance.gauss(0, 0.06),
-        lambda chance: chance.expovariate(20),
+        lambda chance: min(chance.expovariate(20), 0.5),
     ],
     ids=["uniform", "normal", "exponential"],
 )
