@@ -10,7 +10,6 @@ from tests.mock import language
 from tests.mock.messages import Refusal
 
 TEMPLATE_TOKENS = 3
-REASONING_TOKENS = 4
 CACHE_BLOCK_TOKENS = 16
 
 
@@ -59,6 +58,7 @@ class Engine:
     tokens_per_chunk: int = 1
     refuses_optional: bool = False
     reasoning: bool = False
+    reasoning_tokens: int = 4
     decisions: bool = True
     incremental: bool = False
     metadata: bool = True
@@ -177,7 +177,7 @@ class Generation:
         engine = call.engine
         self.tool = self._pick_tool(engine)
         room = min(ask.cap or engine.context, engine.context - prompt_tokens)
-        thoughts = language.ramble("thinking", REASONING_TOKENS) if engine.reasoning and ask.chat else []
+        thoughts = language.ramble("thinking", engine.reasoning_tokens) if engine.reasoning and ask.chat else []
         thoughts = thoughts[:room]
         pieces = self._compose(engine, min(ask.at_least, room) - len(thoughts))
         room -= len(thoughts)

@@ -88,9 +88,8 @@ def test_the_start_of_a_stop_string_is_streamed(place):
     assert worst(result) == {"parameter.stop-leak": "warning"}
 
 
-def test_a_model_that_reasons_past_the_cap_is_given_more_room(monkeypatch):
-    monkeypatch.setattr("tests.mock.engine.REASONING_TOKENS", 60)
-    result = planted("openai-chat", "parameter", overriding(schema=None), reasoning=True)
+def test_a_model_that_reasons_past_the_cap_is_given_more_room():
+    result = planted("openai-chat", "parameter", overriding(schema=None), reasoning=True, reasoning_tokens=60)
     assert worst(result) == {"parameter.json-object": "error", "parameter.json-schema": "error"}
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from infercheck import api
-from infercheck.load.workload.released import with_workloads
+from infercheck.api.upgrade import upgrade
 from infercheck.reports.html.ranking_charts import frontier_chart
 from tests.load.figures import runs
 from tests.mock import MockServer
@@ -188,7 +188,8 @@ def test_a_described_run_ranks_with_its_released_form_and_keeps_its_signature(tm
     released = result.model_copy(deep=True)
     for stage in released.stages:
         stage.workload = None
-    assert [stage.workload.id for stage in with_workloads(released).stages] == [result.stages[0].workload.id] * 2
+    upgrade(released)
+    assert [stage.workload.id for stage in released.stages] == [result.stages[0].workload.id] * 2
     assert all(row["request_id"] and row["sent_at"] > result.started_at for row in api.read_requests(tmp_path))
 
 

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from infercheck.probe.registry import CHECKS
 from infercheck.results.base import Notice
 from infercheck.results.load import (
     Capacity,
@@ -53,6 +54,8 @@ def finding(check="status.server-error", protocol="openai-chat", model="m", **ch
         "curl": CURL,
         "evidence": Evidence(request=route, request_body='{"messages": 7}', status="500", response_body="oops"),
     }
+    if declared := next((each for each in CHECKS if each.id == check), None):
+        fields |= {"fixer": declared.fixer, "harm": declared.harm}
     identity = finding_id(check, protocol, model, route)
     return Finding(id=identity, check=check, protocol=protocol, model=model, route=route, **fields | changes)
 

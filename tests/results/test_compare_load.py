@@ -126,9 +126,11 @@ def test_a_corrected_rate_is_no_change_against_an_older_baseline():
     waves = [unstreamed(wave * 3.0 + user / 1000, 3000.0) for wave in range(4) for user in range(8)]
     current = run(waves, stage=plan(users=8, duration_s=11), definitions=2)
     older = current.model_copy(deep=True, update={"definitions": 1})
-    older.stages[0].requests_per_s, older.stages[0].uncorrected_rates = 24 / 11, {}
+    older.stages[0].requests_per_s = 1.5
     (change,) = [c for c in against_baseline(older, current).comparison.changes if c.metric == "requests_per_s"]
-    assert (current.stages[0].requests_per_s, change.relative) == pytest.approx((8 / 3, 0), abs=0.02)
+    assert current.stages[0].requests_per_s == pytest.approx(8 / 3, abs=0.02)
+    assert (change.judgement, change.note) == ("unknown", "measured differently")
+    assert "uncorrected_rates" not in current.model_dump_json()
 
 
 @pytest.mark.parametrize(("outcome", "regressions"), [("empty", []), ("http_error", ["error_rate"])])

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from infercheck.answers.defects import Defect, DefectKind
 from infercheck.answers.degenerate import find_degeneration
-from infercheck.answers.markers import without_reasoning
 
 ANSWER_TOKENS = 16
 """Enough for the answer to any known question, from a model that does not reason first."""
@@ -41,10 +40,6 @@ class KnownQuestion:
         if self.is_answered_by(text):
             return None if defect is None or defect.kind is DefectKind.LOOPING_PHRASE else defect
         return defect or Defect(DefectKind.WRONG_ANSWER, f'does not say "{self.answer}"')
-
-    def is_unfinished(self, text: str) -> bool:
-        """Whether the text is inline reasoning that has not reached its answer yet."""
-        return bool(text.strip()) and not without_reasoning(text).strip() and not self.is_answered_by(text)
 
 
 def marker_question(number: int) -> KnownQuestion:

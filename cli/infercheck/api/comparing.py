@@ -63,14 +63,13 @@ def compare(
 
 
 def _ranking(sources: Sequence[ResultOrPath], min_effect: float | None, rank: bool, trend: bool) -> "Ranking":
-    from infercheck.load.workload.released import with_workloads
     from infercheck.reports.ranking import conclusion
     from infercheck.results.ranking.build import build_ranking
     from infercheck.results.run_names import run_names
 
     if len(sources) > _MOST_RUNS:
         raise InputError(f"{len(sources):,} results are too many to compare at once; the limit is {_MOST_RUNS:,}")
-    results = [with_workloads(each) if each.kind == "load" else each for each in map(_read, sources)]
+    results = list(map(_read, sources))
     names = run_names(results, _paths(sources))
     ranking = build_ranking(dict(zip(names, results, strict=True)), min_effect, rank, trend)
     ranking.summary, *ranking.remarks = conclusion(ranking)
@@ -112,6 +111,7 @@ def _read(source: ResultOrPath) -> "AnyResult":
 
 
 def _open(source: ResultOrPath) -> "Reportable":
+    from infercheck.api.upgrade import upgrade
     from infercheck.results.store import RESULT_FILE, load_result
 
     if not isinstance(source, str | os.PathLike):
@@ -122,12 +122,15 @@ def _open(source: ResultOrPath) -> "Reportable":
         file /= next((name for name in names if (file / name).exists()), RESULT_FILE)
     if not file.exists() and (earlier_runs := file.parent / EARLIER_RUNS).is_dir():
         raise InputError(f"there is no file {file}", f"The files of earlier runs were moved to {earlier_runs}.")
-    if not file.name.lower().removesuffix(EARLIER_SUFFIX).endswith(".jsonl"):
-        return load_result(file)
+    result: Reportable
+    if file.name.lower().removesuffix(EARLIER_SUFFIX).endswith(".jsonl"):
+        from infercheck.load.rebuild import rebuild
 
-    from infercheck.load.rebuild import rebuild
-
-    return rebuild(file)
+        result = rebuild(file)
+    else:
+        result = load_result(file)
+    upgrade(result)
+    return result
 
 
 def _own_records(source: ResultOrPath, folder: OutFolder) -> list[str]:

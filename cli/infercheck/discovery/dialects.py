@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from infercheck.answers.reasoning import LEAST_ROOM, MOST_ROOM
 from infercheck.protocols.core.dialect import MAX_TOKENS_NAMES, Dialect
 from infercheck.protocols.core.error_bodies import message_of
 from infercheck.protocols.core.exchange import Exchange
@@ -18,7 +19,6 @@ from infercheck.results.redaction import redacting_logger
 _log = redacting_logger(__name__)
 
 _USUAL_MINIMUM = 16
-_ROOMS = (256, 2048)
 _LONGEST_REFUSAL_BYTES = 4000
 
 _ABOUT_MAX_TOKENS = re.compile(
@@ -76,7 +76,7 @@ def hides_its_thinking(protocol: Protocol, reply: Reply) -> bool:
 
 def learn_thinking_room(dialect: Dialect, most_tokens: float, send: Callable[[Dialect], Reply]) -> Dialect | None:
     """The dialect with enough room for an answer to show, if `most_tokens` is enough."""
-    for room in _ROOMS:
+    for room in (LEAST_ROOM, MOST_ROOM):
         reply = send(roomy := replace(dialect, thinking_room=int(min(room, most_tokens))))
         if reply.ok and reply.has_output:
             return roomy
@@ -95,14 +95,14 @@ def _changes(protocol: Protocol, refusal: Exchange, may_rename: bool) -> Iterato
     renames = [{"max_tokens_name": name} for name in (named or guessed)[:1] if may_rename]
     numbers = _NUMBER.finditer(message_of(refusal.body[:_LONGEST_REFUSAL_BYTES]))
     stated = (int(each["number"]) + bool(each["above"]) for each in numbers if int(each["number"]) != refusal.status)
-    if least := min((each for each in stated if sent < each <= _ROOMS[-1]), default=None):
+    if least := min((each for each in stated if sent < each <= MOST_ROOM), default=None):
         yield {"least_max_tokens": least}
     if _UNKNOWN_PARAMETER.search(words) and (named or not least) and not _WANTS_MORE.search(words):
         yield from renames
     if sent < _USUAL_MINIMUM:
         yield {"least_max_tokens": _USUAL_MINIMUM}
-    if sent < _ROOMS[0] and _WANTS_MORE.search(words):
-        yield {"least_max_tokens": _ROOMS[0]}
+    if sent < LEAST_ROOM and _WANTS_MORE.search(words):
+        yield {"least_max_tokens": LEAST_ROOM}
     yield from renames
 
 

@@ -20,8 +20,8 @@ from infercheck.load.records.format import (
     StageEnd,
 )
 from infercheck.load.records.writer import RecordWriter
-from infercheck.load.stats.latency_rows import output_tokens
 from infercheck.load.stats.progress import Progress
+from infercheck.load.stats.table import output_tokens
 from infercheck.load.verdict.run import build_result
 from infercheck.load.verdict.stage import JudgedStage, StageJudge
 from infercheck.protocols.core.reply import Reply

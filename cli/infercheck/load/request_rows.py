@@ -7,7 +7,7 @@ from typing import Any
 
 from infercheck.load.records.format import Mark, Record, RunHeader, StageBegin
 from infercheck.load.records.reading import read_records
-from infercheck.load.stats.latency_rows import output_tokens, row_of
+from infercheck.load.stats.table import row_of
 from infercheck.results.outcomes import Outcome
 
 COLUMNS = (
@@ -38,6 +38,6 @@ def _derived(record: Record) -> dict[str, float | None]:
     """Computed as for the result, which counts only successes."""
     if record.outcome != Outcome.OK:
         return {}
-    row = row_of(record, output_tokens(record), sum(record.gaps_us), max(record.gaps_us, default=0))
+    row = row_of(record)
     latencies = {"tpot_ms": row.tpot, "max_stall_ms": row.max_stall}
     return {name: None if isnan(value) else round(value, 3) for name, value in latencies.items()}

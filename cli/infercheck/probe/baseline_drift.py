@@ -88,6 +88,8 @@ def _finding(comparison: Comparison) -> Finding:
         observed=excerpt(wording.observed, 500),
         why=wording.diagnosis.why,
         fix=wording.diagnosis.fix,
+        fixer=from_baseline.fixer,
+        harm=from_baseline.harm,
         cause=target.model,
         curl=_command(target, comparison.most_changed),
     )

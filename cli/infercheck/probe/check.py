@@ -1,14 +1,15 @@
 """Defines a check: a function from a model's route to the faults that it shows, with their reason and fix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option
-from infercheck.results.probe import Level, Severity
+from infercheck.results.probe import Fixer, Harm, Level, Severity
 
 
 class Phase(Enum):
@@ -79,11 +80,17 @@ class Check:
     phase: Phase
     level: Level
     applies: Applies
+    fixer: Fixer
+    harm: Harm
+    hints: Sequence[Hint]
     run: Run
 
     @property
     def family(self) -> str:
         return self.id.partition(".")[0]
+
+    def hint_for(self, server: str, protocol: str) -> Hint | None:
+        return next((hint for hint in self.hints if hint.fits(server, protocol)), None)
 
 
 def works(route: ModelRoute) -> bool:
@@ -116,6 +123,9 @@ def check(
     phase: Phase = Phase.VALID,
     level: Level = "standard",
     applies: Applies = works,
+    fixer: Fixer = "makers",
+    harm: Harm = "failed-request",
+    hints: Sequence[Hint] = (),
 ) -> Callable[[Run], Check]:
     """Turns a function into a check. It runs at `level` and above, on each route for which `applies` is true."""
-    return lambda run: Check(id, severity, title, why, fix, phase, level, applies, run)
+    return lambda run: Check(id, severity, title, why, fix, phase, level, applies, fixer, harm, tuple(hints), run)

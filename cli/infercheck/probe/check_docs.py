@@ -3,7 +3,6 @@
 import textwrap
 
 from infercheck.probe.check import Check
-from infercheck.probe.hints import hints_of
 from infercheck.probe.registry import CHECKS, checks_named
 from infercheck.results.probe import FAMILIES
 
@@ -21,7 +20,7 @@ def listing() -> str:
 
 def explanation(check: Check) -> str:
     rows = [("Severity", check.severity), ("Level", check.level), ("Why", check.why), ("Fix", check.fix)]
-    rows += [(hint.server, hint.fix) for hint in hints_of(check.id)]
+    rows += [(hint.server, hint.fix) for hint in check.hints]
     lines = [line for label, text in rows for line in _wrapped(f"  {label:<10} ", text)]
     return "\n".join([*_wrapped(f"{check.id}: ", check.title, indent=2), *lines, ""])
 

@@ -92,6 +92,8 @@ class CheckRuns:
                 for outcome in check.run(route):
                     if isinstance(outcome, Fault):
                         faults.append(outcome)
+                        if check.phase is not Phase.REVIEW:
+                            route.note_reported(outcome.observation)
                     else:
                         notes.append(outcome.text)
         except (Inconclusive, Stopped) as reason:

@@ -10,11 +10,9 @@ from infercheck.probe.checks.health import not_ready
 from infercheck.probe.client.reproduce import command_for, command_line, version_flag
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client_view import client_view
-from infercheck.probe.hints import hint_for
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
 from infercheck.results.redaction import excerpt, redact
-from infercheck.results.triage import usual_fixer
 
 _LONGEST_ANSWER = 280
 
@@ -51,7 +49,8 @@ def unready_finding(error: Unready) -> Finding:
         observed=answer_of(error.exchange),
         why=not_ready.why,
         fix=not_ready.fix,
-        fixer=usual_fixer(not_ready.id),
+        fixer=not_ready.fixer,
+        harm=not_ready.harm,
         curl=command_line(error.endpoint, request, flags=version_flag(error.endpoint, error.exchange)),
         evidence=_evidence(error.exchange),
     )
@@ -60,7 +59,7 @@ def unready_finding(error: Unready) -> Finding:
 def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]]) -> Finding:
     route, first = group[0]
     server, observation = route.session.server, first.observation
-    hint = None if first.diagnosis else hint_for(server.kind, check.id, route.protocol.name)
+    hint = None if first.diagnosis else check.hint_for(server.kind, route.protocol.name)
     texts = first.diagnosis or check
     observed = excerpt(first.observed or observation.summary, 500)
     flags = "-o /dev/null -D -" if observation.reply.speech else first.curl_flags
@@ -82,7 +81,8 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         client_view=client_view(route.protocol, observation.exchange) if is_about_delivery else None,
         why=texts.why,
         fix=hint.fix if hint else texts.fix,
-        fixer=(hint and hint.fixer) or usual_fixer(check.id),
+        fixer=(hint and hint.fixer) or check.fixer,
+        harm=check.harm,
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
         curl=earlier + command_for(route, observation, flags),

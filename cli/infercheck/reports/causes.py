@@ -1,16 +1,48 @@
 """Groups a probe's findings so that each cause is shown once, in order of harm."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from infercheck.reports.text import listing
-from infercheck.results.probe import SEVERITIES, Finding, Fixer
-from infercheck.results.triage import SHARED_CAUSES, SharedCause, harm_rank, usual_fixer
+from infercheck.results.probe import HARMS, SEVERITIES, Finding, Fixer
 
 FIXER_WORDS: dict[Fixer, str] = {
     "configuration": "your configuration",
     "gateway": "your gateway",
     "makers": "the server's makers",
 }
+
+
+FAMILY_ORDER = (
+    *("health", "auth", "output", "expect", "template", "drift", "media", "tools", "context", "hidden"),
+    *("concurrency", "gateway", "status", "mismatch", "parameter", "response", "stream", "usage"),
+)
+"""Orders findings of the same severity and harm."""
+
+
+class SharedCause(NamedTuple):
+    checks: tuple[str, ...]
+    """The one that says most about the cause comes first."""
+    across_protocols: bool = False
+    """The cause is in the model, so its findings belong together even if they are on different protocols."""
+
+
+SHARED_CAUSES = (
+    # The wrong chat template, or broken weights.
+    SharedCause(
+        (
+            *("output.control-token", "output.past-turn", "output.no-text", "output.degenerate"),
+            *("output.wrong-answer", "drift.reference", "drift.baseline"),
+        ),
+        across_protocols=True,
+    ),
+    SharedCause(("template.lost-message", "template.lost-tool-data", "output.wrong-answer")),
+    SharedCause(("template.no-tools", "parameter.tool-choice", "tools.choice-ignored")),
+    SharedCause(("context.silent-truncation", "context.window-shift")),
+    SharedCause(("context.lower-than-advertised", "context.server-error")),
+    SharedCause(("output.unicode", "stream.split-character")),
+    SharedCause(("tools.broken-call", "stream.tool-call", "tools.stream-differs")),
+)
 
 
 @dataclass(eq=False)
@@ -58,7 +90,7 @@ class Group:
 
     @property
     def fixer(self) -> Fixer:
-        return self.first.fixer or usual_fixer(self.first.check)
+        return self.first.fixer or "makers"
 
     @property
     def fixer_in_words(self) -> str:
@@ -137,6 +169,8 @@ def _standing(finding: Finding) -> tuple[object, ...]:
     return finding.baseline, finding.waived and (finding.waived.reason, finding.waived.expires)
 
 
-def _urgency(finding: Finding) -> tuple[bool, bool, int, int]:
+def _urgency(finding: Finding) -> tuple[bool, bool, int, int, int]:
     known = finding.baseline == "unchanged"
-    return finding.waived is not None, known, SEVERITIES.index(finding.severity), harm_rank(finding)
+    harm = HARMS.index(finding.harm or HARMS[-1])
+    family = (*FAMILY_ORDER, finding.family).index(finding.family)
+    return finding.waived is not None, known, SEVERITIES.index(finding.severity), harm, family

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from infercheck.results.compare_lengths import OUTPUT_LENGTH, PROMPT_LENGTH, length_noise
 from infercheck.results.compare_noise import FEWEST_BLOCKS, between_blocks, between_shares
+from infercheck.results.figures import distribution, figure
 from infercheck.results.load import Capacity, Change, Figures, LoadResult, StageResult
 from infercheck.results.metrics import Unit
 
@@ -81,11 +82,11 @@ def _candidates(pair: Pair) -> Iterator[_Candidate]:
     for before, after in parts or [(pair.before, pair.after)]:
         for metric in _LEAST_CHANGE_MS:
             latency, _, statistic = metric.partition(".")
-            earlier, later = (getattr(figures, f"{latency}_ms").count for figures in (before, after))
+            earlier, later = (distribution(figures, latency).count for figures in (before, after))
             if min(earlier, later) >= _FEWEST_FOR_TAIL if statistic == "p95" else earlier and after.requests.ok:
                 yield _Candidate(pair, before, after, metric)
         for metric in (PROMPT_LENGTH, OUTPUT_LENGTH):
-            if getattr(before, metric) and after.requests.ok:
+            if figure(before, metric) and after.requests.ok:
                 yield _Candidate(pair, before, after, metric)
         yield _Candidate(pair, before, after, "error_rate")
     # An open loop's throughput is the offered rate.
@@ -104,8 +105,7 @@ def _judge(candidate: _Candidate, chance: float) -> Change:
 
 
 def _latency(candidate: _Candidate, chance: float) -> Change:
-    latency, _, statistic = candidate.metric.partition(".")
-    before, after = (getattr(getattr(f, f"{latency}_ms"), statistic) for f in (candidate.before, candidate.after))
+    before, after = (figure(figures, candidate.metric) for figures in (candidate.before, candidate.after))
     change = _change_of(candidate, before, after, "ms")
     if after is None:
         return _vanished(change, candidate)
@@ -140,10 +140,7 @@ def _vanished(change: Change, candidate: _Candidate) -> Change:
 def _throughput(candidate: _Candidate, chance: float) -> Change:
     """With a fixed number of users, throughput is as noisy as the mean latency."""
     stages, metric = (candidate.pair.before, candidate.pair.after), candidate.metric
-    before, after = (getattr(stage, metric) for stage in stages)
-    if not all(stage.uncorrected_rates for stage in stages):
-        # Release 0.1 left the filling time in the rates of a timed stage, so the other run's must have it too.
-        before, after = (stage.uncorrected_rates.get(metric, getattr(stage, metric)) for stage in stages)
+    before, after = (figure(stage, metric) for stage in stages)
     change = _change_of(candidate, before, after, "per_s")
     blocks = _blocks(candidate, "e2e.mean")
     if not (blocks and before and after is not None and (mean_ms := fmean(blocks[0]))):

@@ -1,17 +1,18 @@
 """Finds the regressions of a load run: changes beyond both the noise and a minimum effect."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from infercheck.errors import InputError
 from infercheck.results.base import Notice
 from infercheck.results.compare_changes import VANISHED, Pair, capacity_change, changes_of, may_hide_regression
-from infercheck.results.compare_context import put_in_context
 from infercheck.results.compare_lengths import OUTPUT_LENGTH, PROMPT_LENGTH, template_changes
-from infercheck.results.load import Change, Comparison, LoadResult, StageResult
+from infercheck.results.load import Change, Comparison, Figures, LoadResult, StageResult
 from infercheck.results.load_verdict import compared_verdict
+from infercheck.results.metrics import CAPACITY
 from infercheck.results.notice_codes import NoticeCode
+from infercheck.results.outcomes import Outcome
 
 _MOST_NAMED = 5
 _OUR_CODES = (NoticeCode.REGRESSION, NoticeCode.NOT_COMPARED)
@@ -140,3 +141,55 @@ def _listed(changes: list[Change], current: LoadResult) -> str:
 
     more = len(changes) - _MOST_NAMED
     return ", ".join(map(describe, changes[:_MOST_NAMED])) + (f", and {more} more" if more > 0 else "")
+
+
+REDEFINED = "measured differently"
+UNRELIABLE = "unreliable in one run"
+
+_FROM_TOKEN_COUNTS = ("tpot", "output_tokens_per_s", OUTPUT_LENGTH)
+_FROM_ANSWER_LENGTH = ("e2e", "requests_per_s")
+_STRICTER_SINCE_2 = (Outcome.EMPTY, Outcome.TRUNCATED, Outcome.SERVER_ENDED, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED)
+
+_REVISIONS: dict[int, dict[str, Callable[[StageResult], bool]]] = {
+    2: {
+        "requests_per_s": lambda stage: stage.rate_basis == "window",
+        "output_tokens_per_s": lambda stage: stage.rate_basis == "window",
+        "error_rate": lambda stage: (
+            2 * sum(stage.requests.failed.get(each, 0) for each in _STRICTER_SINCE_2)
+            > sum(stage.requests.failed.values())
+        ),
+        "tpot": lambda stage: bool(stage.hidden_reasoning_tokens),
+        CAPACITY: lambda stage: True,
+    },
+}
+"""For each value of `DEFINITIONS`, the figures that it changed, and in which stages of the newer run."""
+
+
+def put_in_context(changes: Sequence[Change], baseline: LoadResult, current: LoadResult) -> None:
+    shortened = {(c.stage, c.part) for c in changes if c.metric == OUTPUT_LENGTH and c.judgement == "regression"}
+    oldest, newest = sorted((baseline.definitions, current.definitions))
+    revisions = [changed for number, changed in _REVISIONS.items() if oldest < number <= newest]
+    for change in changes:
+        if change.baseline_stage is None or change.judgement == "unchanged":
+            continue
+        family = change.metric.partition(".")[0]
+        has_shorter_answers = (change.stage, change.part) in shortened
+        before, after = _figures(change, baseline.stages[change.baseline_stage], current.stages[change.stage])
+        newer = (
+            current.stages[change.stage] if current.definitions == newest else baseline.stages[change.baseline_stage]
+        )
+        if any(family in changed and changed[family](newer) for changed in revisions):
+            change.judgement, change.note = "unknown", REDEFINED
+        elif family in before.unreliable or (family in after.unreliable and change.note != VANISHED):
+            change.judgement, change.note = "unknown", UNRELIABLE
+        elif family in _FROM_TOKEN_COUNTS and before.output_tokens_estimated != after.output_tokens_estimated:
+            # One run counted tokens and the other events. The loss of the server's counts is a change of its own.
+            if family != OUTPUT_LENGTH or before.output_tokens_estimated:
+                change.judgement, change.note = "unknown", REDEFINED
+        elif change.judgement == "improvement" and family in _FROM_ANSWER_LENGTH and has_shorter_answers:
+            change.judgement, change.note = "unknown", "shorter answers"
+
+
+def _figures(change: Change, before: StageResult, after: StageResult) -> tuple[Figures, Figures]:
+    parts = zip(before.parts, after.parts, strict=False)
+    return next((pair for pair in parts if pair[1].name == change.part), (before, after))

@@ -153,9 +153,10 @@ class StageResult(Figures):
     started_s: float = Field(default=0, description="Seconds into the run.")
     duration_s: float | None = None
     rate_basis: Literal["whole-run", "window"] = "whole-run"
-    uncorrected_rates: dict[str, float] = Field(
-        default={},
-        description="The rates of a timed stage with its filling time left in, to compare with release 0.1's results.",
+    uncorrected_rates: dict[str, float] | None = Field(
+        default=None,
+        exclude_if=lambda rates: rates is None,
+        description="Only in results of release 0.2: the rates of a timed stage with its filling time left in.",
     )
     stopped_early: bool = False
     outages: list[Outage] = []

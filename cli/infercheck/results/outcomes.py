@@ -30,3 +30,8 @@ class Outcome(StrEnum):
 
 
 FAILURE_CLASSES = tuple(outcome.value for outcome in Outcome if outcome not in (Outcome.OK, Outcome.CANCELLED))
+ANSWERED = (Outcome.OK, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED, Outcome.SERVER_ENDED)
+"""The server delivered a reply, right or wrong."""
+UNAVAILABLE = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.TRUNCATED, Outcome.TIMEOUT, Outcome.CONNECTION)
+"""The server, or the way to it, failed."""
+NOT_SENT = (Outcome.CLIENT, Outcome.DROPPED)

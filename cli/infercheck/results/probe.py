@@ -12,11 +12,15 @@ Severity = Literal["error", "warning", "info"]
 Level = Literal["gentle", "standard", "disruptive"]
 CheckStatus = Literal["passed", "found", "inconclusive"]
 Fixer = Literal["configuration", "gateway", "makers"]
+Harm = Literal["outage", "wrong-answer", "failed-request", "conformance"]
 RouteState = Literal["working", "broken", "not-offered", "unknown"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """The gravest first."""
 
+HARMS: tuple[Harm, ...] = get_args(Harm)
+"""The gravest first: nobody is served or anybody is; a wrong answer looks like a success; some requests fail; the
+answer arrives, but not as it was asked for or as the protocol defines it."""
 LEVELS: tuple[Level, ...] = get_args(Level)
 """The mildest first."""
 
@@ -83,6 +87,7 @@ class Finding(BaseModel):
     fixer: Fixer | None = Field(
         default=None, description="Who can usually fix it: your configuration, your gateway or the server's makers."
     )
+    harm: Harm | None = Field(default=None, description="What it does to users. It orders findings of one severity.")
     by_design: bool = Field(default=False, description="The server's maintainers intend this behaviour.")
     cause: str = Field(default="", description="Findings with the same check and cause are shown once.")
     curl: str = Field(description="A shell command that reproduces the first case: curl, or grpcurl for gRPC.")

@@ -33,8 +33,10 @@ def said(text, finish=Finish.STOP, tokens=5):
     return Reply(pieces=[text], finishes={0: finish}, output_tokens=tokens)
 
 
-def called(arguments, tokens=5):
-    return Reply(tool_calls={0: ToolCall("weather", arguments)}, finishes={0: Finish.TOOL_CALL}, output_tokens=tokens)
+def called(arguments, tokens=5, name="weather"):
+    return Reply(
+        tool_calls={0: ToolCall(name, arguments, "call_1")}, finishes={0: Finish.TOOL_CALL}, output_tokens=tokens
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,6 +53,10 @@ def called(arguments, tokens=5):
         ({"text": {"format": {"type": "json_schema", "schema": SCHEMA}}}, said("{}")),
         (TOOLS, called('{"city": "Os')),
         (FORCED, called("{}")),
+        (TOOLS, called("")),
+        (TOOLS, called("{}", name="functions.weather")),
+        (FORCED, said("It is sunny.")),
+        (TOOLS, said('<tool_call>{"name": "weather", "arguments": {}}</tool_call>')),
         ({}, Reply(vectors=[[0.1, 0.2], [0.1, float("nan")]])),
         ({}, Reply(scores=[(0, float("inf"))])),
     ],

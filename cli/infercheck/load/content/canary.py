@@ -1,6 +1,5 @@
 """A canary: a small request whose right answer is known, because the model gave it when nothing else was running."""
 
-import math
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +12,8 @@ from infercheck.answers.fingerprint.distance import variations
 from infercheck.answers.fingerprint.reading import ALTERNATIVES, positions_of
 from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import known_question
+from infercheck.answers.text import GARBLED
+from infercheck.answers.vectors import cosine
 from infercheck.load.records.format import CanaryMark
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol, Task
@@ -26,8 +27,6 @@ _LEAST_COSINE = 0.95
 _SCORE_TOLERANCE = 0.25
 """As a share of the distance between the best and the worst document's scores."""
 
-# Garbage is one of these. A small model that slips still writes a sentence.
-_GARBLED = (DefectKind.REPEATED_TOKEN, DefectKind.REPLACEMENT_CHARACTERS, DefectKind.NOISE)
 
 # Fields of `workload.extra` that decide what the model says or how much. The rest, such as an adapter's name or
 # Ollama's `num_ctx`, decide which model answers, so a canary needs them too.
@@ -118,7 +117,7 @@ def is_still_reasoning(canary: Canary, reply: Reply) -> bool:
         # Some servers count reasoning tokens and send none of them.
         return not reply.text and (reply.output_tokens or 0) > 0
     defect = find_degeneration(reasoning)
-    return defect is None or defect.kind not in _GARBLED
+    return defect is None or defect.kind not in GARBLED
 
 
 def is_answer(task: Task, canary: Canary, reply: Reply) -> bool:
@@ -155,26 +154,18 @@ def find_miss(task: Task, canary: Canary, reply: Reply, others: Sequence[Canary]
     return _vector_miss(canary, found, others) if task is Task.EMBED else _score_miss(canary.alone, found)
 
 
-def cosine(one: Sequence[float], other: Sequence[float]) -> float:
-    """NaN if the vectors cannot be compared."""
-    lengths = math.hypot(*one) * math.hypot(*other)
-    if len(one) != len(other) or not lengths:
-        return math.nan
-    return sum(a * b for a, b in zip(one, other, strict=True)) / lengths
-
-
 def _text_miss(canary: Canary, text: str, others: Sequence[Canary]) -> Miss | None:
     question = known_question(canary.question)
     if (defect := question.judge(text)) is None:
         return None
-    if defect.kind not in _GARBLED:
+    if defect.kind not in GARBLED:
         # A model may confuse two capitals, but it cannot know a code word that only another request was told.
         for other in (known_question(each.question) for each in others):
             if other.statement and other.is_answered_by(text):
                 return Miss("crossed", f'says "{other.answer}", which only another request was told', garbled=True)
     # A base model may run on in line breaks after a right answer.
     runs_on = defect.kind is DefectKind.REPEATED_TOKEN and question.is_answered_by(text)
-    return Miss(defect.kind.value, defect.detail, defect.kind in _GARBLED and not runs_on)
+    return Miss(defect.kind.value, defect.detail, defect.kind in GARBLED and not runs_on)
 
 
 def _vector_miss(canary: Canary, found: Answer, others: Sequence[Canary]) -> Miss | None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from infercheck.protocols.core.conversation import Tool
 from infercheck.protocols.core.fields import ABSENT, get_field
 
 Schema = Mapping[str, Any]
@@ -29,19 +30,20 @@ def json_schema(body: Mapping[str, Any]) -> Schema | None:
     return {} if any(get_field(body, path) in _JSON_FORMATS for path in _FORMAT_FIELDS) else None
 
 
-def enforced_tool_schemas(body: Mapping[str, Any]) -> dict[str, Schema]:
-    """The tools whose arguments the server promises to constrain. Elsewhere a departure is the model's own."""
-    choice, tools = body.get("tool_choice"), body.get("tools")
-    choice = choice.get("type") if isinstance(choice, dict) else choice
-    forced = choice in ("required", "function")
-    schemas: dict[str, Schema] = {}
-    for tool in tools if isinstance(tools, list) else ():
+def tools(body: Mapping[str, Any]) -> list[Tool]:
+    """The functions that the request offers, in the form of any protocol."""
+    offered, found = body.get("tools"), []
+    for tool in offered if isinstance(offered, list) else ():
         function = tool.get("function", tool) if isinstance(tool, dict) else None
-        if isinstance(function, dict) and (forced or function.get("strict")):
-            schema = function.get("parameters", function.get("input_schema"))
-            if isinstance(schema, dict):
-                schemas[str(function.get("name"))] = schema
-    return schemas
+        if isinstance(function, dict) and isinstance(name := function.get("name"), str):
+            schema = _as_schema(function.get("parameters", function.get("input_schema")))
+            found.append(Tool(name, "", schema, bool(function.get("strict"))))
+    return found
+
+
+def forces_a_call(body: Mapping[str, Any]) -> bool:
+    choice = body.get("tool_choice")
+    return (choice.get("type") if isinstance(choice, dict) else choice) in ("required", "function", "any", "tool")
 
 
 def forces_length(body: Mapping[str, Any]) -> bool:

@@ -5,12 +5,13 @@ The canaries do that.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import replace
 from math import isfinite
-from typing import Any
 
 from infercheck.answers.expectations import unmet_expectation
 from infercheck.answers.structured import find_json_defect
+from infercheck.answers.tool_calls import Kind, find_call_defects, has_miswritten_call
 from infercheck.load.content import demands
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.call import Call
@@ -56,8 +57,10 @@ def _never_right(call: Call, reply: Reply) -> str | None:
     body = call.request.body
     if call.protocol.task is not Task.GENERATE or not isinstance(body, dict):
         return None
+    if (reply.tool_calls or body.get("tools")) and _is_finished(call, reply) and (problem := _bad_call(call, reply)):
+        return problem
     if reply.tool_calls:
-        return _invalid_tool_call(body, reply) if _is_finished(call, reply) else None
+        return None
     if (schema := demands.json_schema(body)) is not None and _is_finished(call, reply):
         defect = find_json_defect(reply.text, schema or None)
         return defect and f"the reply {defect.detail}"
@@ -80,11 +83,13 @@ def _is_finished(call: Call, reply: Reply) -> bool:
     return limit is None or (reply.output_tokens or len(reply.output_times)) < limit
 
 
-def _invalid_tool_call(body: Mapping[str, Any], reply: Reply) -> str | None:
-    schemas = demands.enforced_tool_schemas(body)
-    for tool_call in reply.tool_calls.values():
-        if not tool_call.name:
-            return "a tool call has no name"
-        if defect := find_json_defect(tool_call.arguments or "{}", schemas.get(tool_call.name)):
-            return f"the text of a tool call's arguments {defect.detail}"
-    return None
+def _bad_call(call: Call, reply: Reply) -> str | None:
+    """A departure from a schema that the server did not promise to enforce may be the model's own."""
+    body = call.request.body
+    tools, forced = demands.tools(body), demands.forces_a_call(body)
+    enforced = [tool if forced or tool.strict else replace(tool, schema=None) for tool in tools]
+    for defect in find_call_defects(reply, enforced, call.protocol.name, finished=True, forced=forced):
+        is_the_models = defect.may_be_the_model and defect.kind is not Kind.MISMATCH
+        if forced or not (is_the_models or has_miswritten_call(reply.text)):
+            return defect.observed
+    return "the reply has no call, though one is required" if forced and not reply.tool_calls else None

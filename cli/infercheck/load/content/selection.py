@@ -10,16 +10,10 @@ from msgspec.structs import replace
 from infercheck.answers.defects import DefectKind
 from infercheck.answers.degenerate import find_degeneration
 from infercheck.answers.questions import ANSWER_TOKENS, known_question
+from infercheck.answers.reasoning import has_reasoning, most_room
+from infercheck.answers.vectors import cosine
 from infercheck.discovery.resolve import Resolved
-from infercheck.load.content.canary import (
-    Answer,
-    Canary,
-    CanarySet,
-    computed_tokens,
-    cosine,
-    find_miss,
-    is_still_reasoning,
-)
+from infercheck.load.content.canary import Answer, Canary, CanarySet, computed_tokens, find_miss, is_still_reasoning
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.calibration import is_refusal
 from infercheck.protocols.core.exchange import Request
@@ -31,7 +25,6 @@ from infercheck.results.redaction import redacting_logger
 
 _WANTED, _FEWEST, _CANDIDATES = 5, 3, 8
 _TRIES_WITHOUT_SUCCESS = 2
-_REASONING_TOKENS = 512
 _ENOUGH_AFTER_S = 15.0
 _PATIENCE_S = (5.0, 60.0)
 """A canary that takes longer than 50 one-token replies is of no use, but this is the least and the most it gets."""
@@ -71,6 +64,7 @@ class _Selection:
         self._task = found.protocol.task
         self._began = time.monotonic()
         self._max_tokens = ANSWER_TOKENS
+        self._room = most_room(found.limit.tokens if found.limit else None)
         self._own_options = tuple(option for option in options if option is not Option.FORCE_LENGTH)
         self._wishes = [option for option in _WISHES if option in found.protocol.options]
         """A server that refuses the request loses these one by one, from the last."""
@@ -120,13 +114,13 @@ class _Selection:
             fails_on_logprobs = Option.LOGPROBS in self._wishes and reply.outcome in _FAILURES_OF_LOGPROBS
             if (is_refusal(reply) and self._wishes) or fails_on_logprobs:
                 self._wishes.pop()
-            elif self._max_tokens < _REASONING_TOKENS and self._reasons(canary, reply):
-                self._max_tokens, self._patience_s = _REASONING_TOKENS, _PATIENCE_S[1]
+            elif self._max_tokens < self._room and self._reasons(canary, reply):
+                self._max_tokens, self._patience_s = self._room, _PATIENCE_S[1]
             else:
                 return replace(canary, alone=Answer.of(reply)), reply
 
     def _reasons(self, canary: Canary, reply: Reply) -> bool:
-        return self._task is Task.GENERATE and (bool(reply.reasoning) or is_still_reasoning(canary, reply))
+        return self._task is Task.GENERATE and (has_reasoning(reply) or is_still_reasoning(canary, reply))
 
     def _ask(self, canary: Canary) -> Reply:
         found, workload = self._found, self._workload

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from infercheck.load.records.format import Record
-from infercheck.load.stats.outages.activity import ANSWERED
-from infercheck.results.outcomes import Outcome
+from infercheck.results.outcomes import ANSWERED, Outcome
 
 _RECENT_REQUESTS = 50
 _FEWEST_FAILURES = 5

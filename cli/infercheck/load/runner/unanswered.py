@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record
-from infercheck.load.stats.outages.activity import ANSWERED
 from infercheck.results.gates import parse_gate
 from infercheck.results.metrics import LONGEST_OUTAGE
-from infercheck.results.outcomes import Outcome
+from infercheck.results.outcomes import ANSWERED, Outcome
 
 DEFAULT_OUTAGE_TIMEOUT_S = 10.0
 

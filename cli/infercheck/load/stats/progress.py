@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record
-from infercheck.load.stats.latency_rows import output_tokens
 from infercheck.load.stats.percentiles import nearest_rank
+from infercheck.load.stats.table import output_tokens
 from infercheck.results.outcomes import Outcome
 
 _RECENT_REQUESTS = 200

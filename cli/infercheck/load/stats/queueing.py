@@ -3,9 +3,9 @@
 import math
 from statistics import correlation, fmean, linear_regression
 
-from infercheck.load.stats.latency_rows import Rows, defined
 from infercheck.load.stats.percentiles import nearest_rank
 from infercheck.load.stats.summary import blocks_of
+from infercheck.load.stats.table import RequestTable, defined
 
 _FEWEST_REQUESTS = 20
 _SETTLING_BLOCKS = 2
@@ -19,15 +19,17 @@ _LEAST_RISE_SHARE = 0.25
 _LEAST_T_STATISTIC = 4.0
 
 
-def queue_growth_ms_per_s(rows: Rows) -> float | None:
+def queue_growth_ms_per_s(successes: RequestTable) -> float | None:
     """How fast latency rose with the time of arrival, if chance and settling do not explain it."""
-    times = rows.column("scheduled_s")
+    times = successes.column("scheduled_s")
     if len(times) < _FEWEST_REQUESTS:
         return None
     moments = [fmean(block) for block in blocks_of(times)[_SETTLING_BLOCKS:]]
     # A server with slots queues before the first token; one that admits everything slows every token instead.
     for latency in ("ttft", "e2e"):
-        medians = [nearest_rank(defined(block), 50) for block in blocks_of(rows.column(latency))[_SETTLING_BLOCKS:]]
+        medians = [
+            nearest_rank(defined(block), 50) for block in blocks_of(successes.column(latency))[_SETTLING_BLOCKS:]
+        ]
         known = [median for median in medians if median is not None]
         if len(known) == len(moments) and (slope := _steady_rise(moments, known)):
             return round(slope, 1)

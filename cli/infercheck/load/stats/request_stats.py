@@ -1,202 +1,120 @@
-"""Running totals of the requests of one stage, for one part of the mix or for all together."""
+"""The totals and latencies of any set of a stage's requests: all of them, one part of the mix, or another group."""
 
-from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
 from math import isnan
 
 from infercheck.load.records.format import Record
-from infercheck.load.stats.batched_gaps import longest_exact_gap_us
 from infercheck.load.stats.failures import FailureGroups
-from infercheck.load.stats.latency_rows import COLUMNS, Row, Rows, defined, output_tokens, row_of, send_lag_ms
 from infercheck.load.stats.percentiles import GapHistogram, Samples
-from infercheck.load.stats.timeline import Timeline
+from infercheck.load.stats.table import OUTCOMES, RequestTable, Row, defined
 from infercheck.results.outcomes import Outcome
 
 # An unstreamed answer is all delivered at its end; a reply with no gaps has no stall and no tpot to break a limit.
-_FIRST_OUTPUTS = (COLUMNS["ttft"], COLUMNS["ttfo"])
-
-BURST_US = 200
-"""A mean gap between events below this is too short for any model: the stream arrived all at once."""
-BURST_EVENTS = 8
-_JOINED_TOKENS = 16
+_FIRST_OUTPUTS = ("ttft", "ttfo")
+_OF_FAILURES_TOO = ("connect", "send_lag")
 
 
-@dataclass(slots=True)
-class Sums:
-    """Totals over successful requests. A `with_` field counts the requests for which that figure is known."""
+def meets_slo(row: Row, slo_ms: Mapping[str, float]) -> bool:
+    for latency, limit in slo_ms.items():
+        value = getattr(row, latency)
+        if isnan(value) and latency in _FIRST_OUTPUTS:
+            if not isnan(row.ttft):
+                return False
+            value = row.e2e
+        if value > limit:
+            return False
+    return True
 
-    prompt_tokens: int = 0
-    prompt_tokens_squared: int = 0
-    with_prompt_tokens: int = 0
-    output_tokens: int = 0
-    output_tokens_squared: int = 0
-    with_output_tokens: int = 0
-    with_estimated_tokens: int = 0
-    with_prompt_usage_fault: int = 0
-    with_output_usage_fault: int = 0
-    hidden_reasoning_tokens: int = 0
-    untimed_streams: int = 0
-    """Streams whose text holds an unknown share of the tokens that the server counted."""
-    cached_tokens: int = 0
-    with_cached_tokens: int = 0
-    items: int = 0
-    audio_s: float = 0
-    asked_prompt_tokens: int = 0
-    with_asked_prompt_tokens: int = 0
-    asked_output_tokens: int = 0
-    with_asked_output_tokens: int = 0
-    streamed_tokens: int = 0
-    events: int = 0
-    batched_streams: int = 0
-    long_streams: int = 0
-    burst_streams: int = 0
-    within_slo: int = 0
-    window_requests: int = 0
-    window_prompt_tokens: int = 0
-    window_output_tokens: float = 0
-    window_items: int = 0
-    window_audio_s: float = 0
-    window_reply_tokens: int = 0
-    """The output tokens of the replies that ended within the window."""
+
+class Tallies:
+    """What does not fit in a row of numbers: every gap between tokens, and the server's words."""
+
+    def __init__(self) -> None:
+        self.gaps = GapHistogram()
+        self.failures = FailureGroups()
+        self.finishes: Counter[str] = Counter()
+        self.usage_faults: Counter[str] = Counter()
+        """How many counts were not believed, for the prompt and for the output."""
+        self.first_usage_faults: dict[str, str] = {}
+
+    @classmethod
+    def together(cls, parts: Sequence["Tallies"]) -> "Tallies":
+        whole = cls()
+        for part in parts:
+            whole.gaps.merge(part.gaps)
+            whole.failures.merge(part.failures.by_count())
+            whole.finishes.update(part.finishes)
+            whole.usage_faults.update(part.usage_faults)
+        return whole
+
+    def add(self, record: Record, row: Row) -> None:
+        if record.finish:
+            self.finishes[record.finish.value] += 1
+        if record.outcome == Outcome.OK:
+            if record.gaps_us:
+                total_us, largest_us = round(row.streaming * 1000), round(row.longest_gap * 1000)
+                self.gaps.add(record.gaps_us, total_us, largest_us, record.gap_weight)
+            for side, fault in (("prompt", record.prompt_usage_fault), ("output", record.output_usage_fault)):
+                if fault:
+                    self.usage_faults[side] += 1
+                    self.first_usage_faults.setdefault(side, fault)
+        elif record.outcome != Outcome.CANCELLED:
+            self.failures.add(record)
+
+
+class Total:
+    """Of one column, over the rows in which it is defined."""
+
+    def __init__(self, values: Iterable[float]) -> None:
+        self.count = 0
+        self.sum = self._squares = 0.0
+        for value in defined(values):
+            self.count += 1
+            self.sum += value
+            self._squares += value * value
+
+    @property
+    def stddev(self) -> float | None:
+        if self.count < 2:
+            return None
+        spread = max(self._squares * self.count - self.sum**2, 0) / (self.count * (self.count - 1))
+        return round(float(spread**0.5), 3)
 
 
 class RequestStats:
-    def __init__(self, slo_ms: Mapping[str, float], window_s: float, timeline: Timeline) -> None:
-        self.outcomes: Counter[str] = Counter()
-        self.finishes: Counter[str] = Counter()
-        self.usage_faults: dict[str, str] = {}
-        """The first count that was not believed, for the prompt and for the output."""
-        self.failures = FailureGroups()
-        self.sums = Sums()
-        self.rows = [Rows()]
-        self.generates = False
-        self._gaps = GapHistogram()
-        self._stalls = GapHistogram()
-        """Each stream's longest gap with its weight, for when only a sample of streams has one."""
-        self._unjudged = {"connect": array("d"), "send_lag": array("d")}
-        self._limits = [(COLUMNS[name], limit) for name, limit in slo_ms.items()]
-        self._window_s = window_s
-        self._timeline = timeline
+    def __init__(self, table: RequestTable, window_s: float, tallies: Tallies | None = None) -> None:
+        """Without `tallies`, which are kept only for each part of the mix, there is no `itl` and no message."""
+        self.table, self.tallies = table, tallies or Tallies()
+        self.successes = ok = table.successes()
+        self.outcomes: Counter[str] = Counter(OUTCOMES[int(number)] for number in table.column("outcome_number"))
+        ends_s = (at + ms / 1000 for at, ms in zip(ok.column("sent_s"), ok.column("e2e"), strict=True))
+        self.in_window = ok.where(end_s < window_s for end_s in ends_s)
+        """The successes that ended before a timed stage's window closed."""
+        self.batched_streams = ok.column("gap_weight").count(0)
+        self._totals: dict[tuple[str, bool], Total] = {}
 
-    @classmethod
-    def together(cls, parts: Sequence["RequestStats"]) -> "RequestStats":
-        if len(parts) == 1:
-            return parts[0]
-        whole = cls({}, parts[0]._window_s, parts[0]._timeline)
-        whole.rows = [rows for part in parts for rows in part.rows]
-        whole.generates = any(part.generates for part in parts)
-        whole.sums = Sums(*(sum(getattr(part.sums, total.name) for part in parts) for total in fields(Sums)))
-        for part in parts:
-            whole.outcomes.update(part.outcomes)
-            whole.finishes.update(part.finishes)
-            whole.failures.merge(part.failures.by_count())
-            whole._gaps.merge(part._gaps)
-            whole._stalls.merge(part._stalls)
-            for name, values in part._unjudged.items():
-                whole._unjudged[name].extend(values)
-        return whole
+    @property
+    def generates(self) -> bool:
+        return any(any(defined(self.table.column(name))) for name in ("asked_output_tokens", "output_tokens"))
 
-    def add(self, record: Record, end_s: float) -> Row | None:
-        """Returns the latencies of a success."""
-        self.outcomes[record.outcome] += 1
-        if record.finish:
-            self.finishes[record.finish.value] += 1
-        self.generates = self.generates or bool(record.asked_output_tokens or output_tokens(record))
-        if record.connect_ms is not None:
-            self._unjudged["connect"].append(record.connect_ms)
-        # The time that a failed attempt to connect took is not the generator's lag.
-        if record.outcome == Outcome.OK or record.status is not None or record.e2e_ms > 0:
-            self._unjudged["send_lag"].append(send_lag_ms(record))
-        if record.outcome == Outcome.OK:
-            return self._add_success(record, end_s)
-        if record.outcome != Outcome.CANCELLED:
-            self.failures.add(record)
-        return None
-
-    def meets_slo(self, row: Row) -> bool:
-        for column, limit in self._limits:
-            value = row[column]
-            if isnan(value) and column in _FIRST_OUTPUTS:
-                if not isnan(row.ttft):
-                    return False
-                value = row.e2e
-            if value > limit:
-                return False
-        return True
+    def total(self, column: str, in_window: bool = False) -> Total:
+        """Over the successes."""
+        if (column, in_window) not in self._totals:
+            self._totals[column, in_window] = Total((self.in_window if in_window else self.successes).column(column))
+        return self._totals[column, in_window]
 
     def samples(self, latency: str) -> Samples:
         if latency == "itl":
-            return self._gaps.samples()
-        if latency == "max_stall" and self.sums.batched_streams:
-            return self._stalls.samples()
-        if latency in self._unjudged:
-            return Samples.of(self._unjudged[latency])
-        return Samples.of(defined(chain.from_iterable(rows.column(latency) for rows in self.rows)))
+            return self.tallies.gaps.samples()
+        if latency == "max_stall" and self.batched_streams:
+            return self._sampled_stalls()
+        return Samples.of(defined((self.table if latency in _OF_FAILURES_TOO else self.successes).column(latency)))
 
-    def _add_success(self, record: Record, end_s: float) -> Row:
-        sums, gaps_us, tokens = self.sums, record.gaps_us, output_tokens(record)
-        streaming_us, weight = sum(gaps_us), record.gap_weight
-        stall_us = max(gaps_us, default=0) if weight else longest_exact_gap_us(gaps_us)
-        row = row_of(record, tokens, streaming_us, stall_us)
-        self.rows[0].add(row)
-        sums.within_slo += self.meets_slo(row)
-        sums.batched_streams += not weight
-        if gaps_us:
-            self._gaps.add(gaps_us, streaming_us, stall_us, weight)
-            self._stalls.add([stall_us], stall_us, stall_us, weight)
-        streamed_tokens = (tokens or 0) if record.streamed_tokens is None else record.streamed_tokens
-        # A gateway that holds a stream back may also join it into one event.
-        steps = max(len(gaps_us), streamed_tokens - 1 if streamed_tokens >= _JOINED_TOKENS else 0)
-        if record.ttft_ms is not None and steps + 1 >= BURST_EVENTS:
-            sums.long_streams += 1
-            sums.burst_streams += streaming_us < min(BURST_US * max(len(gaps_us), 1), record.e2e_ms * 50)
-        if tokens:
-            sums.output_tokens += tokens
-            sums.output_tokens_squared += tokens * tokens
-            sums.with_output_tokens += 1
-            sums.with_estimated_tokens += not record.output_tokens
-            sums.window_output_tokens += self._timeline.add_tokens(record, tokens, streaming_us)
-            if record.ttft_ms is not None and record.output_tokens and streamed_tokens:
-                sums.streamed_tokens += streamed_tokens
-                sums.events += len(gaps_us) + 1
-        if end_s < self._window_s:
-            sums.window_requests += 1
-            sums.window_reply_tokens += tokens or 0
-            sums.window_prompt_tokens += record.prompt_tokens or 0
-            sums.window_items += record.items or 0
-            sums.window_audio_s += record.audio_s or 0
-        self._add_lengths(record)
-        self._add_doubts(record)
-        return row
-
-    def _add_doubts(self, record: Record) -> None:
-        sums = self.sums
-        sums.hidden_reasoning_tokens += record.hidden_reasoning_tokens
-        sums.untimed_streams += record.streamed_tokens == 0 and not record.hidden_reasoning_tokens
-        if record.prompt_usage_fault:
-            sums.with_prompt_usage_fault += 1
-            self.usage_faults.setdefault("prompt", record.prompt_usage_fault)
-        if record.output_usage_fault:
-            sums.with_output_usage_fault += 1
-            self.usage_faults.setdefault("output", record.output_usage_fault)
-
-    def _add_lengths(self, record: Record) -> None:
-        sums = self.sums
-        sums.items += record.items or 0
-        sums.audio_s += record.audio_s or 0
-        if record.prompt_tokens is not None:
-            sums.prompt_tokens += record.prompt_tokens
-            sums.prompt_tokens_squared += record.prompt_tokens * record.prompt_tokens
-            sums.with_prompt_tokens += 1
-        if record.cached_tokens is not None:
-            sums.cached_tokens += record.cached_tokens
-            sums.with_cached_tokens += 1
-        if record.asked_prompt_tokens is not None:
-            sums.asked_prompt_tokens += record.asked_prompt_tokens
-            sums.with_asked_prompt_tokens += 1
-        if record.asked_output_tokens is not None:
-            sums.asked_output_tokens += record.asked_output_tokens
-            sums.with_asked_output_tokens += 1
+    def _sampled_stalls(self) -> Samples:
+        stalls, columns = GapHistogram(), map(self.successes.column, ("longest_gap", "gap_weight", "events"))
+        for gap_ms, weight, events in zip(*columns, strict=True):
+            if events > 1:
+                gap_us = round(gap_ms * 1000)
+                stalls.add([gap_us], gap_us, gap_us, int(weight))
+        return stalls.samples()

@@ -6,11 +6,11 @@ from msgspec.structs import asdict
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record, RunHeader, StageEnd
-from infercheck.load.stats.latency_rows import Row
 from infercheck.load.stats.outages.tracker import OutageTracker
 from infercheck.load.stats.queueing import queue_growth_ms_per_s
-from infercheck.load.stats.request_stats import RequestStats
-from infercheck.load.stats.summary import Period, ratio, summarise
+from infercheck.load.stats.request_stats import RequestStats, Tallies
+from infercheck.load.stats.summary import Period, add_cost, ratio, summarise, turn_figures
+from infercheck.load.stats.table import RequestStore, Row, output_tokens
 from infercheck.load.stats.timeline import Timeline
 from infercheck.load.stats.window_rates import correct_rates
 from infercheck.results.load import GeneratorHealth, ServerMetrics, StageResult, StageWorkload
@@ -28,7 +28,8 @@ class StageStats:
         self._started_s = started_s
         self._window_s = plan.duration_s if plan.duration_s and plan.requests is None else math.inf
         self._timeline = Timeline(self._window_s)
-        self.part_stats = [RequestStats(header.slo_ms, self._window_s, self._timeline) for _ in header.parts]
+        self._store = RequestStore()
+        self._tallies = [Tallies() for _ in header.parts]
         self._outages = OutageTracker(header.parts)
         self._begun = 0
         self._first_own_send_s = math.inf
@@ -38,11 +39,11 @@ class StageStats:
         self._turnaround_ms = self._paused_s = 0.0
         self._turnarounds = 0
 
-    def add(self, record: Record) -> Row | None:
-        """Returns the latencies of a successful request."""
+    def add(self, record: Record) -> Row:
         end_s = record.sent_s + record.e2e_ms / 1000
-        stats = self.part_stats[record.part]
-        row = stats.add(record, end_s)
+        tokens = output_tokens(record) if record.outcome == Outcome.OK else None
+        row = self._store.add(record, self._timeline.add_tokens(record, tokens) if tokens else 0)
+        self._tallies[record.part].add(record, row)
         self._timeline.add_request(record, end_s)
         self._outages.add(record, end_s)
         self._begun = max(self._begun, record.number)
@@ -78,7 +79,19 @@ class StageStats:
             self._sent_in_window += 1
             self._busy_in_window_s += min(end_s, self._window_s) - sent_s
 
-    def figures(self, whole: RequestStats, end: StageEnd) -> StageResult:
+    def request_stats(self) -> tuple[RequestStats, list[RequestStats]]:
+        """Of the whole stage, and of each part of its mix."""
+        table = self._store.table()
+        if len(self._tallies) == 1:
+            whole = RequestStats(table, self._window_s, self._tallies[0])
+            return whole, [whole]
+        by_part, nothing = table.grouped(table.column("part")), table.where(())
+        parts = [
+            RequestStats(by_part.get(part, nothing), self._window_s, each) for part, each in enumerate(self._tallies)
+        ]
+        return RequestStats(table, self._window_s, Tallies.together(self._tallies)), parts
+
+    def figures(self, whole: RequestStats, part_stats: list[RequestStats], end: StageEnd) -> StageResult:
         plan, parts, slo_ms = self.plan, self._header.parts, self._header.slo_ms
         whole_run = Period(max(0.0, self._last_own_end_s - self._first_own_send_s), is_window=False)
         # A window that was cut short would be divided by time in which nothing was sent.
@@ -89,7 +102,7 @@ class StageStats:
             **dict(summarise(plan.name, whole, period, slo_ms, item_names.pop() if len(item_names) == 1 else None))
         )
         if len(parts) > 1:
-            each = zip(parts, self.part_stats, strict=True)
+            each = zip(parts, part_stats, strict=True)
             stage.parts = [summarise(part.name, stats, period, slo_ms, part.item_name) for part, stats in each]
         stage.journal_stage, stage.sweep, stage.users, stage.rate = plan.index, plan.sweep, plan.users, plan.rate
         if self._header.workloads:
@@ -103,12 +116,15 @@ class StageStats:
         if plan.users is None and not ran_window:
             stage.sent_per_s = ratio(self._sent - 1, self._last_send_s - self._first_send_s)
         stage.mean_concurrency = period.rate(self._busy_s, self._busy_in_window_s)
-        stage.timeline = self._timeline.seconds(whole.rows)
+        stage.timeline = self._timeline.seconds(whole.successes)
+        stage.turns = turn_figures(whole.successes)
         if plan.users is None and plan.arrivals != "trace":
-            stage.queue_growth_ms_per_s = max(filter(None, map(queue_growth_ms_per_s, whole.rows)), default=None)
+            growths = (queue_growth_ms_per_s(stats.successes) for stats in part_stats)
+            stage.queue_growth_ms_per_s = max(filter(None, growths), default=None)
         if ran_window:
-            correct_rates(stage, self.part_stats, self._window_s)
-        self._outages.add_figures(stage)
+            correct_rates(stage, part_stats, self._window_s)
+        self._outages.add_figures(stage, whole.table)
+        add_cost(stage, self._header.gpus, self._header.gpu_hour_price)
         stage.generator = self._health(end)
         if end.server:
             stage.server = ServerMetrics.model_validate(end.server)

@@ -2,14 +2,13 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate
 
 from infercheck.load.records.format import Record
 from infercheck.load.stats.batched_gaps import spread_evenly
-from infercheck.load.stats.latency_rows import Rows, defined
 from infercheck.load.stats.percentiles import nearest_rank
+from infercheck.load.stats.table import RequestTable, defined
 from infercheck.results.load import Second
 from infercheck.results.outcomes import Outcome
 
@@ -45,10 +44,10 @@ class Timeline:
             last.in_flight_change -= 1
             last.in_flight_correction += end_s - int(end_s)
 
-    def add_tokens(self, record: Record, tokens: int, streaming_us: int) -> float:
+    def add_tokens(self, record: Record, tokens: int) -> float:
         """Spreads the tokens evenly over the output events, and returns how many arrived within the window."""
         first_us = round(record.sent_s * 1e6 + (record.e2e_ms if record.ttft_ms is None else record.ttft_ms) * 1000)
-        last_us = first_us + streaming_us
+        last_us = first_us + sum(record.gaps_us)
         window_us = self._window_s * 1e6
         if first_us // 1_000_000 == last_us // 1_000_000 and not first_us < window_us <= last_us:
             self._seconds[max(0, first_us // 1_000_000)].tokens += tokens
@@ -64,9 +63,11 @@ class Timeline:
             done = reached
         return bisect_left(times_us, window_us) * each
 
-    def seconds(self, rows: Sequence[Rows]) -> list[Second]:
+    def seconds(self, successes: RequestTable) -> list[Second]:
+        by_second = successes.grouped(map(int, successes.column("scheduled_s")))
+
         def median(second: int, column: str) -> float | None:
-            return nearest_rank(defined(chain.from_iterable(part.in_second(second, column) for part in rows)), 50)
+            return nearest_rank(defined(by_second[second].column(column)), 50) if second in by_second else None
 
         timeline = []
         in_flight = 0

@@ -10,7 +10,12 @@ from infercheck.load.stats.summary import ratio
 from infercheck.results.load import Figures, StageResult
 from infercheck.results.outcomes import Outcome
 
-_RATES_OF_TOTALS = ("output_tokens_per_s", "prompt_tokens_per_s", "items_per_s", "audio_seconds_per_s")
+_RATES_OF_TOTALS = {
+    "output_tokens_per_s": "output_tokens",
+    "prompt_tokens_per_s": "prompt_tokens",
+    "items_per_s": "items",
+    "audio_seconds_per_s": "audio_s",
+}
 _RATES = ("requests_per_s", *_RATES_OF_TOTALS, "goodput_per_s")
 _FEWEST_REQUESTS = 4
 _EDGE_SHARE = 0.2
@@ -29,24 +34,20 @@ class SteadyRate(NamedTuple):
 
 def correct_rates(stage: StageResult, part_stats: Sequence[RequestStats], window_s: float) -> None:
     """Replaces the stage's plain rates, which divide what ended within the window by the whole window."""
-    stage.uncorrected_rates = {name: rate for name in _RATES if (rate := getattr(stage, name)) is not None}
+    measured = [name for name in _RATES if getattr(stage, name) is not None]
     for figures, stats in zip(stage.parts or [stage], part_stats, strict=True):
         if steady := _steady_rate(stats, window_s, stage.users is None, bool(stage.queue_growth_ms_per_s)):
             _apply(steady, figures, stats)
-    for name in stage.uncorrected_rates if stage.parts else ():
+    for name in measured if stage.parts else ():
         setattr(stage, name, ratio(sum(getattr(part, name) or 0 for part in stage.parts), 1))
 
 
 def _apply(steady: SteadyRate, figures: Figures, stats: RequestStats) -> None:
-    sums = stats.sums
-    if steady.kept_up:
-        replies, totals = figures.requests.ok, (sums.output_tokens, sums.prompt_tokens, sums.items, sums.audio_s)
-    else:
-        replies = sums.window_requests
-        totals = (sums.window_reply_tokens, sums.window_prompt_tokens, sums.window_items, sums.window_audio_s)
+    replies = len(stats.successes if steady.kept_up else stats.in_window)
     figures.requests_per_s = ratio(steady.requests_per_s, 1)
-    for name, total in zip(_RATES_OF_TOTALS, totals, strict=True):
+    for name, column in _RATES_OF_TOTALS.items():
         if (plain := getattr(figures, name)) is not None:
+            total = stats.total(column, in_window=not steady.kept_up).sum
             setattr(figures, name, max(plain, ratio(total * steady.requests_per_s, replies) or 0))
     if figures.goodput_per_s:
         # Goodput counts the successes of the drain too, which a server that fell behind did not deliver in time.
@@ -55,7 +56,7 @@ def _apply(steady: SteadyRate, figures: Figures, stats: RequestStats) -> None:
 
 def _steady_rate(stats: RequestStats, window_s: float, is_open_loop: bool, queue_grew: bool) -> SteadyRate | None:
     """The successes a second once the server had filled. None if the stage is too short to tell."""
-    (rows,), unfinished = stats.rows, stats.outcomes[Outcome.UNFINISHED]
+    rows, unfinished = stats.successes, stats.outcomes[Outcome.UNFINISHED]
     latencies_ms = rows.column("e2e_from_schedule")
     ends_s = array("d", (at + ms / 1000 for at, ms in zip(rows.column("scheduled_s"), latencies_ms, strict=True)))
     in_window = array("d", sorted(end_s for end_s in ends_s if end_s < window_s))

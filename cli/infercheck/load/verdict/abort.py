@@ -4,7 +4,7 @@ from math import isnan
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record
-from infercheck.load.stats.latency_rows import COLUMNS, Row, send_lag_ms
+from infercheck.load.stats.table import Row
 from infercheck.results.gates import Gate
 from infercheck.results.outcomes import Outcome
 
@@ -35,7 +35,7 @@ class AbortBudget:
             self._misses += not within_slo
         elif gate.counts_failures:
             self._misses += row is None and gate.metric.partition(".")[2] in ("", record.outcome)
-        elif row is not None and not isnan(value := _latency(gate.metric, record, row)):
+        elif row is not None and not isnan(value := getattr(row, gate.metric)):
             self._misses += not gate.holds(round(value, 3))
             self._total_ms += value
 
@@ -66,11 +66,3 @@ class AbortBudget:
         if elapsed_s <= (plan.ramp_s or 0):
             return None
         return _MARGIN * begun * max(1, plan.duration_s / elapsed_s)
-
-
-def _latency(name: str, record: Record, row: Row) -> float:
-    if name in COLUMNS:
-        return row[COLUMNS[name]]
-    if name == "send_lag":
-        return send_lag_ms(record)
-    return float("nan") if record.connect_ms is None else record.connect_ms

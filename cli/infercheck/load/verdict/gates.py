@@ -7,6 +7,7 @@ from infercheck.load.stats.percentiles import Samples
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.verdict.generator_health import generator_remedy, true_range
 from infercheck.results.base import Notice
+from infercheck.results.figures import figure, why_unreliable
 from infercheck.results.gates import Gate
 from infercheck.results.load import Figures, GateResult, StageResult
 from infercheck.results.metrics import LONGEST_OUTAGE
@@ -40,7 +41,10 @@ class GateOutcome:
 
 def judge_gate(gate: Gate, position: int, inputs: GateInput) -> GateOutcome:
     samples = inputs.stats.samples(gate.metric) if gate.statistic else None
-    observed = _observe(gate, inputs, samples)
+    observed = figure(inputs.figures, gate.name, gate.unit == "share")
+    if gate.percentile and samples and samples.count:
+        # The requests themselves give any percentile, and the stage's figures only the whole ones.
+        observed = samples.percentile(gate.percentile)
     result = GateResult(
         rule=gate.rule,
         stage=position,
@@ -62,42 +66,12 @@ def judge_gate(gate: Gate, position: int, inputs: GateInput) -> GateOutcome:
     return GateOutcome(result, warning=_wide_bounds(gate, inputs, samples) if result.passed else None)
 
 
-def _observe(gate: Gate, inputs: GateInput, samples: Samples | None) -> float | None:
-    figures, counts = inputs.figures, inputs.figures.requests
-    family, _, name = gate.metric.partition(".")
-    value: float | None
-    if family == "server":
-        value = inputs.stage.server.summary.get(name) if inputs.stage.server else None
-    elif not counts.total:
-        value = None
-    elif samples is not None:
-        distribution = getattr(figures, f"{gate.metric}_ms")
-        if gate.percentile:
-            value = samples.percentile(gate.percentile) if samples.count else None
-        else:
-            value = getattr(distribution, gate.statistic or "")
-    elif family == LONGEST_OUTAGE:
-        value = figures.longest_outage_ms
-    elif family == "finish":
-        value = _count_or_share(gate, figures, figures.finish_reasons.get(name, 0)) if figures.finish_reasons else None
-    elif family == "failed":
-        value = _count_or_share(gate, figures, counts.failed.get(name, 0) if name else sum(counts.failed.values()))
-    else:
-        value = getattr(counts, name) if family == "requests" else getattr(figures, gate.metric)
-    return value
-
-
-def _count_or_share(gate: Gate, figures: Figures, count: int) -> float | None:
-    judged = figures.requests.total - figures.requests.cancelled
-    return None if not judged else count / judged if gate.unit == "share" else count
-
-
 def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Samples | None) -> Notice | None:
     """Why the gate cannot be decided. A notice without a remedy follows from a problem that is reported elsewhere."""
     stage = inputs.stage
-    if gate.metric in inputs.figures.unreliable:
+    if unreliable := why_unreliable(inputs.figures, gate.name):
         remedy = "See the warning about it, or gate on another figure."
-        return Notice(code=NoticeCode.UNRELIABLE_FIGURE, message=inputs.figures.unreliable[gate.metric], remedy=remedy)
+        return Notice(code=NoticeCode.UNRELIABLE_FIGURE, message=unreliable, remedy=remedy)
     if observed is None:
         reason, advice = _no_data(gate, inputs.figures)
         return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy=None if stage.stopped_early else advice)
@@ -146,7 +120,10 @@ def _holds_without(gate: Gate, figures: Figures, ours: int, share: float) -> boo
     if gate.metric == "attainment":
         return gate.holds((figures.attainment or 0) + share)
     if gate.metric in ("error_rate", "failed"):
-        return gate.holds(_count_or_share(gate, figures, sum(figures.requests.failed.values()) - ours) or 0)
+        theirs = sum(figures.requests.failed.values()) - ours
+        return gate.holds(
+            theirs / (figures.requests.total - figures.requests.cancelled) if gate.unit == "share" else theirs
+        )
     return gate.metric == "failed.client"
 
 

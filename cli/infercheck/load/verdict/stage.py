@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record, RunHeader, StageEnd
 from infercheck.load.stats.content import ContentStats
-from infercheck.load.stats.cost import add_cost
-from infercheck.load.stats.request_stats import RequestStats
+from infercheck.load.stats.request_stats import meets_slo
 from infercheck.load.stats.stage_stats import StageStats
-from infercheck.load.stats.turns import TurnStats
 from infercheck.load.verdict import warnings
 from infercheck.load.verdict.abort import AbortBudget
 from infercheck.load.verdict.canaries import broken_canaries, canary_warnings
@@ -73,7 +71,6 @@ class StageJudge:
         self.plan = plan
         self.stats = StageStats(header, plan, started_s)
         self.content = ContentStats(header.parts)
-        self._turns = TurnStats()
         self.aborted_by: str | None = None
         self._header = header
         gates = _gates_for(header, plan)
@@ -83,25 +80,22 @@ class StageJudge:
 
     def add(self, record: Record) -> None:
         row = self.stats.add(record)
-        self._turns.add(record)
         for budget in self._budgets:
-            budget.add(record, row, row is not None and self.stats.part_stats[record.part].meets_slo(row))
+            success = row if record.outcome == Outcome.OK else None
+            budget.add(record, success, success is not None and meets_slo(row, self._header.slo_ms))
 
     def lost_gate(self, elapsed_s: float) -> str | None:
         begun = self.stats.requests_begun
         return next((budget.gate.rule for budget in self._budgets if budget.is_spent(begun, elapsed_s)), None)
 
     def close(self, end: StageEnd, position: int) -> JudgedStage:
-        part_stats = self.stats.part_stats
-        whole = RequestStats.together(part_stats)
-        stage = self.stats.figures(whole, end)
-        add_cost(stage, self._header.gpus, self._header.gpu_hour_price)
+        whole, part_stats = self.stats.request_stats()
+        stage = self.stats.figures(whole, part_stats, end)
         judged = JudgedStage(stage, capacity_gates=self._capacity_gates)
         if behind := fell_behind(stage, self.stats.mean_turnaround_ms):
             stage.generator.kept_up = False
             judged.problems.append(behind)
         judged.problems += _own_failures(stage, end)
-        stage.turns = self._turns.figures()
         stage.canaries, stage.replies = self.content.canaries(), self.content.samples
         judged.problems += broken_canaries(stage)
         judged.warnings += canary_warnings(stage)
@@ -125,7 +119,7 @@ class StageJudge:
         stage.verdict = stage_verdict(stage, judged.gates, judged.problems)
         for part_of_mix, stats, figures in zip(self._header.parts, part_stats, stage.parts or [stage], strict=True):
             label = f"{stage.name}, {part_of_mix.name}" if stage.parts else stage.name
-            judged.warnings += warnings.part_warnings(label, part_of_mix, figures, stats.sums, stage)
+            judged.warnings += warnings.part_warnings(label, part_of_mix, figures, stats, stage)
             judged.warnings += count_warnings(label, figures, stats, stage)
         judged.warnings += warnings.stage_warnings(stage)
         return judged

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from infercheck.load.stats.request_stats import RequestStats, Sums
+from infercheck.load.stats.request_stats import RequestStats
 from infercheck.results.base import Notice
 from infercheck.results.load import Figures, StageResult
 from infercheck.results.notice_codes import NoticeCode
@@ -26,15 +26,15 @@ _FEWEST_BUFFERED_MS = 50
 
 def unreliable_figures(figures: Figures, stats: RequestStats, stage: StageResult, slo: set[str]) -> dict[str, str]:
     """Maps each such figure to the reason. `slo` names the latencies that the scenario's `slo` limits."""
-    sums, tolerated = stats.sums, _TOLERATED_SHARE * figures.requests.ok
+    tolerated = _TOLERATED_SHARE * figures.requests.ok
     reasons: dict[str, str] = {}
-    if sums.with_prompt_usage_fault > tolerated:
+    if stats.tallies.usage_faults["prompt"] > tolerated:
         reasons |= dict.fromkeys(_FROM_PROMPT_COUNTS, "the server's counts of prompt tokens cannot be right")
-    if sums.with_output_usage_fault > tolerated:
+    if stats.tallies.usage_faults["output"] > tolerated:
         reasons |= dict.fromkeys(_FROM_OUTPUT_COUNTS, "the server's counts of output tokens cannot be right")
-    if _has_untimed_streams(figures, sums):
+    if _has_untimed_streams(figures, stats):
         reasons["tpot"] = "most replies hold an unknown number of tokens without text"
-    if _buffered(figures, sums, stage):
+    if _buffered(figures, stats, stage):
         reasons |= dict.fromkeys(_PACE, "most streams arrived all at once")
     if limited := sorted(slo & reasons.keys()):
         reasons |= dict.fromkeys(_FROM_THE_SLO, f"the `slo` limits {limited[0]}, and {reasons[limited[0]]}")
@@ -42,10 +42,18 @@ def unreliable_figures(figures: Figures, stats: RequestStats, stage: StageResult
 
 
 def count_warnings(label: str, figures: Figures, stats: RequestStats, stage: StageResult) -> Iterator[Notice]:
-    sums, ok = stats.sums, figures.requests.ok
+    ok = figures.requests.ok
     for faulty, example, consequence in (
-        (sums.with_prompt_usage_fault, stats.usage_faults.get("prompt"), "They are left out of the prompt figures."),
-        (sums.with_output_usage_fault, stats.usage_faults.get("output"), "A stream's events were counted instead."),
+        (
+            stats.tallies.usage_faults["prompt"],
+            stats.tallies.first_usage_faults.get("prompt"),
+            "They are left out of the prompt figures.",
+        ),
+        (
+            stats.tallies.usage_faults["output"],
+            stats.tallies.first_usage_faults.get("output"),
+            "A stream's events were counted instead.",
+        ),
     ):
         if faulty:
             yield Notice(
@@ -61,28 +69,28 @@ def count_warnings(label: str, figures: Figures, stats: RequestStats, stage: Sta
             "send. The wait for the answer includes them, and tpot covers the answer alone.",
             remedy="If replies have no text, raise output_tokens or lower the reasoning effort in workload.extra.",
         )
-    if sums.untimed_streams:
+    if stats.total("is_untimed").sum:
         yield Notice(
             code=NoticeCode.TOKENS_WITHOUT_TEXT,
-            message=f"{label}: {sums.untimed_streams:,} of {ok:,} replies counted tokens that their text does not "
-            "hold, so they have no tpot.",
+            message=f"{label}: {stats.total('is_untimed').sum:,.0f} of {ok:,} replies counted tokens that "
+            "their text does not hold, so they have no tpot.",
             remedy="The model may reason unseen, or repeat its end-of-text token to fill a forced length.",
         )
-    if _buffered(figures, sums, stage):
+    if _buffered(figures, stats, stage):
         yield Notice(
             code=NoticeCode.BUFFERED_STREAM,
-            message=f"{label}: {sums.burst_streams:,} of {sums.long_streams:,} streams arrived all at once, "
-            "so ttft includes the whole generation, and tpot and itl mean nothing.",
+            message=f"{label}: {stats.total('is_burst').sum:,.0f} of {stats.total('is_burst').count:,} streams "
+            "arrived all at once, so ttft includes the whole generation, and tpot and itl mean nothing.",
             remedy="Turn off response buffering and compression in the proxy (nginx: proxy_buffering off; gzip off).",
         )
 
 
-def _has_untimed_streams(figures: Figures, sums: Sums) -> bool:
-    return sums.untimed_streams > figures.tpot_ms.count
+def _has_untimed_streams(figures: Figures, stats: RequestStats) -> bool:
+    return stats.total("is_untimed").sum > figures.tpot_ms.count
 
 
-def _buffered(figures: Figures, sums: Sums, stage: StageResult) -> bool:
+def _buffered(figures: Figures, stats: RequestStats, stage: StageResult) -> bool:
     waited_ms = figures.ttft_ms.p50 or 0
     # A generator that looks away for as long as a stream lasts also sees it all at once.
     long_enough = waited_ms > max(_FEWEST_BUFFERED_MS, 2 * (stage.generator.loop_delay_p99_ms or 0))
-    return long_enough and sums.burst_streams * 2 > sums.long_streams
+    return long_enough and stats.total("is_burst").sum * 2 > stats.total("is_burst").count

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from infercheck.load.records.format import RecordedPart
-from infercheck.load.stats.request_stats import Sums
+from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.stats.window_rates import LONGEST_FILLING_SHARE
 from infercheck.load.verdict.generator_health import (
     NOTICEABLE_MS,
@@ -27,10 +27,12 @@ _FEWEST_MERGED = 100
 _SHORT_WINDOW_SHARE = 0.2
 
 
-def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, stage: StageResult) -> Iterator[Notice]:
+def part_warnings(
+    label: str, part: RecordedPart, figures: Figures, stats: RequestStats, stage: StageResult
+) -> Iterator[Notice]:
     asked, got = figures.asked_output_tokens_mean, figures.output_tokens_mean
     is_whole_count = not (figures.output_tokens_estimated or figures.hidden_reasoning_tokens)
-    if sums.with_estimated_tokens > sums.with_output_usage_fault:
+    if stats.total("is_estimated").sum > stats.tallies.usage_faults["output"]:
         yield Notice(
             code=NoticeCode.TOKENS_ESTIMATED,
             message=f"{label}: the server sent no token counts, so each output event was counted as one token.",
@@ -44,7 +46,7 @@ def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, 
             remedy="The model stops early or runs out of context, so this load is lighter than the scenario's.",
         )
     asked, got = figures.asked_prompt_tokens_mean, figures.prompt_tokens_mean
-    comparable = sums.with_asked_prompt_tokens == sums.with_prompt_tokens
+    comparable = stats.total("asked_prompt_tokens").count == stats.total("prompt_tokens").count
     if asked and got and comparable and abs(got - asked) > max(_TOKEN_TOLERANCE, asked * _PROMPT_TOLERANCE):
         yield Notice(
             code=NoticeCode.PROMPT_LENGTHS,
@@ -52,7 +54,7 @@ def part_warnings(label: str, part: RecordedPart, figures: Figures, sums: Sums, 
             remedy="No prompt can be shorter than the chat template, and some servers truncate prompts that exceed "
             "their context.",
         )
-    if not part.shares_prefixes and (share := _accidental_hits(figures, sums, stage)):
+    if not part.shares_prefixes and (share := _accidental_hits(figures, stats, stage)):
         yield Notice(
             code=NoticeCode.CACHE_HITS,
             message=f"{label}: {share:.0%} of prompt tokens came from the server's cache, though no prefix is shared.",
@@ -112,7 +114,7 @@ def fastest_reply_s(stage: StageResult) -> float:
     return min(stage.quantiles_ms.get("e2e", [0])) / 1000
 
 
-def _accidental_hits(figures: Figures, sums: Sums, stage: StageResult) -> float | None:
+def _accidental_hits(figures: Figures, stats: RequestStats, stage: StageResult) -> float | None:
     if not figures.prompt_tokens:
         return None
     if figures.cached_tokens is not None:
@@ -121,5 +123,5 @@ def _accidental_hits(figures: Figures, sums: Sums, stage: StageResult) -> float 
         share = stage.server.summary.get("prefix_hit_rate", 0)
     else:
         return None
-    template_share = _TEMPLATE_TOKENS * sums.with_prompt_tokens / figures.prompt_tokens
+    template_share = _TEMPLATE_TOKENS * stats.total("prompt_tokens").count / figures.prompt_tokens
     return share if share > _ACCIDENTAL_HIT_SHARE + template_share else None

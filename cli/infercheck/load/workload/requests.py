@@ -3,6 +3,7 @@
 from functools import cached_property, partial
 from typing import Any
 
+from infercheck.answers.markers import without_reasoning
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.inputs.expected import ExpectedAnswer
 from infercheck.inputs.traces import TraceRow
@@ -182,8 +183,8 @@ class PartCalls:
 
 def _answer_in(reply: Reply) -> str:
     """What a chat client keeps of a reply. A server with no reasoning parser leaves the reasoning in the text."""
-    answer = reply.text.rpartition("</think>")[2]
-    return answer if answer.strip() and not answer.lstrip().startswith("<think>") else _NO_ANSWER
+    answer = without_reasoning(reply.text)
+    return answer if answer.strip() else _NO_ANSWER
 
 
 def _question(number: int) -> Question:

@@ -10,10 +10,10 @@ from typing import Literal
 
 from infercheck.answers.questions import ANSWER_TOKENS, MARKER_WORDS
 from infercheck.probe.cases.conversations import LAST_MESSAGE, ONE_MESSAGE, ONE_TOOL, Conversation
-from infercheck.probe.cases.valid_requests import invited_tool_call, reached_max_tokens, written
-from infercheck.probe.client.observation import Observation, Purpose
+from infercheck.probe.cases.valid_requests import invited_tool_call
+from infercheck.probe.client.ask import ask
+from infercheck.probe.client.observation import Observation, written
 from infercheck.probe.client.route import ModelRoute
-from infercheck.protocols.core.request_spec import Option
 from infercheck.results.redaction import redacting_logger
 
 ADDED_WORDS = 40
@@ -21,7 +21,6 @@ _CONTROL_WORDS = 16
 _TOLERANCE_WORDS = 2
 # OpenAI's Responses API refuses a smaller `max_output_tokens`.
 _FEWEST_TOKENS_ELSEWHERE = 16
-_TOKENS_FOR_REASONING = 192
 
 _log = redacting_logger(__name__)
 
@@ -44,7 +43,7 @@ def expressible(route: ModelRoute, conversations: tuple[Conversation, ...]) -> l
 def fewest_tokens(route: ModelRoute) -> int:
     """The smallest `max_tokens` that the route takes, for requests whose answer does not matter."""
     spec = replace(ONE_MESSAGE.build(lambda _: _note(0)), max_tokens=1)
-    return _FEWEST_TOKENS_ELSEWHERE if route.send(ONE_MESSAGE.name, spec, Purpose.OWN).refused else 1
+    return _FEWEST_TOKENS_ELSEWHERE if route.send(ONE_MESSAGE.name, spec).refused else 1
 
 
 def _note(words: int) -> str:
@@ -54,7 +53,7 @@ def _note(words: int) -> str:
 def send_padded(route: ModelRoute, conversation: Conversation, words: Mapping[str, int] | None = None) -> Observation:
     """Sends the conversation with this many words added to each named place."""
     spec = conversation.build(lambda place: _note((words or {}).get(place, 0)))
-    return route.send(conversation.name, replace(spec, max_tokens=fewest_tokens(route)), Purpose.OWN)
+    return route.send(conversation.name, replace(spec, max_tokens=fewest_tokens(route)))
 
 
 def send_whole(route: ModelRoute, conversation: Conversation) -> Observation:
@@ -162,11 +161,7 @@ def can_recall(route: ModelRoute) -> bool:
 def _recall(route: ModelRoute, conversation: Conversation, place: str, word: str) -> tuple[Observation, bool | None]:
     """Asks for a word that stands only in this place. The verdict is None if the model gave no answer in words."""
     spec = conversation.build(lambda each: f"The code word is {word}." if each == place else _note(0))
-    spec = replace(spec, max_tokens=ANSWER_TOKENS, options={**spec.options, **route.accepted(Option.TEMPERATURE)})
-    case = f"a code word in {place}"
-    observation = route.send(case, spec, Purpose.OWN)
-    if observation.reply.reasoning and reached_max_tokens(observation) and word not in written(observation).lower():
-        observation = route.send(case, replace(spec, max_tokens=_TOKENS_FOR_REASONING), Purpose.OWN)
+    observation = ask(route, f"a code word in {place}", replace(spec, max_tokens=ANSWER_TOKENS))
     if word in written(observation).lower():
         return observation, True
     return observation, False if observation.reply.text and not observation.reply.tool_calls else None

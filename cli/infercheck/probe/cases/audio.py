@@ -1,6 +1,6 @@
 """Asks an audio route for each response format that OpenAI's API defines."""
 
-from infercheck.probe.client.observation import Observation, Purpose
+from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.request_spec import Option
@@ -26,4 +26,4 @@ def every_format(route: ModelRoute) -> dict[tuple[str, str | None], Observation]
 def _send(route: ModelRoute, name: str, timestamps: str | None) -> Observation:
     options = {Option.RESPONSE_FORMAT: name} | ({Option.TIMESTAMPS: timestamps} if timestamps else {})
     case = f"response_format {name}" + (f" with {timestamps} timestamps" if timestamps else "")
-    return route.send(case, route.small(options=options), Purpose.OWN)
+    return route.send(case, route.small(options=options))

@@ -7,9 +7,8 @@ from dataclasses import replace
 from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.server import ContextLimit
 from infercheck.probe.cases.sized_prompts import PromptSizer, SizedPrompt, calibrated_sizer, new_opening
-from infercheck.probe.cases.valid_requests import max_tokens_of
 from infercheck.probe.cases.vector_truncation import Cut, find_cut
-from infercheck.probe.client.observation import Inconclusive
+from infercheck.probe.client.observation import Inconclusive, max_tokens_of
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.timeouts import collecting_timeouts
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task

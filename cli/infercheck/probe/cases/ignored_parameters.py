@@ -5,9 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from infercheck.probe.cases.sized_prompts import new_opening
-from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS, max_tokens_of, reached_max_tokens, written
+from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
 from infercheck.probe.check import Diagnosis, Fault
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import (
+    Inconclusive,
+    Observation,
+    max_tokens_of,
+    reached_max_tokens,
+    written,
+)
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
 from infercheck.protocols.core.exchange import Ending
@@ -76,6 +82,6 @@ def _with_a_new_prompt(route: ModelRoute, observation: Observation, max_tokens: 
         return None
     spec = replace(spec, prompt=f"{new_opening()}. {LONG_ANSWER_PROMPTS[0]}", max_tokens=max_tokens)
     with suppress(Stopped, Inconclusive):
-        fresh = route.call(route.attempt("the same parameters with a new prompt", spec, Purpose.OWN))
+        fresh = route.call(route.attempt("the same parameters with a new prompt", spec))
         return fresh if fresh.answered else None
     return None

@@ -4,7 +4,7 @@ import io
 import re
 from dataclasses import dataclass, replace
 
-from infercheck.probe.cases.valid_requests import reached_max_tokens
+from infercheck.probe.client import ask as asking
 from infercheck.probe.client.observation import Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.conversation import Image, Message
@@ -13,7 +13,6 @@ from infercheck.protocols.core.request_spec import Option, RequestSpec
 _COLORS = {"red": (255, 0, 0), "green": (0, 170, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0)}
 _COLOR_WORD = re.compile(r"\b(red|green|blue|yellow|black|white|gr[ae]y|orange|purple|pink|brown|cyan)\b")
 _ANSWER_TOKENS = 24
-_TOKENS_FOR_REASONING = 256
 _SLOWER_THAN_TEXT = 3
 """A vision encoder can take much longer than the small text request that the timeout is meant for."""
 _FEWEST_IMAGE_TOKENS = 4
@@ -53,10 +52,8 @@ TWO_IMAGES = ImageQuestion("two images", "Each of the two images has one color. 
 EARLIER_TURN = ImageQuestion("an earlier turn", "What color is the image? Answer in one word.", 72, True)
 
 
-def send_images(route: ModelRoute, case: str, spec: RequestSpec) -> Observation:
-    attempt = route.attempt(case, spec, Purpose.OWN)
-    timeout_s = _SLOWER_THAN_TEXT * route.deadline_s(spec.max_tokens)
-    return route.once(attempt.request.content(), lambda: route.call(replace(attempt, timeout_s=timeout_s)))
+def send_images(route: ModelRoute, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID) -> Observation:
+    return route.send(case, spec, purpose, _SLOWER_THAN_TEXT)
 
 
 def ask(route: ModelRoute, question: ImageQuestion, *colors: str) -> Observation:
@@ -66,12 +63,7 @@ def ask(route: ModelRoute, question: ImageQuestion, *colors: str) -> Observation
         return send_images(route, "the same question without an image", replace(spec, max_tokens=1))
     case = " and ".join(f"a {color} image" for color in colors)
     case += " in an earlier turn" if question.is_in_earlier_turn else ""
-    observation = send_images(route, case, spec)
-    reply = observation.reply
-    is_reasoning = reply.reasoning or reply.declares_reasoning or "<think>" in reply.text
-    if reply.ok and is_reasoning and reached_max_tokens(observation) and not colors_named(observation):
-        return send_images(route, case, replace(spec, max_tokens=_TOKENS_FOR_REASONING))
-    return observation
+    return asking.ask(route, case, spec, _SLOWER_THAN_TEXT)
 
 
 def first_image(route: ModelRoute) -> Observation:

@@ -8,30 +8,28 @@ from functools import cached_property
 
 from infercheck.answers.defects import Defect, DefectKind
 from infercheck.answers.degenerate import find_degeneration
-from infercheck.answers.markers import find_markers, without_reasoning
+from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import ANSWER_TOKENS, KnownQuestion, known_question
-from infercheck.probe.cases.valid_requests import answer_unless_declined, reached_max_tokens
+from infercheck.answers.text import find_leaks
+from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.ask import PLAIN_CASE, largest_max_tokens
+from infercheck.probe.client.observation import Inconclusive, Observation, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.probe import Severity
 
-PLAIN_CASE = "an easy question"
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 # A chat model ends well before this. The rest is room for a loop to show itself.
 CHAT_TOKENS = 64
 # A wordy model fills whatever it is given, and has given its answer by this many.
 _WORDY_TOKENS = 24
-_FEWEST_REASONING_TOKENS, _REASONING_TOKENS = 256, 1024
 # On the primary route the two modes open with different questions, so that two requests show two prompts.
 _QUESTION_ORDER = {False: (0, 1, 2, 3), True: (1, 0, 2, 3)}
 _MOST_QUESTIONS = 6
-# Without a chat template nothing parses the text, so tags and further turns are the model's own output.
-_MARKERS_OF_ANY_ROUTE = (DefectKind.CONTROL_TOKEN, DefectKind.TOKENIZER_MARKS)
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class Answer:
 
     @cached_property
     def defects(self) -> list[Defect]:
-        markers = (each for each in find_markers(self.text) if self.chat or each.kind in _MARKERS_OF_ANY_ROUTE)
+        markers = find_leaks(self.text, chat=self.chat)
         # A chat reply that loops after the right answer is right, but it is not clean.
         loop = find_degeneration(self.text) if self.chat and self.question.is_answered_by(self.text) else None
         return [*filter(None, [self.text_defect or loop]), *markers]
@@ -170,11 +168,11 @@ def spec_for(route: ModelRoute, question: KnownQuestion, *, before: str = "", be
 
 def ask(route: ModelRoute, case: str, question: KnownQuestion, spec: RequestSpec) -> Answer:
     """Reuses the reply to an equal request, if one has been sent."""
-    return Answer(question, route.send(case, spec, Purpose.OWN), route.protocol.takes_messages)
+    return Answer(question, route.send(case, spec), route.protocol.takes_messages)
 
 
 def ask_again(route: ModelRoute, case: str, question: KnownQuestion, spec: RequestSpec) -> Answer:
-    return Answer(question, route.call(route.attempt(case, spec, Purpose.OWN)), route.protocol.takes_messages)
+    return Answer(question, route.call(route.attempt(case, spec)), route.protocol.takes_messages)
 
 
 def ask_plainly(route: ModelRoute, question: KnownQuestion, stream: bool = False) -> Answer:
@@ -197,7 +195,7 @@ def answer_tokens(route: ModelRoute) -> int:
     """The `max_tokens` for a known question. It is large only if what matters comes late, as after reasoning."""
     short, roomy = _openings(route)
     if short.reasons or (roomy and _shows_more(short, roomy)):
-        return _room(route, short)
+        return largest_max_tokens(route)
     return _WORDY_TOKENS if short.chat and short.is_cut and not short.defects else short.spec.max_tokens
 
 
@@ -229,23 +227,13 @@ def _openings(route: ModelRoute) -> tuple[Answer, Answer | None]:
     is_sound = not short.text or short.kinds <= {DefectKind.WRONG_ANSWER, DefectKind.REASONING_TAG}
     if not (short.observation.ran_the_model and short.is_cut and may_be_reasoning and is_sound):
         return short, None
-    return short, ask(route, PLAIN_CASE, question, replace(spec, max_tokens=_room(route, short)))
+    return short, ask(route, PLAIN_CASE, question, replace(spec, max_tokens=largest_max_tokens(route)))
 
 
 def _answer_tokens_if_known(route: ModelRoute) -> int | None:
     with suppress(Inconclusive):
         return answer_tokens(route)
     return None
-
-
-def _room(route: ModelRoute, short: Answer) -> int:
-    """As many tokens as reasoning may need, within half the context and what the model writes before the timeout."""
-    limit, observation = route.probed.limit, short.observation
-    tokens_per_s = (observation.reply.output_tokens or short.spec.max_tokens) / observation.exchange.elapsed_s
-    in_time = max(int(tokens_per_s * route.session.server.endpoint.timeout_s), _FEWEST_REASONING_TOKENS)
-    room = min(_REASONING_TOKENS, in_time, limit.tokens // 2 if limit else in_time)
-    # The limit may be found later, and the checks share replies only as long as the requests stay the same.
-    return route.once("room to reason", lambda: room)
 
 
 def plain_answers(route: ModelRoute, stream: bool = False) -> list[Answer]:

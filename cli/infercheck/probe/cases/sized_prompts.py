@@ -87,8 +87,7 @@ def calibrated_sizer(route: ModelRoute) -> PromptSizer:
     limit = route.probed.limit
     long_words = min(_LONG, max(_SHORT + 8, limit.for_prompt // 4)) if limit else _LONG
     short, long = (
-        route.call(route.attempt(f"a prompt of {words} words", _filled(route, words), Purpose.OWN))
-        for words in (_SHORT, long_words)
+        route.call(route.attempt(f"a prompt of {words} words", _filled(route, words))) for words in (_SHORT, long_words)
     )
     for observation in (short, long):
         if not observation.exchange.succeeded or observation.failed:

@@ -4,9 +4,9 @@ from typing import Any
 
 from infercheck.answers.defects import DefectKind
 from infercheck.answers.structured import find_json_defect
-from infercheck.probe.cases.valid_requests import reached_max_tokens, send_with_room_to_reason
 from infercheck.probe.check import Fault
-from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.ask import ask
+from infercheck.probe.client.observation import Observation, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.request_spec import Option
 
@@ -58,5 +58,5 @@ def endless_white_space(route: ModelRoute, option: Option) -> Fault | None:
 
 
 def _send(route: ModelRoute, option: Option, prompt: str, max_tokens: int) -> Observation:
-    options = {option: FORMATS[option], **route.accepted(Option.TEMPERATURE)}
-    return send_with_room_to_reason(route, CASES[option], route.small(max_tokens, prompt=prompt, options=options))
+    options = {option: FORMATS[option]}
+    return ask(route, CASES[option], route.small(max_tokens, prompt=prompt, options=options))

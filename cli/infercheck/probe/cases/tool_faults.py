@@ -1,16 +1,20 @@
 """Runs the tool cases, and keeps the defects that show on both wordings of a case."""
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from infercheck.answers.markers import find_markers
-from infercheck.probe.cases.tool_authorship import has_miswritten_call, model_wrote_arguments, model_wrote_names
-from infercheck.probe.cases.tool_defects import CallDefect, Kind, defects_of, parsed_calls, shown
-from infercheck.probe.cases.tool_requests import CallCase, both_ways, call_cases, tried_to_call
-from infercheck.probe.cases.valid_requests import any_tool_call, greedy, reached_max_tokens
+from infercheck.answers.tool_calls import CallDefect, Kind, has_miswritten_call, parsed_calls, shown
+from infercheck.probe.cases.tool_requests import CallCase, both_ways, call_cases, defects_of, tried_to_call
+from infercheck.probe.cases.valid_requests import any_tool_call, greedy
 from infercheck.probe.check import Fault, Note
-from infercheck.probe.client.observation import Inconclusive, Observation
+from infercheck.probe.client.observation import Inconclusive, Observation, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.error_bodies import parse_or_none
 from infercheck.protocols.core.request_spec import Option
 
 _Found = dict[tuple[Kind, bool], Fault]
@@ -20,12 +24,6 @@ _REPORTED_FOR_ANY_CALL = {
     Kind.DELTAS: "stream.tool-call",
     Kind.NOT_AN_OBJECT: "stream.tool-call",
     Kind.FINISH: "response.finish-reason",
-}
-_PROOF_OF_THE_MODEL = {
-    Kind.NAME: model_wrote_names,
-    Kind.WRONG_TYPE: model_wrote_arguments,
-    Kind.ALTERED_TEXT: model_wrote_arguments,
-    Kind.MISMATCH: model_wrote_arguments,
 }
 
 
@@ -115,3 +113,51 @@ def _difference(route: ModelRoute, whole: Observation, streamed: Observation) ->
     else:
         observed = f"the number of calls is {len(streamed_calls)} streamed and {len(calls)} unstreamed"
     return CallDefect(Kind.STREAM_DIFFERS, "the same calls, streamed or not", observed)
+
+
+def model_wrote_names(route: ModelRoute, observation: Observation) -> bool:
+    generated = _generated_text(route, observation)
+    return all(json.dumps(call.name) in generated for call in observation.reply.tool_calls.values())
+
+
+def model_wrote_arguments(route: ModelRoute, observation: Observation) -> bool:
+    generated = _generated_text(route, observation)
+    written = [_canonical(each) for each in _objects_in(generated)]
+    return all(
+        call.name in generated and _canonical(parse_or_none(call.arguments.encode())) in written
+        for call in observation.reply.tool_calls.values()
+    )
+
+
+def _generated_text(route: ModelRoute, observation: Observation) -> str:
+    """Repeats the request with logprobs, whose tokens show what the model wrote before the server parsed it."""
+    spec = observation.attempt.spec
+    able = (
+        each for each in route.probed.routes if each.works and {Option.TOOLS, Option.LOGPROBS} <= each.protocol.options
+    )
+    if spec is None or (witness := next(able, None)) is None:
+        return ""
+    options = {option: value for option, value in spec.options.items() if option is not Option.USAGE}
+    spec = replace(spec, stream=False, options=options | {Option.LOGPROBS: 1})
+    reply = witness.send("a tool call, with logprobs", spec).reply
+    return "".join(each.token for each in reply.logprobs)
+
+
+def _objects_in(text: str) -> Iterator[Any]:
+    for opening in re.finditer(r"\{", text):
+        with suppress(ValueError, RecursionError):
+            yield json.JSONDecoder().raw_decode(text, opening.start())[0]
+
+
+def _canonical(value: Any) -> str:
+    """Compares as JSON does. In Python, 1 equals True."""
+    return json.dumps(value, sort_keys=True)
+
+
+_PROOF_OF_THE_MODEL = {
+    Kind.NAME: model_wrote_names,
+    Kind.WRONG_TYPE: model_wrote_arguments,
+    Kind.ALTERED_TEXT: model_wrote_arguments,
+    Kind.MISMATCH: model_wrote_arguments,
+}
+"""Finds proof that the model itself wrote a bad call, so that the server is not blamed for passing it on."""

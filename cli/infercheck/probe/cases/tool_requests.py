@@ -5,19 +5,25 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from infercheck.answers.defects import DefectKind
-from infercheck.answers.markers import find_marker, without_reasoning
+from infercheck.answers.markers import find_marker
+from infercheck.answers.tool_calls import CallDefect, find_call_defects
 from infercheck.probe.cases.accounting import lost_tools, send_padded
 from infercheck.probe.cases.conversations import ONE_TOOL
-from infercheck.probe.cases.tool_defects import has_reasoning
 from infercheck.probe.cases.tool_definitions import BOOKING, CLOCK, SNIPPETS, TRIP, WEATHER, file_writer
-from infercheck.probe.cases.valid_requests import forced_tool_call, reached_max_tokens
-from infercheck.probe.client.observation import Declined, Inconclusive, Observation, Purpose
+from infercheck.probe.cases.valid_requests import forced_tool_call
+from infercheck.probe.client.ask import ask
+from infercheck.probe.client.observation import (
+    Declined,
+    Inconclusive,
+    Observation,
+    options_of,
+    reached_max_tokens,
+)
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.conversation import Tool
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 CALL_TOKENS = 96
-_TOKENS_FOR_REASONING = 768
 
 
 class Wording(NamedTuple):
@@ -78,19 +84,14 @@ NAMED = _case(
 def send_call(
     route: ModelRoute, case: str, spec: RequestSpec, stream: bool, max_tokens: int = CALL_TOKENS
 ) -> Observation:
-    """Sends a greedy request with room for a call, and again with more room if the model spent it on reasoning."""
-    options = {**spec.options, **route.accepted(Option.TEMPERATURE, *[Option.USAGE] * stream)}
-    spec = replace(spec, max_tokens=max_tokens, stream=stream, options=options)
-    observation = route.send(case, spec, Purpose.OWN)
-    reply = observation.reply
-    if reply.ok and reached_max_tokens(observation) and has_reasoning(reply):
-        limit = route.probed.limit
-        room = min(
-            _TOKENS_FOR_REASONING, limit.tokens - (reply.prompt_tokens or 0) - 1 if limit else _TOKENS_FOR_REASONING
-        )
-        if room > max_tokens:
-            return route.send(case, replace(spec, max_tokens=room), Purpose.OWN)
-    return observation
+    return ask(route, case, replace(spec, max_tokens=max_tokens, stream=stream))
+
+
+def defects_of(observation: Observation, protocol: str) -> list[CallDefect]:
+    options, finished = options_of(observation), not reached_max_tokens(observation)
+    return find_call_defects(
+        observation.reply, options[Option.TOOLS], protocol, finished=finished, forced=Option.TOOL_CHOICE in options
+    )
 
 
 def spec_of(case: CallCase, wording: int = 0) -> RequestSpec:
@@ -113,13 +114,6 @@ def tried_to_call(observation: Observation) -> bool:
     reply = observation.reply
     text = "".join(reply.reasoning) + reply.text
     return bool(reply.tool_calls or find_marker(DefectKind.TOOL_MARKUP, text))
-
-
-def had_no_room_to_answer(observation: Observation) -> bool:
-    """Qwen3 and others write a blank line between their reasoning and their answer."""
-    reply = observation.reply
-    answer = without_reasoning(reply.text).strip() if has_reasoning(reply) else reply.text
-    return reached_max_tokens(observation) and not answer
 
 
 def require_tools(route: ModelRoute) -> None:

@@ -8,6 +8,7 @@ from infercheck.probe.cases.credentials import FORBIDDEN_KEY_VARIABLE, WRONG_KEY
 from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.client.observation import Attempt, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.exchange import Request
 
 _REFUSAL = "401 or 403"
@@ -49,6 +50,12 @@ def _judged(route: ModelRoute, observations: list[Observation]) -> Iterator[Faul
     fix=f"{_FIX} If it is meant to be open, probe it without a key.",
     phase=Phase.INVALID_REQUESTS,
     applies=_has_a_key,
+    fixer="configuration",
+    harm="outage",
+    hints=[
+        Hint("llama.cpp", "Start llama-server with --api-key or --api-key-file."),
+        Hint("vllm", "Start vLLM with --api-key. It guards /v1 and /v2 only; block the rest at a gateway."),
+    ],
 )
 def no_key(route: ModelRoute) -> Iterator[Fault | Note]:
     return _judged(route, _tried_with(route, "no key", None))
@@ -62,6 +69,8 @@ def no_key(route: ModelRoute) -> Iterator[Fault | Note]:
     fix=_FIX,
     phase=Phase.INVALID_REQUESTS,
     applies=_has_a_key,
+    fixer="configuration",
+    harm="outage",
 )
 def wrong_key(route: ModelRoute) -> Iterator[Fault | Note]:
     return _judged(route, _tried_with(route, "a wrong key", WRONG_KEY))
@@ -75,6 +84,8 @@ def wrong_key(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="Check the caller's permission on this model, not only that the key is valid.",
     phase=Phase.INVALID_REQUESTS,
     applies=lambda route: _has_a_key(route) and route.session.target.forbidden_key is not None,
+    fixer="gateway",
+    harm="outage",
 )
 def forbidden_key(route: ModelRoute) -> Iterator[Fault | Note]:
     key = route.session.target.forbidden_key
@@ -89,6 +100,16 @@ def forbidden_key(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="Let the gateway forward only the routes that you mean to serve.",
     phase=Phase.INVALID_REQUESTS,
     applies=lambda route: _has_a_key(route) and bool(route.protocol.aliases),
+    fixer="gateway",
+    harm="outage",
+    hints=[
+        Hint(
+            "vllm",
+            "vLLM checks its key on /v1, but not on /invocations, /score or /rerank. Put a gateway in front that "
+            "forwards only /v1, or waive the check if nothing else can reach the port.",
+            by_design=True,
+        )
+    ],
 )
 def open_alias(route: ModelRoute) -> Iterator[Fault]:
     main = _tried_with(route, "no key", None)[0]
@@ -107,6 +128,8 @@ def open_alias(route: ModelRoute) -> Iterator[Fault]:
     fix="Answer 401 for a missing or unknown key, and 403 for one that lacks permission.",
     phase=Phase.INVALID_REQUESTS,
     applies=_has_a_key,
+    fixer="gateway",
+    harm="outage",
 )
 def bad_refusal(route: ModelRoute) -> Iterator[Fault]:
     for observation in (*_tried_with(route, "no key", None), *_tried_with(route, "a wrong key", WRONG_KEY)):
@@ -122,6 +145,9 @@ def bad_refusal(route: ModelRoute) -> Iterator[Fault]:
     fix="Let the gateway forward only the routes that you mean to serve.",
     phase=Phase.INVALID_REQUESTS,
     applies=lambda route: _has_a_key(route) and route.is_primary and route.protocol.listing == "openai",
+    fixer="gateway",
+    harm="outage",
+    hints=[Hint("vllm", "vLLM's --api-key does not cover /tokenize; block it at a gateway.", by_design=True)],
 )
 def open_tokenizer(route: ModelRoute) -> Iterator[Fault]:
     if not _tried_with(route, "no key", None)[0].ran_the_model:

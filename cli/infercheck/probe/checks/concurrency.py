@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from infercheck.probe.cases.metadata import V2_PROTOCOLS
-from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS, written
+from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
 from infercheck.probe.check import Fault, Note, Phase, check
-from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, quoted
+from infercheck.probe.client.ask import room_to_reason
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, quoted, written
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
 from infercheck.probe.client.timeouts import note_timeouts
@@ -31,8 +32,14 @@ def _marked(route: ModelRoute, marker: str, case: str, stream: bool = False) -> 
     prompt = f"{_MARKERS[marker]}. Please repeat:" + f" {marker}" * 4
     request_id = uuid.uuid4().hex
     extra = {"id": request_id} if route.protocol.name in V2_PROTOCOLS else {}
-    spec = route.small(12, prompt=prompt, stream=stream, options=route.accepted(Option.TEMPERATURE), extra=extra)
-    attempt = route.attempt(case, replace(spec, variation=list(_MARKERS).index(marker) + 1), Purpose.OWN)
+    spec = route.small(
+        12 + (room_to_reason(route) or 0),
+        prompt=prompt,
+        stream=stream,
+        options=route.accepted(Option.TEMPERATURE),
+        extra=extra,
+    )
+    attempt = route.attempt(case, replace(spec, variation=list(_MARKERS).index(marker) + 1))
     headers = {**attempt.request.headers, _ID_HEADER: request_id}
     return replace(attempt, request=replace(attempt.request, headers=headers))
 
@@ -63,6 +70,7 @@ def _overlapping(route: ModelRoute) -> list[Observation]:
     fix="Turn batching off to confirm it, then fix how a batch is split among its callers.",
     phase=Phase.ALONE,
     applies=lambda route: _is_overlapped(route) and route.protocol.task not in AUDIO_TASKS,
+    harm="wrong-answer",
 )
 def mix_up(route: ModelRoute) -> Iterator[Fault]:
     together = _overlapping(route)
@@ -160,7 +168,7 @@ def overlap_failure(route: ModelRoute) -> Iterator[Fault]:
         if place != (route.protocol, route.model.name):
             continue
         # The first use of a feature may compile a grammar or a kernel, which holds up the other requests too.
-        is_first_use = observation.attempt.purpose is Purpose.VALID
+        is_first_use = _ID_HEADER not in observation.attempt.request.headers
         if observation.hung and (is_first_use or observation.exchange.elapsed_s < MAX_IN_FLIGHT * slowest_s):
             may_have_queued = True
         else:
@@ -180,13 +188,14 @@ def overlap_failure(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.BURST,
     level="disruptive",
     applies=lambda route: route.is_primary,
+    fixer="configuration",
 )
 def overload(route: ModelRoute) -> Iterator[Fault | Note]:
     session, case = route.session, f"one of {_BURST} requests at once"
     modes = (False, _streams_well(route))
     specs = (route.small(_BURST_MAX_TOKENS, prompt=LONG_ANSWER_PROMPTS[0], stream=modes[n % 2]) for n in range(_BURST))
     timeout_s = route.deadline_s(_BURST * _BURST_MAX_TOKENS)
-    attempts = [replace(route.attempt(case, spec, Purpose.OWN), timeout_s=timeout_s) for spec in specs]
+    attempts = [replace(route.attempt(case, spec), timeout_s=timeout_s) for spec in specs]
     burst = in_parallel(lambda attempt: session.sender.send(route.protocol, attempt), attempts, width=_BURST)
     session.suspect(route.protocol, route.model.name, burst)
     note_timeouts(burst)

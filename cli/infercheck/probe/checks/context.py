@@ -19,7 +19,16 @@ from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.checks.hidden import reporter_of
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.protocol import Task
+
+_PHYSICAL_BATCH = Hint(
+    "llama.cpp",
+    "An input to embed or rank must fit in one physical batch. Raise --ubatch-size and --batch-size to "
+    "the context of one slot.",
+    protocols=("openai-embeddings", "rerank"),
+    fixer="configuration",
+)
 
 _REFUSAL = "a 4xx that states the limit"
 
@@ -32,6 +41,36 @@ _REFUSAL = "a 4xx that states the limit"
     fix="Turn truncation off so that the request is refused, or raise the context length.",
     phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "tei",
+            "Start TEI with --auto-truncate false; a request to /v1/embeddings has no field that turns truncation "
+            "off. Otherwise waive the check.",
+            by_design=True,
+            protocols=("openai-embeddings",),
+        ),
+        Hint(
+            "tei",
+            'Start TEI with --auto-truncate false, or send "truncate": false to its own routes, such as /embed '
+            "and /rerank. Otherwise waive the check.",
+            by_design=True,
+        ),
+        Hint(
+            "ollama",
+            'Raise OLLAMA_CONTEXT_LENGTH. On the /api routes, "truncate": false gets a refusal instead; the /v1 '
+            "routes have no such switch, so check prompt lengths in a gateway, or waive the check.",
+            by_design=True,
+        ),
+        Hint(
+            "llama.cpp",
+            "Upgrade llama.cpp: current builds refuse such a prompt. On this build, add --no-context-shift or "
+            "raise --ctx-size, which is shared among the --parallel slots.",
+            by_design=True,
+        ),
+        Hint("sglang", "Start SGLang without --allow-auto-truncate."),
+    ],
 )
 def silent_truncation(route: ModelRoute) -> Iterator[Fault | Note]:
     if not _is_cut_by_count(route) and (cut := cut_seen_in_results(route)):
@@ -72,6 +111,7 @@ def _is_cut_by_count(route: ModelRoute) -> bool:
     fix="Count the tokens before scheduling the request, and answer 400 with the limit.",
     phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
+    hints=[_PHYSICAL_BATCH],
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
     for sized in everything_sent(route):
@@ -138,6 +178,8 @@ def hidden_error(route: ModelRoute) -> Iterator[Fault]:
     fix="Raise the setting behind the lower limit, such as the batch or cache size, or publish the real limit.",
     phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
+    fixer="configuration",
+    hints=[Hint("tgi", "Check --max-input-tokens against --max-batch-prefill-tokens."), _PHYSICAL_BATCH],
 )
 def lower_than_advertised(route: ModelRoute) -> Iterator[Fault | Note]:
     limit = context_limit(route)
@@ -163,6 +205,11 @@ def lower_than_advertised(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="Turn context shifting off, so that the answer stops at the limit with the finish reason `length`.",
     phase=Phase.CONTEXT_LIMIT,
     applies=lambda route: has_a_context(route) and route.protocol.task is Task.GENERATE,
+    fixer="configuration",
+    hints=[
+        Hint("ollama", 'Raise OLLAMA_CONTEXT_LENGTH, or send "shift": false to /api.', by_design=True),
+        Hint("llama.cpp", "Start llama-server with --no-context-shift.", by_design=True),
+    ],
 )
 def window_shift(route: ModelRoute) -> Iterator[Fault]:
     limit = context_limit(route)

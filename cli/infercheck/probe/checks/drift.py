@@ -31,6 +31,8 @@ _IDENTICAL = 0.0005
     phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=lambda route: is_fingerprinted(route) and route.session.settings.reference is not None,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
     reference = route.session.settings.reference
@@ -66,6 +68,8 @@ def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="If the change is intended, record a new baseline. To fail on it, pass the result as --reference too.",
     phase=Phase.CONTEXT_LIMIT,
     applies=lambda route: is_fingerprinted(route) and route.session.settings.baseline is not None,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def from_baseline(route: ModelRoute) -> Iterator[Note]:
     """Only takes the fingerprint. `baseline_drift.py` compares the finished result, as it does for `compare`."""
@@ -82,6 +86,8 @@ def from_baseline(route: ModelRoute) -> Iterator[Note]:
     "replica with other weights, flags or template. During a canary release, waive this check.",
     phase=Phase.CONTEXT_LIMIT,
     applies=is_fingerprinted,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def replicas(route: ModelRoute) -> Iterator[Fault | Note]:
     recording = recordings_of(route)[0]
@@ -127,6 +133,8 @@ def _disagreement(recording: Recording, found: Disagreement) -> Fault:
     "and that no gateway replaces the model's name.",
     phase=Phase.CONTEXT_LIMIT,
     applies=lambda route: is_fingerprinted(route) and route.probed.listed.base_model is not None,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def adapter(route: ModelRoute) -> Iterator[Fault]:
     recording, base = recordings_of(route)[0], route.probed.listed.base_model

@@ -57,6 +57,8 @@ def _same_route(route: ModelRoute) -> ModelRoute:
     phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=_has_live_reference,
+    fixer="gateway",
+    harm="wrong-answer",
 )
 def route_lost(route: ModelRoute) -> Iterator[Fault]:
     with _asking_the_reference(route):
@@ -88,6 +90,8 @@ def route_lost(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=lambda route: _has_live_reference(route) and route.protocol.task in (Task.GENERATE, Task.EMBED),
+    fixer="gateway",
+    harm="wrong-answer",
 )
 def parameter_lost(route: ModelRoute) -> Iterator[Fault]:
     with _asking_the_reference(route):
@@ -106,6 +110,8 @@ def parameter_lost(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=_has_live_reference,
+    fixer="gateway",
+    harm="wrong-answer",
 )
 def field_lost(route: ModelRoute) -> Iterator[Fault]:
     with _asking_the_reference(route):
@@ -124,6 +130,8 @@ def field_lost(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=_has_live_reference,
+    fixer="gateway",
+    harm="wrong-answer",
 )
 def added_latency(route: ModelRoute) -> Iterator[Fault | Note]:
     with _asking_the_reference(route):
@@ -142,9 +150,7 @@ def added_latency(route: ModelRoute) -> Iterator[Fault | Note]:
 
 def _timed(route: ModelRoute, number: int) -> Observation:
     # A new prompt each time gets past a response cache.
-    observation = route.call(
-        route.attempt("a small request", route.small(1, prompt=f"Count to {number}."), Purpose.OWN)
-    )
+    observation = route.call(route.attempt("a small request", route.small(1, prompt=f"Count to {number}.")))
     if not observation.ran_the_model:
         raise Inconclusive(f"{observation.case} failed ({observation.summary})")
     return observation
@@ -163,6 +169,8 @@ def _ms(observation: Observation) -> str:
     phase=Phase.CONTEXT_LIMIT,
     level="gentle",
     applies=lambda route: _has_live_reference(route) and route.protocol.task in (Task.GENERATE, Task.EMBED),
+    fixer="gateway",
+    harm="wrong-answer",
 )
 def context_limit(route: ModelRoute) -> Iterator[Fault]:
     """It runs after the `context` checks, and uses the limit that they found and the prompts that they sent."""

@@ -46,6 +46,8 @@ def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> 
     phase=Phase.ALONE,
     level="gentle",
     applies=lambda route: any(not each.refuses for each in expectations_of(route)),
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def answer(route: ModelRoute) -> Iterator[Fault]:
     for expectation in expectations_of(route):
@@ -64,6 +66,8 @@ def answer(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.ALONE,
     level="gentle",
     applies=lambda route: any(each.refuses for each in expectations_of(route)),
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def refusal(route: ModelRoute) -> Iterator[Fault]:
     for expectation in expectations_of(route):

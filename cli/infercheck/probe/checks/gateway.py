@@ -7,15 +7,9 @@ from statistics import median
 
 from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.cases.context_limit import SEARCHED, context_limit, has_a_context, nearly_full
-from infercheck.probe.cases.valid_requests import (
-    LONG_ANSWER_PROMPTS,
-    answer_unless_declined,
-    greedy,
-    streams_text,
-    written,
-)
+from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS, answer_unless_declined, greedy, streams_text
 from infercheck.probe.check import Fault, Phase, check, was_called
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import Inconclusive, Observation, written
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.exchange import media_type
 from infercheck.protocols.core.request_spec import Option
@@ -33,7 +27,7 @@ def _stream(route: ModelRoute, max_tokens: int) -> Observation:
     spec = route.small(
         max_tokens, prompt=LONG_ANSWER_PROMPTS[1], stream=True, options=route.accepted(Option.FORCE_LENGTH)
     )
-    return route.call(route.attempt(f"an answer of {max_tokens} tokens", spec, Purpose.OWN))
+    return route.call(route.attempt(f"an answer of {max_tokens} tokens", spec))
 
 
 @check(
@@ -44,6 +38,7 @@ def _stream(route: ModelRoute, max_tokens: int) -> Observation:
     fix="Do not compress or buffer text/event-stream. In nginx, take it out of gzip_types or set proxy_buffering off.",
     phase=Phase.ALONE,
     applies=streams_text,
+    fixer="gateway",
 )
 def buffering(route: ModelRoute) -> Iterator[Fault]:
     """A fast model bunches its events too, but its first token does not come later when the answer is longer."""
@@ -94,6 +89,7 @@ def _one_token_s(route: ModelRoute) -> float:
     fix="Allow bodies of several bytes for each token of context. In nginx, raise client_max_body_size.",
     phase=Phase.CONTEXT_LIMIT,
     applies=has_a_context,
+    fixer="gateway",
 )
 def body_limit(route: ModelRoute) -> Iterator[Fault]:
     limit = context_limit(route)
@@ -115,6 +111,7 @@ def body_limit(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.ALONE,
     level="gentle",
     applies=lambda route: streams_text(route) and route.is_primary and bool(route.session.settings.long_stream_s),
+    fixer="gateway",
 )
 def stream_cut(route: ModelRoute) -> Iterator[Fault]:
     duration_s, limit = route.session.settings.long_stream_s or 0, route.probed.limit
@@ -123,7 +120,7 @@ def stream_cut(route: ModelRoute) -> Iterator[Fault]:
     spec = route.small(
         max_tokens, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=route.accepted(Option.FORCE_LENGTH)
     )
-    attempt = replace(route.attempt(f"an answer of {duration_s:g} s", spec, Purpose.OWN), timeout_s=duration_s)
+    attempt = replace(route.attempt(f"an answer of {duration_s:g} s", spec), timeout_s=duration_s)
     observation = route.session.sender.send(route.protocol, attempt)
     elapsed_s = observation.exchange.elapsed_s
     # An early failure with no output is a refusal of the large max_tokens, whatever its form.
@@ -149,6 +146,7 @@ def stream_cut(route: ModelRoute) -> Iterator[Fault]:
     fix="Give the gateway JSON error pages, and let the server's errors through (nginx: proxy_intercept_errors off).",
     phase=Phase.REVIEW,
     applies=lambda route: was_called(route) and not route.protocol.is_grpc,
+    fixer="gateway",
 )
 def html_error(route: ModelRoute) -> Iterator[Fault]:
     for observation in route.observations:

@@ -7,6 +7,7 @@ from infercheck.discovery.health import says_ready
 from infercheck.probe.check import Fault, Phase, check, was_called
 from infercheck.probe.client.observation import Attempt, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute, all_routes
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.exchange import Ending
 from infercheck.protocols.core.judge import judge
 
@@ -27,6 +28,8 @@ def _represents_model(route: ModelRoute) -> bool:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_represents_model,
+    fixer="configuration",
+    harm="outage",
 )
 def not_ready(route: ModelRoute) -> Iterator[Fault]:
     session, health = route.session, route.session.server.health
@@ -46,6 +49,17 @@ def not_ready(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_represents_model,
+    fixer="configuration",
+    harm="outage",
+    hints=[
+        Hint("vllm", "Restart vLLM. Its /health runs no inference, so add a probe that does."),
+        Hint(
+            "sglang",
+            "Restart SGLang and read its log. Its /health generates a token unless "
+            "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION is off, so check that variable, and that /health reaches "
+            "the same worker as inference does.",
+        ),
+    ],
 )
 def ready_but_failing(route: ModelRoute) -> Iterator[Fault]:
     session = route.session
@@ -73,6 +87,7 @@ def _holds_the_suspect(routes: list[ModelRoute]) -> bool:
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: _represents_model(route) or _holds_the_suspect([route]),
+    harm="outage",
 )
 def died(route: ModelRoute) -> Iterator[Fault]:
     death = route.session.death
@@ -108,6 +123,8 @@ def died(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: was_called(route) or bool(_failures_to_report(route)),
+    fixer="gateway",
+    harm="outage",
 )
 def intermittent(route: ModelRoute) -> Iterator[Fault]:
     if failures := _failures_to_report(route):
@@ -140,6 +157,8 @@ def _failures_to_report(route: ModelRoute) -> list[Observation]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: route.protocol.name in route.session.settings.required,
+    fixer="configuration",
+    harm="outage",
 )
 def missing_protocol(route: ModelRoute) -> Iterator[Fault]:
     route.session.sender.require_running()

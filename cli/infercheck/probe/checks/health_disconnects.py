@@ -8,6 +8,7 @@ from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
 from infercheck.probe.check import Fault, Phase, check
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, answer_or_inconclusive
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, Question, RequestSpec
@@ -35,6 +36,14 @@ def _can_be_abandoned(route: ModelRoute) -> bool:
     "the disconnect on.",
     phase=Phase.ALONE,
     applies=_can_be_abandoned,
+    harm="outage",
+    hints=[
+        Hint(
+            "vllm",
+            "Remove any --middleware built on BaseHTTPMiddleware, which hides disconnects.",
+            fixer="configuration",
+        )
+    ],
 )
 def abandoned_work(route: ModelRoute) -> Iterator[Fault]:
     if route.protocol.task is Task.GENERATE:
@@ -72,7 +81,7 @@ def _abandoned_answer(route: ModelRoute) -> Iterator[Fault]:
         observation = _abandon(route, attempt if stream else replace(attempt, timeout_s=stay_s))
         if _goes_on(route, _GRACE_S, 2 * max_tokens * token_s):
             control = replace(spec, max_tokens=min(max_tokens, _CONTROL_TOKENS))
-            route.call(route.attempt("an answer that the client waits for", control, Purpose.OWN))
+            route.call(route.attempt("an answer that the client waits for", control))
             _require_a_current_gauge(route, _GRACE_S)
             yield _fault(observation, _GRACE_S, stay_s)
 

@@ -10,6 +10,7 @@ from infercheck.probe.check import Check, Fault, Phase, check, was_called
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.results.outcomes import Outcome
@@ -27,7 +28,7 @@ def _observations(route: ModelRoute) -> list[Observation]:
             all_invalid_requests(route)
             if has_a_context(route):
                 list(everything_sent(route))
-    return route.sent(Purpose.VALID, Purpose.INVALID, Purpose.CONTEXT_LIMIT)
+    return route.unreported(Purpose.VALID, Purpose.INVALID, Purpose.CONTEXT_LIMIT)
 
 
 def _refused_twin(route: ModelRoute, observation: Observation) -> Observation | None:
@@ -54,6 +55,23 @@ def _expected(route: ModelRoute, observation: Observation) -> str:
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: _is_offered(route) and route.protocol.streams,
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "tgi",
+            "TGI opens the stream before it validates, and has no setting for it. Make clients look for `error` "
+            "in each event, or validate lengths in the gateway; then waive the check.",
+            by_design=True,
+            fixer="gateway",
+        ),
+        Hint("llama.cpp", "Upgrade llama.cpp: current builds send the status only once they have the first result."),
+        Hint(
+            "vllm",
+            "vLLM checks some parameters, such as a response_format schema or top_logprobs, only after the stream "
+            "has begun, and has no setting for it. Make clients look for `error` in each event, or try each new "
+            "kind of request unstreamed first.",
+        ),
+    ],
 )
 def stream_error(route: ModelRoute) -> Iterator[Fault]:
     for observation in _observations(route):
@@ -73,6 +91,7 @@ def stream_error(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_is_offered,
+    harm="wrong-answer",
 )
 def error_body(route: ModelRoute) -> Iterator[Fault]:
     for observation in _observations(route):
@@ -89,6 +108,8 @@ def error_body(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_is_offered,
+    harm="wrong-answer",
+    hints=[Hint("kserve", "Check the request before returning the generator: once it runs, the 200 is sent.")],
 )
 def cut_short(route: ModelRoute) -> Iterator[Fault]:
     for observation in _observations(route):
@@ -105,6 +126,8 @@ def cut_short(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: _is_offered(route) and route.protocol.task is Task.GENERATE,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def server_ended(route: ModelRoute) -> Iterator[Fault]:
     for observation in _observations(route):
@@ -122,6 +145,23 @@ def server_ended(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_is_offered,
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "ollama",
+            "Ollama reads a request without input as a request to load the model, on its /v1 routes too. Refuse "
+            "such requests in the gateway.",
+            protocols=("openai-completions", "openai-responses"),
+            fixer="gateway",
+        ),
+        Hint(
+            "ollama",
+            "On Ollama's own routes a request without input only loads the model. Clients should check `done_reason`.",
+            by_design=True,
+            protocols=("ollama-chat", "ollama-generate", "ollama-embed"),
+            severity="warning",
+        ),
+    ],
 )
 def empty_answer(route: ModelRoute) -> Iterator[Fault]:
     for observation in _observations(route):

@@ -18,7 +18,7 @@ from infercheck.probe.cases.images import (
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Diagnosis, Fault, Note, Phase, check
 from infercheck.probe.checks.media_images import takes_images
-from infercheck.probe.client.observation import Inconclusive, Observation
+from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.conversation import Image
 from infercheck.protocols.core.request_spec import RequestSpec
@@ -36,8 +36,10 @@ _HUGE_SIDE = 8192
 """It takes 200 MB once decoded, and stays under the size at which Pillow refuses a file as a decompression bomb."""
 
 
-def _send(route: ModelRoute, case: str, image: Image, stream: bool = False) -> Observation:
-    return send_images(route, case, RequestSpec(FIRST.text, 1, stream, images=(image,)))
+def _send(
+    route: ModelRoute, case: str, image: Image, stream: bool = False, purpose: Purpose = Purpose.OWN
+) -> Observation:
+    return send_images(route, case, RequestSpec(FIRST.text, 1, stream, images=(image,)), purpose)
 
 
 def _require_sight(route: ModelRoute) -> None:
@@ -54,9 +56,18 @@ def _valid_images(route: ModelRoute) -> Iterator[Observation]:
     yield ask(route, EARLIER_TURN, "yellow")
     # All of a model's routes share one image decoder.
     if route is next(each for each in route.probed.routes if sees(each)):
-        yield _send(route, "a JPEG image", Image.of(plain_image("blue", _SIZE, "jpeg"), "image/jpeg"))
-        yield _send(route, "a PNG image with an alpha channel", Image.of(plain_image("blue", _SIZE, mode="RGBA")))
-        yield _send(route, "a grayscale PNG image", Image.of(plain_image("blue", _SIZE, mode="L")))
+        yield _send(
+            route, "a JPEG image", Image.of(plain_image("blue", _SIZE, "jpeg"), "image/jpeg"), purpose=Purpose.VALID
+        )
+        yield _send(
+            route,
+            "a PNG image with an alpha channel",
+            Image.of(plain_image("blue", _SIZE, mode="RGBA")),
+            purpose=Purpose.VALID,
+        )
+        yield _send(
+            route, "a grayscale PNG image", Image.of(plain_image("blue", _SIZE, mode="L")), purpose=Purpose.VALID
+        )
 
 
 @check(

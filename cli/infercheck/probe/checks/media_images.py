@@ -16,9 +16,9 @@ from infercheck.probe.cases.images import (
     sees,
     tokens_added,
 )
-from infercheck.probe.cases.valid_requests import answer_unless_declined, written
+from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Diagnosis, Fault, Note, Phase, check
-from infercheck.probe.client.observation import Inconclusive, answer_or_inconclusive, quoted
+from infercheck.probe.client.observation import Inconclusive, answer_or_inconclusive, quoted, written
 from infercheck.probe.client.route import ModelRoute
 
 _CANNOT_NAME_COLORS = "the model does not name the color of a plain image"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from infercheck.probe.cases.metadata import V2_PROTOCOLS, failed_metadata, suits_the_model
 from infercheck.probe.check import Fault, Phase, check
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 
 _REFUSAL = "400, 404 or 501: the model does not speak this protocol"
 
@@ -22,6 +23,14 @@ def _was_tried(route: ModelRoute) -> bool:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_was_tried,
+    hints=[
+        Hint(
+            "kserve",
+            "KServe lets the exception through when an OpenAI-type model is called on V1 or V2; 0.13.0 answered "
+            ":predict with 400, and 0.21.0 does not. Send this model's clients to /openai/v1, and block its other "
+            "routes.",
+        )
+    ],
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
     observation = route.baseline
@@ -40,6 +49,13 @@ def server_error(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_was_tried,
+    hints=[
+        Hint(
+            "llama.cpp",
+            "This build answers Ollama's /api/chat in OpenAI's shape. Upgrade, or block /api at the gateway.",
+            protocols=("ollama-chat",),
+        )
+    ],
 )
 def false_success(route: ModelRoute) -> Iterator[Fault]:
     observation = route.baseline

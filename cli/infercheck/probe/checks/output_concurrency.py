@@ -9,10 +9,18 @@ from infercheck.probe.cases.answer_paths import Repeat, broken_now, repeats, req
 from infercheck.probe.cases.filler import filler
 from infercheck.probe.cases.known_answers import Answer, ask, generates_first, modes, right_answers, spec_for
 from infercheck.probe.check import Fault, Phase, check
-from infercheck.probe.client.observation import Inconclusive, Purpose
+from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute, all_routes
 from infercheck.probe.client.sender import MAX_IN_FLIGHT
+from infercheck.probe.hints import PLAIN_ENGINE, Hint
 from infercheck.threads import in_parallel
+
+_ONE_AT_A_TIME = {
+    "vllm": "--max-num-seqs 1",
+    "sglang": "--max-running-requests 1",
+    "llama.cpp": "--parallel 1",
+    "ollama": "OLLAMA_NUM_PARALLEL=1",
+}
 
 _BURST = 32
 _PADDING_WORDS = 40
@@ -27,6 +35,12 @@ _PADDING_WORDS = 40
     "quantization, one at a time.",
     phase=Phase.BURST,
     applies=generates_first,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=tuple(
+        Hint(server, f"Confirm it with {_ONE_AT_A_TIME[server]}. Then try {flags}.")
+        for server, flags in PLAIN_ENGINE.items()
+    ),
 )
 def under_concurrency(route: ModelRoute) -> Iterator[Fault]:
     next(right_answers(route))
@@ -78,7 +92,7 @@ def _ask_at_once(routes: list[ModelRoute], first: int) -> list[Answer]:
     def send(index: int) -> Answer:
         route, question = routes[index], known_question(first + index)
         spec = spec_for(route, question, before=filler(_PADDING_WORDS if index % 4 == 3 else 0))
-        attempt = route.attempt(case, replace(spec, stream=modes(route)[-1] and index % 3 == 0), Purpose.OWN)
+        attempt = route.attempt(case, replace(spec, stream=modes(route)[-1] and index % 3 == 0))
         attempt = replace(attempt, timeout_s=route.deadline_s(len(routes) * spec.max_tokens))
         observation = route.session.sender.send(route.protocol, attempt) if is_burst else route.call(attempt)
         return Answer(question, observation, route.protocol.takes_messages)
@@ -98,6 +112,7 @@ def _ask_at_once(routes: list[ModelRoute], first: int) -> list[Answer]:
     "request. A prompt at the context limit is the usual cause.",
     phase=Phase.BURST,
     applies=generates_first,
+    harm="wrong-answer",
 )
 def stays_broken(route: ModelRoute) -> Iterator[Fault]:
     broken = broken_now(route)

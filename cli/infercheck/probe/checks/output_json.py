@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from infercheck.answers.structured import find_json_defect
-from infercheck.probe.cases.known_answers import NO_THINKING, answer_tokens, can_switch_thinking_off, modes
+from infercheck.probe.cases.known_answers import NO_THINKING, can_switch_thinking_off, modes
 from infercheck.probe.cases.structured_output import CASES, FORMATS, endless_white_space, has_the_format, short_json
-from infercheck.probe.cases.valid_requests import answer_unless_declined, reached_max_tokens
+from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault, Note, Phase, check
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.ask import ask
+from infercheck.probe.client.observation import Inconclusive, Observation, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 
@@ -29,14 +31,11 @@ _OBJECT_TOKENS = 16
 
 
 def _send(route: ModelRoute, option: Option, prompt: str, stream: bool, thinking: bool) -> Observation:
-    """Without a schema the model may write at length, so unless it reasons first, only the start is read."""
+    """Without a schema the model may write at length, so only the start is read."""
     value, tokens = (_TRIP_SCHEMA, _SCHEMA_TOKENS) if option is Option.JSON_SCHEMA else (True, _OBJECT_TOKENS)
-    if answer_tokens(route) > _SCHEMA_TOKENS:
-        tokens = answer_tokens(route)
-    options = {option: value, **route.accepted(Option.TEMPERATURE)}
-    spec = RequestSpec(prompt, tokens, stream=stream, options=options, extra={} if thinking else NO_THINKING)
+    spec = RequestSpec(prompt, tokens, stream=stream, options={option: value}, extra={} if thinking else NO_THINKING)
     case = "a nested JSON schema" if value is _TRIP_SCHEMA else CASES[option]
-    return route.send(case if thinking else f"{case}, with thinking switched off", spec, Purpose.OWN)
+    return ask(route, case if thinking else f"{case}, with thinking switched off", spec)
 
 
 def _problem(observation: Observation, option: Option) -> str | None:
@@ -82,6 +81,21 @@ def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
     "begin after the reasoning, or switch thinking off. Otherwise try another grammar backend.",
     phase=Phase.ALONE,
     applies=lambda route: route.works and not route.protocol.options.isdisjoint(FORMATS),
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "vllm",
+            'For endless white space, start with --structured-outputs-config \'{"backend": "xgrammar", '
+            '"disable_any_whitespace": true}\'. For JSON in the reasoning field, or broken JSON with thinking off, '
+            "check --reasoning-parser and upgrade.",
+        ),
+        Hint(
+            "sglang",
+            "For endless white space, start with --constrained-json-disable-any-whitespace. Otherwise check "
+            "--reasoning-parser, or try another --grammar-backend.",
+        ),
+    ],
 )
 def unusable_json(route: ModelRoute) -> Iterator[Fault | Note]:
     shorts = {option: short_json(route, option) for option in FORMATS if option in route.protocol.options}

@@ -19,10 +19,11 @@ from infercheck.probe.cases.known_answers import (
     right_answers,
     spec_for,
 )
-from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS, answer_unless_declined, written
+from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS, answer_unless_declined
 from infercheck.probe.check import Fault, Note, Phase, check
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import Inconclusive, Observation, written
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import PLAIN_ENGINE, Hint
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 # Each step is four times the last, which puts them just past 512, 2k, 8k, 32k and 128k tokens. Engines change their
@@ -54,7 +55,7 @@ def _ask_long(route: ModelRoute, question: KnownQuestion, spec: RequestSpec, tok
         raise Inconclusive(f"a prompt of {tokens:,} tokens does not fit in what is left of --prompt-budget")
     if route.protocol.takes_messages:
         spec = replace(spec, max_tokens=max(spec.max_tokens, CHAT_TOKENS))
-    attempt = route.attempt(f"an easy question in a prompt of about {tokens:,} tokens", spec, Purpose.OWN)
+    attempt = route.attempt(f"an easy question in a prompt of about {tokens:,} tokens", spec)
     attempt = replace(attempt, timeout_s=route.deadline_s(spec.max_tokens) + 4 * prefill_s, repeatable=False)
     answer = require_judged(Answer(question, route.call(attempt), route.protocol.takes_messages))
     if 0 < (answer.observation.reply.prompt_tokens or 0) < len(spec.prompt.split()) * 0.9:
@@ -71,6 +72,26 @@ def _ask_long(route: ModelRoute, question: KnownQuestion, spec: RequestSpec, tok
     "quantization and chunked prefill. Until it is fixed, lower the context limit to a length that works.",
     phase=Phase.CONTEXT_LIMIT,
     applies=generates_first,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "llama.cpp",
+            f"Remove any --rope-* flag, and try {PLAIN_ENGINE['llama.cpp']}. Keep the context of one slot "
+            "(--ctx-size divided by --parallel) within what the model was trained on.",
+        ),
+        Hint(
+            "vllm",
+            "Check the RoPE scaling in config.json and --hf-overrides, and unset VLLM_ALLOW_LONG_MAX_MODEL_LEN. "
+            "Then try --kv-cache-dtype auto and --no-enable-chunked-prefill. Meanwhile, lower --max-model-len.",
+        ),
+        Hint(
+            "sglang",
+            "Check the RoPE scaling in config.json, then try --chunked-prefill-size -1 and --kv-cache-dtype auto. "
+            "Meanwhile, lower --context-length.",
+        ),
+        Hint("ollama", f"Try {PLAIN_ENGINE['ollama']}. Meanwhile, lower OLLAMA_CONTEXT_LENGTH."),
+    ],
 )
 def long_prompt(route: ModelRoute) -> Iterator[Fault | Note]:
     good, timeout_s = next(right_answers(route)), route.session.server.endpoint.timeout_s
@@ -142,6 +163,21 @@ def _forgotten(route: ModelRoute, missed: Answer, prose: str, tokens: int, prefi
     "offloading and gateways with a semantic cache are the usual causes.",
     phase=Phase.ALONE,
     applies=generates_first,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint("llama.cpp", "Confirm it with --no-cache-prompt. Then remove --cache-reuse, or try --swa-full."),
+        Hint(
+            "vllm",
+            "Confirm it with --no-enable-prefix-caching. Then remove any KV offloading or connector, and upgrade.",
+        ),
+        Hint("sglang", "Confirm it with --disable-radix-cache. Then remove --enable-hierarchical-cache, and upgrade."),
+        Hint(
+            "litellm",
+            "A semantic cache takes similar prompts for equal ones. Raise its similarity_threshold, or turn it "
+            "off; then probe the backend directly.",
+        ),
+    ],
 )
 def prefix_cache(route: ModelRoute) -> Iterator[Fault]:
     good = next(right_answers(route))
@@ -193,6 +229,9 @@ def _fault_on_a_hit(route: ModelRoute, good: Answer, words: int, number: int) ->
     fix="Try without KV cache quantization and speculative decoding, and check the model's sliding window setting.",
     phase=Phase.CONTEXT_LIMIT,
     applies=lambda route: generates_first(route) and route.protocol.takes_messages and route.protocol.streams,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=tuple(Hint(server, f"Try {flags}.") for server, flags in PLAIN_ENGINE.items()),
 )
 def long_answer(route: ModelRoute) -> Iterator[Fault | Note]:
     good = next(right_answers(route))
@@ -204,7 +243,7 @@ def long_answer(route: ModelRoute) -> Iterator[Fault | Note]:
     broken: list[tuple[Observation, Defect]] = []
     for prompt in LONG_ANSWER_PROMPTS:
         spec = RequestSpec(prompt, tokens, stream=True, options=route.accepted(Option.TEMPERATURE))
-        observation = route.send("a long answer", spec, Purpose.OWN)
+        observation = route.send("a long answer", spec)
         answer_unless_declined(observation)
         defect = find_degeneration(written(observation)[-_ENDING:])
         # Greedy decoding makes healthy small models loop in a long text.

@@ -36,6 +36,8 @@ _EARLIER_TURNS = (Message("user", "Hello."), Message("assistant", "Hello! How ca
     "caching off.",
     phase=Phase.ALONE,
     applies=generates_first,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def intermittent(route: ModelRoute) -> Iterator[Fault | Note]:
     sent = repeats(route)
@@ -56,7 +58,7 @@ def _near_miss(good: Answer) -> dict[Option, Any]:
     """A stop string that begins like the answer's end. The server must hold that text back, and then release it."""
     text = without_reasoning(good.text)
     start = text.lower().rfind(good.question.answer.lower())
-    return {Option.STOP: [text[start : start + 20] + "@@"]}
+    return {Option.STOP: [text[start : start + 20] + "sent(Purpose.VALID, Purpose.OWN)"]}
 
 
 def _feature_paths(route: ModelRoute) -> dict[Option | str, Path]:
@@ -106,6 +108,8 @@ def _together(route: ModelRoute, working: list[Path]) -> Path:
     "and check the default sampling values in generation_config.json.",
     phase=Phase.ALONE,
     applies=generates_first,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def with_parameter(route: ModelRoute) -> Iterator[Fault | Note]:
     good, working, faults = next(right_answers(route)), [], []

@@ -6,8 +6,9 @@ from infercheck.probe.cases.sample_texts import QUESTIONS_AND_ANSWERS, mixed_len
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault, Note, Phase, check, does
 from infercheck.probe.checks.response_numbers import are_indistinct
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose, quoted
+from infercheck.probe.client.observation import Inconclusive, Observation, quoted
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import RequestSpec
 
@@ -17,7 +18,7 @@ _MOST_DRIFT = 0.25
 
 
 def _rank(route: ModelRoute, case: str, query: str, documents: Sequence[str]) -> Observation:
-    return route.send(case, RequestSpec(query, texts=tuple(documents)), Purpose.OWN)
+    return route.send(case, RequestSpec(query, texts=tuple(documents)))
 
 
 def _scores(observation: Observation, count: int) -> list[float]:
@@ -38,6 +39,19 @@ def _scores(observation: Observation, count: int) -> list[float]:
     phase=Phase.ALONE,
     level="gentle",
     applies=does(Task.RANK),
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "llama.cpp",
+            "Start with --reranking. Many GGUF files of rerankers lack the classification head "
+            "(cls.output.weight); convert the model again with a current convert_hf_to_gguf.py.",
+        ),
+        Hint(
+            "vllm",
+            "Rerankers built on a language model need the --hf-overrides and the score template from their model card.",
+        ),
+    ],
 )
 def ranking(route: ModelRoute) -> Iterator[Fault]:
     documents = [answer for _, answer in QUESTIONS_AND_ANSWERS]
@@ -64,6 +78,7 @@ def ranking(route: ModelRoute) -> Iterator[Fault]:
     fix="Keep each document's own index when a list is split into batches, and leave padding out of attention.",
     phase=Phase.ALONE,
     applies=does(Task.RANK),
+    harm="wrong-answer",
 )
 def ranking_batch(route: ModelRoute) -> Iterator[Fault | Note]:
     query, texts = QUESTIONS_AND_ANSWERS[0][0], mixed_lengths(route)

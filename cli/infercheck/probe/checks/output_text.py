@@ -15,6 +15,7 @@ from infercheck.probe.cases.known_answers import (
 from infercheck.probe.check import Fault, Phase, check
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import PLAIN_ENGINE, Hint
 from infercheck.results.probe import Severity
 
 _FEWEST_WRONG = 3
@@ -68,6 +69,26 @@ def _good_answer(route: ModelRoute, broken: Answer) -> Answer | None:
     phase=Phase.ALONE,
     level="gentle",
     applies=generates,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "llama.cpp",
+            "The chat template is probably another model's. Remove --chat-template and --no-jinja, so that the "
+            "one in the GGUF file is used. If neither is set, remove any --rope-* flag.",
+        ),
+        Hint(
+            "vllm",
+            "Remove --chat-template, or give the model's own. If the text is in the reasoning field, "
+            "--reasoning-parser does not suit this model.",
+        ),
+        Hint(
+            "sglang",
+            "Remove --chat-template, or give the model's own. If the text is in the reasoning field, "
+            "--reasoning-parser does not suit this model.",
+        ),
+        Hint("ollama", "Compare TEMPLATE and the stop parameters in `ollama show --modelfile` with the model's own."),
+    ],
 )
 def no_text(route: ModelRoute) -> Iterator[Fault]:
     # A chat model that gets no template may take the prompt for a finished text, and end at once.
@@ -85,6 +106,26 @@ def no_text(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.ALONE,
     level="gentle",
     applies=generates,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "llama.cpp",
+            "Remove any --rope-scaling, --rope-scale and --rope-freq-base flag. Then try "
+            f"{PLAIN_ENGINE['llama.cpp']}, and last a fresh GGUF file.",
+        ),
+        Hint(
+            "vllm",
+            "One token over and over usually means NaN: try --dtype bfloat16 and no --quantization. Then remove "
+            f"RoPE changes from --hf-overrides, and try {PLAIN_ENGINE['vllm']}.",
+        ),
+        Hint(
+            "sglang",
+            "One token over and over usually means NaN: try --dtype bfloat16 and no --quantization. Then try "
+            f"{PLAIN_ENGINE['sglang']}.",
+        ),
+        Hint("ollama", f"Try {PLAIN_ENGINE['ollama']}. Then try a single GPU, and pull the model again."),
+    ],
 )
 def degenerate(route: ModelRoute) -> Iterator[Fault]:
     yield from _faults(route, DefectKind.REPEATED_TOKEN, DefectKind.REPLACEMENT_CHARACTERS, DefectKind.NOISE)
@@ -108,6 +149,21 @@ def degenerate(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.ALONE,
     level="gentle",
     applies=generates,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "llama.cpp",
+            "Remove --special. Otherwise --chat-template is another model's, or the GGUF file does not mark these "
+            "tokens as control tokens and must be converted again.",
+        ),
+        Hint(
+            "vllm",
+            "Check that no client or gateway sets skip_special_tokens to false, and that --tokenizer and "
+            "--chat-template are this model's own.",
+        ),
+        Hint("ollama", "Add a `PARAMETER stop` line for the token to the Modelfile, and check its TEMPLATE."),
+    ],
 )
 def control_token(route: ModelRoute) -> Iterator[Fault]:
     return _faults(route, DefectKind.CONTROL_TOKEN, DefectKind.TOKENIZER_MARKS, DefectKind.TOOL_MARKUP)
@@ -122,6 +178,14 @@ def control_token(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.ALONE,
     level="gentle",
     applies=_chats,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint("llama.cpp", "Start llama-server with --reasoning-format deepseek, and without --no-jinja."),
+        Hint("vllm", "Start vLLM with the model's --reasoning-parser, such as qwen3 or deepseek_r1."),
+        Hint("sglang", "Start SGLang with the model's --reasoning-parser, such as qwen3 or deepseek-r1."),
+        Hint("ollama", "Pull the model again. A Modelfile of your own needs a TEMPLATE that uses .Thinking."),
+    ],
 )
 def reasoning_tag(route: ModelRoute) -> Iterator[Fault]:
     return _faults(route, DefectKind.REASONING_TAG)
@@ -136,6 +200,21 @@ def reasoning_tag(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.ALONE,
     level="gentle",
     applies=_chats,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint(
+            "llama.cpp",
+            "Use the model's own template: remove --chat-template and --no-jinja. If the GGUF names the wrong end "
+            "token, set it with --override-kv tokenizer.ggml.eos_token_id=int:ID.",
+        ),
+        Hint(
+            "vllm",
+            "Add the end-of-turn token to `eos_token_id` in the model's generation_config.json, and check "
+            "--chat-template.",
+        ),
+        Hint("ollama", "Add a `PARAMETER stop` line for the end-of-turn token to the Modelfile."),
+    ],
 )
 def past_turn(route: ModelRoute) -> Iterator[Fault]:
     for answers in _answers_by_mode(route):
@@ -164,6 +243,8 @@ def _went_on(answer: Answer) -> bool:
     phase=Phase.ALONE,
     level="gentle",
     applies=generates,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def wrong_answer(route: ModelRoute) -> Iterator[Fault]:
     by_mode = list(_answers_by_mode(route))

@@ -41,6 +41,7 @@ def _damage(route: ModelRoute, stream: bool, characters: str) -> str | None:
     fix="Decode the bytes of all tokens together, with the model's own tokenizer. In a gateway, read bodies as UTF-8.",
     phase=Phase.ALONE,
     applies=lambda route: route.works and generates(route),
+    harm="wrong-answer",
 )
 def unicode(route: ModelRoute) -> Iterator[Fault]:
     # Other routes are spared the unstreamed request, since they share the primary route's tokenizer.

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from infercheck.answers.vectors import cosine
 from infercheck.probe.cases.sample_texts import PARAPHRASES, mixed_lengths, shuffled_places
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault, Note, Phase, check, does
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose, quoted
+from infercheck.probe.client.observation import Inconclusive, Observation, quoted
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
@@ -23,22 +25,14 @@ _MOST_NUMBERS, _MOST_IN_BASE64 = 800_000, 2_000_000
 _LARGE_BATCH_S = 20.0
 
 
-def _cosine(first: Vector, second: Vector) -> float:
-    """It is 0 for vectors that cannot be compared."""
-    size = math.hypot(*first) * math.hypot(*second)
-    if len(first) != len(second) or not 0 < size < math.inf:
-        return 0.0
-    return sum(a * b for a, b in zip(first, second, strict=True)) / size
-
-
 def _embed(route: ModelRoute, case: str, texts: Sequence[str], base64: bool = False) -> Observation:
     options = {Option.BASE64: True} if base64 else {}
-    return route.send(case, RequestSpec(texts[0], texts=tuple(texts[1:]), options=options), Purpose.OWN)
+    return route.send(case, RequestSpec(texts[0], texts=tuple(texts[1:]), options=options))
 
 
 def _sends_base64(route: ModelRoute, text: str) -> bool:
     reply = _embed(route, "one text", [text], base64=True).reply
-    return reply.ok and reply.base64 and _cosine(reply.vectors[0], _alone(route, text)) > _SAME
+    return reply.ok and reply.base64 and cosine(reply.vectors[0], _alone(route, text)) > _SAME
 
 
 def _alone(route: ModelRoute, text: str) -> Vector:
@@ -47,7 +41,7 @@ def _alone(route: ModelRoute, text: str) -> Vector:
 
 def _meaningless(texts: Sequence[str], vectors: Sequence[Vector]) -> tuple[int, str] | None:
     """Returns the place of a text that shows the problem, and the problem. Each text's paraphrase is beside it."""
-    similar = [[_cosine(first, second) for second in vectors] for first in vectors]
+    similar = [[cosine(first, second) for second in vectors] for first in vectors]
     if min(map(min, similar)) > _ALIKE:
         return 0, f"{len(texts)} different texts got the same vector"
     nearest = [max((j for j in range(len(row)) if j != i), key=row.__getitem__) for i, row in enumerate(similar)]
@@ -70,6 +64,13 @@ def _meaningless(texts: Sequence[str], vectors: Sequence[Vector]) -> tuple[int, 
     phase=Phase.ALONE,
     level="gentle",
     applies=does(Task.EMBED),
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=[
+        Hint("llama.cpp", "Set --pooling to what the model card names (mean, cls or last), or remove the flag."),
+        Hint("vllm", "Set the pooling that the model card names in --pooler-config, and try --dtype float32."),
+        Hint("tei", "Set --pooling to what the model card names, and try --dtype float32."),
+    ],
 )
 def embeddings(route: ModelRoute) -> Iterator[Fault]:
     texts = [text for pair in PARAPHRASES for text in pair]
@@ -104,8 +105,8 @@ def _batch_fault(
 
 
 def _difference(vector: Vector, own: Vector, alone: list[Vector]) -> str | None:
-    similarity = _cosine(vector, own)
-    if similarity < _ALIKE and any(_cosine(vector, other) > max(1 - (1 - similarity) / 10, _SAME) for other in alone):
+    similarity = cosine(vector, own)
+    if similarity < _ALIKE and any(cosine(vector, other) > max(1 - (1 - similarity) / 10, _SAME) for other in alone):
         return "is another text's vector"
     if similarity < _SAME:
         return f"has a similarity of only {similarity:.3f}" if similarity else "is zero, not finite or of another size"
@@ -122,6 +123,7 @@ def _difference(vector: Vector, own: Vector, alone: list[Vector]) -> str | None:
     "send smaller batches.",
     phase=Phase.ALONE,
     applies=lambda route: does(Task.EMBED)(route) and route.protocol.takes_batches,
+    harm="wrong-answer",
 )
 def embedding_batch(route: ModelRoute) -> Iterator[Fault | Note]:
     texts = mixed_lengths(route)
@@ -136,8 +138,8 @@ def embedding_batch(route: ModelRoute) -> Iterator[Fault | Note]:
             if observation.refused:
                 yield Note(f"a batch of {size} texts was refused with {observation.exchange.status_name}")
     if fault:
-        repeat = route.call(route.attempt("one text, again", RequestSpec(texts[1]), Purpose.OWN))
-        if _cosine(answer_unless_declined(repeat).vectors[0], _alone(route, texts[1])) < _SAME:
+        repeat = route.call(route.attempt("one text, again", RequestSpec(texts[1])))
+        if cosine(answer_unless_declined(repeat).vectors[0], _alone(route, texts[1])) < _SAME:
             raise Inconclusive("a text gets different vectors even when it is sent alone")
         yield fault
 
@@ -150,6 +152,7 @@ def embedding_batch(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="Normalize after shortening the vector, not before.",
     phase=Phase.ALONE,
     applies=lambda route: route.works and Option.DIMENSIONS in route.protocol.options,
+    harm="wrong-answer",
 )
 def shortened_embeddings(route: ModelRoute) -> Iterator[Fault]:
     assert route.baseline

@@ -1,22 +1,37 @@
 """Whether a parameter that is accepted is also honoured. Refusing one is honest, and passes."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from infercheck.probe.cases.ignored_parameters import blame_cache, exceeds_max_tokens, max_tokens_fault
+from infercheck.probe.cases.structured_output import endless_white_space, has_the_format, short_json
+from infercheck.probe.cases.tool_definitions import WEATHER
 from infercheck.probe.cases.valid_requests import (
     GREEDY_TOKENS,
     LONG_ANSWER_PROMPTS,
     answer_unless_declined,
+    any_tool_call,
+    forbidden_tool_call,
+    forced_tool_call,
     greedy,
-    max_tokens_of,
-    options_of,
     ordinary_requests,
-    reached_max_tokens,
     two_choices,
 )
 from infercheck.probe.check import Fault, Phase, check, does, offers
-from infercheck.probe.client.observation import Declined, Inconclusive, Observation, answer_or_inconclusive, quoted
+from infercheck.probe.client.ask import ask, had_no_room_to_answer, room_to_reason
+from infercheck.probe.client.observation import (
+    Declined,
+    Inconclusive,
+    Observation,
+    answer_or_inconclusive,
+    max_tokens_of,
+    options_of,
+    quoted,
+    reached_max_tokens,
+)
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option
@@ -37,6 +52,7 @@ _COMMONLY_ASKED_FOR_LOGPROBS = ("openai-chat", "openai-completions")
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: does(Task.GENERATE)(route) and route.protocol.max_tokens_field is not None,
+    harm="conformance",
 )
 def max_tokens(route: ModelRoute) -> Iterator[Fault]:
     is_renamed = route.model.dialect.max_tokens_name == "max_completion_tokens"
@@ -66,6 +82,8 @@ def max_tokens(route: ModelRoute) -> Iterator[Fault]:
     why="Current OpenAI clients send the limit under this name only, so their requests have no limit at all.",
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.MAX_COMPLETION_TOKENS),
+    harm="conformance",
+    hints=[Hint("ollama", "Ollama reads only `max_tokens`; send the limit under that name.")],
 )
 def max_completion_tokens(route: ModelRoute) -> Iterator[Fault]:
     # Streamed, so that we can disconnect if nothing limits it.
@@ -86,9 +104,9 @@ def _stopped(route: ModelRoute, stream: bool) -> tuple[Observation, str]:
     stop = next((span for span in spans if len(span) > 6 and span == span.strip() and text.find(span) > 1), None)
     if stop is None:
         raise Inconclusive("the model's answer is too short to choose a stop string from")
-    options = {Option.STOP: [stop], **route.accepted(Option.TEMPERATURE)}
+    options = {Option.STOP: [stop]}
     spec = route.small(GREEDY_TOKENS, prompt=LONG_ANSWER_PROMPTS[0], stream=stream, options=options)
-    return route.send("a stop string", spec), stop
+    return ask(route, "a stop string", spec), stop
 
 
 @check(
@@ -98,6 +116,7 @@ def _stopped(route: ModelRoute, stream: bool) -> tuple[Observation, str]:
     why="Agents and templates rely on it to end a turn; without it the model goes on to write the user's next turn.",
     fix="Match stop strings on the decoded text, across token boundaries.",
     applies=offers(Option.STOP),
+    harm="conformance",
 )
 def stop_string(route: ModelRoute) -> Iterator[Fault]:
     tried = [_stopped(route, stream) for stream in (False, True)]
@@ -117,6 +136,7 @@ def stop_string(route: ModelRoute) -> Iterator[Fault]:
     why="Users see half a marker, and streamed answers differ from unstreamed ones.",
     fix="Hold back text that may be the start of a stop string until it is known not to be.",
     applies=lambda route: offers(Option.STOP)(route) and not route.protocol.keeps_stop_string,
+    harm="conformance",
 )
 def stop_leak(route: ModelRoute) -> Iterator[Fault]:
     for stream in (False, True):
@@ -136,6 +156,8 @@ def stop_leak(route: ModelRoute) -> Iterator[Fault]:
     why="Code that votes among several answers gets one, or fails on the second.",
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.CHOICES),
+    harm="conformance",
+    hints=[Hint("ollama", "Ollama writes one choice whatever `n` is; send one request for each answer.")],
 )
 def choices(route: ModelRoute) -> Iterator[Fault]:
     observation = two_choices(route)
@@ -151,11 +173,13 @@ def choices(route: ModelRoute) -> Iterator[Fault]:
     why="Evaluation and classification code fails on the missing values.",
     fix=HONOUR_OR_REFUSE,
     applies=offers(Option.LOGPROBS),
+    harm="conformance",
 )
 def logprobs(route: ModelRoute) -> Iterator[Fault]:
     # Sent first without the parameter, so that a response cache that ignores it shows.
-    route.send("max_tokens 3", route.small(3))
-    observation = route.send("logprobs with 2 alternatives", route.small(3, options={Option.LOGPROBS: 2}))
+    spec = route.small(3 + (room_to_reason(route) or 0))
+    route.send(f"max_tokens {spec.max_tokens}", spec)
+    observation = route.send("logprobs with 2 alternatives", replace(spec, options={Option.LOGPROBS: 2}))
     reply = answer_unless_declined(observation)
     if not reply.text:
         raise Inconclusive("the model wrote no text")
@@ -166,3 +190,159 @@ def logprobs(route: ModelRoute) -> Iterator[Fault]:
         yield blame_cache(route, fault, lambda fresh: bool(fresh.reply.logprob_counts))
     elif max(reply.logprob_counts) < 2:
         yield Fault(observation, "2 alternatives for each token", "fewer", severity="warning")
+
+
+# A late addition there, which common clients do not send, so ignoring it is a warning.
+_RARELY_ASKED_FOR_A_SCHEMA = ("anthropic-messages",)
+
+
+def _format_faults(route: ModelRoute, option: Option, expected: str, severity: Severity | None) -> Iterator[Fault]:
+    observation = short_json(route, option)
+    text = answer_unless_declined(observation).text.strip()
+    if fault := endless_white_space(route, option):
+        yield fault
+    elif not text or had_no_room_to_answer(observation):
+        raise Inconclusive("the model wrote no answer within max_tokens")
+    elif not has_the_format(observation, option):
+        yield Fault(observation, expected, quoted(text), cause="", severity=severity)
+
+
+@check(
+    "parameter.json-object",
+    "error",
+    "JSON mode is ignored, or gives no JSON",
+    why="Callers parse the answer without checking it, and fail on prose.",
+    fix="Enable constrained decoding, or refuse the format with a 400.",
+    applies=offers(Option.JSON_OBJECT),
+    fixer="configuration",
+    harm="conformance",
+    hints=[
+        Hint(
+            "ollama",
+            "Ollama's /v1/responses ignores `json_object`; send a JSON schema instead, or use /v1/chat/completions.",
+            protocols=("openai-responses",),
+            fixer="makers",
+        ),
+        Hint(
+            "llama.cpp",
+            "Send a JSON schema to /v1/chat/completions instead, which llama-server turns into a grammar.",
+            fixer="makers",
+        ),
+    ],
+)
+def json_object(route: ModelRoute) -> Iterator[Fault]:
+    return _format_faults(route, Option.JSON_OBJECT, "a JSON object", None)
+
+
+@check(
+    "parameter.json-schema",
+    "error",
+    "A JSON schema is ignored, or gives no JSON",
+    why="Callers rely on the schema instead of validating, and pass bad data on.",
+    fix="Enable constrained decoding, or refuse the format with a 400.",
+    applies=offers(Option.JSON_SCHEMA),
+    fixer="configuration",
+    harm="conformance",
+    hints=[
+        Hint(
+            "llama.cpp",
+            "Send the schema to /v1/chat/completions as `response_format`, or to /completion as `json_schema`.",
+            protocols=("openai-responses", "anthropic-messages"),
+            fixer="makers",
+        )
+    ],
+)
+def json_schema(route: ModelRoute) -> Iterator[Fault]:
+    severity: Severity | None = "warning" if route.protocol.name in _RARELY_ASKED_FOR_A_SCHEMA else None
+    return _format_faults(route, Option.JSON_SCHEMA, "JSON that fits the schema", severity)
+
+
+@check(
+    "parameter.tool-choice",
+    "error",
+    "`tool_choice` is ignored",
+    why="An agent gets prose where it must have a call, or runs a tool that it had ruled out.",
+    fix="Enforce the choice, or refuse it with a 400.",
+    applies=offers(Option.TOOL_CHOICE),
+    fixer="configuration",
+    harm="conformance",
+    hints=[
+        Hint("vllm", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."),
+        Hint(
+            "llama.cpp",
+            "Use a chat template that supports tools (--chat-template-file), and do not pass --no-jinja. Clients "
+            'should offer one tool with "tool_choice": "required" instead of naming it.',
+        ),
+    ],
+)
+def tool_choice(route: ModelRoute) -> Iterator[Fault]:
+    # Ruling out a call proves nothing on a model that makes none anyway.
+    if any_tool_call(route).reply.tool_calls:
+        forbidden = forbidden_tool_call(route)
+        if forbidden.reply.tool_calls:
+            yield Fault(forbidden, "no tool call", "a tool call", cause="")
+    forced = forced_tool_call(route)
+    reply, expected = answer_unless_declined(forced), f"a call of {WEATHER.name}"
+    if reply.tool_calls:
+        return
+    if not reached_max_tokens(forced):
+        yield Fault(forced, expected, f"no call, but {quoted(reply.text)}", cause="")
+    elif reply.text.lstrip()[:1].isalpha() and not reply.reasoning:
+        # Some servers let the model say a few words first, so a call might still have come.
+        yield Fault(forced, expected, f"no call within max_tokens, but {quoted(reply.text)}", "", "warning")
+    else:
+        raise Inconclusive("the answer reached max_tokens before any tool call")
+
+
+@check(
+    "parameter.base64",
+    "error",
+    "`encoding_format: base64` is ignored or wrong",
+    why="OpenAI's clients ask for it by default, and some decode whatever comes into a shorter, meaningless vector.",
+    fix="Send the vector as base64 of little-endian 32-bit floats, or refuse the format with a 400.",
+    applies=offers(Option.BASE64),
+    harm="conformance",
+    hints=[Hint("litellm", "Turn drop_params off, or have clients ask for floats.", fixer="gateway")],
+)
+def base64_vectors(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    observation = route.send("base64 vectors", route.small(options={Option.BASE64: True}))
+    plain = route.baseline.reply.vectors[0]
+    if not answer_unless_declined(observation).base64:
+        yield Fault(observation, "a base64 string", "a list of numbers")
+    elif len(vector := observation.reply.vectors[0]) != len(plain):
+        yield Fault(observation, f"{len(plain)} values, as with floats", f"{len(vector)} values")
+    elif not math.dist(vector, plain) <= 0.1 * math.hypot(*plain):
+        yield Fault(observation, "the same values as with floats", "other values")
+
+
+@check(
+    "parameter.dimensions",
+    "error",
+    "`dimensions` is ignored",
+    why="The vectors do not fit the index that was made for the size asked.",
+    fix=HONOUR_OR_REFUSE,
+    applies=offers(Option.DIMENSIONS),
+    harm="conformance",
+)
+def dimensions(route: ModelRoute) -> Iterator[Fault]:
+    assert route.baseline
+    half = max(len(route.baseline.reply.vectors[0]) // 2, 1)
+    observation = route.send("half the dimensions", route.small(options={Option.DIMENSIONS: half}))
+    if (size := len(answer_unless_declined(observation).vectors[0])) != half:
+        yield Fault(observation, f"{half} values", f"{size} values")
+
+
+@check(
+    "parameter.top-n",
+    "error",
+    "`top_n` is ignored",
+    why="Callers put every result into the next prompt, the irrelevant ones included.",
+    fix=HONOUR_OR_REFUSE,
+    applies=offers(Option.TOP_N),
+    harm="conformance",
+)
+def top_n(route: ModelRoute) -> Iterator[Fault]:
+    observation = route.send("top_n 2", route.small(options={Option.TOP_N: 2}))
+    if (count := len(answer_unless_declined(observation).scores)) != 2:
+        yield Fault(observation, "2 results", f"{count} results")

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterator
 
+from infercheck.answers.tool_calls import FINISH_FOR_TOOL_CALLS
 from infercheck.probe.cases.metadata import failed_metadata, suits_the_model
-from infercheck.probe.cases.valid_requests import (
-    FINISH_FOR_TOOL_CALLS,
-    deviation_faults,
-    max_tokens_of,
-    options_of,
-    ordinary_requests,
-    written,
-)
+from infercheck.probe.cases.valid_requests import SIMPLE_CALLS, deviation_faults, ordinary_requests
 from infercheck.probe.check import Fault, Phase, check, does, was_called
-from infercheck.probe.client.observation import Observation
+from infercheck.probe.client.observation import Observation, max_tokens_of, options_of, written
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.exchange import media_type
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import DeviationKind, Finish
@@ -34,6 +29,14 @@ def _broken_metadata(route: ModelRoute) -> Fault | None:
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: was_called(route) or bool(_broken_metadata(route)),
+    harm="outage",
+    hints=[
+        Hint(
+            "llama.cpp",
+            "Read the server's message. Old builds answer 500 to `n` above 1, and to tools unless they were "
+            "started with --jinja. Upgrading fixes both.",
+        )
+    ],
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
     if fault := _broken_metadata(route):
@@ -54,10 +57,13 @@ def server_error(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=was_called,
+    fixer="configuration",
+    harm="outage",
 )
 def no_answer(route: ModelRoute) -> Iterator[Fault]:
     for observation in ordinary_requests(route):
-        if observation.hung or observation.dropped:
+        # How long a long prompt or an image may take is only our estimate, so its timeout leaves checks inconclusive.
+        if observation.dropped or (observation.hung and observation.attempt.subject not in ("context", "media")):
             yield Fault(observation, "an answer")
 
 
@@ -70,6 +76,7 @@ def no_answer(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=was_called,
+    harm="outage",
 )
 def malformed(route: ModelRoute) -> Iterator[Fault]:
     for observation in ordinary_requests(route):
@@ -85,6 +92,7 @@ def malformed(route: ModelRoute) -> Iterator[Fault]:
     fix="Add the field in the server, or in the gateway that rewrites its answers.",
     phase=Phase.REVIEW,
     level="gentle",
+    harm="conformance",
 )
 def missing_field(route: ModelRoute) -> Iterator[Fault]:
     return deviation_faults(
@@ -100,6 +108,7 @@ def missing_field(route: ModelRoute) -> Iterator[Fault]:
     fix="Map the engine's own values to the protocol's.",
     phase=Phase.REVIEW,
     level="gentle",
+    harm="conformance",
 )
 def illegal_value(route: ModelRoute) -> Iterator[Fault]:
     return deviation_faults(route, DeviationKind.ILLEGAL_VALUE, "only values that the protocol defines", streamed=False)
@@ -114,6 +123,7 @@ def illegal_value(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=lambda route: route.works and not route.protocol.is_grpc,
+    harm="conformance",
 )
 def content_type(route: ModelRoute) -> Iterator[Fault]:
     for observation in route.answers():
@@ -134,6 +144,7 @@ def content_type(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=does(Task.GENERATE),
+    harm="conformance",
 )
 def finish_reason(route: ModelRoute) -> Iterator[Fault]:
     answers = [observation for observation in ordinary_requests(route) if observation.reply.ok]
@@ -155,6 +166,8 @@ def finish_reason(route: ModelRoute) -> Iterator[Fault]:
             yield Fault(
                 observation, "the finish reason for a natural end, such as `stop`", observed, severity="warning"
             )
+        if Option.TOOLS in options_of(observation) and observation.case.partition(",")[0] not in SIMPLE_CALLS:
+            continue  # `tools.finish-reason` judges these, and allows for a model that slips.
         if reply.finish is Finish.TOOL_CALL and not reply.tool_calls:
             yield Fault(
                 observation, "a tool call", "the finish reason says that a tool was called, but there is no call"

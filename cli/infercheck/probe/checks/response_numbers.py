@@ -25,6 +25,8 @@ _INDISTINCT = 1e-6
     fix="Return one finite vector for each input, in order. Zeros or NaN often mean an overflow in half precision.",
     level="gentle",
     applies=does(Task.EMBED),
+    fixer="configuration",
+    harm="conformance",
 )
 def embeddings(route: ModelRoute) -> Iterator[Fault]:
     assert route.baseline
@@ -81,6 +83,7 @@ def _unsound_vectors(observation: Observation, count: int, baseline: Observation
     fix="Return one finite score for each document, with the document's own index.",
     level="gentle",
     applies=does(Task.RANK),
+    harm="conformance",
 )
 def scores(route: ModelRoute) -> Iterator[Fault]:
     assert route.baseline
@@ -124,6 +127,7 @@ def _misplaced_scores(route: ModelRoute, before: list[float]) -> Iterator[Fault]
     phase=Phase.REVIEW,
     level="gentle",
     applies=does(Task.DECIDE),
+    harm="conformance",
 )
 def decisions(route: ModelRoute) -> Iterator[Fault]:
     assert route.baseline
@@ -168,6 +172,7 @@ def _unsound_answer(question: Question, answer: DecisionAnswer) -> str | None:
     phase=Phase.REVIEW,
     level="gentle",
     applies=does(Task.INFER),
+    harm="conformance",
 )
 def tensors(route: ModelRoute) -> Iterator[Fault]:
     assert route.baseline

@@ -7,6 +7,7 @@ from infercheck.probe.cases.invalid_requests import UNKNOWN_MODEL, all_invalid_r
 from infercheck.probe.check import Fault, Phase, check
 from infercheck.probe.client.observation import Inconclusive, Observation, quoted
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.error_bodies import message_of
 
 _REFUSAL = "a 4xx that names the mistake"
@@ -42,6 +43,31 @@ def _mistake_name(observation: Observation) -> str:
     fix="Validate the request before using it, and map parsing and validation errors to 400 or 422.",
     phase=Phase.INVALID_REQUESTS,
     applies=_takes_mistakes,
+    hints=[
+        Hint(
+            "ollama",
+            "Ollama answers 500 for a bad `format` or entry of `options`, and for an empty text to embed. It has "
+            "no setting for it: validate those in the client or the gateway.",
+        ),
+        Hint(
+            "llama.cpp",
+            "llama-server answers 500 for any exception that it does not classify, and has no setting for it. "
+            "Upgrade, or validate JSON bodies in the gateway.",
+        ),
+        Hint(
+            "kserve",
+            "Upgrade KServe: 0.21 answers NOT_FOUND for an unknown model. Validate tensors in the model's "
+            "preprocess(), since any exception that KServe does not know becomes UNKNOWN or INTERNAL.",
+            protocols=("kserve-v2-grpc",),
+        ),
+        Hint(
+            "kserve",
+            "Validate the input in the model's preprocess() and raise kserve.errors.InvalidInput, which becomes a "
+            "400. Any other exception becomes a 500.",
+            fixer="configuration",
+        ),
+        Hint("triton", "Triton has no setting that changes this. Upgrade, or validate bodies in the gateway."),
+    ],
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
     for observation in _mistakes(route):
@@ -72,6 +98,10 @@ def no_answer(route: ModelRoute) -> Iterator[Fault]:
     fix="Answer 404 for a name that is not served, in the server or in the gateway in front of it.",
     phase=Phase.INVALID_REQUESTS,
     applies=lambda route: route.works and route.protocol.names_model,
+    fixer="gateway",
+    hints=[
+        Hint("llama.cpp", "With one model, llama-server ignores the name. Check it in the gateway.", by_design=True)
+    ],
 )
 def unknown_model(route: ModelRoute) -> Iterator[Fault]:
     for observation in _mistakes(route):

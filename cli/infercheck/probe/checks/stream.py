@@ -10,13 +10,18 @@ from infercheck.probe.cases.valid_requests import (
     any_tool_call,
     deviation_faults,
     greedy,
-    max_tokens_of,
     ordinary_requests,
     streams_text,
-    written,
 )
 from infercheck.probe.check import Check, Fault, Phase, check, streams
-from infercheck.probe.client.observation import Inconclusive, Observation, answer_or_inconclusive, quoted
+from infercheck.probe.client.observation import (
+    Inconclusive,
+    Observation,
+    answer_or_inconclusive,
+    max_tokens_of,
+    quoted,
+    written,
+)
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.error_bodies import parse_or_none
 from infercheck.protocols.core.reply import DeviationKind, Finish
@@ -32,7 +37,15 @@ def _deviation_check(
 ) -> Check:
     """Makes a check for a deviation that the protocol's own reader notices."""
     declare = check(
-        f"stream.{kind}", severity, title, why=why, fix=fix, phase=Phase.REVIEW, level="gentle", applies=streams
+        f"stream.{kind}",
+        severity,
+        title,
+        why=why,
+        fix=fix,
+        phase=Phase.REVIEW,
+        level="gentle",
+        applies=streams,
+        harm="conformance",
     )
     return declare(lambda route: deviation_faults(route, kind, expected, streamed=True))
 
@@ -112,6 +125,7 @@ usage_placement = _deviation_check(
     phase=Phase.REVIEW,
     level="gentle",
     applies=streams,
+    harm="conformance",
 )
 def malformed(route: ModelRoute) -> Iterator[Fault]:
     for observation in ordinary_requests(route):
@@ -129,6 +143,7 @@ def malformed(route: ModelRoute) -> Iterator[Fault]:
     "the two the front end expects.",
     level="gentle",
     applies=streams_text,
+    harm="conformance",
 )
 def garbled(route: ModelRoute) -> Iterator[Fault]:
     faults = []
@@ -176,6 +191,7 @@ def _is_subsequence(short: str, long: str) -> bool:
     why="Emoji and many scripts arrive as U+FFFD, which no client can repair.",
     fix="Hold back incomplete bytes until the next token completes the character.",
     applies=streams_text,
+    harm="conformance",
 )
 def split_character(route: ModelRoute) -> Iterator[Fault]:
     streamed = repeat_rare_characters(route, stream=True)
@@ -205,6 +221,7 @@ def _destroys(streamed: str, whole: str) -> bool:
     why="Client libraries merge the deltas by index; they raise an error, or run the tool with broken arguments.",
     fix="Give every delta an `index`, the first an `id` and a name, and send the arguments' text exactly once.",
     applies=lambda route: streams(route) and Option.TOOLS in route.protocol.options,
+    harm="conformance",
 )
 def tool_call(route: ModelRoute) -> Iterator[Fault]:
     observation = any_tool_call(route)

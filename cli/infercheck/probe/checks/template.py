@@ -31,6 +31,7 @@ from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault, Note, check
 from infercheck.probe.client.observation import Inconclusive, Observation
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import TEMPLATE_HINTS
 from infercheck.results.probe import Severity
 
 _NO_COUNTS = "the server's token counts do not follow the prompt"
@@ -96,6 +97,9 @@ def _is_minor(route: ModelRoute, place: str) -> bool:
     fix="Serve the model with its own chat template. If only one route loses the text, the fault is in that route's "
     "conversion of messages, in the server or a gateway. A message that cannot be rendered should get a 400.",
     applies=chats,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=TEMPLATE_HINTS,
 )
 def lost_message(route: ModelRoute) -> Iterator[Fault | Note]:
     return _losses(route, CONVERSATIONS)
@@ -109,6 +113,9 @@ def lost_message(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="Use the model's tool-calling chat template, and check that it renders every tool, every call and every `tool` "
     "message, whether the content is a string or a list of parts.",
     applies=chats,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=TEMPLATE_HINTS,
 )
 def lost_tool_data(route: ModelRoute) -> Iterator[Fault | Note]:
     answer_unless_declined(send_padded(route, ONE_TOOL))
@@ -142,6 +149,9 @@ def _template_has_tools(route: ModelRoute) -> bool:
     fix="Serve a model and chat template that support tools, or refuse requests with tools. If no client sends tools, "
     "waive this check.",
     applies=chats,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=TEMPLATE_HINTS,
 )
 def no_tools(route: ModelRoute) -> Iterator[Fault]:
     answer_unless_declined(send_padded(route, ONE_TOOL))
@@ -162,6 +172,8 @@ def no_tools(route: ModelRoute) -> Iterator[Fault]:
     why="It takes up context and is billed twice, and the model was not trained on such a prompt.",
     fix="Check whether both the server and the chat template, or a gateway, insert this text.",
     applies=chats,
+    fixer="configuration",
+    harm="wrong-answer",
 )
 def repeated_message(route: ModelRoute) -> Iterator[Fault]:
     if not tokens_per_word(route):
@@ -178,6 +190,9 @@ def repeated_message(route: ModelRoute) -> Iterator[Fault]:
     fix="Read the server's log for the template's exception. Use a template that renders such a conversation, or "
     "refuse it with a 400.",
     applies=chats,
+    fixer="configuration",
+    harm="wrong-answer",
+    hints=TEMPLATE_HINTS,
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
     if (control := send_padded(route, ONE_MESSAGE)).failed:

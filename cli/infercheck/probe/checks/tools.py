@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from infercheck.probe.cases.tool_defects import Kind, parsed_calls, shown
+from infercheck.answers.reasoning import has_reasoning
+from infercheck.answers.tool_calls import FINISH_FOR_TOOL_CALLS, Kind, parsed_calls, shown
 from infercheck.probe.cases.tool_faults import call_faults
 from infercheck.probe.cases.tool_requests import TYPED, both_ways, chooses_to_call
-from infercheck.probe.cases.valid_requests import FINISH_FOR_TOOL_CALLS
 from infercheck.probe.check import Fault, Note, check, offers
-from infercheck.probe.client.observation import Purpose
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import TOOL_PARSER_HINTS, Hint
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Option
 
@@ -24,6 +24,8 @@ _CHOOSE_THE_PARSER = "Set the tool-call parser that matches the model's format"
     fix=f"{_CHOOSE_THE_PARSER}, and the reasoning parser if the model reasons. If only streams are affected, upgrade "
     "the server, and send requests with tools unstreamed until then.",
     applies=offers(Option.TOOLS),
+    fixer="configuration",
+    hints=TOOL_PARSER_HINTS,
 )
 def unparsed_call(route: ModelRoute) -> Iterator[Fault | Note]:
     return call_faults(route, Kind.AS_TEXT, Kind.SWALLOWED, Kind.LEAKED_MARKER)
@@ -38,6 +40,13 @@ def unparsed_call(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="Give each call its own `index` and `id`, the tool's exact name, and a JSON object as its arguments, which is "
     f"{{}} for a tool without parameters. {_CHOOSE_THE_PARSER}, or upgrade the server.",
     applies=offers(Option.TOOLS),
+    hints=[
+        Hint(
+            "ollama",
+            "Upgrade Ollama. Until then, use /api/chat, which sends each call whole, or do not stream requests "
+            "with tools.",
+        )
+    ],
 )
 def broken_call(route: ModelRoute) -> Iterator[Fault | Note]:
     return call_faults(route, Kind.DELTAS, Kind.IDS, Kind.NAME, Kind.NOT_AN_OBJECT)
@@ -51,6 +60,8 @@ def broken_call(route: ModelRoute) -> Iterator[Fault | Note]:
     fix=f"{_CHOOSE_THE_PARSER}; it must take each value's type from the schema and leave strings unchanged. If the "
     "model itself writes such arguments, turn on constrained decoding for tool calls.",
     applies=offers(Option.TOOLS),
+    fixer="configuration",
+    hints=TOOL_PARSER_HINTS,
 )
 def wrong_arguments(route: ModelRoute) -> Iterator[Fault | Note]:
     return call_faults(route, Kind.WRONG_TYPE, Kind.ALTERED_TEXT, Kind.MISMATCH)
@@ -64,6 +75,7 @@ def wrong_arguments(route: ModelRoute) -> Iterator[Fault | Note]:
     fix="The server's streaming tool parser disagrees with its unstreamed one. Upgrade the server, and send requests "
     "with tools in the way that works until then.",
     applies=lambda route: offers(Option.TOOLS)(route) and route.protocol.streams,
+    hints=TOOL_PARSER_HINTS,
 )
 def stream_differs(route: ModelRoute) -> Iterator[Fault | Note]:
     return call_faults(route, Kind.STREAM_DIFFERS)
@@ -87,8 +99,10 @@ def finish_reason(route: ModelRoute) -> Iterator[Fault | Note]:
         if not spec or tokens < 2 or not _has_whole_calls(whole.reply):
             continue
         # Two thirds of the way through, the model has named the tool and is writing its arguments.
-        shorter = replace(spec, max_tokens=2 * tokens // 3)
-        cut = route.send("a call that max_tokens cuts off", shorter, Purpose.OWN)
+        arguments = "".join(call.arguments for call in whole.reply.tool_calls.values())
+        call_tokens = min(len(arguments) // 4, tokens) if has_reasoning(whole.reply) else tokens
+        shorter = replace(spec, max_tokens=tokens - call_tokens + 2 * call_tokens // 3)
+        cut = route.send("a call that max_tokens cuts off", shorter)
         expected = "the finish reason for `max_tokens`, such as `length`"
         if cut.failed:
             yield Fault(cut, expected, cause="cut off")

@@ -8,7 +8,7 @@ from infercheck.answers.defects import DefectKind
 from infercheck.answers.markers import find_markers, without_reasoning
 from infercheck.answers.questions import fact_question
 from infercheck.answers.structured import find_json_defect
-from infercheck.probe.cases.tool_defects import Kind, defects_of, shown
+from infercheck.answers.tool_calls import Kind, shown
 from infercheck.probe.cases.tool_definitions import CLOCK, WEATHER
 from infercheck.probe.cases.tool_requests import (
     CHOSEN,
@@ -18,16 +18,18 @@ from infercheck.probe.cases.tool_requests import (
     CallCase,
     both_ways,
     chooses_to_call,
-    had_no_room_to_answer,
+    defects_of,
     require_tools,
     send_call,
     tried_to_call,
     with_options,
 )
-from infercheck.probe.cases.valid_requests import forbidden_tool_call, forced_tool_call, reached_max_tokens
+from infercheck.probe.cases.valid_requests import forbidden_tool_call, forced_tool_call
 from infercheck.probe.check import Fault, Note, check, offers
-from infercheck.probe.client.observation import Inconclusive, Observation
+from infercheck.probe.client.ask import had_no_room_to_answer
+from infercheck.probe.client.observation import Inconclusive, Observation, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import TOOL_PARSER_HINTS
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.probe import Severity
 
@@ -127,6 +129,8 @@ def _ask_fact(route: ModelRoute, case: str, number: int, spec: RequestSpec, stre
     fix="The tool-call parser must pass on text that is not a call. Set the parser that matches the model's format, or "
     "upgrade the server.",
     applies=offers(Option.TOOLS),
+    fixer="configuration",
+    hints=TOOL_PARSER_HINTS,
 )
 def plain_answer(route: ModelRoute) -> Iterator[Fault]:
     require_tools(route)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from infercheck.answers.defects import DefectKind
 from infercheck.answers.degenerate import find_degeneration
 from infercheck.answers.markers import find_markers
 from infercheck.answers.questions import ANSWER_TOKENS
+from infercheck.answers.text import find_text_defects
+from infercheck.answers.tool_calls import shown
 from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.cases.accounting import expressible, fewest_tokens, send_padded
 from infercheck.probe.cases.conversations import (
@@ -19,7 +20,6 @@ from infercheck.probe.cases.conversations import (
     tool_round,
     with_lookup,
 )
-from infercheck.probe.cases.tool_defects import defects_of, shown
 from infercheck.probe.cases.tool_definitions import CLOCK, ORDINARY_TOOLS
 from infercheck.probe.cases.tool_requests import (
     CHOSEN,
@@ -30,14 +30,16 @@ from infercheck.probe.cases.tool_requests import (
     both_ways,
     call_cases,
     chooses_to_call,
-    had_no_room_to_answer,
+    defects_of,
     require_tools,
     send_call,
 )
-from infercheck.probe.cases.valid_requests import forced_tool_call, greedy, options_of, reached_max_tokens
+from infercheck.probe.cases.valid_requests import forced_tool_call, greedy
 from infercheck.probe.check import Fault, check, offers
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.ask import had_no_room_to_answer
+from infercheck.probe.client.observation import Inconclusive, Observation, options_of, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.conversation import Message, ToolCall
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.outcomes import Outcome
@@ -75,7 +77,7 @@ _HISTORIES: tuple[tuple[str, RequestSpec, Severity | None], ...] = (
 
 
 def _one_token(route: ModelRoute, case: str, spec: RequestSpec) -> Observation:
-    return route.send(case, replace(spec, max_tokens=fewest_tokens(route)), Purpose.OWN)
+    return route.send(case, replace(spec, max_tokens=fewest_tokens(route)))
 
 
 def _ordinary_requests(route: ModelRoute) -> Iterator[_Sent]:
@@ -104,6 +106,13 @@ def _broke(observation: Observation) -> bool:
     return observation.failed or observation.reply.outcome is Outcome.MALFORMED
 
 
+def _breaks_without_tools(route: ModelRoute, observation: Observation) -> bool:
+    """Then its instructions are the cause, and the failure of that simpler request is the one reported."""
+    spec = observation.attempt.spec
+    history = tuple(each for each in (spec.history if spec else ()) if each.role in ("system", "developer"))
+    return bool(history) and _broke(_one_token(route, "a conversation", RequestSpec(ASK.text, history=history)))
+
+
 def _refused(observation: Observation) -> bool:
     return observation.refused and not limit_in_error(observation.exchange.body)
 
@@ -116,6 +125,14 @@ def _refused(observation: Observation) -> bool:
     fix="Read the server's message for what it rejects. Upgrade the server or its chat template, or have the client "
     "simplify such requests.",
     applies=offers(Option.TOOLS),
+    fixer="configuration",
+    hints=[
+        Hint(
+            "vllm",
+            "To let the model choose its calls, start vLLM with --enable-auto-tool-choice and the model's "
+            "--tool-call-parser. For any other refusal, read the message, and check --chat-template.",
+        )
+    ],
 )
 def refused(route: ModelRoute) -> Iterator[Fault]:
     for observation, severity, _ in _ordinary_requests(route):
@@ -134,7 +151,9 @@ def refused(route: ModelRoute) -> Iterator[Fault]:
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
     for observation, _, case in _ordinary_requests(route):
-        if _broke(observation):
+        if _broke(observation) and _breaks_without_tools(route, observation):
+            route.note_reported(observation)
+        elif _broke(observation):
             # Ollama and llama.cpp answer with a 500 when the model slips and writes a call that cannot be parsed.
             is_a_slip = case is not None and not any(map(_broke, both_ways(route, case, wording=1)))
             severity: Severity | None = "warning" if is_a_slip else None
@@ -165,8 +184,7 @@ def _flaw_in_answer(route: ModelRoute, observation: Observation) -> str | None:
     reply = observation.reply
     if not observation.ran_the_model or reply.tool_calls or had_no_room_to_answer(observation):
         return None
-    flaws = [*find_markers(reply.text), *filter(None, [find_degeneration(reply.text)])]
-    flaw = next((each for each in flaws if each.kind is not DefectKind.LOOPING_PHRASE), None)
+    flaw = next(iter(find_text_defects(reply.text)), None)
     if flaw is None:
         return None
     plain = greedy(route, observation.streamed).reply

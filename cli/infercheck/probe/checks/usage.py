@@ -2,17 +2,11 @@
 
 from collections.abc import Iterator
 
-from infercheck.probe.cases.valid_requests import (
-    answer_unless_declined,
-    max_tokens_of,
-    options_of,
-    ordinary_requests,
-    two_choices,
-    written,
-)
+from infercheck.probe.cases.valid_requests import answer_unless_declined, ordinary_requests, two_choices
 from infercheck.probe.check import Fault, Phase, check, offers
-from infercheck.probe.client.observation import Inconclusive, Observation
+from infercheck.probe.client.observation import Inconclusive, Observation, max_tokens_of, options_of, written
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.hints import Hint
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option
@@ -41,6 +35,7 @@ def _answers(route: ModelRoute) -> list[Observation]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_reports_usage,
+    harm="conformance",
 )
 def missing(route: ModelRoute) -> Iterator[Fault]:
     for observation in _answers(route):
@@ -60,6 +55,7 @@ def missing(route: ModelRoute) -> Iterator[Fault]:
     phase=Phase.REVIEW,
     level="gentle",
     applies=_reports_usage,
+    harm="conformance",
 )
 def wrong_count(route: ModelRoute) -> Iterator[Fault]:
     generates = route.protocol.task is Task.GENERATE
@@ -95,7 +91,9 @@ def _wrong_input_count(observation: Observation) -> Fault | None:
             Fault(observation, "a count of the prompt", "a total that counts only the output") if is_left_out else None
         )
     # No tokenizer makes one token of several words, on average.
-    if 2 * prompt < (words := len(observation.attempt.spec.prompt.split())):
+    # A long prompt may have been cut, which the `context` checks report.
+    words = len(observation.attempt.spec.prompt.split())
+    if 2 * prompt < words and observation.attempt.subject != "context":
         return Fault(observation, f"about {words} prompt tokens or more", f"{prompt} prompt tokens")
     adds_up = total in (None, prompt + (output or 0)) or _counts_reasoning_in_total(observation)
     if not adds_up and (output is not None or not written(observation)):
@@ -126,6 +124,7 @@ def _wrong_output_count(observation: Observation) -> Fault | None:
     fix="Count cached prompt tokens too, and share the counting code between the streamed and the unstreamed path.",
     level="gentle",
     applies=_reports_usage,
+    harm="conformance",
 )
 def inconsistent(route: ModelRoute) -> Iterator[Fault]:
     first = route.baseline
@@ -152,6 +151,10 @@ def inconsistent(route: ModelRoute) -> Iterator[Fault]:
     why=_WHY,
     fix="Add up the output tokens of all the choices.",
     applies=offers(Option.CHOICES),
+    harm="conformance",
+    hints=[
+        Hint("llama.cpp", "llama-server counts the tokens of each choice separately; send one request for each answer.")
+    ],
 )
 def choices(route: ModelRoute) -> Iterator[Fault]:
     observation = two_choices(route)

@@ -1,15 +1,16 @@
 """One request of a probe (`Attempt`), and what came back for it (`Observation`)."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.protocols.core.exchange import Ending, Exchange, Request
 from infercheck.protocols.core.protocol import InvalidRequest
-from infercheck.protocols.core.reply import Reply
-from infercheck.protocols.core.request_spec import RequestSpec
+from infercheck.protocols.core.reply import Finish, Reply
+from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.outcomes import Outcome
 from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
@@ -30,10 +31,11 @@ class Declined(Inconclusive):
 
 class Purpose(Enum):
     VALID = auto()
+    """The rule. The general checks review the reply, whichever check sent the request."""
     INVALID = auto()
     CONTEXT_LIMIT = auto()
     OWN = auto()
-    """Judged only by the check that sent it."""
+    """Not plainly valid, so only its sender can judge it: it has another key, disconnects, or guesses at a route."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,20 @@ class Attempt:
     """Equal for the streamed and the unstreamed form of one request."""
     may_be_absent: bool = False
     """The route is not advertised for the model."""
+
+    @property
+    def subject(self) -> str | None:
+        """The kind of request, if a family of checks looks after the failures of that kind."""
+        spec = self.spec
+        if spec is None:
+            return None
+        if self.purpose is Purpose.CONTEXT_LIMIT or not self.repeatable:
+            return "context"
+        if spec.audio or any(message.images for message in spec.messages):
+            return "media"
+        if Option.TOOLS in spec.options or any(message.tool_calls for message in spec.history):
+            return "tools"
+        return "template" if spec.history else None
 
     @property
     def expects_refusal(self) -> bool:
@@ -171,3 +187,25 @@ def answer_or_inconclusive(observation: Observation) -> Reply:
     if not observation.reply.ok:
         raise Inconclusive(f"{observation.case}: {observation.summary}")
     return observation.reply
+
+
+def max_tokens_of(observation: Observation) -> int:
+    return observation.attempt.spec.max_tokens if observation.attempt.spec else 0
+
+
+def options_of(observation: Observation) -> Mapping[Option, Any]:
+    return observation.attempt.spec.options if observation.attempt.spec else {}
+
+
+def written(observation: Observation) -> str:
+    """All that the model wrote, reasoning included. Some servers put the prompt before it."""
+    prompt = observation.attempt.spec.prompt if observation.attempt.spec else ""
+    return "".join(observation.reply.reasoning) + observation.reply.text.removeprefix(prompt)
+
+
+def reached_max_tokens(observation: Observation) -> bool:
+    """Whether the reply used up `max_tokens`. The counts are checked too, since the finish reason may be wrong."""
+    reply = observation.reply
+    return reply.finish is Finish.LENGTH or (reply.output_tokens or len(reply.output_times)) >= max_tokens_of(
+        observation
+    )

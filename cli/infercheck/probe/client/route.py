@@ -1,5 +1,6 @@
 """One model behind one route. Checks send their requests through it."""
 
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
@@ -66,6 +67,7 @@ class ModelRoute:
     learned: Dialect | None = None
     """The route's dialect, once it is known to differ from that of the model's other routes."""
     observations: list[Observation] = field(default_factory=list)
+    _reported: set[Hashable] = field(default_factory=set)
     _results: dict[Hashable, Any] = field(default_factory=dict)
     _timeouts: dict[Hashable, list[Observation]] = field(default_factory=dict)
     _locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
@@ -91,6 +93,19 @@ class ModelRoute:
         sent = [observation for observation in self.observations if observation.attempt.purpose in purposes]
         note_timeouts(sent)
         return sent
+
+    def note_reported(self, observation: Observation) -> None:
+        """A check has reported this failure in its own words, so the general checks leave it and its like alone."""
+        if observation.attempt.purpose in (Purpose.VALID, Purpose.CONTEXT_LIMIT) and not observation.answered:
+            self._reported.add(_failure_of(observation))
+
+    def unreported(self, *purposes: Purpose) -> list[Observation]:
+        """What was sent, less the failures of valid requests that a check has reported."""
+        return [
+            each
+            for each in self.sent(*purposes)
+            if each.attempt.purpose is not Purpose.VALID or _failure_of(each) not in self._reported
+        ]
 
     def answers(self) -> list[Observation]:
         return [each for each in self.observations if each.attempt.purpose is Purpose.VALID and each.reply.ok]
@@ -131,9 +146,12 @@ class ModelRoute:
             twin_key=repr(plain),
         )
 
-    def send(self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID) -> Observation:
+    def send(
+        self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID, timeout_factor: float = 1
+    ) -> Observation:
         """Sends a request, or returns the earlier observation if an equal one has been sent."""
         attempt = self.attempt(case, spec, purpose)
+        attempt = replace(attempt, timeout_s=attempt.timeout_s and timeout_factor * attempt.timeout_s)
         return self.once((attempt.request.path, attempt.request.content()), lambda: self.call(attempt))
 
     def call(self, attempt: Attempt) -> Observation:
@@ -232,6 +250,12 @@ class ModelRoute:
             return timeout_s
         token_s = self.baseline.exchange.elapsed_s / max(self.baseline.reply.output_tokens or 8, 1)
         return timeout_s + min(_SLOWDOWN * token_s * max_tokens, 4 * timeout_s)
+
+
+def _failure_of(observation: Observation) -> Hashable:
+    """Equal for one failure of requests of one kind. Two plain requests may get the same words for two reasons."""
+    subject, reply = observation.attempt.subject, observation.reply
+    return (subject, reply.outcome, observation.status, re.sub(r"\d+", "", reply.message)) if subject else observation
 
 
 def all_routes(models: Iterable[ProbedModel]) -> list[ModelRoute]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from infercheck.probe.cases.structured_output import COLOUR_SCHEMA
 from infercheck.probe.cases.tool_definitions import WEATHER
-from infercheck.probe.client.observation import Observation, Purpose
+from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.fields import ABSENT, get_field
 from infercheck.protocols.core.request_spec import Option, RequestSpec
@@ -48,9 +48,7 @@ class Trial:
         options = self.route.accepted(Option.TEMPERATURE) | (options or {})
         spec = replace(RequestSpec(_PROMPT, _TOKENS, options=options), **changes)
         route = self.route
-        self.sent.append(
-            route.call(route.attempt(case, spec, Purpose.OWN)) if fresh else route.send(case, spec, Purpose.OWN)
-        )
+        self.sent.append(route.call(route.attempt(case, spec)) if fresh else route.send(case, spec))
         return self.last
 
     def plain(self) -> Observation:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from infercheck.answers.fingerprint import prompts
 from infercheck.answers.fingerprint.distance import Method, Pair, averaged, distance, method_for
 from infercheck.answers.fingerprint.reading import ALTERNATIVES, is_unsure, short_hash
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import Inconclusive, Observation
 from infercheck.probe.client.reproduce import command_for
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import MAX_IN_FLIGHT
@@ -72,7 +72,7 @@ class Recording:
         return RequestSpec(text, self.max_tokens, texts=documents, options=dict(self.options))
 
     def send(self, name: str, spec: RequestSpec | None = None) -> Observation:
-        attempt = self.route.attempt(f"the fingerprint's input {name}", spec or self.spec(name), Purpose.OWN)
+        attempt = self.route.attempt(f"the fingerprint's input {name}", spec or self.spec(name))
         observation = self.route.call(attempt)
         self.spent += observation.reply.prompt_tokens or 0
         return observation

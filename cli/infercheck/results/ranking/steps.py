@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from infercheck.results.figures import meets
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.load import LoadResult, StageResult
 from infercheck.results.metrics import CAPACITY
@@ -83,6 +84,8 @@ def _exclusion(result: LoadResult, position: int, gates: Sequence[Gate]) -> str 
         return "the step was too short or incomplete"
     if rule := _missed(stage, gates):
         return f"missed '{rule}'"
+    if unknown := next((gate for gate in gates if _meets(stage, gate) is None), None):
+        return f"'{unknown.rule}' cannot be decided from its figures"
     return stage.unreliable.get("output_tokens_per_s")
 
 
@@ -92,18 +95,9 @@ def _answers_wrongly_at_any_load(result: LoadResult) -> bool:
 
 
 def _missed(stage: StageResult, gates: Sequence[Gate]) -> str | None:
-    for gate in gates:
-        if (observed := _observe(stage, gate)) is not None and not gate.holds(observed):
-            return gate.rule
-    return None
+    return next((gate.rule for gate in gates if _meets(stage, gate) is False), None)
 
 
-def _observe(stage: StageResult, gate: Gate) -> float | None:
-    """The figure as far as a saved result still holds it. A percentile such as p99.9 is rounded down."""
+def _meets(stage: StageResult, gate: Gate) -> bool | None:
     figures = next((part for part in stage.parts if part.name == gate.part), None) if gate.part else stage
-    if gate.percentile:
-        quantiles = figures.quantiles_ms.get(gate.metric) if figures else None
-        return quantiles[int(gate.percentile * (len(quantiles) - 1))] if quantiles else None
-    value = getattr(figures, f"{gate.metric}_ms" if gate.statistic or gate.unit == "ms" else gate.metric, None)
-    value = getattr(value, gate.statistic, None) if gate.statistic else value
-    return value if isinstance(value, int | float) else None
+    return None if figures is None else meets(figures, gate)

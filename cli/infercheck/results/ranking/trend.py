@@ -6,8 +6,9 @@ from typing import TypeVar
 from infercheck.errors import InputError
 from infercheck.results.compare import against_baseline
 from infercheck.results.compare_load import require_same_workload
+from infercheck.results.figures import reliable_figure
 from infercheck.results.load import LoadResult, StageResult
-from infercheck.results.metrics import CAPACITY, COST, Unit
+from infercheck.results.metrics import CAPACITY, COST, SCALARS, Unit
 from infercheck.results.probe import SEVERITIES, ProbeResult
 from infercheck.results.ranking.model import Series, Shift, Trend
 
@@ -90,12 +91,8 @@ def _figures(result: LoadResult) -> Iterator[tuple[str, str, Unit, float | None]
 
 def _of_stage(stage: StageResult) -> Iterator[tuple[str, Unit, float | None]]:
     throughput = "requests_per_s" if stage.output_tokens_per_s is None else "output_tokens_per_s"
-    yield throughput, "per_s", getattr(stage, throughput)
-    yield "ttft.p50", "ms", stage.ttft_ms.p50
-    yield "tpot.p50", "ms", None if "tpot" in stage.unreliable else stage.tpot_ms.p50
-    yield "e2e.p95", "ms", stage.e2e_ms.p95
-    yield "error_rate", "share", stage.error_rate
-    yield COST, "number", stage.cost_per_million_output_tokens
+    for name in (throughput, "ttft.p50", "tpot.p50", "e2e.p95", "error_rate", COST):
+        yield name, SCALARS.get(name, "ms"), reliable_figure(stage, name)
 
 
 def _sweep_name(result: LoadResult, step: StageResult) -> str:

@@ -7,19 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from infercheck.load.records.format import Record
-from infercheck.load.stats.batched_gaps import longest_exact_gap_us
-from infercheck.results.outcomes import Outcome
+from infercheck.load.stats.table import OUTCOMES, Cause, RequestTable
+from infercheck.results.outcomes import ANSWERED, NOT_SENT, UNAVAILABLE, Outcome
 
 SHORTEST_SILENCE_S = 0.2
 """Shorter times without progress are not kept, so a busy stage needs only a few spans."""
-
-_NOT_SENT = (Outcome.CLIENT, Outcome.DROPPED)
-_UNAVAILABLE = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.TRUNCATED, Outcome.TIMEOUT, Outcome.CONNECTION)
-ANSWERED = (Outcome.OK, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED, Outcome.SERVER_ENDED)
-"""A wrong answer is a failure, but it shows that the server is up. Here it counts as a success."""
-_OUTCOMES = list(Outcome)
-_OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(_OUTCOMES)}
-_MOST_CAUSES = 1000
 
 
 class Span(NamedTuple):
@@ -51,7 +43,7 @@ class Spans:
 
 
 class RequestTimes(NamedTuple):
-    """One request, in seconds since the stage began. Every field is a number, so that it packs into an array."""
+    """One request, in seconds since the stage began."""
 
     start_s: float
     first_progress_s: float
@@ -65,15 +57,12 @@ class RequestTimes(NamedTuple):
     """Prompt tokens that were not cached, or else items; 0 if unknown."""
     output_size: float
     """Tokens that the server may generate before it sends anything; 0 for a stream, or if unknown."""
-    part: float
-    outcome_number: float
-    cause_number: float
-    batched: float
-    """1 if it was read in batches, so that `max_stall_s` is only the longest gap that was seen."""
-
-    @property
-    def outcome(self) -> Outcome:
-        return _OUTCOMES[int(self.outcome_number)]
+    part: int
+    outcome: Outcome
+    """A wrong answer counts as a success here, since it shows that the server is up."""
+    cause_number: int
+    batched: bool
+    """It was read in batches, so that `max_stall_s` is only the longest gap that was seen."""
 
     @property
     def ok(self) -> bool:
@@ -82,7 +71,7 @@ class RequestTimes(NamedTuple):
     @property
     def failed(self) -> bool:
         """The server or the way to it failed. A request that outlasted the drain was ended by us."""
-        return self.outcome in _UNAVAILABLE
+        return self.outcome in UNAVAILABLE
 
     @property
     def abandoned(self) -> bool:
@@ -97,14 +86,6 @@ class RequestTimes(NamedTuple):
         return self.first_progress_s - self.start_s
 
 
-_WIDTH = len(RequestTimes._fields)
-
-
-class Cause(NamedTuple):
-    status: int | None
-    message: str
-
-
 class Activity:
     """Progress is any output of a stream, or the end of a reply that the server delivered."""
 
@@ -112,35 +93,17 @@ class Activity:
         self.progress = Spans(SHORTEST_SILENCE_S)
         self.failures = 0
         self.last_end_s = 0.0
-        self._packed = array("d")
-        self._causes: dict[Cause, int] = {}
 
     def add(self, record: Record, end_s: float) -> None:
-        if record.outcome in _NOT_SENT:
+        if record.outcome in NOT_SENT:
             return
-        start_s = record.sent_s - (record.connect_ms or 0) / 1000
-        first_s, last_s, stall_s, cause = math.inf, start_s, math.nan, 0
         if record.ttft_ms is not None:
-            first_s, stall_s = record.sent_s + record.ttft_ms / 1000, max(record.gaps_us, default=0) / 1e6
-            last_s = self._add_stream(first_s, record.gaps_us, stall_s)
-            if not record.gap_weight:
-                stall_s = longest_exact_gap_us(record.gaps_us) / 1e6
-        outcome = Outcome.OK if record.outcome in ANSWERED else record.outcome
-        if outcome == Outcome.OK:
-            first_s, last_s = min(first_s, end_s), end_s
+            self._add_stream(record.sent_s + record.ttft_ms / 1000, record.gaps_us)
+        if record.outcome in ANSWERED:
             self.progress.add(end_s, end_s)
-        elif outcome != Outcome.CANCELLED:
+        elif record.outcome != Outcome.CANCELLED:
             self.failures += 1
-            key = Cause(record.status, record.message)
-            if key not in self._causes and len(self._causes) >= _MOST_CAUSES:
-                key = Cause(record.status, "")
-            cause = self._causes.setdefault(key, len(self._causes))
-        prompt = (record.prompt_tokens or record.asked_prompt_tokens or 0) - (record.cached_tokens or 0)
-        output = 0 if record.ttft_ms is not None else record.output_tokens or record.asked_output_tokens or 0
         self.last_end_s = max(self.last_end_s, end_s)
-        size = max(prompt, 0) or record.items or record.audio_s or 0
-        self._packed.extend((start_s, first_s, last_s, end_s, stall_s, size, output))
-        self._packed.extend((record.part, _OUTCOME_NUMBERS[outcome], cause, not record.gap_weight))
 
     def silences(self) -> list[Span]:
         """The times without progress, whether or not any request was waiting."""
@@ -148,12 +111,9 @@ class Activity:
         starts, ends = [0.0, *(span.end_s for span in spans)], [*(span.start_s for span in spans), self.last_end_s]
         return [span for span in map(Span, starts, ends) if span.length_s >= SHORTEST_SILENCE_S]
 
-    def requests(self) -> "RequestLog":
-        return RequestLog(self._packed, list(self._causes))
-
-    def _add_stream(self, first_s: float, gaps_us: list[int], stall_s: float) -> float:
-        """Returns the time of the stream's last output. A long batch shows progress only at its end."""
-        if stall_s < SHORTEST_SILENCE_S:
+    def _add_stream(self, first_s: float, gaps_us: list[int]) -> None:
+        """A long batch shows progress only at its end."""
+        if max(gaps_us, default=0) < SHORTEST_SILENCE_S * 1e6:
             last_s = first_s + sum(gaps_us) / 1e6
         else:
             last_s = first_s
@@ -163,20 +123,18 @@ class Activity:
                     first_s = last_s + gap_us / 1e6
                 last_s += gap_us / 1e6
         self.progress.add(first_s, last_s)
-        return last_s
 
 
 class RequestLog:
-    """The requests in the order in which they began. They stay packed, since a stage may have millions."""
+    """The requests in the order in which they began."""
 
-    def __init__(self, packed: "array[float]", causes: list[Cause]) -> None:
-        starts = packed[::_WIDTH]
-        self._order = array("q", sorted(range(len(starts)), key=starts.__getitem__))
-        self._starts = array("d", map(starts.__getitem__, self._order))
-        self._packed, self._causes = packed, causes
+    def __init__(self, table: RequestTable) -> None:
+        sent = table.where(OUTCOMES[int(number)] not in NOT_SENT for number in table.column("outcome_number"))
+        self._table = sent.sorted_by(_starts_s(sent))
+        self._starts, self._causes = _starts_s(self._table), table.causes()
 
     def __len__(self) -> int:
-        return len(self._order)
+        return len(self._table)
 
     def begun(self, from_s: float = -math.inf, until_s: float = math.inf) -> Iterator[RequestTimes]:
         return map(self._at, range(bisect_left(self._starts, from_s), bisect_left(self._starts, until_s)))
@@ -189,7 +147,7 @@ class RequestLog:
         return bisect_right(self._starts, span.end_s) - bisect_left(self._starts, span.start_s)
 
     def cause_of(self, request: RequestTimes) -> Cause:
-        return self._causes[int(request.cause_number)]
+        return self._causes[request.cause_number]
 
     def overtaken_s(self, request: RequestTimes) -> float:
         """When the server first answered a request that began after this one's last progress; else its end."""
@@ -201,5 +159,33 @@ class RequestLog:
         return earliest_s
 
     def _at(self, position: int) -> RequestTimes:
-        offset = self._order[position] * _WIDTH
-        return RequestTimes(*self._packed[offset : offset + _WIDTH])
+        row, start_s = self._table[position], self._starts[position]
+        end_s, streamed = row.sent_s + row.e2e / 1000, not math.isnan(row.ttft)
+        first_s = row.sent_s + row.ttft / 1000 if streamed else math.inf
+        last_s = first_s + row.streaming / 1000 if streamed else start_s
+        outcome = Outcome.OK if row.outcome in ANSWERED else row.outcome
+        if outcome is Outcome.OK:
+            first_s, last_s = min(first_s, end_s), end_s
+        prompt = _first_known(row.prompt_tokens, row.asked_prompt_tokens) - _first_known(row.cached_tokens)
+        return RequestTimes(
+            start_s,
+            first_s,
+            last_s,
+            end_s,
+            row.longest_gap / 1000,
+            input_size=_first_known(prompt, row.items, row.audio_s),
+            output_size=0 if streamed else _first_known(row.output_tokens, row.asked_output_tokens),
+            part=int(row.part),
+            outcome=outcome,
+            cause_number=int(row.cause_number),
+            batched=not row.gap_weight,
+        )
+
+
+def _starts_s(table: RequestTable) -> "array[float]":
+    times = zip(table.column("sent_s"), table.column("connect"), strict=True)
+    return array("d", (sent_s - _first_known(connect_ms) / 1000 for sent_s, connect_ms in times))
+
+
+def _first_known(*amounts: float) -> float:
+    return next((amount for amount in amounts if amount > 0), 0)

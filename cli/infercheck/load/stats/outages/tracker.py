@@ -11,6 +11,7 @@ from infercheck.load.stats.outages.full import FullOutageFinder
 from infercheck.load.stats.outages.partial import partial_outages
 from infercheck.load.stats.outages.recovery import latency_recovery_s
 from infercheck.load.stats.outages.stuck import stuck_requests
+from infercheck.load.stats.table import RequestTable
 from infercheck.results.load import StageResult
 from infercheck.results.outages import Outage, OutageKind
 from infercheck.results.outcomes import Outcome
@@ -34,12 +35,14 @@ class OutageTracker:
     def add(self, record: Record, end_s: float) -> None:
         self._activities[record.part].add(record, end_s)
 
-    def add_figures(self, stage: StageResult) -> None:
+    def add_figures(self, stage: StageResult, table: RequestTable) -> None:
         targets = list(dict.fromkeys(self._activities))
         of_parts = stage.parts or [stage]
         for activity in targets:
             numbers = [number for number, each in enumerate(self._activities) if each is activity]
-            longest_s, outages, stuck = self._analyse(activity)
+            longest_s, outages, stuck = self._analyse(
+                activity, table.where(part in numbers for part in table.column("part"))
+            )
             for outage in outages if len(targets) > 1 else ():
                 outage.parts = [self._parts[number].name for number in numbers]
             stage.outages += outages
@@ -50,12 +53,12 @@ class OutageTracker:
                     figures.longest_outage_ms = max(figures.longest_outage_ms or 0, round(longest_s * 1000, 1))
         stage.outages.sort(key=lambda outage: outage.start_s)
 
-    def _analyse(self, activity: Activity) -> tuple[float, list[Outage], list[RequestTimes]]:
+    def _analyse(self, activity: Activity, table: RequestTable) -> tuple[float, list[Outage], list[RequestTimes]]:
         """The length of the target's longest outage, the outages worth listing, and its stuck requests."""
         silences = activity.silences()
         if not (silences or activity.failures):
             return 0, [], []
-        log = activity.requests()
+        log = RequestLog(table)
         cached_parts = {number for number, part in enumerate(self._parts) if part.shares_prefixes}
         spans = FullOutageFinder(log, activity.failures, cached_parts).find(silences)
         requests = log.begun() if activity.failures else ()

@@ -2,23 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from infercheck.answers.defects import DefectKind
-from infercheck.answers.markers import find_marker, find_markers, without_reasoning
+from infercheck.answers.markers import after_tool_markup, find_marker, find_markers, without_reasoning
+from infercheck.answers.reasoning import has_reasoning
 from infercheck.answers.structured import find_json_defect, schema_mismatch
-from infercheck.probe.cases.tool_definitions import SNIPPETS
-from infercheck.probe.cases.valid_requests import FINISH_FOR_TOOL_CALLS, options_of, reached_max_tokens
-from infercheck.probe.client.observation import Observation, quoted
 from infercheck.protocols.core.conversation import Tool, ToolCall
 from infercheck.protocols.core.error_bodies import parse_or_none
 from infercheck.protocols.core.reply import DeviationKind, Finish, Reply
-from infercheck.protocols.core.request_spec import Option
+from infercheck.results.redaction import excerpt
 
 # A model that ends at once has written a token or two. The shortest call takes more than this.
 _FEWEST_TOKENS_OF_A_CALL = 6
+FINISH_FOR_TOOL_CALLS = ("openai-chat", "anthropic-messages")
+"""The protocols that have a finish reason for a tool call."""
 _WITHOUT_CALL_IDS = ("ollama-chat",)
 
 
@@ -45,11 +45,6 @@ class CallDefect(NamedTuple):
     """A weak model does this by itself, unless the same request comes back right the other way."""
 
 
-def has_reasoning(reply: Reply) -> bool:
-    """Reasoning comes in a field of its own, in the text, or only as a count of tokens."""
-    return bool(reply.reasoning) or reply.declares_reasoning or without_reasoning(reply.text) != reply.text
-
-
 def shown(reply: Reply) -> str:
     """The reply's text and calls, as a finding shows them."""
     calls = (f"{call.name}({call.arguments})" for call in reply.tool_calls.values())
@@ -60,20 +55,35 @@ def parsed_calls(reply: Reply) -> list[tuple[str, Any]]:
     return [(call.name, parse_or_none(call.arguments.encode())) for call in reply.tool_calls.values()]
 
 
-def defects_of(observation: Observation, protocol: str) -> list[CallDefect]:
-    reply = observation.reply
+def find_call_defects(
+    reply: Reply, offered: Iterable[Tool], protocol: str, *, finished: bool, forced: bool
+) -> list[CallDefect]:
+    """`finished` is false if `max_tokens` cut the reply, and `forced` is true if the request set `tool_choice`."""
     if not reply.ok:
         return []
     # Calls that a client cannot tell apart have no meaningful arguments either.
     if unmergeable := [each.detail for each in reply.deviations if each.kind is DeviationKind.TOOL_DELTA]:
         return [CallDefect(Kind.DELTAS, "deltas that a client can merge", unmergeable[0])]
-    tools = {tool.name: tool for tool in options_of(observation)[Option.TOOLS]}
-    finished = not reached_max_tokens(observation)
+    tools = {tool.name: tool for tool in offered}
     found = list(_text_defects(reply, tools, finished))
     if finished:
-        found += _envelope_defects(reply, protocol, chosen=Option.TOOL_CHOICE not in options_of(observation))
+        found += _envelope_defects(reply, protocol, chosen=not forced)
         found += (defect for call in reply.tool_calls.values() if (defect := _call_defect(call, tools)))
     return found
+
+
+def has_miswritten_call(text: str) -> bool:
+    """Whether tool-call markup holds broken JSON. A parser can only leave such a call as text."""
+    payloads = (each.lstrip() for each in after_tool_markup(text))
+    return any(_is_broken(each) for each in payloads if re.match(r"\[?\s*\{", each))
+
+
+def _is_broken(payload: str) -> bool:
+    try:
+        _, end = json.JSONDecoder().raw_decode(payload)
+    except (ValueError, RecursionError):
+        return True
+    return payload[end:].lstrip().startswith("}")
 
 
 def _text_defects(reply: Reply, tools: dict[str, Tool], finished: bool) -> Iterator[CallDefect]:
@@ -119,7 +129,12 @@ def _call_defect(call: ToolCall, tools: dict[str, Tool]) -> CallDefect | None:
         invented = bool(re.fullmatch(r"\w+", call.name)) and not any(
             re.sub(r"\W", "_", name).lower() in call.name.lower() for name in tools
         )
-        return CallDefect(Kind.NAME, "the name of an offered tool", f"a call of {quoted(call.name)}", invented)
+        return CallDefect(
+            Kind.NAME,
+            "the name of an offered tool",
+            f"a call of {json.dumps(excerpt(call.name, 80), ensure_ascii=False)}",
+            invented,
+        )
     expected = "arguments that are a JSON object"
     if not call.arguments.strip():
         return CallDefect(Kind.NOT_AN_OBJECT, expected, "the arguments are empty, where clients need at least {}")
@@ -128,7 +143,7 @@ def _call_defect(call: ToolCall, tools: dict[str, Tool]) -> CallDefect | None:
     arguments = json.loads(call.arguments)
     if not (mismatch := schema_mismatch(arguments, tools[call.name].schema or {})):
         return None
-    if change := _alteration(arguments.get("text")):
+    if change := _altered_argument(arguments, tools[call.name]):
         return CallDefect(Kind.ALTERED_TEXT, "the text as the model wrote it", f"a string argument {change}")
     expected, observed = "arguments that fit the tool's schema", f"the arguments do not fit the schema {mismatch}"
     if _fits_when_retyped(arguments, tools[call.name]):
@@ -150,11 +165,19 @@ def _fits_when_retyped(arguments: dict[str, Any], tool: Tool) -> bool:
     return schema_mismatch({name: retyped(name, value) for name, value in arguments.items()}, schema) is None
 
 
-def _alteration(text: Any) -> str | None:
-    """Names the mechanical change that turns one of the snippets into this text."""
-    if not isinstance(text, str):
-        return None
-    for snippet in SNIPPETS:
+def _altered_argument(arguments: dict[str, Any], tool: Tool) -> str | None:
+    properties = (tool.schema or {}).get("properties")
+    for name, schema in properties.items() if isinstance(properties, dict) else ():
+        allowed, text = schema.get("enum") if isinstance(schema, dict) else None, arguments.get(name)
+        is_off = isinstance(text, str) and isinstance(allowed, list) and text not in allowed
+        if is_off and (change := _alteration(str(text), [each for each in allowed or () if isinstance(each, str)])):
+            return change
+    return None
+
+
+def _alteration(text: str, allowed: list[str]) -> str | None:
+    """Names the mechanical change that turns one of the allowed strings into this text."""
+    for snippet in allowed:
         changes = {
             json.dumps(snippet)[1:-1]: "is escaped twice",
             json.dumps(snippet, ensure_ascii=False)[1:-1]: "is escaped twice",
