@@ -29,6 +29,7 @@ def probe(
     model: Names = None,
     all_models: bool = False,
     protocol: Names = None,
+    client: Names = None,
     level: "Level" = "standard",
     only: Names = None,
     skip: Names = None,
@@ -101,6 +102,7 @@ def probe(
         settings = Settings(
             level=arguments.choice("level", level, LEVELS),
             protocols=_protocols_to_try(_protocol_names(protocol), required, written),
+            clients=tuple(arguments.names(client)),
             required=required,
             all_models=all_models,
             prompt_budget=arguments.whole_number("--prompt-budget", token_budget),

@@ -57,6 +57,16 @@ def probe(
     protocol: Annotated[
         list[str] | None, _names("--protocol", "NAME", "Try only these protocols, separated by commas.")
     ] = None,
+    client: Annotated[
+        list[str] | None,
+        _names(
+            "--client",
+            "NAME",
+            "Probe only as these clients, at their real request sizes, and fail only for what they would meet: "
+            "openai-python, anthropic-python, openai-agents, langchain, pydantic-ai, vercel-ai, claude-code, codex, "
+            "opencode or browser.",
+        ),
+    ] = None,
     level: Annotated[
         Level,
         typer.Option(
@@ -201,6 +211,7 @@ def probe(
         model=model,
         all_models=all_models,
         protocol=protocol,
+        client=client,
         level=level.value,
         only=only,
         skip=skip,

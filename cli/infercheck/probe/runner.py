@@ -38,6 +38,7 @@ def probe(
     """`save_partial` is given the result so far every few seconds, so that a killed probe leaves something behind."""
     started = time.monotonic()
     blank = ProbeResult(verdict="pass", level=settings.level, fail_on=fail_on, targets=[])
+    blank.clients = list(settings.clients)
     settings = replace(settings, check_ids=frozenset(check.id for check in checks))
     budget_s = settings.budget_s and settings.budget_s - min(_MOST_RESERVED_S, settings.budget_s / 5)
 

@@ -45,6 +45,8 @@ class Settings:
     level: Level = "standard"
     protocols: tuple[Protocol, ...] = PROTOCOLS
     check_ids: frozenset[str] = frozenset()
+    clients: tuple[str, ...] = ()
+    """The only clients that the probe is about, if any are named."""
     required: tuple[str, ...] = ()
     all_models: bool = False
     prompt_budget: int = DEFAULT_PROMPT_BUDGET

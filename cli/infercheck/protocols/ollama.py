@@ -80,6 +80,9 @@ class _Generation(Protocol):
     )
     output_field: str
 
+    def asks_for_stream(self, body: Any) -> bool:
+        return not (isinstance(body, dict) and body.get("stream") is False)
+
     def _settings(self, spec: RequestSpec) -> dict[str, Any]:
         sampling = spec.options_named({Option.TEMPERATURE: "temperature", Option.STOP: "stop"})
         body = {"stream": spec.stream, "options": {"num_predict": spec.max_tokens, **sampling}}

@@ -13,6 +13,7 @@ Level = Literal["gentle", "standard", "disruptive"]
 CheckStatus = Literal["passed", "found", "inconclusive"]
 Fixer = Literal["configuration", "gateway", "makers"]
 Harm = Literal["outage", "wrong-answer", "failed-request", "conformance"]
+ClientVerdict = Literal["breaks", "degraded", "unchecked", "works", "not-offered"]
 RouteState = Literal["working", "broken", "not-offered", "unknown"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -88,6 +89,7 @@ class Finding(BaseModel):
         default=None, description="Who can usually fix it: your configuration, your gateway or the server's makers."
     )
     harm: Harm | None = Field(default=None, description="What it does to users. It orders findings of one severity.")
+    clients: list[str] = Field(default=[], description="The known clients that it breaks or degrades.")
     by_design: bool = Field(default=False, description="The server's maintainers intend this behaviour.")
     cause: str = Field(default="", description="Findings with the same check and cause are shown once.")
     curl: str = Field(description="A shell command that reproduces the first case: curl, or grpcurl for gRPC.")
@@ -130,6 +132,20 @@ class RouteResult(BaseModel):
     checks: list[CheckRun] = Field(default=[], description="A check that did not apply is absent.")
 
 
+class ClientRow(BaseModel):
+    """What one client library or agent would meet on one protocol of one model."""
+
+    name: str = Field(description="The name for --client.")
+    protocol: str
+    model: str
+    verdict: ClientVerdict = Field(
+        description="A client that raises an error, or silently loses a part of its request or a tool, `breaks`."
+    )
+    reason: str | None = Field(default=None, description="Why the verdict is not `works`, in one line.")
+    findings: list[str] = Field(default=[], description="The ids of the findings that hurt it, the gravest first.")
+    version: str | None = Field(default=None, description="The client's version that its profile was recorded from.")
+
+
 class ProbeCost(BaseModel):
     requests: int = 0
     prompt_tokens: int = 0
@@ -144,6 +160,7 @@ class TargetResult(BaseModel):
     verdict: Verdict
     problem: Notice | None = Field(default=None, description="Why the target could not be probed, or not to the end.")
     models_left_out: list[str] = []
+    clients: list[ClientRow] = Field(default=[], description="A row for each known client, protocol and model.")
     surfaces: list[RouteResult] = []
     findings: list[Finding] = []
     fixed: list[Finding] = Field(default=[], description="Findings of the baseline that are gone.")
@@ -162,5 +179,6 @@ class ProbeResult(Result):
     kind: Literal["probe"] = "probe"
     level: Level = "standard"
     fail_on: Literal["error", "warning"] = "error"
+    clients: list[str] = Field(default=[], description="With --client, the only clients that the verdict is about.")
     has_baseline: bool = False
     targets: list[TargetResult]

@@ -149,7 +149,7 @@ class Endpoint:
         return bool(self.api_key) or any(map(is_secret_header, self.headers))
 
     def url_for(self, path: str) -> str:
-        return self.url + path + (f"?{self.query}" if self.query else "")
+        return self.url + path + (("&" if "?" in path else "?") + self.query if self.query else "")
 
     def headers_for(self, request: Request) -> dict[str, str]:
         headers = {}

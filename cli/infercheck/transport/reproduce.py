@@ -45,7 +45,7 @@ def header_words(endpoint: Endpoint, request: Request, key_variable: str | None 
             yield shlex.quote(f"{name}: ") + _variable(name)
         elif endpoint.api_key and key_variable and name in ("authorization", request.key_header):
             yield f'"{name}: {"Bearer " if name == "authorization" else ""}${key_variable}"'
-        elif name != "user-agent" or name in endpoint.headers:
+        elif name != "user-agent" or name in endpoint.headers or name in request.headers:
             yield shlex.quote(f"{name}: {value}")
 
 
@@ -95,7 +95,8 @@ def _built_in_shell(text: str) -> str:
 def _url(endpoint: Endpoint, request: Request) -> str:
     word = shlex.quote(endpoint.url + request.path)
     for position, parameter in enumerate(query_parameters(endpoint.query)):
-        word += shlex.quote(("&" if position else "?") + (parameter.prefix if parameter.is_secret else parameter.text))
+        separator = "&" if position or "?" in request.path else "?"
+        word += shlex.quote(separator + (parameter.prefix if parameter.is_secret else parameter.text))
         word += _variable(parameter.name) if parameter.is_secret else ""
     return word
 

@@ -63,7 +63,7 @@ def max_tokens(route: ModelRoute) -> Iterator[Fault]:
     ):
         raise Declined("the server refuses `max_tokens`")
     sent = [each for each in ordinary_requests(route) if Option.MAX_COMPLETION_TOKENS not in options_of(each)]
-    answered = [each for each in sent if each.answered]
+    answered = [each for each in sent if each.answered and each.attempt.spec]
     exceeded = [(each, excess) for each in answered if (excess := exceeds_max_tokens(each))]
     if exceeded and not route.protocol.reports_usage:
         raise Inconclusive("max_tokens had no effect, but on this route each model names its own parameters")

@@ -147,7 +147,7 @@ def content_type(route: ModelRoute) -> Iterator[Fault]:
     harm="conformance",
 )
 def finish_reason(route: ModelRoute) -> Iterator[Fault]:
-    answers = [observation for observation in ordinary_requests(route) if observation.reply.ok]
+    answers = [each for each in ordinary_requests(route) if each.reply.ok and each.attempt.spec]
     for streamed in (False, True):
         at_limit = [
             each for each in answers if each.streamed == streamed and each.reply.output_tokens == max_tokens_of(each)

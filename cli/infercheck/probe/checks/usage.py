@@ -82,8 +82,7 @@ def _counts_reasoning_in_total(observation: Observation) -> bool:
 
 
 def _wrong_input_count(observation: Observation) -> Fault | None:
-    assert observation.attempt.spec
-    reply = observation.reply
+    reply, spec = observation.reply, observation.attempt.spec
     prompt, output, total = reply.prompt_tokens, reply.output_tokens, reply.total_tokens
     if prompt is None:
         is_left_out = total is not None and total == output
@@ -92,7 +91,7 @@ def _wrong_input_count(observation: Observation) -> Fault | None:
         )
     # No tokenizer makes one token of several words, on average.
     # A long prompt may have been cut, which the `context` checks report.
-    words = len(observation.attempt.spec.prompt.split())
+    words = len(spec.prompt.split()) if spec else 0
     if 2 * prompt < words and observation.attempt.subject != "context":
         return Fault(observation, f"about {words} prompt tokens or more", f"{prompt} prompt tokens")
     adds_up = total in (None, prompt + (output or 0)) or _counts_reasoning_in_total(observation)

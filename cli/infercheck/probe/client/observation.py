@@ -16,6 +16,9 @@ from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.reproduce import KEY_VARIABLE
 
+NO_LIMIT = 2**31
+"""Stands for `max_tokens` in a request that has none."""
+
 _OVERLOAD = re.compile(
     r"busy|overload|overflow|queue|capacity|too many|concurren|slot|rate.?limit|exhaust|high load", re.I
 )
@@ -57,13 +60,15 @@ class Attempt:
     """Equal for the streamed and the unstreamed form of one request."""
     may_be_absent: bool = False
     """The route is not advertised for the model."""
+    body_max_tokens: int = 0
+    """The output limit of a request that was given as a whole body, and so has no `spec`."""
 
     @property
     def subject(self) -> str | None:
         """The kind of request, if a family of checks looks after the failures of that kind."""
         spec = self.spec
         if spec is None:
-            return None
+            return "body" if self.body_max_tokens else None
         if self.purpose is Purpose.CONTEXT_LIMIT or not self.repeatable:
             return "context"
         if spec.audio or any(message.images for message in spec.messages):
@@ -190,7 +195,7 @@ def answer_or_inconclusive(observation: Observation) -> Reply:
 
 
 def max_tokens_of(observation: Observation) -> int:
-    return observation.attempt.spec.max_tokens if observation.attempt.spec else 0
+    return observation.attempt.spec.max_tokens if observation.attempt.spec else observation.attempt.body_max_tokens
 
 
 def options_of(observation: Observation) -> Mapping[Option, Any]:

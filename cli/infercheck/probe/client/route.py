@@ -2,19 +2,20 @@
 
 import re
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from infercheck.discovery.dialects import learn_from_refusal, refuses_max_tokens
 from infercheck.discovery.sample_requests import small_request
 from infercheck.discovery.server import ContextLimit, ListedModel
-from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import NO_LIMIT, Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
 from infercheck.probe.client.timeouts import collecting_timeouts, note_timeouts
 from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.exchange import Exchange
+from infercheck.protocols.core.fields import merged
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.results.fingerprint import Fingerprint
@@ -153,6 +154,25 @@ class ModelRoute:
         attempt = self.attempt(case, spec, purpose)
         attempt = replace(attempt, timeout_s=attempt.timeout_s and timeout_factor * attempt.timeout_s)
         return self.once((attempt.request.path, attempt.request.content()), lambda: self.call(attempt))
+
+    def body_attempt(self, case: str, body: Any, headers: Mapping[str, str] = {}, query: str = "") -> Attempt:
+        """A valid request whose whole body is given, as a client or the user wrote it. Send it with `call`.
+
+        It has no `spec`. The user's --extra fields are added, and their --header outranks `headers`.
+        """
+        dialect, own = self.model.dialect, self.session.server.endpoint.headers
+        body = merged(dialect.extra, body) if dialect.extra and isinstance(body, dict) else body
+        request = self.protocol.wrap(self.model, body, self.protocol.asks_for_stream(body))
+        added = {name.lower(): value for name, value in headers.items() if name.lower() not in own}
+        path = f"{request.path}?{query}" if query else request.path
+        request = replace(request, path=path, headers={**request.headers, **added})
+        limit = self.protocol.max_tokens_in(request)
+        return Attempt(
+            case + (", streamed" if request.stream else ""),
+            request,
+            timeout_s=self.deadline_s(limit or NO_LIMIT),
+            body_max_tokens=limit or NO_LIMIT,
+        )
 
     def call(self, attempt: Attempt) -> Observation:
         observation = self.session.call(self.protocol, self.model.name, attempt)

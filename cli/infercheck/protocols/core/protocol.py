@@ -156,6 +156,10 @@ class Protocol(ABC):
         headers = {**dialect.headers, **self.headers}
         return Request(self.method, path, body, headers, stream, self.key_header or dialect.key_header)
 
+    def asks_for_stream(self, body: Any) -> bool:
+        """Whether a body that someone else wrote will be answered with a stream."""
+        return self.streams and get_field(body, "stream") is True
+
     def read_response(self, request: Request, body: bytes, headers: Mapping[str, str], at: float, reply: Reply) -> None:
         """Reads an unstreamed response. Override this where the request chooses the response's format."""
         self.read_body(body, headers, at, reply)
