@@ -1,5 +1,6 @@
 """The folder that `out` names. One run holds it at a time, and no earlier run's file stays in it under its name."""
 
+import hashlib
 import os
 import tempfile
 import time
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 RECORDS_FILE = "requests.jsonl"
 SCENARIO_FILE = "scenario-used.yaml"
 """Not `scenario.yaml`, which may be the user's own file in the same folder."""
+BODY_FILES = "request-" + "[0-9a-f]" * 12 + ".*"
+"""Matches the bodies that the commands of findings read."""
 EARLIER_RUNS = "previous"
 EARLIER_SUFFIX = ".old"
 """Added to the names of an earlier run's files, because CI jobs collect by patterns such as **/*.xml."""
@@ -73,6 +76,7 @@ class OutFolder:
 
         self._is_cleared = True
         files = [self.path / name for name in (*FILES, RECORDS_FILE) if name not in keep]
+        files += [] if keep else self.path.glob(BODY_FILES)
         if not (files := [file for file in files if file.is_file()]):
             return
         try:
@@ -118,6 +122,20 @@ class OutFolder:
         except OSError as error:
             raise InputError(f"cannot save {self.path / SCENARIO_FILE}: {error.strerror}") from None
         return self.path / SCENARIO_FILE
+
+    def save_body(self, content: bytes, suffix: str) -> Path | None:
+        """Saves a request's body under a name made from its content. None if it cannot be saved."""
+        from infercheck.results.redaction import redact
+
+        assert self.path
+        content = redact(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        file = self.path / f"request-{hashlib.sha256(content).hexdigest()[:12]}{suffix}"
+        try:
+            if not (file.is_file() and file.stat().st_size == len(content)):
+                file.write_bytes(content)
+        except OSError:
+            return None
+        return file
 
     def save_partial(self, result: "AnyResult") -> None:
         """A failure here does not stop the run. If it lasts, the final save reports it."""

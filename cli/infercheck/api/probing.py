@@ -112,6 +112,7 @@ def probe(
             targets_at_once=LISTED_AT_ONCE if listed else 1,
             baseline=earlier,
             drift_limit=checked_limit(drift_limit),
+            save_body=folder.save_body if folder.path else None,
         )
         checks = select_checks(settings.level, arguments.names(only), arguments.names(skip))
         fail_on = "warning" if arguments.choice("fail_on", fail_on, ("error", "warning")) == "warning" else "error"

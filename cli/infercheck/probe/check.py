@@ -57,6 +57,10 @@ class Fault:
     diagnosis: Diagnosis | None = None
     preceded_by: Observation | None = None
     """A request that must be sent first to reproduce the fault."""
+    needs: tuple[str, ...] = ()
+    """The features without which the fault goes away. Faults with different needs are different findings."""
+    keeps_id: bool = False
+    """The needs are no part of the finding's id, because a release has reported this fault without them."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Turns the faults that checks yield into findings: one for each check, protocol, model and route."""
+"""Turns the faults that checks yield into findings: one for each check, protocol, model, route and needs."""
 
 import re
 from typing import NamedTuple
@@ -21,6 +21,7 @@ class _Scope(NamedTuple):
     protocol: str | None
     model: str | None
     route: str
+    needs: tuple[str, ...]
 
 
 def findings_of(check: Check, faults: list[tuple[ModelRoute, Fault]]) -> list[Finding]:
@@ -28,7 +29,8 @@ def findings_of(check: Check, faults: list[tuple[ModelRoute, Fault]]) -> list[Fi
     for route, fault in sorted(faults, key=lambda pair: SEVERITIES.index(pair[1].severity or check.severity)):
         label = fault.route or route.protocol.route(route.model, fault.observation.streamed)
         protocol, model = (None, None) if fault.server_wide else (route.protocol.name, route.model.name)
-        groups.setdefault(_Scope(protocol, model, label), []).append((route, fault))
+        needs = () if fault.keeps_id else tuple(sorted(fault.needs))
+        groups.setdefault(_Scope(protocol, model, label, needs), []).append((route, fault))
     return [_finding(check, scope, group) for scope, group in groups.items()]
 
 
@@ -73,6 +75,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         model=scope.model,
         route=scope.route,
         cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.observation.case,))),
+        needs=list(first.needs),
         title=texts.title,
         expected=excerpt(first.expected, 500),
         observed=observed,

@@ -12,6 +12,7 @@ from infercheck.protocols.registry import PROTOCOLS
 from infercheck.results.fingerprint import Fingerprint
 from infercheck.results.probe import LEVELS, Level, ProbeResult
 from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.reproduce import SaveBody
 
 # A route takes four or five full prompts, and a 128k model may have six routes.
 DEFAULT_PROMPT_BUDGET = 4_000_000
@@ -57,6 +58,8 @@ class Settings:
     reference: Reference | None = None
     baseline: ProbeResult | None = None
     drift_limit: float | None = None
+    save_body: SaveBody | None = None
+    """Saves a body that is too long to show in a command."""
 
     def reaches(self, level: Level) -> bool:
         return LEVELS.index(self.level) >= LEVELS.index(level)

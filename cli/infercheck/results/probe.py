@@ -1,6 +1,7 @@
 """The result of `infercheck probe`."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
@@ -48,9 +49,10 @@ FAMILIES = {
 """Each completes "The endpoint ..."."""
 
 
-def finding_id(check: str, protocol: str | None, model: str | None, route: str) -> str:
+def finding_id(check: str, protocol: str | None, model: str | None, route: str, needs: Iterable[str] = ()) -> str:
     """A stable id. It excludes the URL and the server's text, so that baselines and waivers hold across deployments."""
-    return hashlib.sha256("\n".join((check, protocol or "", model or "", route)).encode()).hexdigest()[:12]
+    parts = (check, protocol or "", model or "", route, *sorted(needs))
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
 
 
 class Evidence(BaseModel):
@@ -77,6 +79,9 @@ class Finding(BaseModel):
     model: str | None
     route: str
     cases: list[str] = Field(description="Every request that showed the fault; the first is the one reproduced.")
+    needs: list[str] = Field(
+        default=[], description="The features of the request without which the fault goes away, such as `stop`."
+    )
     title: str
     expected: str
     observed: str

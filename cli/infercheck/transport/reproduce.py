@@ -5,8 +5,9 @@ import gzip
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path, PurePath
 
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.forms import Upload, form_fields
@@ -18,9 +19,20 @@ KEY_VARIABLE = "INFERCHECK_API_KEY"
 
 _REPEATED_WORD = re.compile(r"( [a-z]{1,20})\1{23,}+")
 _LONGEST_INLINE = 4000
+_LONGEST_READABLE = 700
+"""A longer body is saved in a file, if there is somewhere to save it."""
+
+SaveBody = Callable[[bytes, str], Path | None]
+"""Saves a body in a file with the given suffix, and returns its path. None if it could not."""
 
 
-def curl_line(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
+def curl_line(
+    endpoint: Endpoint,
+    request: Request,
+    key_variable: str | None = KEY_VARIABLE,
+    flags: str = "",
+    save: SaveBody | None = None,
+) -> str:
     """With no `key_variable` the key is written out, which is for a made-up one."""
     words = ["curl", "-siSN" if request.stream else "-siS", *flags.split(), *_curl_tls_flags(endpoint)]
     if "[" in endpoint.url:
@@ -31,11 +43,11 @@ def curl_line(endpoint: Endpoint, request: Request, key_variable: str | None = K
         if not (request.is_form and header.startswith("'content-type:")):
             words += ["-H", header]
     if request.is_form:
-        source, fields = _form_words(request)
+        source, fields = _form_words(request, save)
         return source + " ".join(words + fields)
     if request.body is None:
         return " ".join(words + (["-X", request.method] if request.method != "GET" else []))
-    source, body = body_words(request)
+    source, body = body_words(request, save)
     return source + " ".join([*words, "--data-binary", body or "@-"])
 
 
@@ -49,7 +61,7 @@ def header_words(endpoint: Endpoint, request: Request, key_variable: str | None 
             yield shlex.quote(f"{name}: {value}")
 
 
-def body_words(request: Request) -> tuple[str, str | None]:
+def body_words(request: Request, save: SaveBody | None = None) -> tuple[str, str | None]:
     """A short body as ("", one word); any other as (a pipeline that writes it, None).
 
     An argument cannot hold a NUL or more than 128 kB, so those go through standard input.
@@ -58,24 +70,27 @@ def body_words(request: Request) -> tuple[str, str | None]:
         request.body if isinstance(request.body, bytes) else json.dumps(request.body, separators=(",", ":")).encode()
     )
     text = content.decode(errors="replace")
-    if text.isascii() and (text.isprintable() or not text):
-        if not _REPEATED_WORD.search(text) and len(text) <= _LONGEST_INLINE:
+    if text.isascii() and (text.isprintable() or not text) and not (save and ";base64," in text):
+        longest = _LONGEST_READABLE if save else _LONGEST_INLINE
+        if not _REPEATED_WORD.search(text) and len(text) <= longest:
             return "", shlex.quote(text)
-        if len(built := _built_in_shell(text)) <= _LONGEST_INLINE:
+        if len(built := _built_in_shell(text)) <= longest:
             return f"printf %s {built} | ", None
-    return _unpacking(content), None
+    return _pipeline(content, ".json" if text.startswith(("{", "[")) else ".bin", save), None
 
 
-def _unpacking(content: bytes) -> str:
+def _pipeline(content: bytes, suffix: str, save: SaveBody | None) -> str:
+    if save and (path := save(content, suffix)):
+        return f"cat {shlex.quote(str(path))} | "
     return f"echo {base64.b64encode(gzip.compress(content, mtime=0)).decode()} | base64 -d | gunzip | "
 
 
-def _form_words(request: Request) -> tuple[str, list[str]]:
+def _form_words(request: Request, save: SaveBody | None) -> tuple[str, list[str]]:
     """A pipeline that writes the form's one file, and the arguments for its fields."""
     source, words = "", []
     for name, value in form_fields(request.body):
         if isinstance(value, Upload):
-            source = _unpacking(value.data)
+            source = _pipeline(value.data, PurePath(value.filename).suffix or ".bin", save)
             words += ["-F", shlex.quote(f"{name}=@-;filename={value.filename};type={value.media_type}")]
         else:
             # With -F, a value that begins with @ or < would name a local file.
@@ -116,7 +131,9 @@ def _curl_tls_flags(endpoint: Endpoint) -> Iterator[str]:
             yield f"{flag} {shlex.quote(str(file))}"
 
 
-def grpcurl_line(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE) -> str:
+def grpcurl_line(
+    endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, save: SaveBody | None = None
+) -> str:
     """With no `key_variable` the key is written out, which is for a made-up one."""
     words = ["grpcurl", *_grpcurl_tls_flags(endpoint)]
     if proto := proto_files.BY_SERVICE.get(proto_files.service_of(request.path)):
@@ -126,7 +143,7 @@ def grpcurl_line(endpoint: Endpoint, request: Request, key_variable: str | None 
         words += ["-authority", shlex.quote(authority)]
     for header in header_words(replace(endpoint, headers=headers), request, key_variable):
         words += ["-H", header]
-    source, body = body_words(request)
+    source, body = body_words(request, save)
     return source + " ".join(
         [*words, "-d", body or "@", shlex.quote(endpoint.host_and_port), shlex.quote(request.path[1:])]
     )

@@ -6,16 +6,17 @@ from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.exchange import GRPC, Ending, Exchange, Request
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.reproduce import KEY_VARIABLE, curl_line
+from infercheck.transport.reproduce import KEY_VARIABLE, SaveBody, curl_line
 
 
-def command_for(route: ModelRoute, observation: Observation, curl_flags: str = "") -> str:
-    """A shell command that sends the observation's request again."""
+def command_for(route: ModelRoute, observation: Observation, curl_flags: str = "", inline: bool = False) -> str:
+    """A shell command that sends the request again. Unless `inline`, it may read a long body from a file in --out."""
     attempt = observation.attempt
     flags = f"{curl_flags or _time_limit(observation)} {'-L' if observation.exchange.redirects else ''}"
     endpoint = attempt.endpoint or route.session.server.endpoint
     flags += version_flag(endpoint, observation.exchange)
-    return command_line(endpoint, attempt.request, attempt.key_variable, flags)
+    save = None if inline else route.session.settings.save_body
+    return command_line(endpoint, attempt.request, attempt.key_variable, flags, save)
 
 
 def version_flag(endpoint: Endpoint, exchange: Exchange) -> str:
@@ -33,9 +34,15 @@ def _time_limit(observation: Observation) -> str:
     )
 
 
-def command_line(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE, flags: str = "") -> str:
+def command_line(
+    endpoint: Endpoint,
+    request: Request,
+    key_variable: str | None = KEY_VARIABLE,
+    flags: str = "",
+    save: SaveBody | None = None,
+) -> str:
     if request.method == GRPC:
         from infercheck.transport.reproduce import grpcurl_line
 
-        return grpcurl_line(endpoint, request, key_variable)
-    return curl_line(endpoint, request, key_variable, flags)
+        return grpcurl_line(endpoint, request, key_variable, save)
+    return curl_line(endpoint, request, key_variable, flags, save)

@@ -230,5 +230,5 @@ def _finish(recording: Recording) -> None:
         input_hash=short_hash(given) if route.protocol.task is Task.INFER else None,
         day=datetime.now(UTC).date(),
         answers=recording.answers,
-        curl=command_for(route, recording.observations[recording.short_names[0]]),
+        curl=command_for(route, recording.observations[recording.short_names[0]], inline=True),
     )

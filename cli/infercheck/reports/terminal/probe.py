@@ -13,7 +13,7 @@ from infercheck.results.probe import Fixer, ProbeResult, TargetResult
 
 _MOST_NOTES = 2
 _LONGEST_NOTE = 220
-_PACKED_FILE = re.compile(r"(echo [\w+/]{16})[\w+/=]{10000,}")
+_PACKED_FILE = re.compile(r"(echo [\w+/]{16})[\w+/=]{300,}")
 # The most harmful findings are explained in full. Every finding keeps what came back, its fix and its command.
 _MOST_IN_FULL = 3
 _ONLY_FOR_THE_FIRST = ("Client", "Why")
@@ -89,7 +89,9 @@ def _command(page: Page, command: str) -> None:
     shown = _PACKED_FILE.sub(r"\1...", command)
     page.command(shown, 2)
     if shown != command:
-        page.paragraph("The file in this command is shortened here. --json and report.html have it whole.", 2, "dim")
+        page.paragraph(
+            "The body is shortened here. --out saves it in a file, and --json has the whole command.", 2, "dim"
+        )
 
 
 def _index(page: Page, groups: list[Group]) -> None:
