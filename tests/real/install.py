@@ -1,7 +1,7 @@
 """Installs the servers that tests/real runs against: `python -m tests.real.install [NAME...]`.
 
 They go into $INFERCHECK_SERVERS (default ~/.cache/infercheck-servers). What is already there is kept.
-If the hub does not offer the chat model, the rest is installed and the tests that need it are skipped.
+If the hub does not offer a chat model, the rest is installed and the tests that need it are skipped.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from pathlib import Path
 
 APPS = Path(__file__).parent / "apps"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 WHISPER = "openai/whisper-tiny"
 _REFUSED = ".refused"
 
@@ -58,21 +59,19 @@ def _venv(folder, packages):
     _run(sys.executable, "-m", "uv", "pip", "install", "--python", folder, *packages)
 
 
-def _model(precision, folder, packages):
-    weights = folder / MODEL.split("/")[1]
+def _model(model, stem, precision, folder, packages):
+    weights = folder / model.split("/")[1]
     with tempfile.TemporaryDirectory() as tools:
         _venv(Path(tools), packages)
         try:
-            _run(f"{tools}/bin/python", APPS / "download_model.py", MODEL, weights)
+            _run(f"{tools}/bin/python", APPS / "download_model.py", model, weights)
         except InstallError as error:
             if error.exit_code != os.EX_UNAVAILABLE:
                 raise
             folder.mkdir(exist_ok=True)
             (folder / _REFUSED).touch()
             return
-        _run(
-            f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / f"smollm2-135m-{precision}.gguf", precision
-        )
+        _run(f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / f"{stem}-{precision}.gguf", precision)
 
 
 def _whisper(folder, packages):
@@ -86,8 +85,9 @@ def _whisper(folder, packages):
 _CONVERTER = ("huggingface_hub", "gguf", "numpy")
 
 RECIPES = {
-    "smollm2": Recipe(partial(_model, "f16"), _CONVERTER),
-    "smollm2-f32": Recipe(partial(_model, "f32"), _CONVERTER),
+    "smollm2": Recipe(partial(_model, MODEL, "smollm2-135m", "f16"), _CONVERTER),
+    "smollm2-f32": Recipe(partial(_model, MODEL, "smollm2-135m", "f32"), _CONVERTER),
+    "granite": Recipe(partial(_model, GRANITE, "granite-350m", "q8"), _CONVERTER),
     "llamacpp-b9222": Recipe(_conda, ("llama.cpp=9222=cpu*",), needs=("smollm2-f32",)),
     "llamacpp-b6191": Recipe(_conda, ("llama.cpp=6191=cpu*",), needs=("smollm2-f32",)),
     # KServe 0.13 imports pkg_resources, which later releases of setuptools dropped.
@@ -100,6 +100,7 @@ RECIPES = {
     "whisper": Recipe(
         _whisper, ("torch==2.13.0", "transformers[serving]==5.27.1", "requests", "librosa", "python-multipart")
     ),
+    "litellm-1.108.22": Recipe(_venv, ("litellm[proxy]==1.108.22",)),
     "nginx": Recipe(_conda, ("nginx",)),
     "grpcurl": Recipe(_conda, ("grpcurl",)),
 }
@@ -126,7 +127,7 @@ def _was_refused(name):
 def installed(name):
     """The folder that holds `name`."""
     if _was_refused(name):
-        raise ModelRefusedError(f"The hub refused {MODEL}. To try again, run: python -m tests.real.install {name}")
+        raise ModelRefusedError(f"The hub refused this model. To try again, run: python -m tests.real.install {name}")
     if not _is_installed(name):
         raise InstallError(f"{name} is not installed in {home()}. Run: python -m tests.real.install {name}")
     return home() / name
@@ -135,6 +136,10 @@ def installed(name):
 def gguf(precision="f32"):
     """The model's file. F32 is the default because a CPU without F16 arithmetic runs it several times faster."""
     return installed("smollm2" if precision == "f16" else "smollm2-f32") / f"smollm2-135m-{precision}.gguf"
+
+
+def granite_gguf():
+    return installed("granite") / "granite-350m-q8.gguf"
 
 
 def install(name):

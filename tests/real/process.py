@@ -28,6 +28,11 @@ def accepts(port):
         return connection.connect_ex(("127.0.0.1", port)) == 0
 
 
+def bare_env(home):
+    """An environment with none of the user's keys, proxies or settings."""
+    return {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8", "DO_NOT_TRACK": "1"}
+
+
 @contextmanager
 def scratch_folder():
     with tempfile.TemporaryDirectory(prefix="infercheck-") as folder:
@@ -35,15 +40,16 @@ def scratch_folder():
 
 
 @contextmanager
-def running(command, folder, ready, env=None, startup_s=STARTUP_S):
+def running(command, folder, ready, env=None, startup_s=STARTUP_S, *, inherit_env=True):
     """Yields the path of the server's log once `ready()` is true; raises StartError with that log if it never is."""
     command = [str(word) for word in command]
     log = folder / "server.log"
+    base_env = os.environ if inherit_env else bare_env(folder)
     with log.open("ab") as output:
         process = subprocess.Popen(
             command,
             cwd=folder,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", "TMPDIR": str(folder), **(env or {})},
+            env={**base_env, "PYTHONUNBUFFERED": "1", "TMPDIR": str(folder), **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

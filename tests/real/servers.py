@@ -4,7 +4,9 @@ To keep one up by hand: `python -m tests.real.servers [--seconds N] NAME [FLAG..
 """
 
 import argparse
+import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -19,7 +21,7 @@ from pathlib import Path
 import httpx
 import trustme
 
-from tests.real.install import APPS, InstallError, gguf, installed
+from tests.real.install import APPS, InstallError, gguf, granite_gguf, installed
 from tests.real.process import STARTUP_S, StartError, accepts, free_ports, running, scratch_folder
 
 NGINX_CONF = """
@@ -54,6 +56,7 @@ class Server:
     grpc_url: str | None = None
     metrics_url: str | None = None
     ca_file: Path | None = None
+    api_key: str | None = None
 
 
 def _answers(url):
@@ -64,16 +67,49 @@ def _answers(url):
 
 
 @contextmanager
-def llamacpp(build, *flags, port=None):
+def llamacpp(build, *flags, port=None, alias="smollm2"):
     """Model `smollm2`, in four slots of 512 tokens. Flags come last, so they override these, `-m` included."""
     port = port or free_ports(1)[0]
     url = f"http://127.0.0.1:{port}"
     command = [installed(f"llamacpp-{build}") / "bin/llama-server", "-m", gguf()]
-    command += f"--alias smollm2 --host 127.0.0.1 --port {port} -c 2048 -np 4 -t 1 --metrics --offline".split()
+    command += f"--alias {alias} --host 127.0.0.1 --port {port} -c 2048 -np 4 -t 1 --metrics --offline".split()
     if build != "b6191":
         command += ["--cache-ram", "0"]
     with scratch_folder() as folder, running([*command, *flags], folder, lambda: _answers(f"{url}/health")) as log:
         yield Server(url, log, metrics_url=f"{url}/metrics")
+
+
+def llamacpp_granite(*flags, build="b9222", port=None):
+    """Model `granite`, which calls tools unforced. Its four slots share 32,768 tokens."""
+    settings = ("-m", granite_gguf(), "-c", "32768", "--kv-unified", "--jinja", "--temp", "0")
+    return llamacpp(build, *settings, *flags, port=port, alias="granite")
+
+
+@contextmanager
+def litellm(upstream, model="toy", *, version="1.108.22", provider="hosted_vllm", params=None, config=None):
+    """A gateway to `model` at the URL `upstream`. `params` join its litellm_params, and `config` its file.
+
+    Its pass-through routes, such as /openai/..., lead to the vendors, so every proxy setting names a closed port.
+    """
+    port, closed_port = free_ports(2)
+    url, api_key = f"http://127.0.0.1:{port}", f"sk-{secrets.token_hex(32)}"
+    route = {"model": f"{provider}/{model}", "api_base": f"{upstream}/v1", "api_key": "made-up", **(params or {})}
+    settings = {"model_list": [{"model_name": model, "litellm_params": route}], **(config or {})}
+    env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{closed_port}") | {
+        "LITELLM_MASTER_KEY": api_key,
+        "NO_PROXY": "127.0.0.1",
+        "AIOHTTP_TRUST_ENV": "True",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+        "LITELLM_TELEMETRY_DISABLED": "True",
+    }
+    program = installed(f"litellm-{version}") / "bin/litellm"
+    command = [program, "--config", "config.yaml", "--host", "127.0.0.1", "--port", port]
+    with scratch_folder() as folder:
+        (folder / "config.yaml").write_text(json.dumps(settings))
+        ready = partial(_answers, f"{url}/health/liveliness")
+        with running(command, folder, ready, env, 2 * STARTUP_S, inherit_env=False) as log:
+            yield Server(url, log, api_key=api_key)
 
 
 @contextmanager
@@ -199,6 +235,8 @@ def _nginx_from_flags(*flags):
 BY_NAME = {
     "llamacpp-b9222": partial(llamacpp, "b9222"),
     "llamacpp-b6191": partial(llamacpp, "b6191"),
+    "llamacpp-granite": llamacpp_granite,
+    "litellm": litellm,
     "kserve-0.13.0rc0": partial(kserve, "0.13.0rc0"),
     "kserve-0.13.0": partial(kserve, "0.13.0"),
     "kserve-0.21.0": partial(kserve, "0.21.0"),

@@ -5,8 +5,10 @@ import sys
 
 from huggingface_hub import snapshot_download
 
+FILES = ["*.json", "*.jinja", "model.safetensors", "merges.txt"]
+
 try:
-    snapshot_download(sys.argv[1], local_dir=sys.argv[2], allow_patterns=["*.json", "model.safetensors", "merges.txt"])
+    snapshot_download(sys.argv[1], local_dir=sys.argv[2], allow_patterns=FILES)
 except Exception as error:
     # The library raises the hub's answer itself or as the cause of another error, depending on the step.
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
