@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import random
 from types import SimpleNamespace
@@ -11,6 +12,13 @@ from infercheck.results.redaction import secret_scope
 def pytest_collection_finish():
     # Otherwise every full garbage collection walks all the modules and collected tests again.
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def outside_the_checkout(tmp_path_factory):
+    """Commands save their results in the working folder."""
+    with contextlib.chdir(tmp_path_factory.mktemp("working")):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -12,13 +12,14 @@ from tests.mock import MockServer, hang, on
 from tests.reports import examples
 
 NAMES = ["junit.xml", "report.html", "requests.jsonl", "result.json", "summary.md"]
+RECORDS = '{"format":1,"kind":"requests","infercheck_version":"0.1.0"}\n'
 NARROW = ["--protocol", "openai-chat", "--level", "gentle"]
 
 
 def leave_a_run(folder, result=None):
     with OutFolder(folder) as out:
         out.save(result or examples.probe())
-    (folder / "requests.jsonl").write_text("earlier records")
+    (folder / "requests.jsonl").write_text(RECORDS)
 
 
 def files_in(folder):
@@ -70,7 +71,7 @@ def test_the_baseline_may_be_in_the_folder(tmp_path, cli):
 def test_a_result_saved_into_its_own_folder_keeps_its_records(command, tmp_path, cli):
     leave_a_run(tmp_path)
     assert cli(*(word.format(tmp_path) for word in command), tmp_path, "--out", tmp_path).code == 0
-    assert (tmp_path / "requests.jsonl").read_text() == "earlier records"
+    assert (tmp_path / "requests.jsonl").read_text() == RECORDS
 
 
 def test_a_second_run_is_refused_and_touches_nothing(tmp_path, cli):

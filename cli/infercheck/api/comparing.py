@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from infercheck.api.arguments import PathLike
 from infercheck.api.boundary import api_call
-from infercheck.api.out_folder import EARLIER_RUNS, EARLIER_SUFFIX, RECORDS_FILE, OutFolder
+from infercheck.api.out_folder import EARLIER_RUNS, EARLIER_SUFFIX, OutFolder
+from infercheck.api.own_files import RECORDS_FILE
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:

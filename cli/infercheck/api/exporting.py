@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from infercheck.api import arguments
 from infercheck.api.arguments import PathLike
 from infercheck.api.boundary import api_call
-from infercheck.api.out_folder import EARLIER_SUFFIX, RECORDS_FILE
+from infercheck.api.out_folder import EARLIER_SUFFIX
+from infercheck.api.own_files import RECORDS_FILE
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from infercheck.api.arguments import DEFAULT_WORKER_PORT, Extra, Headers, Names,
 from infercheck.api.boundary import api_call
 from infercheck.api.comparing import read_baseline
 from infercheck.api.out_folder import OutFolder
+from infercheck.api.own_files import RECORDS_FILE, SCENARIO_FILE
 from infercheck.errors import CouldNotTell, InputError, NotReady
 from infercheck.results.events import Announcement, Listener
 
@@ -65,6 +66,7 @@ def load(
     insecure: bool = False,
     baseline: "LoadResult | PathLike | None" = None,
     out: PathLike | None = None,
+    save_replies: bool = False,
     progress: Listener | None = None,
 ) -> "LoadResult":
     """Measures a server under load. `scenario` is the server's URL, a scenario file, or a scenario as a dictionary.
@@ -75,7 +77,7 @@ def load(
     """
     with (
         api_call(progress) as emit,
-        OutFolder(out) as folder,
+        OutFolder(out, also_writes=(RECORDS_FILE, SCENARIO_FILE)) as folder,
         _start_workers(workers, expect_workers) as pool,
         arguments.key_for_run(api_key, api_key_file, api_key_command) as key,
     ):
@@ -102,6 +104,7 @@ def load(
             "seed": seed,
             "timeouts.request": arguments.seconds("timeout", timeout),
             "name": name,
+            "save_replies": save_replies or None,
             "tag": _pairs(tag, "--tag", "quantization=fp8") or None,
             "gpus": gpus,
             "gpu_hour_price": gpu_hour_price,

@@ -1,10 +1,13 @@
-"""The folder that `out` names. One run holds it at a time, and no earlier run's file stays in it under its name."""
+"""The folder that `out` names. One run holds it at a time, and no earlier run's file stays in it under its name.
+
+A file that no run of ours wrote is never moved or replaced.
+"""
 
 import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -13,14 +16,14 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from infercheck.api.arguments import PathLike
 from infercheck.api.boundary import without_secrets
 from infercheck.api.errors import FolderInUse, Interrupted, NotSaved
+from infercheck.api.own_files import RECORDS_FILE, SCENARIO_FILE, is_ours, with_checksum
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:
     from infercheck.results.store import AnyResult, Reportable
 
-RECORDS_FILE = "requests.jsonl"
-SCENARIO_FILE = "scenario-used.yaml"
-"""Not `scenario.yaml`, which may be the user's own file in the same folder."""
+REPORT_FILES = ("result.json", "junit.xml", "summary.md", "report.html")
+SAVED_REQUESTS = "infercheck-requests"
 BODY_FILES = "request-" + "[0-9a-f]" * 12 + ".*"
 """Matches the bodies that the commands of findings read."""
 EARLIER_RUNS = "previous"
@@ -34,7 +37,8 @@ SavedT = TypeVar("SavedT", bound="Reportable")
 class OutFolder:
     """Without a path it writes nothing. However the block ends, the earlier run's files have been set aside."""
 
-    def __init__(self, path: PathLike | None) -> None:
+    def __init__(self, path: PathLike | None, also_writes: Collection[str] = ()) -> None:
+        self._names = (*REPORT_FILES, *also_writes)
         self.path = None if path is None else Path(path)
         self._lock: int | None = None
         self._is_cleared = self._is_new = False
@@ -45,6 +49,7 @@ class OutFolder:
             self._lock = _lock(self.path) if self.path.is_dir() else None
             try:
                 require_writable(self.path)
+                self._require_free(self._names)
             except InputError:
                 # On a full disk the earlier files can often still be renamed.
                 with suppress(InputError):
@@ -64,6 +69,15 @@ class OutFolder:
             if self._lock is not None:
                 os.close(self._lock)
 
+    def _require_free(self, names: Iterable[str]) -> None:
+        files = [self.path / name for name in names] if self.path else []
+        if taken := [file.name for file in files if os.path.lexists(file) and not is_ours(file)]:
+            raise InputError(
+                f"saving in {self.path} would replace {', '.join(taken)}, which infercheck did not write, or which "
+                "someone has edited since",
+                "Name another folder with --out, or rename what is in the way.",
+            )
+
     @property
     def records(self) -> Path | None:
         return self.path / RECORDS_FILE if self.path else None
@@ -72,12 +86,10 @@ class OutFolder:
         """Call it once the baseline has been read, which may be one of these files. Only the first call acts."""
         if self.path is None or self._is_cleared:
             return
-        from infercheck.reports.files import FILES
-
         self._is_cleared = True
-        files = [self.path / name for name in (*FILES, RECORDS_FILE) if name not in keep]
+        files = [self.path / name for name in (*REPORT_FILES, RECORDS_FILE) if name not in keep]
         files += [] if keep else self.path.glob(BODY_FILES)
-        if not (files := [file for file in files if file.is_file()]):
+        if not (files := [file for file in files if is_ours(file)]):
             return
         try:
             (self.path / EARLIER_RUNS).mkdir(exist_ok=True)
@@ -118,7 +130,7 @@ class OutFolder:
         from infercheck.results.store import write_atomically
 
         try:
-            write_atomically(self.path / SCENARIO_FILE, without_secrets(text))
+            write_atomically(self.path / SCENARIO_FILE, with_checksum(without_secrets(text)))
         except OSError as error:
             raise InputError(f"cannot save {self.path / SCENARIO_FILE}: {error.strerror}") from None
         return self.path / SCENARIO_FILE
@@ -133,6 +145,25 @@ class OutFolder:
         try:
             if not (file.is_file() and file.stat().st_size == len(content)):
                 file.write_bytes(content)
+        except OSError:
+            return None
+        return file
+
+    def save_request(self, body: bytes) -> Path | None:
+        """Its name comes from its content, so it replaces nothing, and an earlier result's commands still find theirs.
+
+        None if there is no folder, or no room.
+        """
+        if self.path is None:
+            return None
+        from infercheck.results.store import write_atomically
+
+        text = without_secrets(body.decode(errors="replace"))
+        file = self.path / SAVED_REQUESTS / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
+        try:
+            if not file.exists():
+                file.parent.mkdir(exist_ok=True)
+                write_atomically(file, text)
         except OSError:
             return None
         return file

@@ -58,6 +58,7 @@ def probe(
     insecure: bool = False,
     baseline: "ProbeResult | PathLike | None" = None,
     out: PathLike | None = None,
+    save_replies: bool = False,
     progress: Listener | None = None,
 ) -> "ProbeResult":
     """Probes one URL or a list of them, and returns what is misconfigured.
@@ -72,6 +73,7 @@ def probe(
     ):
         from infercheck.inputs.target_list import read_target_list
         from infercheck.probe import runner
+        from infercheck.probe.client.token_budget import TokenBudget
         from infercheck.probe.detection import own_request
         from infercheck.probe.fleet import LISTED_AT_ONCE
         from infercheck.probe.registry import select_checks
@@ -106,6 +108,9 @@ def probe(
             required=required,
             all_models=all_models,
             prompt_budget=arguments.whole_number("--prompt-budget", token_budget),
+            tokens=TokenBudget.allowing(prompt_budget),
+            save_replies=save_replies,
+            save_request=folder.save_request,
             long_stream_s=arguments.seconds("long_stream", long_stream),
             budget_s=arguments.seconds("budget", budget),
             wait_s=arguments.seconds("wait", wait),

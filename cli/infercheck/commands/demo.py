@@ -13,7 +13,7 @@ from infercheck.api import arguments
 from infercheck.commands import options
 from infercheck.commands.bad_input import DEMO_FOLDERS, set_earlier_runs_aside
 from infercheck.commands.console import show
-from infercheck.commands.load import RESULTS
+from infercheck.commands.results_folder import RESULTS
 from infercheck.errors import CouldNotTell, InputError
 
 _REQUESTS = 320

@@ -1,7 +1,5 @@
 """`infercheck load`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,11 +8,9 @@ import typer
 
 from infercheck import api
 from infercheck.api.loading import DEFAULT_BIND, DEFAULT_WEB_PORT
-from infercheck.api.out_folder import new_dated_folder, require_writable
 from infercheck.commands import options
 from infercheck.commands.report import chosen_format
-
-RESULTS = Path("infercheck-results")
+from infercheck.commands.results_folder import folder_for_run
 
 
 def _override(metavar: str, help_text: str, *names: str) -> Any:
@@ -105,6 +101,7 @@ def load(
     baseline: options.Baseline = None,
     json: options.Json = False,
     out: options.Out = None,
+    save_replies: options.SaveReplies = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Measure a server under load, counting only real answers.
@@ -127,7 +124,7 @@ def load(
     """
     from infercheck.commands.output import exit_with, print_result_of
 
-    with _folder_for_run(out) as folder:
+    with folder_for_run(out) as folder:
         run = partial(
             api.load,
             scenario,
@@ -167,20 +164,6 @@ def load(
             insecure=insecure,
             baseline=baseline,
             out=folder,
+            save_replies=save_replies,
         )
         exit_with(print_result_of(lambda progress: run(progress=progress), folder, chosen_format(json)))
-
-
-@contextmanager
-def _folder_for_run(out: Path | None) -> Iterator[Path]:
-    if out:
-        yield out
-        return
-    require_writable(RESULTS)
-    folder = new_dated_folder(RESULTS)
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):  # They are removed only if nothing was saved.
-            folder.rmdir()
-            RESULTS.rmdir()

@@ -97,7 +97,17 @@ Out = Annotated[
     Path | None,
     typer.Option(
         metavar="DIR",
-        help="Save the result and reports in this folder. An earlier run's files move to its previous/ folder.",
+        help="Save the result and reports in this folder. An earlier run's files move to its previous/ folder, "
+        "and no other file is touched. By default each run gets a folder in infercheck-results/.",
+        rich_help_panel=_OUTPUT,
+    ),
+]
+SaveReplies = Annotated[
+    bool,
+    typer.Option(
+        "--save-replies",
+        help="Show and save the text of your own prompts, and of the replies to them. By default only their place in "
+        "your file is named.",
         rich_help_panel=_OUTPUT,
     ),
 ]

@@ -12,6 +12,7 @@ import typer
 from infercheck import api
 from infercheck.commands import options
 from infercheck.commands.report import chosen_format
+from infercheck.commands.results_folder import folder_for_run
 from infercheck.errors import InputError
 
 _WHAT = "What to probe"
@@ -110,7 +111,8 @@ def probe(
         int | None,
         typer.Option(
             metavar="N",
-            help="Spend at most this many tokens per model on the context-limit checks. The default is 4,000,000.",
+            help="Allow this many tokens of long prompts. By default a self-hosted engine gets 4,000,000 for each "
+            "model, and a whole run spends under 200,000 on all other servers, which may bill for them.",
             rich_help_panel=_WHAT,
         ),
     ] = None,
@@ -187,6 +189,7 @@ def probe(
     insecure: options.Insecure = False,
     as_json: options.Json = False,
     out: options.Out = None,
+    save_replies: options.SaveReplies = False,
     baseline: options.Baseline = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -239,9 +242,10 @@ def probe(
         client_key=client_key,
         insecure=insecure,
         baseline=baseline,
-        out=out,
+        save_replies=save_replies,
     )
-    exit_with(print_result_of(lambda progress: run(progress=progress), out, chosen_format(as_json)))
+    with folder_for_run(out, required=False) as folder:
+        exit_with(print_result_of(lambda progress: run(out=folder, progress=progress), folder, chosen_format(as_json)))
 
 
 def _confirm_disruptive() -> None:

@@ -4,6 +4,7 @@ from infercheck.discovery.server import KeyRefused
 from infercheck.errors import CouldNotTell
 from infercheck.protocols.core.error_bodies import message_of
 from infercheck.protocols.core.exchange import Ending, Exchange, media_type
+from infercheck.protocols.core.privacy import plain_opening
 from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.http.client import ONLY_HTTP2
@@ -23,6 +24,8 @@ def answer_of(exchange: Exchange) -> str:
         return excerpt(exchange.detail)
     is_page = media_type(exchange.headers) == "text/html"
     words = "an HTML page" if is_page else excerpt(message_of(exchange.body), 200)
+    if exchange.request.private and not is_page:
+        words = plain_opening(words, exchange.request)
     return f"{exchange.status_name}: {words}" if words else f"{exchange.status_name} with no body"
 
 

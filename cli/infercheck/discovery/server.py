@@ -12,6 +12,7 @@ from infercheck.transport.endpoint import Endpoint
 WAIT_HINT = "If it is still starting, add --wait 5m. Otherwise read the server's log."
 UNIDENTIFIED = "unidentified"
 """The kind of a server that has shown nothing of itself yet."""
+_SELF_HOSTED = ("vllm", "sglang", "tgi", "tei", "llama.cpp", "kserve", "triton", "inference-protocol", "caikit")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,14 @@ class Server:
     """The model, if the URL as typed was one of its routes."""
     hint: str | None = None
     """What to advise if no route answers."""
+
+    @property
+    def may_bill(self) -> bool:
+        """A gateway may stand before a paid API, even on this machine and without a key. So may Ollama."""
+        if self.kind == "ollama":
+            is_hosted = self.endpoint.address[0].endswith("ollama.com")
+            return is_hosted or any(listed.model.name.endswith(("-cloud", ":cloud")) for listed in self.models)
+        return self.kind not in _SELF_HOSTED
 
     def record_answer(self, protocol: Protocol) -> None:
         """A server that lists nothing is known only by what it answers."""

@@ -44,6 +44,8 @@ class Entry:
     """The columns that are sent with the prompt although `column` does not name them."""
     unsent_columns: tuple[str, ...] = field(default=(), compare=False)
     """The columns that hold text or media and are not sent."""
+    place: str = field(default="", compare=False)
+    """Where it stands in its file, such as "line 3"."""
 
 
 def entry_of(value: Any, columns: tuple[str, ...]) -> Entry | None:

@@ -1,6 +1,7 @@
 """Reads a file of the user's own prompts: text, CSV, JSON, JSON Lines or Parquet."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,7 +45,7 @@ def read_dataset(
         except ValueError as error:
             raise InputError(f"{path}:{place}: {error}") from None
         if entry:
-            entries.append(entry)
+            entries.append(replace(entry, place=f"line {place}" if isinstance(place, int) else place.strip()))
     if not entries:
         raise InputError(f"{path} holds no prompts")
     return entries

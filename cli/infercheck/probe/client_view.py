@@ -34,4 +34,6 @@ def client_view(protocol: Protocol, exchange: Exchange) -> str | None:
         content_type = excerpt(media_type(exchange.headers), 60) or "missing"
         return f"{_CLIENT} gets 0 events and raises an error, because the content type is {content_type}."
     seen = f"{_CLIENT} gets {len(events):,} event{'' if len(events) == 1 else 's'}{_ENDINGS[exchange.ending]}."
-    return f"{seen} The last event's data is: {excerpt(events[-1].data, 120) or '(empty)'}" if events else seen
+    if not events or exchange.request.private:
+        return seen
+    return f"{seen} The last event's data is: {excerpt(events[-1].data, 120) or '(empty)'}"

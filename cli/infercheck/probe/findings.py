@@ -63,7 +63,8 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
     server, observation = route.session.server, first.observation
     hint = None if first.diagnosis else check.hint_for(server.kind, route.protocol.name)
     texts = first.diagnosis or check
-    observed = excerpt(first.observed or observation.summary, 500)
+    observed = excerpt(observation.without_private_text(first.observed) if first.observed else observation.summary, 500)
+    is_private = observation.exchange.request.private is not None
     flags = "-o /dev/null -D -" if observation.reply.speech else first.curl_flags
     earlier = f"{command_for(route, first.preceded_by)}; " if first.preceded_by else ""
     is_about_delivery = check.family in ("stream", "hidden") or not observation.answered
@@ -77,17 +78,17 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.observation.case,))),
         needs=list(first.needs),
         title=texts.title,
-        expected=excerpt(first.expected, 500),
+        expected=excerpt(observation.without_private_text(first.expected), 500),
         observed=observed,
-        answer=_shortened(first.answer),
-        good_answer=_shortened(first.good_answer),
+        answer=None if is_private else _shortened(first.answer),
+        good_answer=None if is_private else _shortened(first.good_answer),
         client_view=client_view(route.protocol, observation.exchange) if is_about_delivery else None,
         why=texts.why,
         fix=hint.fix if hint else texts.fix,
         fixer=(hint and hint.fixer) or check.fixer,
         harm=check.harm,
         by_design=bool(hint and hint.by_design),
-        cause=re.sub(r"\d+", "#", observed) if first.cause is None else first.cause,
+        cause=re.sub(r"\d+", "#", observed) if first.cause is None else observation.without_private_text(first.cause),
         curl=earlier + command_for(route, observation, flags),
         evidence=_evidence(observation.exchange),
     )
@@ -111,11 +112,12 @@ def _text_of(body: bytes, limit: int) -> str | None:
 
 
 def _evidence(exchange: Exchange) -> Evidence:
+    withheld = exchange.request.private and f"(not shown: {exchange.request.private} is private; see --save-replies)"
     return Evidence(
         request=f"{exchange.request.method} {exchange.request.path}",
-        request_body=_text_of(exchange.request.content(), 600),
+        request_body=withheld or _text_of(exchange.request.content(), 600),
         status=exchange.status_name,
         content_type=excerpt(exchange.headers.get("content-type", ""), 100) or None,
-        response_body=_text_of(exchange.body, 1500),
+        response_body=withheld or _text_of(exchange.body, 1500),
         elapsed_s=round(exchange.elapsed_s, 3),
     )

@@ -1,11 +1,14 @@
 """The targets and options of a probe."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from infercheck.discovery.server import Server
 from infercheck.errors import InfercheckError
 from infercheck.inputs.body_template import TemplateSettings
+from infercheck.probe.client.token_budget import TokenBudget
 from infercheck.probe.expectation import Expectation
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.registry import PROTOCOLS
@@ -51,6 +54,12 @@ class Settings:
     required: tuple[str, ...] = ()
     all_models: bool = False
     prompt_budget: int = DEFAULT_PROMPT_BUDGET
+    tokens: TokenBudget = field(default_factory=TokenBudget)
+    """Shared by all the targets of the run, and its reference."""
+    save_replies: bool = False
+    """The user wants their own text in the outputs, so no request is marked `private`."""
+    save_request: Callable[[bytes], Path | None] = lambda body: None
+    """Saves a request's body beside the result and gives its path, or None if there is no folder."""
     long_stream_s: float | None = None
     wait_s: float | None = None
     targets_at_once: int = 1

@@ -20,6 +20,7 @@ from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
 from infercheck.probe.client.time_budget import BudgetedTransport, TimeBudget
+from infercheck.probe.client.token_budget import left_out_note
 from infercheck.probe.detection import choose_models, detect_protocols, is_silent, own_request
 from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
@@ -213,6 +214,8 @@ class TargetProbe:
         result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
         result.fingerprints = [each for probed in self._models for each in probed.fingerprints]
         result.notes += dialect_notes(server, self._models)
+        if session.sender.tokens and session.sender.was_over_budget:
+            result.notes.append(left_out_note(session.sender.tokens, (each.run for each in runs.values())))
         for route in routes_to_report(all_routes(self._models)):
             checks = [runs[route, check.id].run for check in self.checks if (route, check.id) in runs]
             result.surfaces.append(route_result(route, checks))

@@ -19,6 +19,7 @@ KEY_VARIABLE = "INFERCHECK_API_KEY"
 
 _REPEATED_WORD = re.compile(r"( [a-z]{1,20})\1{23,}+")
 _LONGEST_INLINE = 4000
+_UNSAFE = re.compile(r"[^\w ./-]", re.ASCII)
 _LONGEST_READABLE = 700
 """A longer body is saved in a file, if there is somewhere to save it."""
 
@@ -66,6 +67,9 @@ def body_words(request: Request, save: SaveBody | None = None) -> tuple[str, str
 
     An argument cannot hold a NUL or more than 128 kB, so those go through standard input.
     """
+    if origin := request.private:
+        unknown = f'cat "${{REQUEST_BODY:?name a file that holds the request of {_UNSAFE.sub("_", str(origin))}}}"'
+        return f"{origin.body_command or unknown} | ", None
     content = (
         request.body if isinstance(request.body, bytes) else json.dumps(request.body, separators=(",", ":")).encode()
     )

@@ -55,7 +55,9 @@ def test_rows_that_miss_their_expect_fail_and_are_shown_without_the_key(tmp_path
     with MockServer("vllm") as server:
         target = {"url": server.url, "api_key": "sk-0123456789abcdef"}
         stages = {"users": 1, "requests": 20}
-        code, result = load(tmp_path, target=target, workload={"file": "rows.jsonl"}, stages=stages, canaries=False)
+        code, result = load(
+            tmp_path, target=target, workload={"file": "rows.jsonl"}, stages=stages, canaries=False, save_replies=True
+        )
         assert not any("code word" in str(request.json) for request in server.log)
     (stage,) = result["stages"]
     assert (code, stage["requests"]["ok"], stage["requests"]["failed"]) == (1, 10, {"unexpected": 10})

@@ -10,6 +10,8 @@ from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
 from infercheck.results.redaction import redact
 
+NOT_SHOWN = "(private; --save-replies shows it)"
+
 _LONGEST_TEXT = 600
 _NUMBERS_SHOWN = 4
 _PROMPT_FIELDS = ("messages", "prompt", "input", "inputs", "text", "text_input", "query", "documents", "texts", "file")

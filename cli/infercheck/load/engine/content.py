@@ -14,6 +14,7 @@ from infercheck.load.records.format import CanaryMark, SampleMark
 from infercheck.load.stats.content import SampleQuota
 from infercheck.load.workload.call import Call
 from infercheck.protocols.core.exchange import Ending
+from infercheck.protocols.core.privacy import without_private_text
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
@@ -29,7 +30,7 @@ class StageContent:
     def __init__(self, plan: StagePlan, setup: WorkerSetup, worker: int, now: Callable[[], float]) -> None:
         self._marks: list[CanaryMark | SampleMark] = []
         self._setup, self._now = setup, now
-        self._samples = SampleQuota() if setup.scenario.save_replies and not plan.warmup else None
+        self._samples = SampleQuota() if setup.scenario.save_replies is not False and not plan.warmup else None
         self._pacers = {
             part: CanaryPacer(chosen.canaries, open_loop=plan.users is None, first=plan.index + worker)
             for part, chosen in enumerate(setup.canaries)
@@ -49,11 +50,14 @@ class StageContent:
 
     def check(self, call: Call, reply: Reply, elapsed_s: float) -> None:
         """Takes an ordinary reply before it is recorded, and may change its outcome."""
+        was_ok = reply.ok
         wanted = check_reply(call, reply, self._setup.models[call.part].name)
+        if was_ok and not reply.ok:
+            reply.message = without_private_text(reply.message, call.request, reply)
         self._saw_empty_reply = self._saw_empty_reply or reply.outcome is Outcome.EMPTY
         if reply.outcome in _ANSWERED and (pacer := self._pacers.get(call.part)):
             pacer.earn(elapsed_s, computed_tokens(reply))
-        if not self._setup.scenario.save_replies:
+        if self._setup.scenario.save_replies is False:
             samples.withhold_message(reply)
         elif self._samples and reply.outcome is not Outcome.CANCELLED:
             self._sample(call, reply, wanted)
@@ -96,6 +100,7 @@ class StageContent:
 
     def _sample(self, call: Call, reply: Reply, wanted: str | None) -> None:
         if self._samples and self._samples.admits("good" if reply.ok else "failed", reply.outcome, call.part):
+            private = call.request.private
             self._marks.append(
                 SampleMark(
                     kind="good" if reply.ok else "failed",
@@ -103,9 +108,9 @@ class StageContent:
                     number=call.number,
                     outcome=reply.outcome,
                     message=reply.message,
-                    prompt=samples.prompt_text(call.request.body),
-                    reply=samples.reply_text(reply),
-                    expected=wanted and samples.shortened(wanted),
+                    prompt=f"({private})" if private else samples.prompt_text(call.request.body),
+                    reply=samples.NOT_SHOWN if private else samples.reply_text(reply),
+                    expected=None if private else wanted and samples.shortened(wanted),
                 )
             )
 

@@ -166,9 +166,10 @@ class Scenario(Section):
         default={}, max_length=20, description="Read only the series with these labels, such as {pod: llama-*}."
     )
     canaries: bool = Field(default=True, description="Ask known questions during each stage, to check the content.")
-    save_replies: bool = Field(
-        default=True,
-        description="Keep a sample of replies with their prompts. If false, no such text is saved or shown.",
+    save_replies: bool | None = Field(
+        default=None,
+        description="Whether the sample of replies shows text. By default it does for synthetic prompts, and for your "
+        "own it names the row. With true it shows yours too; with false there is no sample, and no error message.",
     )
     seed: int = Field(default=0, ge=0, le=2**53, description="Seeds the random lengths and arrival times.")
 

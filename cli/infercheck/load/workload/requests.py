@@ -1,5 +1,6 @@
 """Builds the calls of one part of the mix, in the form that its protocol's task needs."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from infercheck.load.workload.prompts import FilePrompts, Prompt, RequestPositio
 from infercheck.load.workload.recordings import RecordingSource
 from infercheck.load.workload.text import passage
 from infercheck.protocols.core.conversation import Message
-from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.exchange import Origin, Request
 from infercheck.protocols.core.fields import get_field, merged
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Reply
@@ -42,6 +43,7 @@ class PartCalls:
         generates = self._protocol.task is Task.GENERATE
         self._synthetic = SyntheticPrompts(part.workload, prepared, scenario.seed, self._identity, generates)
         self._file = FilePrompts(part.workload, scenario.seed, self._identity) if part.workload.file else None
+        self._private_file = None if scenario.save_replies else part.workload.file
         self._prompts = self._file or self._synthetic
         images = part.workload.images
         self._images = ImageSource(images, self._identity) if images and self._protocol.takes_images else None
@@ -151,6 +153,8 @@ class PartCalls:
     def _call(
         self, place: RequestPosition, request: Request, items: int | None = None, expected: ExpectedAnswer | None = None
     ) -> Call:
+        if self._file and self._private_file:
+            request = replace(request, private=Origin(self._private_file.name, self._file.entry(place).place))
         call = Call(place.number, self._index, self._protocol, request, place.turn, items=items)
         if expected or self._settings.expect:
             call.expected = tuple(each for each in (self._settings.expect, expected) if each)

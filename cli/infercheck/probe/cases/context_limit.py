@@ -39,6 +39,9 @@ def overflows(route: ModelRoute) -> list[SizedPrompt]:
 
     def send() -> list[SizedPrompt]:
         tokens = _just_over(route)
+        if (budget := route.session.sender.tokens) and not budget.affords(tokens, may_be_refused=True):
+            # This is cheap, and its refusal shows that a prompt which we could not pay for will be refused too.
+            large_max_tokens(route)
         sent = (_sizer(route).send("a prompt just over the limit", tokens, stream=mode) for mode in _modes(route))
         return [each for sized in sent for each in _survived(route, [sized])]
 
@@ -88,6 +91,8 @@ def _fill_on_every_route(primary: ModelRoute) -> None:
     all_prompts = _PROMPTS_PER_ROUTE * len(routes) * context_limit(primary).tokens
     # Where time or tokens are short, the first route's other cases and every route's overflow matter more.
     if session.budget.is_limited or probed.long_prompt_tokens + all_prompts > session.settings.prompt_budget:
+        return
+    if (budget := session.sender.tokens) and not budget.affords(all_prompts // _PROMPTS_PER_ROUTE):
         return
     # Another route's timeout or refusal is for that route's own checks to report.
     with collecting_timeouts(), suppress(Inconclusive):

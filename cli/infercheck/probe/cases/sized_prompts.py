@@ -3,9 +3,11 @@
 import random
 from dataclasses import dataclass, replace
 
+from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.client.token_budget import OverBudget, billed_tokens
 from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
@@ -62,8 +64,9 @@ class PromptSizer:
 
     def _call(self, case: str, spec: RequestSpec, words: int) -> SizedPrompt:
         route, tokens = self.route, self.fit.tokens_for(words)
-        if not route.spend_prompt_budget(tokens):
-            raise Inconclusive(f"a prompt of {tokens:,} tokens does not fit in what is left of --prompt-budget")
+        overflows = route.probed.limit is not None and tokens > route.probed.limit.for_prompt
+        if not route.spend_prompt_budget(tokens, overflows):
+            raise OverBudget(tokens)
         prefill_s = min(_PREFILL_SLOWDOWN * self.seconds_per_token * tokens, _LONGEST_PREFILL_S)
         attempt = route.attempt(case, spec, Purpose.CONTEXT_LIMIT)
         attempt = replace(
@@ -71,10 +74,21 @@ class PromptSizer:
             timeout_s=route.deadline_s(min(spec.max_tokens, _WHOLE_ANSWER_TOKENS)) + prefill_s,
             disconnect_after=1 if spec.max_tokens > _WHOLE_ANSWER_TOKENS else attempt.disconnect_after,
             repeatable=False,
+            prompt_tokens=tokens,
+            overflows=overflows,
+            will_be_refused=overflows and _enforces_its_limit(route),
             # Twins begin with different words, to miss the prefix cache.
             twin_key=(words, spec.max_tokens, len(spec.history)),
         )
         return SizedPrompt(route.call(attempt), tokens)
+
+
+def _enforces_its_limit(route: ModelRoute) -> bool:
+    """Whether it has refused a request by naming a limit no higher than the known one, and taken none over it."""
+    limit, sent = route.probed.limit, route.sent(Purpose.CONTEXT_LIMIT)
+    stated = (limit_in_error(each.exchange.body) for each in sent if not each.answered)
+    has_refused = any(each and limit and each.tokens <= limit.tokens for each in stated)
+    return has_refused and not any(each.attempt.overflows and billed_tokens(each) for each in sent)
 
 
 def new_opening() -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.protocols.core.exchange import Ending, Exchange, Request
+from infercheck.protocols.core.privacy import without_private_text
 from infercheck.protocols.core.protocol import InvalidRequest
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Option, RequestSpec
@@ -60,6 +61,12 @@ class Attempt:
     """Equal for the streamed and the unstreamed form of one request."""
     may_be_absent: bool = False
     """The route is not advertised for the model."""
+    prompt_tokens: int | None = None
+    """The size of its prompt, where that is known better than its bytes tell."""
+    overflows: bool = False
+    """The prompt is over the context limit, so a correct server refuses it and bills nothing."""
+    will_be_refused: bool = False
+    """The server has shown that it enforces that limit, so the request is sent even if it could not be paid for."""
     body_max_tokens: int = 0
     """The output limit of a request that was given as a whole body, and so has no `spec`."""
 
@@ -170,6 +177,16 @@ class Observation:
         return self.crashed or self.hung or self.dropped or self.hid_an_error
 
     @property
+    def generated_tokens(self) -> int:
+        reply = self.reply
+        return max(reply.output_tokens or max(len(reply.output_times), len(reply.text.split())), 0)
+
+    def without_private_text(self, sentence: str) -> str:
+        """For a sentence that may quote this request or its reply. Findings pass through it by themselves."""
+        request = self.exchange.request
+        return without_private_text(sentence, request, self.reply, self.exchange.body) if request.private else sentence
+
+    @property
     def summary(self) -> str:
         reply, status = self.reply, self.exchange.status_name
         if self.dropped:
@@ -179,7 +196,8 @@ class Observation:
         if reply.error_form:
             return f"{status} with {reply.error_form}: {excerpt(reply.message, 200)}"
         if self.answered:
-            return f"{status} with the answer {quoted(reply.text)}" if reply.text else f"{status} with an answer"
+            is_shown = reply.text and not self.exchange.request.private
+            return f"{status} with the answer {quoted(reply.text)}" if is_shown else f"{status} with an answer"
         return f"{status}, but {excerpt(reply.message, 200)}"
 
 

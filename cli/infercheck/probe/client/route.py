@@ -257,9 +257,10 @@ class ModelRoute:
         times = observation.reply.output_times if observation else []
         return observation is not None and not (len(times) > 1 and times[0] == times[-1])
 
-    def spend_prompt_budget(self, tokens: int) -> bool:
-        """Takes the tokens from the model's --prompt-budget, if that many are left."""
+    def spend_prompt_budget(self, tokens: int, overflows: bool = False) -> bool:
+        """Takes the tokens from the model's --prompt-budget, if that many are left and the run can pay for them."""
         affordable = self.probed.long_prompt_tokens + tokens <= self.session.settings.prompt_budget
+        affordable = affordable and (overflows or self.session.sender.affords(tokens))
         self.probed.long_prompt_tokens += tokens * affordable
         return affordable
 

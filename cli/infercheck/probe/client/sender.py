@@ -14,6 +14,7 @@ from infercheck.discovery.diagnosis import no_response
 from infercheck.discovery.server import Server
 from infercheck.errors import CouldNotTell
 from infercheck.probe.client.observation import Attempt, Observation
+from infercheck.probe.client.token_budget import OverBudget, TokenBudget, billed_tokens
 from infercheck.protocols.core.exchange import Ending, Exchange
 from infercheck.protocols.core.fields import get_field
 from infercheck.protocols.core.judge import Judge, judge
@@ -44,8 +45,11 @@ class Stopped(Exception):
 
 
 class Sender:
-    def __init__(self, server: Server, transport: Transport) -> None:
+    def __init__(self, server: Server, transport: Transport, tokens: TokenBudget) -> None:
         self.spent = ProbeCost()
+        self.tokens = tokens if server.may_bill else None
+        self.was_over_budget = False
+        """A request was left out to save tokens."""
         self.stopped = threading.Event()
         self.shed_load = False
         """A request was turned away as overload, and taken when it was sent again."""
@@ -114,6 +118,7 @@ class Sender:
             hint = "If answers this large are normal, narrow the probe with --model, --protocol or --level gentle."
             self.give_up(f"has sent more than {_MOST_RECEIVED_MIB} MiB in answer to small requests", hint)
         endpoint = attempt.endpoint or self._server.endpoint
+        reserved = self._reserve(attempt)
         with self._counting:
             attempt = self._with_unused_id(attempt)
             self.spent.requests += 1
@@ -132,12 +137,30 @@ class Sender:
             self._received_bytes += sum(len(data) for _, data in exchange.chunks)
             overlapped = crowded or self.spent.requests != number
             self.spent.prompt_tokens += max(reply.prompt_tokens or 0, 0)
-            generated = reply.output_tokens or max(len(reply.output_times), len(reply.text.split()))
-            self.spent.output_tokens += max(generated, 0)
+            # TGI reports a failed backend with 424. TEI does too, but also for the wrong kind of model.
+            observation = Observation(attempt, exchange, reply, overlapped, 424 if self._server.kind == "tgi" else None)
+            self.spent.output_tokens += observation.generated_tokens
+        if self.tokens:
+            self.tokens.settle(reserved, billed_tokens(observation))
         if exchange.ending is Ending.LOCAL_FAULT:
             raise no_response(endpoint, exchange)
-        # TGI reports a failed backend with 424. TEI does too, but also for the wrong kind of model.
-        return Observation(attempt, exchange, reply, overlapped, 424 if self._server.kind == "tgi" else None)
+        return observation
+
+    def affords(self, tokens: int) -> bool:
+        """For a check that can choose a smaller request. Any other may just send, and let OverBudget end it."""
+        is_affordable = self.tokens is None or self.tokens.affords(tokens)
+        self.was_over_budget |= not is_affordable
+        return is_affordable
+
+    def _reserve(self, attempt: Attempt) -> int:
+        try:
+            return self.tokens.reserve(attempt) if self.tokens else 0
+        except OverBudget:
+            self.was_over_budget = True
+            if self.tokens and self.tokens.is_spent:
+                reason = f"may bill for tokens, and this run has spent its {self.tokens.limit:,}"
+                self.give_up(reason, "Allow more with --prompt-budget N, or probe fewer models or targets at a time.")
+            raise
 
     def _with_unused_id(self, attempt: Attempt) -> Attempt:
         """Gives a repeated request a new id, since some servers match answers to requests by it."""

@@ -63,7 +63,7 @@ class Session:
     """What checks have opened, to be closed when the probe of the target ends."""
 
     def __post_init__(self) -> None:
-        self.sender = Sender(self.server, self.transport)
+        self.sender = Sender(self.server, self.transport, self.settings.tokens)
         self._suspects = Suspects()
         self._failed_under_concurrency: list[tuple[RouteKey, Observation]] = []
         self._busy_liveness_checks = 0

@@ -74,7 +74,8 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     listed = server.find(counterpart(route.model.name, _own_models(route), names, OTHER, chosen))
     transport = BudgetedTransport(open_transport(server.endpoint, allow_http2=True), target.budget)
     target.resources.callback(transport.close)
-    settings = Settings("gentle", target.settings.protocols, prompt_budget=target.settings.prompt_budget)
+    own = target.settings
+    settings = Settings("gentle", own.protocols, prompt_budget=own.prompt_budget, tokens=own.tokens)
     session = Session(server, transport, ProbeTarget(server.endpoint), settings)
     target.resources.callback(session.sender.stopped.set)
     dialect = replace(listed.model.dialect, extra=route.model.dialect.extra)

@@ -18,6 +18,20 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """Where the user's own text came from. Outputs name this place, and do not quote the text."""
+
+    file: str
+    place: str = ""
+    """Such as "line 3" or "entry 12". Empty if the whole file is one request."""
+    body_command: str | None = None
+    """A shell command that writes the request's body by reading the file. It must not hold the text itself."""
+
+    def __str__(self) -> str:
+        return f"{self.place} of {self.file}" if self.place else self.file
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """For gRPC the method is `GRPC`, the path `/package.Service/Method`, and the body the message's JSON form."""
 
@@ -30,6 +44,8 @@ class Request:
     stream: bool = False
     key_header: str | None = None
     """A header that carries the bare key, besides Authorization."""
+    private: Origin | None = None
+    """Set if it holds the user's own text, and they have not asked to see that. See `privacy.py`."""
 
     @property
     def is_form(self) -> bool:

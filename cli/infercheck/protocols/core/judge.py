@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from infercheck.protocols.core.error_bodies import PARSE_ERRORS, is_error, message_of, parse_or_none
 from infercheck.protocols.core.exchange import UNPARSED_MESSAGE, Ending, Exchange, Request, media_type
 from infercheck.protocols.core.framing import ERROR_FIELD
+from infercheck.protocols.core.privacy import plain_opening
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Deviation, DeviationKind, Event, Reply
 from infercheck.protocols.core.request_ids import request_id
@@ -20,6 +21,8 @@ _INVISIBLE_OPENING_TOKENS = 3
 _STREAM_HEAD_BYTES = 1 << 16
 _LARGEST_FAILURE_KEPT_BYTES = 1 << 16
 """The probe keeps every reply, and parsed JSON takes many times the room of its text."""
+
+_IN_THE_SERVERS_WORDS = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.MALFORMED)
 
 _TRANSPORT_OUTCOMES = {
     Ending.DISCONNECTED: Outcome.CANCELLED,
@@ -88,6 +91,8 @@ class Judge:
         reply.request_id = request_id(self._headers, reply.document, self._body)
         reply.outcome, message = self._decide(ending, detail)
         reply.message = excerpt(message, 500) if message else ""
+        if self._request.private and reply.outcome in _IN_THE_SERVERS_WORDS:
+            reply.message = plain_opening(reply.message, self._request)
         return reply
 
     def _read_events(self, events: list[Event]) -> None:
