@@ -17,7 +17,6 @@ import trustme
 from infercheck.protocols.core.request_spec import Model, RequestSpec
 from infercheck.protocols.openai.completions import Chat
 from infercheck.transport.endpoint import Endpoint, Tls
-from infercheck.transport.timed import request as attempt_module
 from infercheck.transport.timed.client import TimedClient
 from infercheck.transport.timed.connection import keep_kernel_stamping
 from infercheck.transport.timed.poller import Poller, best_poller
@@ -157,12 +156,15 @@ def test_a_planned_cancel_keeps_what_had_come():
         (answers(STREAM + b"x: ", then=b"a" * 9000), "the headers went on"),
         (answers(STREAM, then=b"x: y\r\n" * 1000), "the headers went on"),
         (answers(CHUNKED, b"0\r\nx: ", then=b"a" * 9000), "the headers went on"),
-        (answers(STREAM + b"\r\ndata: ", then=b"a" * 900_000), "a body or event went on"),
-        (answers(CHUNKED, then=chunk(TOKEN) * 100), "the stream went on past 1,000 events"),
+        (answers(STREAM + b"\r\ndata: ", then=b"a" * 900_000), "the reply went on past 2 MiB in one body or event"),
+        (answers(CHUNKED, then=chunk(TOKEN) * 100), "the reply went on past 32,0"),
+        (
+            answers(CHUNKED, then=chunk(TOKEN.replace(b'"content":"', b'"content":"' + b"a" * 9000))),
+            "the reply went on",
+        ),
     ],
 )
-def test_endless_responses_are_cut(script, message, monkeypatch):
-    monkeypatch.setattr(attempt_module, "MAX_OUTPUT_EVENTS", 1000)
+def test_endless_responses_are_cut(script, message):
     with serving(script) as url:
         reply = spec(timed(url))[1]
     assert reply.outcome == "malformed"

@@ -3,7 +3,6 @@
 A file that no run of ours wrote is never moved or replaced.
 """
 
-import hashlib
 import os
 import tempfile
 import time
@@ -16,14 +15,13 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from infercheck.api.arguments import PathLike
 from infercheck.api.boundary import without_secrets
 from infercheck.api.errors import FolderInUse, Interrupted, NotSaved
-from infercheck.api.own_files import RECORDS_FILE, SCENARIO_FILE, is_ours, with_checksum
+from infercheck.api.own_files import RECORDS_FILE, SCENARIO_FILE, body_stem, is_ours, with_checksum
 from infercheck.errors import InputError
 
 if TYPE_CHECKING:
     from infercheck.results.store import AnyResult, Reportable
 
 REPORT_FILES = ("result.json", "junit.xml", "summary.md", "report.html")
-SAVED_REQUESTS = "infercheck-requests"
 BODY_FILES = "request-" + "[0-9a-f]" * 12 + ".*"
 """Matches the bodies that the commands of findings read."""
 EARLIER_RUNS = "previous"
@@ -141,32 +139,13 @@ class OutFolder:
 
         assert self.path
         content = redact(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        file = self.path / f"request-{hashlib.sha256(content).hexdigest()[:12]}{suffix}"
+        file = self.path / f"{body_stem(content)}{suffix}"
         try:
-            if not (file.is_file() and file.stat().st_size == len(content)):
+            if not os.path.lexists(file):
                 file.write_bytes(content)
         except OSError:
             return None
-        return file
-
-    def save_request(self, body: bytes) -> Path | None:
-        """Its name comes from its content, so it replaces nothing, and an earlier result's commands still find theirs.
-
-        None if there is no folder, or no room.
-        """
-        if self.path is None:
-            return None
-        from infercheck.results.store import write_atomically
-
-        text = without_secrets(body.decode(errors="replace"))
-        file = self.path / SAVED_REQUESTS / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
-        try:
-            if not file.exists():
-                file.parent.mkdir(exist_ok=True)
-                write_atomically(file, text)
-        except OSError:
-            return None
-        return file
+        return file if is_ours(file) else None
 
     def save_partial(self, result: "AnyResult") -> None:
         """A failure here does not stop the run. If it lasts, the final save reports it."""

@@ -30,6 +30,8 @@ def is_ours(file: Path) -> bool:
     if file.is_symlink() or not file.is_file():
         return False
     try:
+        if file.name not in _OPENINGS:
+            return file.stem == body_stem(file.read_bytes())
         with file.open("rb") as stream:
             head = stream.read(_HEAD_BYTES)
         if head and not re.match(_OPENINGS[file.name], head, re.DOTALL):
@@ -37,6 +39,11 @@ def is_ours(file: Path) -> bool:
         return not head or file.name != SCENARIO_FILE or _is_unedited(file)
     except OSError:
         return False
+
+
+def body_stem(content: bytes) -> str:
+    """A saved request is named after its content, so an edited one is no longer ours."""
+    return f"request-{hashlib.sha256(content).hexdigest()[:12]}"
 
 
 def with_checksum(scenario: str) -> str:

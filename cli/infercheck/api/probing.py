@@ -73,12 +73,12 @@ def probe(
     ):
         from infercheck.inputs.target_list import read_target_list
         from infercheck.probe import runner
-        from infercheck.probe.client.token_budget import TokenBudget
         from infercheck.probe.detection import own_request
         from infercheck.probe.fleet import LISTED_AT_ONCE
         from infercheck.probe.registry import select_checks
         from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
         from infercheck.probe.targets import TargetDefaults, gather_targets
+        from infercheck.probe.token_budget import TokenBudget
         from infercheck.results.compare import against_baseline
         from infercheck.results.probe import LEVELS, ProbeResult
         from infercheck.transport.endpoint import Tls
@@ -110,7 +110,6 @@ def probe(
             prompt_budget=arguments.whole_number("--prompt-budget", token_budget),
             tokens=TokenBudget.allowing(prompt_budget),
             save_replies=save_replies,
-            save_request=folder.save_request,
             long_stream_s=arguments.seconds("long_stream", long_stream),
             budget_s=arguments.seconds("budget", budget),
             wait_s=arguments.seconds("wait", wait),

@@ -1,15 +1,13 @@
 """The targets and options of a probe."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from infercheck.discovery.server import Server
 from infercheck.errors import InfercheckError
 from infercheck.inputs.body_template import TemplateSettings
-from infercheck.probe.client.token_budget import TokenBudget
 from infercheck.probe.expectation import Expectation
+from infercheck.probe.token_budget import TokenBudget
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.registry import PROTOCOLS
 from infercheck.results.fingerprint import Fingerprint
@@ -58,8 +56,6 @@ class Settings:
     """Shared by all the targets of the run, and its reference."""
     save_replies: bool = False
     """The user wants their own text in the outputs, so no request is marked `private`."""
-    save_request: Callable[[bytes], Path | None] = lambda body: None
-    """Saves a request's body beside the result and gives its path, or None if there is no folder."""
     long_stream_s: float | None = None
     wait_s: float | None = None
     targets_at_once: int = 1

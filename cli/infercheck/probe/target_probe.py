@@ -20,12 +20,12 @@ from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
 from infercheck.probe.client.time_budget import BudgetedTransport, TimeBudget
-from infercheck.probe.client.token_budget import left_out_note
 from infercheck.probe.detection import choose_models, detect_protocols, is_silent, own_request
 from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
 from infercheck.probe.findings import findings_of, unready_finding
 from infercheck.probe.settings import ProbeTarget, Settings
+from infercheck.probe.token_budget import left_out_note
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.base import Notice, notice_of
 from infercheck.results.events import Listener, Status

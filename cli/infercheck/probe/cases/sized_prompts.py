@@ -7,7 +7,7 @@ from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.token_budget import OverBudget, billed_tokens
+from infercheck.probe.client.token_costs import OverBudget, billed_tokens
 from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec

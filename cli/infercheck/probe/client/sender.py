@@ -14,7 +14,8 @@ from infercheck.discovery.diagnosis import no_response
 from infercheck.discovery.server import Server
 from infercheck.errors import CouldNotTell
 from infercheck.probe.client.observation import Attempt, Observation
-from infercheck.probe.client.token_budget import OverBudget, TokenBudget, billed_tokens
+from infercheck.probe.client.token_costs import OverBudget, billed_tokens, expense_of
+from infercheck.probe.token_budget import TokenBudget
 from infercheck.protocols.core.exchange import Ending, Exchange
 from infercheck.protocols.core.fields import get_field
 from infercheck.protocols.core.judge import Judge, judge
@@ -153,14 +154,16 @@ class Sender:
         return is_affordable
 
     def _reserve(self, attempt: Attempt) -> int:
-        try:
-            return self.tokens.reserve(attempt) if self.tokens else 0
-        except OverBudget:
-            self.was_over_budget = True
-            if self.tokens and self.tokens.is_spent:
-                reason = f"may bill for tokens, and this run has spent its {self.tokens.limit:,}"
-                self.give_up(reason, "Allow more with --prompt-budget N, or probe fewer models or targets at a time.")
-            raise
+        if self.tokens is None:
+            return 0
+        expense = expense_of(attempt)
+        if (reserved := self.tokens.reserve(expense)) is not None:
+            return reserved
+        self.was_over_budget = True
+        if self.tokens.is_spent:
+            reason = f"may bill for tokens, and this run has spent its {self.tokens.limit:,}"
+            self.give_up(reason, "Allow more with --prompt-budget N, or probe fewer models or targets at a time.")
+        raise OverBudget(expense.tokens)
 
     def _with_unused_id(self, attempt: Attempt) -> Attempt:
         """Gives a repeated request a new id, since some servers match answers to requests by it."""

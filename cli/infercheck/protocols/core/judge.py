@@ -60,7 +60,11 @@ class Judge:
     @property
     def too_large(self) -> bool:
         """The reader should stop, and finish with Ending.TOO_LARGE."""
-        return (self._splitter.pending_bytes if self._splitter else len(self._body)) > MAX_DOCUMENT_BYTES
+        return self.unparsed_bytes > MAX_DOCUMENT_BYTES
+
+    @property
+    def unparsed_bytes(self) -> int:
+        return self._splitter.pending_bytes if self._splitter else len(self._body)
 
     def feed(self, at: float, data: bytes) -> None:
         if self._splitter is None or len(self._body) < _STREAM_HEAD_BYTES:

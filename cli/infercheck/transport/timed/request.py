@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.judge import MAX_DOCUMENT_BYTES, Judge
-from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.reply_limit import ALWAYS_ALLOWED_BYTES, ReplyLimit
 from infercheck.transport.timed.batching import NEXT_READ, ORDINARY_READS, StreamBatches
 
 MAX_STREAM_BYTES = 128 << 20
@@ -52,6 +53,7 @@ class TimedRequest:
         self._leave_after_s = leave_after_s
         self._judge: Judge | None = None
         self._size = 0
+        self._measure_at = ALWAYS_ALLOWED_BYTES
 
     @property
     def answered(self) -> bool:
@@ -72,6 +74,17 @@ class TimedRequest:
         assert self._judge is not None
         self._judge.feed_many(times, pieces)
         self._size += sum(map(len, pieces))
+        if self._size > self._measure_at:
+            self._require_within_limits()
+
+    def _require_within_limits(self) -> None:
+        assert self._judge is not None
+        # Measuring takes longer as the reply grows, so it is done ever more rarely.
+        self._measure_at = self._size + max(ALWAYS_ALLOWED_BYTES, self._size // 8)
+        if self._protocol.task is Task.GENERATE:
+            limit = ReplyLimit.of(self._protocol, self.request)
+            if excess := limit.excess(self._judge.reply, self._judge.unparsed_bytes):
+                raise Ended(Ending.TOO_LARGE, excess)
         if self._judge.too_large:
             raise Ended(Ending.TOO_LARGE, f"a body or event went on past {MAX_DOCUMENT_BYTES >> 20} MiB")
         if self._size > MAX_STREAM_BYTES:

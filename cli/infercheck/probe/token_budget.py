@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.results.probe import CheckRun
 
 DEFAULT_TOKENS = 190_000
@@ -14,14 +14,16 @@ _KEPT_FOR_SHORT_PROMPTS = 30_000
 _KEPT_FOR_LIVENESS = 5_000
 _SHORT_PROMPT_TOKENS = 2_000
 _LIVENESS_TOKENS = 200
-_BYTES_PER_TOKEN = 3
-"""English has four. JSON and code have fewer."""
-_MEDIA_TOKENS = 1_500
 
 
-class OverBudget(Inconclusive):
-    def __init__(self, tokens: int) -> None:
-        super().__init__(f"a prompt of about {tokens:,} tokens does not fit in what is left of --prompt-budget")
+class Expense(NamedTuple):
+    """A request that is about to be sent."""
+
+    tokens: int
+    is_essential: bool = False
+    """If it is small, it may take the last tokens: it finds a route, or shows that the server still answers."""
+    may_be_refused: bool = False
+    will_be_refused: bool = False
 
 
 @dataclass
@@ -49,42 +51,21 @@ class TokenBudget:
             return tokens <= left
         return 2 * tokens <= left - _KEPT_FOR_SHORT_PROMPTS
 
-    def reserve(self, attempt: Attempt) -> int:
-        """Raises OverBudget, or returns what was set aside."""
-        tokens = estimated_tokens(attempt)
+    def reserve(self, expense: Expense) -> int | None:
+        """Returns the tokens that were set aside, or None if the request must not be sent."""
         with self._lock:
-            if attempt.purpose is Purpose.OWN and tokens <= _LIVENESS_TOKENS:
-                is_affordable = self.spent + tokens <= self.limit
+            if expense.is_essential and expense.tokens <= _LIVENESS_TOKENS:
+                is_affordable = not self.is_spent
             else:
-                is_affordable = self.affords(tokens, attempt.overflows)
-            if not (is_affordable or (attempt.will_be_refused and self.spent < self.limit)):
-                raise OverBudget(tokens)
-            reserved = tokens if is_affordable else 0
-            self.spent += reserved
-        return reserved
+                is_affordable = self.affords(expense.tokens, expense.may_be_refused)
+            if is_affordable:
+                self.spent += expense.tokens
+                return expense.tokens
+            return 0 if expense.will_be_refused and not self.is_spent else None
 
     def settle(self, reserved: int, cost: int) -> None:
         with self._lock:
             self.spent += cost - reserved
-
-
-def estimated_tokens(attempt: Attempt) -> int:
-    if attempt.prompt_tokens is not None:
-        return attempt.prompt_tokens
-    tokens, spec = len(attempt.request.content()) // _BYTES_PER_TOKEN, attempt.spec
-    media = spec and bool(spec.audio) + sum(len(message.images) for message in spec.messages)
-    # The bytes of an image say little about its tokens.
-    return min(tokens, media * _MEDIA_TOKENS) if media else tokens
-
-
-def billed_tokens(observation: Observation) -> int:
-    """An error costs nothing. A request that we gave up on was probably read to its end."""
-    exchange, reply = observation.exchange, observation.reply
-    is_an_error = exchange.status is not None and not exchange.succeeded
-    if is_an_error or observation.unreachable or (reply.error_form and not reply.has_output):
-        return 0
-    counted = max(reply.prompt_tokens or 0, 0) or estimated_tokens(observation.attempt)
-    return max(counted, observation.attempt.prompt_tokens or 0) + observation.generated_tokens
 
 
 def left_out_note(budget: TokenBudget, runs: Iterable[CheckRun]) -> str:
