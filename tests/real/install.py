@@ -82,6 +82,19 @@ def _whisper(folder, packages):
     _run(folder / "bin/python", APPS / "download_model.py", WHISPER, folder / "whisper-tiny")
 
 
+def _dynamo(folder, packages):
+    # Dynamo's own packages, which come first, would bring in CUDA's. The mocker needs only the others.
+    _venv(folder, packages[3:])
+    _run(sys.executable, "-m", "uv", "pip", "install", "--python", folder, "--no-deps", "--no-build", *packages[:3])
+
+
+_DYNAMO = (
+    # Other builds of aisimulate describe an engine differently.
+    *("ai-dynamo==1.6.1", "ai-dynamo-runtime==1.6.1", "aisimulate==0.13.0.dev202610130000000070"),
+    *("pydantic<=2.13.5", "uvloop", "aiohttp", "msgspec", "prometheus-client", "pyzmq", "numpy", "pyyaml", "pandas"),
+    *("scipy", "pyarrow", "tqdm", "jinja2", "psutil", "munch", "packaging", "ijson", "zstandard", "setproctitle"),
+    *("requests", "orjson", "fastapi", "uvicorn"),
+)
 _CONVERTER = ("huggingface_hub", "gguf", "numpy")
 
 RECIPES = {
@@ -101,6 +114,7 @@ RECIPES = {
         _whisper, ("torch==2.13.0", "transformers[serving]==5.27.1", "requests", "librosa", "python-multipart")
     ),
     "litellm-1.108.22": Recipe(_venv, ("litellm[proxy]==1.108.22",)),
+    "dynamo": Recipe(_dynamo, _DYNAMO, needs=("smollm2-f32",)),
     "nginx": Recipe(_conda, ("nginx",)),
     "grpcurl": Recipe(_conda, ("grpcurl",)),
 }

@@ -45,6 +45,9 @@ def recognise_server(pages: Pages) -> ServerKind:
         return ServerKind("vllm", pages.value("/version", "version", str))
     if "llamacpp" in owners or headers.get("server") == "llama.cpp":
         return ServerKind("llama.cpp", pages.value("/props", "build_info", str))
+    # Other products of NVIDIA's name the same owner.
+    if "nvidia" in owners and "Dynamo" in (pages.value("/openapi.json", "info.title", str) or ""):
+        return ServerKind("dynamo", pages.value("/openapi.json", "info.version", str))
     if version := pages.value("/api/version", "version", str):
         return ServerKind("ollama", version)
     if name := pages.value("/v2", "name", str):

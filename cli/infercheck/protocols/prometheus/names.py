@@ -32,6 +32,8 @@ GAUGES: dict[str, tuple[Source, ...]] = {
         "te_queue_size",
         "llamacpp_requests_deferred",
         "nv_inference_pending_request_count",
+        # Dynamo's front end counts a request as queued until its first token, so also while its prompt is read.
+        "dynamo_frontend_queued_requests",
     ),
     "running": _any_of(
         "vllm_num_requests_running",
@@ -39,9 +41,13 @@ GAUGES: dict[str, tuple[Source, ...]] = {
         "tgi_batch_current_size",
         "llamacpp_requests_processing",
     ),
-    # vLLM's are fractions, whatever their names say.
+    # vLLM's and Dynamo's are fractions, whatever their names say.
     "kv_cache": _any_of(
-        "vllm_kv_cache_usage_perc", "vllm_gpu_cache_usage_perc", "sglang_token_usage", "llamacpp_kv_cache_usage_ratio"
+        "vllm_kv_cache_usage_perc",
+        "vllm_gpu_cache_usage_perc",
+        "sglang_token_usage",
+        "llamacpp_kv_cache_usage_ratio",
+        "dynamo_component_gpu_cache_usage_percent",
     ),
     "gpu_utilization": (Source("DCGM_FI_DEV_GPU_UTIL", 0.01), Source("nv_gpu_utilization")),
     "gpu_memory_bytes": (Source("DCGM_FI_DEV_FB_USED", _MIB), Source("nv_gpu_memory_used_bytes")),
@@ -63,6 +69,7 @@ _e2e = _histogram(
     "tgi_request_duration",
     "te_request_duration",
     "request_predict_seconds",
+    "dynamo_frontend_request_duration_seconds",
 )
 _TRITON_SUCCESSES = Source("nv_inference_request_success")
 
@@ -74,6 +81,7 @@ COUNTERS: dict[str, tuple[Source, ...]] = {
         "te_request_success",
         "nv_inference_request_success",
         "request_predict_seconds_count",
+        "dynamo_frontend_output_sequence_tokens_count",
     ),
     "failures": _any_of(
         "vllm_admission_rejections",
@@ -81,6 +89,7 @@ COUNTERS: dict[str, tuple[Source, ...]] = {
         "tgi_request_failure",
         "te_request_failure",
         "nv_inference_request_failure",
+        "dynamo_frontend_failures",
     ),
     "prompt_tokens": _any_of(
         "vllm_prompt_tokens",
@@ -88,23 +97,40 @@ COUNTERS: dict[str, tuple[Source, ...]] = {
         "tgi_request_input_length_sum",
         "te_request_input_length_sum",
         "llamacpp_prompt_tokens",
+        "dynamo_frontend_input_sequence_tokens_sum",
     ),
     "output_tokens": _any_of(
         "vllm_generation_tokens",
         "sglang_generation_tokens",
         "tgi_request_generated_tokens_sum",
         "llamacpp_tokens_predicted",
+        "dynamo_frontend_output_tokens",
     ),
     "preemptions": _any_of("vllm_num_preemptions", "sglang_num_retracted_requests"),
-    "prefix_hits": _any_of("vllm_prefix_cache_hits", "vllm_gpu_prefix_cache_hits", "sglang_cached_tokens"),
-    "prefix_queries": _any_of("vllm_prefix_cache_queries", "vllm_gpu_prefix_cache_queries", "sglang_prompt_tokens"),
+    "prefix_hits": _any_of(
+        "vllm_prefix_cache_hits",
+        "vllm_gpu_prefix_cache_hits",
+        "sglang_cached_tokens",
+        "dynamo_frontend_cached_tokens_sum",
+    ),
+    "prefix_queries": _any_of(
+        "vllm_prefix_cache_queries",
+        "vllm_gpu_prefix_cache_queries",
+        "sglang_prompt_tokens",
+        "dynamo_frontend_input_sequence_tokens_sum",
+    ),
     "inferences": _any_of("nv_inference_count", "te_batch_next_size_sum"),
     "batches": _any_of("nv_inference_exec_count", "te_batch_next_size_count"),
     "queue_time_ms": (*_queue_time["queue_time_ms"], Source("nv_inference_queue_duration_us", 0.001)),
     "queue_time_count": (*_queue_time["queue_time_count"], _TRITON_SUCCESSES),
     "e2e_ms": (*_e2e["e2e_ms"], Source("nv_inference_request_duration_us", 0.001)),
     "e2e_count": (*_e2e["e2e_count"], _TRITON_SUCCESSES),
-    **_histogram("ttft", "vllm_time_to_first_token_seconds", "sglang_time_to_first_token_seconds"),
+    **_histogram(
+        "ttft",
+        "vllm_time_to_first_token_seconds",
+        "sglang_time_to_first_token_seconds",
+        "dynamo_frontend_time_to_first_token_seconds",
+    ),
     "gpu_energy_j": (Source("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", 0.001), Source("nv_energy_consumption")),
 }
 
