@@ -118,7 +118,7 @@ runs:
     # The folder is new, and holds only what infercheck wrote, from which keys have been removed.
     - name: Upload the reports
       if: always() && steps.install.outcome == 'success' && inputs.artifact != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.install.outputs.results }}

@@ -218,3 +218,35 @@ def test_a_failing_scrape_at_most_warns(optional, warnings, scrapes):
         scraper.sample()
         assert scraper.window(0, time.monotonic()) is None
     assert (len(scraper.warnings()), len(seen)) == (warnings, scrapes)
+
+
+def counted(page):
+    return summary(*(page.replace("N", str(n)) for n in range(3)))
+
+
+def test_ended_requests_are_told_apart():
+    ended = "".join(
+        f'vllm:request_success_total{{finished_reason="{reason}"}} N{zeros}\n'
+        for reason, zeros in (("stop", "000"), ("error", "00"), ("abort", "0"))
+    )
+    assert counted(ended + "vllm:admission_rejections_total N") == {"requests": 2000, "failures": 202, "aborts": 20}
+    replies = "".join(f'sglang:http_responses_total{{method="POST",status_code="{code}"}} N\n' for code in (200, 500))
+    assert counted(replies + "sglang:num_aborted_requests_total N0") == {"failures": 2, "aborts": 20}
+
+
+def test_speculation_and_corrupted_requests():
+    page = "vllm:spec_decode_num_accepted_tokens_total N\nvllm:spec_decode_num_draft_tokens_total N0\n"
+    assert counted(page + "vllm:corrupted_requests_total N") == {"draft_acceptance_mean": 0.1, "corrupted_requests": 2}
+    assert counted("sglang:spec_accept_rate 0.5")["draft_acceptance_mean"] == 0.5
+    assert "draft_acceptance_mean" not in counted("sglang:spec_accept_rate 0\nsglang:num_queue_reqs 1")
+
+
+def test_a_node_with_gpus_in_mig_mode_and_not():
+    page = """DCGM_FI_DEV_GPU_UTIL{hostname="a",gpu="0"} 20
+DCGM_FI_PROF_GR_ENGINE_ACTIVE{hostname="a",gpu="0"} 0.1
+DCGM_FI_PROF_GR_ENGINE_ACTIVE{hostname="b",gpu="0",GPU_I_ID="1",pod="ours"} 0.9
+DCGM_FI_PROF_GR_ENGINE_ACTIVE{hostname="b",gpu="0",GPU_I_ID="2",pod="theirs"} 0.4
+"""
+    assert summary(page, page, page)["gpu_utilization_mean"] == 0.5
+    ours = history_of(page, page, page, selection=Selection(labels={"pod": ["ours"]})).window(0, 2)
+    assert ours.summary["gpu_utilization_mean"] == 0.9

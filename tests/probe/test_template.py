@@ -47,7 +47,6 @@ def cases(result):
     ("place", "fault", "lost"),
     [
         (CHAT, blanking("content", role="developer"), "a developer message"),
-        (CHAT, rewriting(first_system_message_for_all), "the second of several system messages"),
         ("openai-responses", blanking("instructions"), "`instructions`"),
         ("anthropic-messages", rewriting(first_part_only), "the second system text part"),
         ("ollama-chat", blanking("content", role="assistant"), "the first assistant turn"),
@@ -64,7 +63,6 @@ def test_the_lost_place_is_named(place, fault, lost):
     ("place", "fault", "lost"),
     [
         (CHAT, blanking("content", role="tool"), "the last tool result"),
-        (CHAT, rewriting(lambda each: each.pop("$defs", None)), "`$defs` in a tool's schema"),
         ("anthropic-messages", blanking("content", type="tool_result"), "the second of two tool results"),
         ("openai-responses", blanking("arguments"), "a tool call's arguments"),
     ],
@@ -75,13 +73,33 @@ def test_lost_tool_data_is_named(place, fault, lost):
     assert lost in cases(result)
 
 
+@pytest.mark.parametrize(
+    ("fault", "severity", "advice"),
+    [
+        (rewriting(first_system_message_for_all), "warning", "merge them into one"),
+        (rewriting(lambda each: each.get("role") == "system" and first_part_only(each)), "warning", "-format string"),
+        (blanking("content", role="developer"), "error", "send it as `system`"),
+        (blanking("content", role="system"), "error", "Check --chat-template and"),
+    ],
+)
+def test_the_advice_fits_what_models_own_templates_lose(fault, severity, advice):
+    (finding,) = planted(CHAT, LOST, fault).findings
+    assert (finding.severity, advice in finding.fix) == (severity, True)
+
+
+def test_a_loss_on_one_route_is_not_blamed_on_the_template():
+    with serving(CHAT, rewriting(first_part_only, "/messages")) as server:
+        (finding,) = run(server.url, LOST, protocols=[CHAT, "anthropic-messages"]).findings
+    assert (finding.severity, finding.fixer, "use openai-chat" in finding.fix) == ("error", "makers", True)
+
+
 def test_what_the_template_of_gpt_oss_leaves_out_is_a_warning():
     def harmony(each):
         each.pop("$defs", None)
         for call in each.get("tool_calls", [])[1:]:
             call["function"]["arguments"] = "{}"
 
-    with serving(CHAT, rewriting(harmony), models={"openai/gpt-oss-20b": "chat"}) as server:
+    with serving(CHAT, rewriting(harmony)) as server:
         result = run(server.url, "template.lost-tool-data", protocols=[CHAT])
     assert worst(result) == {"template.lost-tool-data": "warning"}
     assert cases(result) == {"`$defs` in a tool's schema", "the second of two parallel calls"}

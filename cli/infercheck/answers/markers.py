@@ -19,6 +19,8 @@ _TOOL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|toolcall|TOOLCALL)>|<function[= ][^<>\n]{1,80}>|<invoke name="
     r"|\[TOOL_CALLS\]|\[TOOL_REQUEST\]|<\|python_(?:tag|start)\|>|<\|(?:START_ACTION|action_start)\|>"
     rf"|<{_BAR}tool[_\u2581]?call[\w\u2581]*{_BAR}?>|<arg_key>|\bfunctools\[|\bto=functions\.\w+|```tool_(?:code|call)"
+    # DeepSeek's DSML tags, and Gemma 4's call without its special tokens.
+    rf"|</?{_BAR}DSML{_BAR} ?\w+|(?<![\w-])call:(?=[\w.-]+\{{)"
 )
 _CONTROL_TOKEN = re.compile(
     rf"<{_BAR}[\w\u2581/.:-]{{1,40}}{_BAR}>|<\|\w{{1,20}}>|<\w{{1,20}}\|>"

@@ -25,6 +25,11 @@ class ServerKind(NamedTuple):
         return _HEALTH_PATHS.get(self.kind, "/health")
 
 
+def ignores_forced_length(kind: str, protocol: str) -> bool:
+    """Whether the route takes `ignore_eos` and `min_tokens` without reading them, which no refusal would show."""
+    return kind == "sglang" and protocol in ("openai-responses", "anthropic-messages")
+
+
 def v2_server_kind(name: str) -> str:
     """From the name in the Open Inference Protocol's server metadata."""
     return name.lower() if name.lower() in ("kserve", "triton") else "inference-protocol"

@@ -23,7 +23,7 @@ class ListedTarget:
 def service_target(service: dict[str, Any]) -> ListedTarget:
     short_name = _text(service, "metadata", "name")
     name = "/".join(filter(None, (_text(service, "metadata", "namespace"), short_name)))
-    public, internal = _text(service, "status", "url"), _text(service, "status", "address", "url")
+    public, internal = _text(service, "status", "url"), _address(service)
     url = internal if internal and (not public or _PLACEHOLDER_DOMAIN.fullmatch(public)) else public
     mode = _text(service, "metadata", "annotations", "serving.kserve.io/deploymentMode")
     model = None
@@ -33,14 +33,25 @@ def service_target(service: dict[str, Any]) -> ListedTarget:
     return ListedTarget(url or None, name, model, _obstacle(service, name, url))
 
 
+def _address(service: dict[str, Any]) -> str:
+    """An InferenceService has one address. An LLMInferenceService lists several."""
+    listed = _at(service, "status", "addresses")
+    addresses = (_at(service, "status", "address"), *(listed if isinstance(listed, list) else ()))
+    urls = [url for each in addresses if (url := _text(each, "url"))]
+    return min(urls, key=lambda url: bool(_PLACEHOLDER_DOMAIN.fullmatch(url)), default="")
+
+
 def _obstacle(service: dict[str, Any], name: str, url: str) -> InfercheckError | None:
     listed = _at(service, "status", "conditions")
     conditions = {_text(each, "type"): each for each in listed} if isinstance(listed, list) else {}
-    if _text(conditions, "Stopped", "status") == "True":
+    # An LLMInferenceService has no such condition, and gives it as the reason why it is not ready.
+    reasons = (_text(each, "reason") for each in conditions.values() if _text(each, "status") == "False")
+    is_ready = _text(conditions, "Ready", "status") == "True"
+    if _text(conditions, "Stopped", "status") == "True" or (not is_ready and "Stopped" in reasons):
         hint = "Start it, or leave it out of the list with kubectl's --selector or --field-selector."
         return CouldNotTell(f"{name} has been stopped on purpose, so it was not probed", hint)
     # A list that was cut down to names and URLs has no conditions, and says nothing against probing.
-    if _text(conditions, "Ready", "status") != "True" and (conditions or not url):
+    if not is_ready and (conditions or not url):
         unmet = [each for each in (conditions.get("Ready"), *conditions.values()) if _text(each, "status") != "True"]
         causes = map(_cause, (_at(service, "status", "modelStatus", "lastFailureInfo"), *unmet))
         cause = next(filter(None, causes), "its status gives no reason")

@@ -33,6 +33,9 @@ class Diagnosis:
     title: str
     why: str
     fix: str
+    fixer: Fixer | None = None
+    """By default, the check's own."""
+    hints: Sequence[Hint] = ()
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,6 @@ class Check:
     @property
     def family(self) -> str:
         return self.id.partition(".")[0]
-
-    def hint_for(self, server: str, protocol: str) -> Hint | None:
-        return next((hint for hint in self.hints if hint.fits(server, protocol)), None)
 
 
 def works(route: ModelRoute) -> bool:

@@ -10,6 +10,7 @@ from infercheck.probe.checks.health import not_ready
 from infercheck.probe.client.reproduce import command_for, command_line, version_flag
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client_view import client_view
+from infercheck.probe.hints import Hint, thin_route_hint
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
 from infercheck.results.redaction import excerpt, redact
@@ -60,9 +61,10 @@ def unready_finding(error: Unready) -> Finding:
 
 def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]]) -> Finding:
     route, first = group[0]
-    server, observation = route.session.server, first.observation
-    hint = None if first.diagnosis else check.hint_for(server.kind, route.protocol.name)
-    texts = first.diagnosis or check
+    observation, hint, texts = first.observation, _hint(check, route, first), first.diagnosis or check
+    # Faults with other causes may share the finding, which goes away only when each has been fixed.
+    diagnosed = [first, *(fault for _, fault in group if fault.diagnosis)]
+    fixes = ((_hint(check, route, fault) or fault.diagnosis or check).fix for fault in diagnosed)
     observed = excerpt(observation.without_private_text(first.observed) if first.observed else observation.summary, 500)
     is_private = observation.exchange.request.private is not None
     flags = "-o /dev/null -D -" if observation.reply.speech else first.curl_flags
@@ -84,14 +86,20 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         good_answer=None if is_private else _shortened(first.good_answer),
         client_view=client_view(route.protocol, observation.exchange) if is_about_delivery else None,
         why=texts.why,
-        fix=hint.fix if hint else texts.fix,
-        fixer=(hint and hint.fixer) or check.fixer,
+        fix=" ".join(dict.fromkeys(fixes)),
+        fixer=(hint and hint.fixer) or texts.fixer or check.fixer,
         harm=check.harm,
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else observation.without_private_text(first.cause),
         curl=earlier + command_for(route, observation, flags),
         evidence=_evidence(observation.exchange),
     )
+
+
+def _hint(check: Check, route: ModelRoute, fault: Fault) -> Hint | None:
+    server, protocol = route.session.server.kind, route.protocol.name
+    own = (hint for hint in (fault.diagnosis or check).hints if hint.fits(server, protocol))
+    return thin_route_hint(server, protocol, check.id) or next(own, None)
 
 
 def _shortened(answer: str | None) -> str | None:

@@ -20,9 +20,31 @@ class Hint(NamedTuple):
         return self.server == server and (not self.protocols or protocol in self.protocols)
 
 
+_THIN_OLLAMA_ROUTES = Hint(
+    "sglang",
+    "SGLang's Ollama routes are a thin layer, which no setting changes: they read only the text of the messages and a "
+    "few options, parse no reasoning or tool calls, and always end with `stop`. Point clients at /v1 instead.",
+    by_design=True,
+    protocols=("ollama-chat", "ollama-generate"),
+    severity="warning",
+    fixer="makers",
+)
+_FEATURES_OF_A_FULL_ROUTE = (
+    *("parameter", "template", "tools", "media", "usage", "response.finish-reason"),
+    *("output.json", "output.reasoning-tag"),
+)
+
+
+def thin_route_hint(server: str, protocol: str, check: str) -> Hint | None:
+    """Replaces all other advice where the check is about a feature that a thin compatibility route lacks."""
+    lacks_it = check in _FEATURES_OF_A_FULL_ROUTE or check.partition(".")[0] in _FEATURES_OF_A_FULL_ROUTE
+    return _THIN_OLLAMA_ROUTES if lacks_it and _THIN_OLLAMA_ROUTES.fits(server, protocol) else None
+
+
 PLAIN_ENGINE = {
     "vllm": "--enforce-eager, --kv-cache-dtype auto and no --speculative-config",
-    "sglang": "--disable-cuda-graph, --kv-cache-dtype auto and no --speculative-algorithm",
+    "sglang": "--disable-decode-cuda-graph --disable-prefill-cuda-graph (one flag before 1.0), --kv-cache-dtype auto "
+    "and no --speculative-algorithm",
     "llama.cpp": "--flash-attn off, --cache-type-k f16 --cache-type-v f16 and no draft model",
     "ollama": "OLLAMA_FLASH_ATTENTION=0 and OLLAMA_KV_CACHE_TYPE=f16",
 }

@@ -26,6 +26,8 @@ _SERVER_FIGURES = {
     "kv_cache_max": "KV cache up to {}",
     "prefix_hit_rate": "prefix hits {}",
     "preemptions": "preemptions {}",
+    "draft_acceptance_mean": "draft tokens accepted {}",
+    "corrupted_requests": "requests with NaN logits {}",
     "gpu_utilization_mean": "mean GPU use {}",
     "gpu_memory_bytes_max": "GPU memory up to {}",
     "gpu_power_w_mean": "mean GPU power {} W",

@@ -15,6 +15,7 @@ _ACROSS_SERIES: dict[str, Callable[[Iterable[float]], float]] = {
     "kv_cache": max,
     "gpu_temperature_c": max,
     "gpu_utilization": fmean,
+    "draft_acceptance": fmean,
 }
 _ENERGY = "gpu_energy_j"
 _GPU_FIGURES = (*(name for name in GAUGES if name.startswith("gpu_")), _ENERGY)

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from infercheck.discovery.resolve import Resolved, short_extra
 from infercheck.discovery.server import ContextLimit
+from infercheck.discovery.server_kinds import ignores_forced_length
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.errors import InputError
 from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
@@ -174,6 +175,8 @@ def _calibrate(
 ) -> Calibration:
     workload, protocol = part.workload, found.protocol
     options = _options(part, protocol)
+    if ignores_forced_length(found.server.kind, protocol.name):
+        options = tuple(option for option in options if option is not Option.FORCE_LENGTH)
     measures = protocol.task in (Task.GENERATE, Task.EMBED) and not workload.file
     if not (measures or options):
         return Calibration(())
@@ -206,7 +209,7 @@ def _dialect_notes(part: Part, found: Resolved, fit: Calibration) -> Iterator[No
 def _calibration_notes(part: Part, protocol: Protocol, fit: Calibration) -> Iterator[Note]:
     workload = part.workload
     if Option.FORCE_LENGTH in _options(part, protocol) and Option.FORCE_LENGTH not in fit.options:
-        message = "The server refused the option that forces the output length, so answers may end early."
+        message = "The route refuses or ignores the option that forces the output length, so answers may end early."
         yield Note(NoticeCode.LENGTH_NOT_FORCED, message, "Set force_length: false to accept that.")
     if workload.file or protocol.task not in (Task.GENERATE, Task.EMBED):
         return

@@ -18,6 +18,13 @@ TEXT_BESIDE_A_CALL = "the assistant's text beside a tool call"
 SECOND_ASSISTANT_PART = "an assistant's second text part"
 SCHEMA_DEFINITIONS = "`$defs` in a tool's schema"
 SECOND_PARALLEL_CALL = "the second of two parallel calls"
+SECOND_SYSTEM_PART = "the second system text part"
+SEVERAL_SYSTEM_MESSAGES = (
+    "the first of several system messages",
+    "the second of several system messages",
+    "a system message in the middle of the conversation",
+)
+DEVELOPER_MESSAGES = ("a developer message", "a developer message beside `instructions`")
 
 _OPENAI = ("openai-chat", "openai-responses")
 # Anthropic's API keeps system text apart from the messages, so it has no position to vary.
@@ -54,6 +61,10 @@ _HELLO, _REPLY = Message("user", "Hello."), Message("assistant", "Hi.")
 
 ONE_MESSAGE = Conversation("one message", lambda fill: RequestSpec(f"{fill(LAST_MESSAGE)} {QUESTION}"))
 
+ONE_SYSTEM_MESSAGE = Conversation(
+    "a system message", lambda fill: _asking(Message("system", fill("the system message")), _HELLO, _REPLY)
+)
+
 CONVERSATIONS = (
     Conversation(
         "earlier turns",
@@ -64,27 +75,25 @@ CONVERSATIONS = (
             Message("assistant", fill("the previous assistant turn")),
         ),
     ),
-    Conversation(
-        "a system message", lambda fill: _asking(Message("system", fill("the system message")), _HELLO, _REPLY)
-    ),
+    ONE_SYSTEM_MESSAGE,
     Conversation(
         "several system messages",
         lambda fill: _asking(
-            Message("system", fill("the first of several system messages")),
-            Message("system", fill("the second of several system messages")),
+            Message("system", fill(SEVERAL_SYSTEM_MESSAGES[0])),
+            Message("system", fill(SEVERAL_SYSTEM_MESSAGES[1])),
             _HELLO,
             _REPLY,
-            Message("system", fill("a system message in the middle of the conversation")),
+            Message("system", fill(SEVERAL_SYSTEM_MESSAGES[2])),
         ),
         _WITH_SYSTEM_MESSAGES,
     ),
     Conversation(
-        "a developer message", lambda fill: _asking(Message("developer", fill("a developer message"))), _OPENAI
+        "a developer message", lambda fill: _asking(Message("developer", fill(DEVELOPER_MESSAGES[0]))), _OPENAI
     ),
     Conversation(
         "instructions and a developer message",
         lambda fill: _asking(
-            Message("developer", fill("a developer message beside `instructions`")),
+            Message("developer", fill(DEVELOPER_MESSAGES[1])),
             extra={"instructions": fill("`instructions`")},
         ),
         ("openai-responses",),
@@ -109,7 +118,7 @@ CONVERSATIONS = (
     Conversation(
         "content parts in other messages",
         lambda fill: _asking(
-            Message("system", (fill("the first system text part"), fill("the second system text part"))),
+            Message("system", (fill("the first system text part"), fill(SECOND_SYSTEM_PART))),
             _HELLO,
             Message("assistant", (fill("an assistant's first text part"), fill(SECOND_ASSISTANT_PART))),
         ),
@@ -215,12 +224,21 @@ TOOL_CONVERSATIONS = (
         lambda fill: with_lookup(
             _HELLO,
             *tool_round(
-                (lookup_call(1, fill("a tool call that has text beside it")), fill("a tool result of an earlier turn")),
-                text=fill(TEXT_BESIDE_A_CALL),
+                (lookup_call(1, fill("a tool call of an earlier turn")), fill("a tool result of an earlier turn"))
             ),
             _REPLY,
             ASK,
         ),
+    ),
+    Conversation(
+        "text beside a tool call",
+        lambda fill: with_lookup(
+            ASK,
+            *tool_round(
+                (lookup_call(1, fill("a tool call that has text beside it")), "Done."), text=fill(TEXT_BESIDE_A_CALL)
+            ),
+        ),
+        may_be_unsupported=True,
     ),
     Conversation(
         "a tool result in content parts",

@@ -63,10 +63,12 @@ def _with_parameter(schema: Any, **keywords: Any) -> tuple[Tool, ...]:
 _NODE = {"type": "object", "properties": {"children": {"type": "array", "items": {"$ref": "#/$defs/Node"}}}}
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
+WITHOUT_PROPERTIES = Tool("ping", "Checks the connection.", {"type": "object"})
+"""Some MCP servers define such a tool, but OpenAI's own API refuses it."""
+
 ORDINARY_TOOLS: dict[str, tuple[Tool, ...]] = {
     "a tool with empty `properties`": (CLOCK,),
     "a tool without `parameters`": (Tool("ping", "Checks the connection.", None),),
-    "a tool whose schema has no `properties`": (Tool("ping", "Checks the connection.", {"type": "object"}),),
     "a tool without a description": (Tool("lookup", "", _object({"value": _STRING})),),
     "a tool marked `strict`": (
         Tool("lookup", "Finds a note.", _object({"city": _CITY}, additionalProperties=False), strict=True),

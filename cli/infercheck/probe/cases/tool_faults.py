@@ -9,10 +9,10 @@ from typing import Any
 
 from infercheck.answers.markers import find_markers
 from infercheck.answers.tool_calls import CallDefect, Kind, has_miswritten_call, parsed_calls, shown
-from infercheck.probe.cases.tool_requests import CallCase, both_ways, call_cases, defects_of, tried_to_call
+from infercheck.probe.cases.tool_requests import TYPED, CallCase, both_ways, call_cases, defects_of, tried_to_call
 from infercheck.probe.cases.valid_requests import any_tool_call, greedy
-from infercheck.probe.check import Fault, Note
-from infercheck.probe.client.observation import Inconclusive, Observation, reached_max_tokens
+from infercheck.probe.check import Diagnosis, Fault, Note
+from infercheck.probe.client.observation import Inconclusive, Observation, options_of, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.error_bodies import parse_or_none
 from infercheck.protocols.core.request_spec import Option
@@ -25,6 +25,13 @@ _REPORTED_FOR_ANY_CALL = {
     Kind.NOT_AN_OBJECT: "stream.tool-call",
     Kind.FINISH: "response.finish-reason",
 }
+_UNRESOLVED_REFERENCE = Diagnosis(
+    "An argument whose schema is a `$ref` comes back as a string",
+    "A tool that takes a nested type, such as a pydantic model inside another, rejects the call.",
+    "The tool-call parser is the right one, but it does not follow `$ref` to find a value's type, as with "
+    "qwen3_coder in vLLM 0.35 and SGLang 1.0. Upgrade the server, or have clients write each definition in its place.",
+    fixer="makers",
+)
 
 
 def call_faults(route: ModelRoute, *kinds: Kind) -> Iterator[Fault | Note]:
@@ -67,7 +74,22 @@ def _blamed(route: ModelRoute, kind: Kind, fault: Fault, again: Fault) -> Fault:
     model_wrote = _PROOF_OF_THE_MODEL.get(kind)
     if model_wrote and any(model_wrote(route, each.observation) for each in (fault, again)):
         return replace(fault, observed=f"{fault.observed}; logprobs show that the model wrote this", severity="warning")
+    if kind is Kind.WRONG_TYPE and _is_only_a_reference(route, fault.observation):
+        return replace(fault, diagnosis=_UNRESOLVED_REFERENCE)
     return fault
+
+
+def _is_only_a_reference(route: ModelRoute, observation: Observation) -> bool:
+    """Whether a value that the schema gives by `$ref` came as a string, from a parser that gets plain types right."""
+    tools = {tool.name: tool.schema or {} for tool in options_of(observation)[Option.TOOLS]}
+    is_a_string = any(
+        isinstance(arguments.get(name), str) and "$ref" in schema
+        for tool, arguments in parsed_calls(observation.reply)
+        if isinstance(arguments, dict)
+        for name, schema in tools.get(tool, {}).get("properties", {}).items()
+    )
+    typed = (defect.kind for each in both_ways(route, TYPED) for defect in defects_of(each, route.protocol.name))
+    return is_a_string and Kind.WRONG_TYPE not in typed
 
 
 def _faults_in(route: ModelRoute, twins: list[Observation]) -> _Found:

@@ -54,7 +54,10 @@ def _judged(route: ModelRoute, observations: list[Observation]) -> Iterator[Faul
     harm="outage",
     hints=[
         Hint("llama.cpp", "Start llama-server with --api-key or --api-key-file."),
-        Hint("vllm", "Start vLLM with --api-key. It guards /v1 and /v2 only; block the rest at a gateway."),
+        Hint(
+            "vllm",
+            "Start vLLM with --api-key. It guards only /v1, /v2, /inference and /cohere; block the rest at a gateway.",
+        ),
     ],
 )
 def no_key(route: ModelRoute) -> Iterator[Fault | Note]:

@@ -52,7 +52,10 @@ def not_ready(route: ModelRoute) -> Iterator[Fault]:
     fixer="configuration",
     harm="outage",
     hints=[
-        Hint("vllm", "Restart vLLM. Its /health runs no inference, so add a probe that does."),
+        Hint(
+            "vllm",
+            "Restart vLLM. Its /health runs no inference, so point the probe at /health_generate (0.35), which does.",
+        ),
         Hint(
             "sglang",
             "Restart SGLang and read its log. Its /health generates a token unless "

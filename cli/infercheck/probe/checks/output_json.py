@@ -7,7 +7,7 @@ from infercheck.answers.structured import find_json_defect
 from infercheck.probe.cases.known_answers import NO_THINKING, can_switch_thinking_off, modes
 from infercheck.probe.cases.structured_output import CASES, FORMATS, endless_white_space, has_the_format, short_json
 from infercheck.probe.cases.valid_requests import answer_unless_declined
-from infercheck.probe.check import Fault, Note, Phase, check
+from infercheck.probe.check import Diagnosis, Fault, Note, Phase, check
 from infercheck.probe.client.ask import ask
 from infercheck.probe.client.observation import Inconclusive, Observation, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
@@ -28,6 +28,14 @@ _TRIP_SCHEMA = _closed(
 _PROMPTS = ("Describe a paid trip of 2 days to Paris, as JSON.", "Describe an unpaid trip of 3 days to Tokyo, as JSON.")
 _SCHEMA_TOKENS = 64
 _OBJECT_TOKENS = 16
+_TAKEN_FOR_A_CALL = Diagnosis(
+    "Structured output is lost when it is streamed",
+    "The client gets no text to parse, though the same format works unstreamed.",
+    "A tool-call parser whose calls are bare JSON, such as vLLM's --tool-call-parser llama3_json, takes any streamed "
+    "reply that begins with `{` for a call, even with no tools offered. Have clients ask for JSON unstreamed, serve "
+    "without that parser if none needs tools, or upgrade the server.",
+    fixer="makers",
+)
 
 
 def _send(route: ModelRoute, option: Option, prompt: str, stream: bool, thinking: bool) -> Observation:
@@ -50,6 +58,11 @@ def _problem(observation: Observation, option: Option) -> str | None:
     return None if reply.text.lstrip()[:1] in ("{", "") else "does not begin as a JSON object"
 
 
+def _is_lost_in_the_stream(observation: Observation, unstreamed: Observation) -> bool:
+    reply = observation.reply
+    return observation.streamed and not (reply.text.strip() or reply.reasoning) and bool(unstreamed.reply.text.strip())
+
+
 def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
     if fault := endless_white_space(route, option):
         yield fault
@@ -67,6 +80,7 @@ def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
                 "JSON in the reply's content" + (" that fits the schema" if option is Option.JSON_SCHEMA else ""),
                 f"the reply {problem}, on {len(_PROMPTS)} prompts",
                 cause="",
+                diagnosis=_TAKEN_FOR_A_CALL if _is_lost_in_the_stream(first, short) else None,
                 answer=first.reply.text or "".join(first.reply.reasoning),
                 good_answer=short.reply.text if short.reply.text.strip() and not reached_max_tokens(short) else None,
             )

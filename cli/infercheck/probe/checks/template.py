@@ -1,6 +1,7 @@
 """Whether every part of a conversation reaches the model, or is refused."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from infercheck.probe.cases.accounting import (
     ADDED_WORDS,
@@ -16,19 +17,22 @@ from infercheck.probe.cases.accounting import (
 )
 from infercheck.probe.cases.conversations import (
     CONVERSATIONS,
+    DEVELOPER_MESSAGES,
     ONE_CALL,
     ONE_MESSAGE,
+    ONE_SYSTEM_MESSAGE,
     ONE_TOOL,
-    SCHEMA_DEFINITIONS,
     SECOND_ASSISTANT_PART,
     SECOND_PARALLEL_CALL,
-    TEXT_BESIDE_A_CALL,
+    SECOND_SYSTEM_PART,
+    SEVERAL_SYSTEM_MESSAGES,
     TOOL_CONVERSATIONS,
     Conversation,
 )
+from infercheck.probe.cases.template_causes import KNOWN_LOSSES, KnownLoss
 from infercheck.probe.cases.tool_requests import PARALLEL, both_ways
 from infercheck.probe.cases.valid_requests import answer_unless_declined
-from infercheck.probe.check import Fault, Note, check
+from infercheck.probe.check import Diagnosis, Fault, Note, check
 from infercheck.probe.client.observation import Inconclusive, Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.hints import TEMPLATE_HINTS
@@ -41,7 +45,8 @@ def chats(route: ModelRoute) -> bool:
     return route.works and route.protocol.takes_messages
 
 
-def _fault(found: Discrepancy, severity: Severity | None = None) -> Fault:
+def _fault(found: Discrepancy) -> Fault:
+    severity: Severity | None = None
     if found.counts is None:
         expected = f"the code word from {found.place}"
         observed = f"the model recalls a code word from the last message, but not from {found.place}"
@@ -72,21 +77,56 @@ def _losses(route: ModelRoute, conversations: tuple[Conversation, ...]) -> Itera
             yield Note(f"{conversation.name}: refused with {observation.exchange.status_name}")
         for found in discrepancies(route, conversation):
             if found.kind != "repeated":
-                yield _fault(found, "warning" if _is_minor(route, found.place) else None)
+                yield _explained(route, conversation, found)
 
 
-def _is_minor(route: ModelRoute, place: str) -> bool:
+def _explained(route: ModelRoute, conversation: Conversation, found: Discrepancy) -> Fault:
+    """Blames the loss on the template's own design or on the route, where the other replies show which it is."""
+    place, fault = found.place, _fault(found)
     # On the Responses API, clients send back the model's own message, which has one part. vLLM reads no others.
-    if place == SECOND_ASSISTANT_PART:
-        return route.protocol.name == "openai-responses"
-    # The template of a model that makes one call at a time, as gpt-oss does, renders only one.
+    if place == SECOND_ASSISTANT_PART and route.protocol.name == "openai-responses":
+        return replace(fault, severity="warning", diagnosis=_lost_by_the_route(None))
+    known = KNOWN_LOSSES.get(place)
+    if known and not _is_ordinary(route, place, known):
+        fault = replace(fault, severity="warning")
+    if witness := _route_that_delivers(route, conversation, place):
+        return replace(fault, diagnosis=_lost_by_the_route(witness))
+    return replace(fault, diagnosis=known.diagnosis) if known and not _loses_all_system_text(route, place) else fault
+
+
+def _is_ordinary(route: ModelRoute, place: str, known: KnownLoss) -> bool:
+    """Whether ordinary use of a common library sends text in this place."""
+    if place == SECOND_SYSTEM_PART:
+        return route.protocol.name == "anthropic-messages"
+    # Clients send back what the model wrote, so a model that makes one call at a time never meets it.
     if place == SECOND_PARALLEL_CALL:
-        return all(len(each.reply.tool_calls) == 1 for each in both_ways(route, PARALLEL))
-    # The harmony format writes a `$ref` as the type `any`, whichever server renders it.
-    if place == SCHEMA_DEFINITIONS:
-        return "gpt-oss" in route.model.name.lower()
-    # Several model makers' own templates leave this text out, and agents work without it.
-    return place == TEXT_BESIDE_A_CALL
+        return any(len(each.reply.tool_calls) != 1 for each in both_ways(route, PARALLEL))
+    return known.is_ordinary
+
+
+def _loses_all_system_text(route: ModelRoute, place: str) -> bool:
+    """Then no model's own template is the cause of losing a part of it."""
+    is_system_text = place in (SECOND_SYSTEM_PART, *SEVERAL_SYSTEM_MESSAGES, *DEVELOPER_MESSAGES)
+    return is_system_text and any(each.kind != "repeated" for each in discrepancies(route, ONE_SYSTEM_MESSAGE))
+
+
+def _route_that_delivers(route: ModelRoute, conversation: Conversation, place: str) -> ModelRoute | None:
+    """All of a model's routes share its template. Only Chat Completions hands it the messages as they came."""
+    chat = next((each for each in route.probed.routes if each.protocol.name == "openai-chat" and each.works), route)
+    if chat is route or not expressible(chat, (conversation,)) or not tokens_per_word(chat):
+        return None
+    is_lost = any(each.place == place for each in discrepancies(chat, conversation))
+    return chat if send_padded(chat, conversation).ran_the_model and not is_lost else None
+
+
+def _lost_by_the_route(witness: ModelRoute | None) -> Diagnosis:
+    way_round = f" Until then, use {witness.protocol.name}, on which this text arrives." if witness else ""
+    return Diagnosis(
+        "One route loses a part of the conversation",
+        "The model answers without it, and the reply looks normal.",
+        f"The route's conversion of messages drops it, not the template. Upgrade the server or gateway.{way_round}",
+        fixer="makers",
+    )
 
 
 @check(

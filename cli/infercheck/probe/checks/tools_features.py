@@ -16,6 +16,7 @@ from infercheck.probe.cases.tool_requests import (
     PARALLEL,
     REQUIRED,
     CallCase,
+    Wording,
     both_ways,
     chooses_to_call,
     defects_of,
@@ -25,11 +26,11 @@ from infercheck.probe.cases.tool_requests import (
     with_options,
 )
 from infercheck.probe.cases.valid_requests import forbidden_tool_call, forced_tool_call
-from infercheck.probe.check import Fault, Note, check, offers
+from infercheck.probe.check import Diagnosis, Fault, Note, check, offers
 from infercheck.probe.client.ask import had_no_room_to_answer
 from infercheck.probe.client.observation import Inconclusive, Observation, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.hints import TOOL_PARSER_HINTS
+from infercheck.probe.hints import TOOL_PARSER_HINTS, Hint
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.probe import Severity
 
@@ -43,6 +44,20 @@ _WITH_A_TOOL: dict[Option, Any] = {Option.TOOLS: (WEATHER,)}
 _NEEDS_NO_TOOL = "a question that needs none of the tools"
 _WITHOUT_TOOLS = "the same question without tools"
 _WITH_A_FORMAT = {Option.JSON_SCHEMA: _ANSWER_SCHEMA}
+_FORMAT_LAST = "send the format only in a last request without tools"
+_NEEDS_A_STRICT_TOOL = Diagnosis(
+    "Beside a response format, tools are called only if one is marked `strict`",
+    "An agent with a typed result never calls tools that are not strict. OpenAI's own helpers mark theirs.",
+    f"Have clients set `strict: true` on a tool, or {_FORMAT_LAST}.",
+    fixer="configuration",
+    hints=[
+        Hint(
+            "vllm",
+            "Start vLLM with --tool-strict-level function, or have clients set `strict: true` on a tool.",
+            by_design=True,
+        )
+    ],
+)
 
 
 def _finished(observation: Observation) -> bool:
@@ -186,7 +201,15 @@ def _spoiled_answer(route: ModelRoute, number: int, stream: bool) -> Fault | Non
     "Tools and a response format are accepted together, but only one of them works",
     why="An agent with a typed result never calls its tools, or gets a result that it cannot parse.",
     fix="Allow a tool call as well as the format, or refuse the combination with a 400. Until then, clients should "
-    "send the format only in a last request without tools.",
+    f"{_FORMAT_LAST}.",
+    hints=[
+        Hint(
+            "vllm",
+            "vLLM allows a call beside a format only with a strict tool or --tool-strict-level function, and only if "
+            f"the --tool-call-parser has a structural tag. A strict tool did not help here, so {_FORMAT_LAST}.",
+        ),
+        Hint("sglang", f"SGLang applies only the format, and no setting changes that. Have clients {_FORMAT_LAST}."),
+    ],
     applies=lambda route: offers(Option.TOOLS)(route) and Option.JSON_SCHEMA in route.protocol.options,
 )
 def response_format(route: ModelRoute) -> Iterator[Fault | Note]:
@@ -205,12 +228,25 @@ def response_format(route: ModelRoute) -> Iterator[Fault | Note]:
         elif all(_format_stops_call(route, case, wording, way) for wording in (0, 1)):
             observed = "the model calls the tool without the format, and never with it"
             good = shown(both_ways(route, CHOSEN)[way].reply)
-            yield Fault(observation, "a tool call", observed, answer=shown(observation.reply), good_answer=good)
+            fault = Fault(observation, "a tool call", observed, answer=shown(observation.reply), good_answer=good)
+            if both_ways(route, _with_strict_tools(case))[way].reply.tool_calls:
+                fault = replace(fault, severity="warning", diagnosis=_NEEDS_A_STRICT_TOOL)
+            yield fault
     both, name = RequestSpec("", options=_WITH_A_TOOL | _WITH_A_FORMAT), "an answer in a format, beside tools"
     first = _ask_fact(route, name, 0, both, stream=False)
     if (flaw := _format_flaw(first)) and _format_flaw(_ask_fact(route, name, 1, both, stream=False)):
         expected = "JSON that fits the schema, as without tools"
         yield Fault(first, expected, f"the reply {flaw}", answer=first.reply.text, good_answer=alone.reply.text)
+
+
+def _with_strict_tools(case: CallCase) -> CallCase:
+    def strict(wording: Wording) -> Wording:
+        closed = {"additionalProperties": False}
+        tools = (replace(tool, schema={**(tool.schema or {}), **closed}, strict=True) for tool in wording.tools)
+        return Wording(wording.prompt, tuple(tools))
+
+    first, second = map(strict, case.wordings)
+    return CallCase(f"{case.name}, with strict tools", (first, second), case.options)
 
 
 def _format_stops_call(route: ModelRoute, case: CallCase, wording: int, way: int) -> bool:

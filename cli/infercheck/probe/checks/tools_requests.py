@@ -20,7 +20,8 @@ from infercheck.probe.cases.conversations import (
     tool_round,
     with_lookup,
 )
-from infercheck.probe.cases.tool_definitions import CLOCK, ORDINARY_TOOLS
+from infercheck.probe.cases.template_causes import REFUSED_BY_THE_TEMPLATE
+from infercheck.probe.cases.tool_definitions import CLOCK, ORDINARY_TOOLS, WITHOUT_PROPERTIES
 from infercheck.probe.cases.tool_requests import (
     CHOSEN,
     NAMED,
@@ -35,7 +36,7 @@ from infercheck.probe.cases.tool_requests import (
     send_call,
 )
 from infercheck.probe.cases.valid_requests import forced_tool_call, greedy
-from infercheck.probe.check import Fault, check, offers
+from infercheck.probe.check import Diagnosis, Fault, check, offers
 from infercheck.probe.client.ask import had_no_room_to_answer
 from infercheck.probe.client.observation import Inconclusive, Observation, options_of, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
@@ -52,6 +53,7 @@ class _Sent(NamedTuple):
     """How bad a 4xx is. It is an error where an agent cannot do without the request, and None where it is fine."""
     case: CallCase | None = None
     """Set where the model writes a call, so that the outcome also depends on what it writes."""
+    why_refused: Diagnosis | None = None
 
 
 def _result_round(call: ToolCall, result: str = "Sunny.", text: str = "", reasoning: str = "") -> RequestSpec:
@@ -65,6 +67,11 @@ _HISTORIES: tuple[tuple[str, RequestSpec, Severity | None], ...] = (
         "an earlier call without arguments",
         replace(_result_round(ToolCall(CLOCK.name, "{}", lookup_call(1).id)), options={Option.TOOLS: (CLOCK,)}),
         "error",
+    ),
+    (
+        "a tool whose schema has no `properties`",
+        RequestSpec("Hello.", options={Option.TOOLS: (WITHOUT_PROPERTIES,)}),
+        None,
     ),
     # Some APIs take tool turns only beside their tools, and reasoning only from a model that has it.
     ("earlier calls in a request that offers no tools", replace(_result_round(lookup_call(1)), options={}), None),
@@ -90,7 +97,10 @@ def _ordinary_requests(route: ModelRoute) -> Iterator[_Sent]:
     for case, tools in ORDINARY_TOOLS.items():
         yield _Sent(_one_token(route, case, RequestSpec("Hello.", options={Option.TOOLS: tools})), "error")
     for conversation in expressible(route, TOOL_CONVERSATIONS):
-        yield _Sent(send_padded(route, conversation), "warning" if conversation.may_be_unsupported else "error")
+        if conversation.may_be_unsupported:
+            yield _Sent(send_padded(route, conversation), "warning", why_refused=REFUSED_BY_THE_TEMPLATE)
+        else:
+            yield _Sent(send_padded(route, conversation), "error")
     for case, spec, if_refused in _HISTORIES:
         yield _Sent(_one_token(route, case, spec), if_refused)
     if Option.PARALLEL_CALLS in route.protocol.options:
@@ -135,9 +145,11 @@ def _refused(observation: Observation) -> bool:
     ],
 )
 def refused(route: ModelRoute) -> Iterator[Fault]:
-    for observation, severity, _ in _ordinary_requests(route):
+    for observation, severity, _, diagnosis in _ordinary_requests(route):
         if severity and _refused(observation):
-            yield Fault(observation, "an answer, as other requests with tools get", severity=severity)
+            yield Fault(
+                observation, "an answer, as other requests with tools get", severity=severity, diagnosis=diagnosis
+            )
 
 
 @check(
@@ -150,7 +162,7 @@ def refused(route: ModelRoute) -> Iterator[Fault]:
     applies=offers(Option.TOOLS),
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
-    for observation, _, case in _ordinary_requests(route):
+    for observation, _, case, _ in _ordinary_requests(route):
         if _broke(observation) and _breaks_without_tools(route, observation):
             route.note_reported(observation)
         elif _broke(observation):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from infercheck.discovery.dialects import learn_from_refusal, refuses_max_tokens
 from infercheck.discovery.sample_requests import small_request
 from infercheck.discovery.server import ContextLimit, ListedModel
+from infercheck.discovery.server_kinds import ignores_forced_length
 from infercheck.probe.client.observation import NO_LIMIT, Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
@@ -222,9 +223,9 @@ class ModelRoute:
     def accepted(self, *wanted: Option) -> dict[Option, Any]:
         """Returns those of the wanted options (temperature 0, stream usage, forced length) that the server accepts."""
         values = {Option.TEMPERATURE: 0, Option.USAGE: True, Option.FORCE_LENGTH: True}
-        chosen = {}
+        chosen, is_ignored = {}, ignores_forced_length(self.session.server.kind, self.protocol.name)
         for option in wanted:
-            if option in self.protocol.options:
+            if option in self.protocol.options and not (option is Option.FORCE_LENGTH and is_ignored):
                 # With a prompt of its own, or a faulty response cache would pass this short answer to other checks.
                 spec = self.small(
                     2, prompt="Count: one, two,", stream=option is Option.USAGE, options={option: values[option]}

@@ -58,6 +58,7 @@ def tool_fields(spec: RequestSpec) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "tools": [
             {"name": tool.name, "description": tool.description, "input_schema": tool.schema or _NO_PARAMETERS}
+            | ({"strict": True} if tool.strict else {})
             for tool in tools
         ]
     }

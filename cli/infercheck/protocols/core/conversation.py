@@ -16,7 +16,7 @@ class Tool:
     schema: Mapping[str, Any] | None
     """None leaves the parameters out, as some clients do for a tool that has none."""
     strict: bool = False
-    """Asks an OpenAI-style server to enforce the schema."""
+    """Asks the server to enforce the schema."""
 
 
 @dataclass(slots=True)

@@ -44,4 +44,5 @@ def tool_fields(spec: RequestSpec) -> dict[str, Any]:
     fields = spec.options_named({Option.TOOL_CHOICE: "tool_choice", Option.PARALLEL_CALLS: "parallel_tool_calls"})
     if fields.get("tool_choice") == "named":
         fields["tool_choice"] = {"type": "function", "name": tools[-1].name}
-    return {"tools": [{"type": "function", "parameters": None, **function_of(tool)} for tool in tools], **fields}
+    required = {"type": "function", "parameters": None, "strict": False}
+    return {"tools": [required | function_of(tool) for tool in tools], **fields}

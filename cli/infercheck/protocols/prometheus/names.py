@@ -1,6 +1,9 @@
 """Each server's metrics under common names. Here `:` is written `_`, and counters lack their `_total`."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from infercheck.protocols.prometheus.selection import Series
 
 
 class Source(NamedTuple):
@@ -8,6 +11,8 @@ class Source(NamedTuple):
 
     name: str
     scale: float = 1
+    keeps: Callable[[Series], bool] = lambda _: True
+    """Chooses among the metric's series, where it also counts other things."""
 
 
 def _any_of(*names: str) -> tuple[Source, ...]:
@@ -21,7 +26,23 @@ def _histogram(figure: str, *names: str) -> dict[str, tuple[Source, ...]]:
     }
 
 
+def _vllm_ended(*reasons: str) -> Source:
+    """Despite its name, this counts every request that ended, by the reason."""
+    return Source("vllm_request_success", keeps=lambda series: series.labels.get("finished_reason") in reasons)
+
+
+def _is_a_success(series: Series) -> bool:
+    return series.labels.get("finished_reason") not in ("error", "abort")
+
+
+def _is_a_failed_post(series: Series) -> bool:
+    return series.labels.get("method") == "POST" and series.labels.get("status_code", "").startswith("5")
+
+
 _MIB = 2**20
+
+SUMMED = ("failures",)
+"""The figures whose sources count different things, and so add up."""
 
 # Only the first source that a page has is used: some vLLM releases publish a figure under its old and its new name.
 GAUGES: dict[str, tuple[Source, ...]] = {
@@ -49,7 +70,13 @@ GAUGES: dict[str, tuple[Source, ...]] = {
         "llamacpp_kv_cache_usage_ratio",
         "dynamo_component_gpu_cache_usage_percent",
     ),
-    "gpu_utilization": (Source("DCGM_FI_DEV_GPU_UTIL", 0.01), Source("nv_gpu_utilization")),
+    # SGLang publishes a zero when it does not speculate.
+    "draft_acceptance": (Source("sglang_spec_accept_rate", keeps=lambda series: series.value > 0),),
+    # DCGM has only the second for a MIG instance.
+    "gpu_utilization": (
+        Source("DCGM_FI_DEV_GPU_UTIL", 0.01),
+        *_any_of("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "nv_gpu_utilization"),
+    ),
     "gpu_memory_bytes": (Source("DCGM_FI_DEV_FB_USED", _MIB), Source("nv_gpu_memory_used_bytes")),
     "gpu_power_w": _any_of("DCGM_FI_DEV_POWER_USAGE", "nv_gpu_power_usage"),
     "gpu_temperature_c": _any_of("DCGM_FI_DEV_GPU_TEMP"),
@@ -74,23 +101,33 @@ _e2e = _histogram(
 _TRITON_SUCCESSES = Source("nv_inference_request_success")
 
 COUNTERS: dict[str, tuple[Source, ...]] = {
-    "requests": _any_of(
-        "vllm_request_success",
-        "sglang_num_requests",
-        "tgi_request_success",
-        "te_request_success",
-        "nv_inference_request_success",
-        "request_predict_seconds_count",
-        "dynamo_frontend_output_sequence_tokens_count",
+    "requests": (
+        Source("vllm_request_success", keeps=_is_a_success),
+        *_any_of(
+            "sglang_num_requests",
+            "tgi_request_success",
+            "te_request_success",
+            "nv_inference_request_success",
+            "request_predict_seconds_count",
+            "dynamo_frontend_output_sequence_tokens_count",
+        ),
     ),
-    "failures": _any_of(
-        "vllm_admission_rejections",
-        "sglang_num_aborted_requests",
-        "tgi_request_failure",
-        "te_request_failure",
-        "nv_inference_request_failure",
-        "dynamo_frontend_failures",
+    "failures": (
+        _vllm_ended("error"),
+        Source("sglang_http_responses", keeps=_is_a_failed_post),
+        *_any_of(
+            "vllm_admission_rejections",
+            "tgi_request_failure",
+            "te_request_failure",
+            "nv_inference_request_failure",
+            "dynamo_frontend_failures",
+        ),
     ),
+    # A client that disconnects is the usual cause, so these are no failures of the server.
+    "aborts": (_vllm_ended("abort"), Source("sglang_num_aborted_requests")),
+    "corrupted_requests": _any_of("vllm_corrupted_requests"),
+    "accepted_draft_tokens": _any_of("vllm_spec_decode_num_accepted_tokens"),
+    "draft_tokens": _any_of("vllm_spec_decode_num_draft_tokens"),
     "prompt_tokens": _any_of(
         "vllm_prompt_tokens",
         "sglang_prompt_tokens",
@@ -136,6 +173,7 @@ COUNTERS: dict[str, tuple[Source, ...]] = {
 
 RATIOS = {
     "prefix_hit_rate": ("prefix_hits", "prefix_queries"),
+    "draft_acceptance_mean": ("accepted_draft_tokens", "draft_tokens"),
     "batch_size_mean": ("inferences", "batches"),
     "queue_time_mean_ms": ("queue_time_ms", "queue_time_count"),
     "ttft_mean_ms": ("ttft_ms", "ttft_count"),

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from infercheck.protocols.prometheus.names import COUNTERS, GAUGES
+from infercheck.protocols.prometheus.names import COUNTERS, GAUGES, SUMMED
 from infercheck.protocols.prometheus.selection import Selection, Series, without_repeats
 
 Page = dict[str, dict[str, float]]
@@ -15,6 +15,7 @@ Page = dict[str, dict[str, float]]
 
 _FIGURES = GAUGES | COUNTERS
 _MOST_SERIES = 5000
+_OF_A_MIG_INSTANCE = ("DCGM_FI_DEV_FB_USED", "DCGM_FI_PROF_GR_ENGINE_ACTIVE")
 _NAMES = {source.name for sources in _FIGURES.values() for source in sources}
 # The parser is slow and most of a page is histogram buckets, so it sees only the lines that we want.
 _WANTED = re.compile(
@@ -28,11 +29,20 @@ def read_page(url: str, body: bytes, selection: Selection | None = None) -> Page
         by_name.setdefault(series.name, []).append(series)
     page: Page = {}
     for figure, sources in _FIGURES.items():
-        if source := next((source for source in sources if source.name in by_name), None):
+        for source in (source for source in sources if source.name in by_name):
             found = by_name[source.name]
-            if figure in GAUGES and not found[0].gpu:
-                found = without_repeats(found)
-            page[figure] = {_identity(url, series): series.value * source.scale for series in found}
+            if found[0].gpu:
+                # One node may have GPUs with MIG and without, which have different metrics.
+                known = set(map(gpu_of, page.get(figure, ())))
+                found = [series for series in found if series.gpu not in known]
+            elif figure in page and figure not in SUMMED:
+                break
+            elif figure in GAUGES:
+                found = without_repeats(list(filter(source.keeps, found)))
+            # A counter whose series are all about other things stands at zero.
+            values = {_identity(url, series): series.value * source.scale * source.keeps(series) for series in found}
+            if values:
+                page.setdefault(figure, {}).update(values)
     return page
 
 
@@ -54,5 +64,5 @@ def _known_series(body: bytes) -> Iterator[Series]:
 def _identity(url: str, series: Series) -> str:
     """A GPU counts once, though DCGM lists it for each pod or slice that uses it, and Triton lists it again."""
     if series.gpu:
-        return f"{series.gpu} {series.labels.get('GPU_I_ID', '') if series.name == 'DCGM_FI_DEV_FB_USED' else ''}"
-    return f"{url} {sorted(series.labels.items())}"
+        return f"{series.gpu} {series.mig_instance if series.name in _OF_A_MIG_INSTANCE else ''}"
+    return f"{url} {series.name} {sorted(series.labels.items())}"

@@ -21,7 +21,12 @@ class Series(NamedTuple):
         if not self.name.startswith(_GPU_PREFIXES):
             return None
         labels = self.labels
-        return labels.get("UUID") or labels.get("gpu_uuid") or f"{labels.get('Hostname')}/{labels.get('gpu')}"
+        host = labels.get("hostname") or labels.get("Hostname")
+        return labels.get("UUID") or labels.get("gpu_uuid") or f"{host}/{labels.get('gpu')}"
+
+    @property
+    def mig_instance(self) -> str:
+        return self.labels.get("GPU_I_ID", "")
 
     @property
     def model(self) -> str | None:
@@ -42,9 +47,10 @@ class Selection:
     def of(self, page: list[Series]) -> list[Series]:
         of_gpus, of_server = [each for each in page if each.gpu], [each for each in page if not each.gpu]
         # An exporter may name a GPU's pod on only some of its series.
-        chosen_gpus = {each.gpu for each in self._by_label(of_gpus)}
+        chosen = {(each.gpu, part) for each in self._by_label(of_gpus) for part in ("", each.mig_instance)}
         self.chose_gpus |= any(label in each.labels for each in of_gpus for label in self._labels)
-        return [each for each in of_gpus if each.gpu in chosen_gpus] + self._by_model(self._by_label(of_server))
+        of_gpus = [each for each in of_gpus if (each.gpu, each.mig_instance) in chosen]
+        return of_gpus + self._by_model(self._by_label(of_server))
 
     def _by_label(self, series: list[Series]) -> list[Series]:
         """A label that none of the series has is about another page, so it leaves them all in."""
