@@ -72,6 +72,6 @@ def _binary():
     if not binary.exists():
         # Parallel test processes may all be building: each renames a whole file into place.
         partial = binary.with_suffix(f".{uuid.uuid4().hex}")
-        subprocess.run(["cc", "-O2", "-o", partial, SOURCE], check=True)
+        subprocess.run(["cc", "-O2", "-o", partial, SOURCE, "-lm"], check=True)
         partial.replace(binary)
     return binary

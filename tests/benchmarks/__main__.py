@@ -1,6 +1,6 @@
-"""Measures infercheck, and whichever peers are given, against the metronome. Prints the tables of docs/performance.md.
+"""Measures infercheck, and whichever peers are given, against the metronome. Prints the tables of docs/measurements.md.
 
-python -m tests.benchmarks [CASE ...] [--runs 3] [--vllm-rs FILE] [--aiperf FILE] [--guidellm FILE] [--tokenizer DIR]
+python -m tests.benchmarks [CASE ...] [--runs 3] [--vllm-rs FILE] [--sglang-python FILE] [--tokenizer DIR]
 """
 
 import argparse
@@ -14,7 +14,9 @@ from tests.benchmarks import cases, tools
 from tests.benchmarks.bench import Bench
 
 CASES = {
-    "peers": cases.beside_the_peers,
+    "peers": cases.plain_text,
+    "reasoning": cases.reasoning,
+    "lognormal": cases.lognormal_lengths,
     "content": cases.content_checks,
     "hidden": cases.hidden_failures,
     "tls": cases.over_tls,
@@ -30,7 +32,7 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
-    parser.add_argument("--runs", type=int, default=3, help="of each row in `peers` and `content`")
+    parser.add_argument("--runs", type=int, default=3, help="of each row that compares tools or settings")
     parser.add_argument("--tokenizer", type=Path, help="a folder with GPT-2's tokenizer files, which the peers need")
     for name in tools.PEERS:
         parser.add_argument(f"--{name}", dest=name, default=shutil.which(name), metavar="FILE")
@@ -56,7 +58,7 @@ def _write_bytecode(bench):
     """pip does this on installing, but uv leaves it to the first run, which then takes twice as long to start."""
     folder = bench.new_folder()
     with bench.server(ttft_ms=1, itl_ms=0) as server:
-        bench.run(cases.OURS.command(server.url, 1, 1, folder), folder)
+        bench.run(cases.OURS.command(tools.Load(server.url, 1, 1), folder), folder)
 
 
 def _processor():

@@ -65,7 +65,7 @@ def percentile(values, rank):
 
 def measured_rows(log, output_tokens=OUTPUT_TOKENS):
     """Without the requests of other lengths that come before and after a stage."""
-    return [row for row in log if row["output_tokens"] == output_tokens and row["outcome"] == "ok"]
+    return [row for row in log if row["max_tokens"] == output_tokens and row["outcome"] == "ok"]
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Bench:
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.folder))
 
-    def run(self, command, folder):
+    def run(self, command, folder, **variables):
         cost, ended = Cost(time.monotonic()), threading.Event()
         with (folder / "output.txt").open("w") as output:
             process = subprocess.Popen(
@@ -94,7 +94,9 @@ class Bench:
                 cwd=folder,
                 stdout=output,
                 stderr=output,
-                env=os.environ | {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""},
+                env=os.environ
+                | {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
+                | variables,
             )
         sampler = threading.Thread(target=_sample, args=(psutil.Process(process.pid), cost, ended))
         sampler.start()

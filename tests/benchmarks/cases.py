@@ -4,10 +4,11 @@ import math
 import subprocess
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 from statistics import median
 
-from tests.benchmarks.bench import Timing, measured_rows
-from tests.benchmarks.tools import INFERCHECK, WORKLOAD, Infercheck, read_json
+from tests.benchmarks.bench import OUTPUT_TOKENS, Timing, measured_rows
+from tests.benchmarks.tools import HIDDEN_CASE_REQUESTS, INFERCHECK, WORKLOAD, Infercheck, Load, read_json
 from tests.real import servers
 
 OURS = Infercheck()
@@ -17,23 +18,58 @@ SLOW_PEER_REQUESTS = 2048
 ERRORS = ["TTFT error, p50", "TTFT error, p99", "TPOT error", "Tokens/s error", "`itl` error, p50", "`itl` error, p99"]
 
 
-def beside_the_peers(bench):
-    """A slow peer runs once, on a fifth of the requests; its CPU after start-up is scaled to the whole."""
-    everyone, samples = [OURS, EVERY_TOKEN, *bench.peers], defaultdict(list)
-    for tool in [tool for run in range(bench.runs) for tool in everyone if not (run and tool.is_slow)]:
-        requests, folder = SLOW_PEER_REQUESTS if tool.is_slow else REQUESTS, bench.new_folder()
-        with bench.server() as server:
-            cost = bench.run(tool.command(server.url, STREAMS, requests, folder), folder)
-            rows = measured_rows(server.stop())
-        truth, start_up_s = Timing.of_server(server), cost.cpu_at(rows[0]["arrived_ns"] / 1e9)
-        cpu_s = start_up_s + (cost.cpu_s - start_up_s) * REQUESTS / requests
-        samples[tool.name].append((cpu_s, cost.memory_mb, truth.tokens_per_s, *_errors(tool.timing(folder), truth)))
-    yield ["Tool", "CPU", "Ours as a share", "Memory", "Tokens/s carried", *ERRORS]
-    our_cpu_s = median(sample[0] for sample in samples[OURS.name])
-    for tool in everyone:
+def plain_text(bench):
+    return _beside_the_peers(bench, [OURS, EVERY_TOKEN, *bench.peers], Load("", STREAMS, REQUESTS))
+
+
+def reasoning(bench):
+    """The first 70% of each stream is reasoning."""
+    return _beside_the_peers(bench, _quick_tools(bench), Load("", STREAMS, REQUESTS), reasoning_percent=70)
+
+
+def lognormal_lengths(bench):
+    """The server ends each reply by itself, so no client knows its length."""
+    load = Load("", STREAMS, REQUESTS, max_tokens=4 * OUTPUT_TOKENS)
+    return _beside_the_peers(bench, _quick_tools(bench), load, median_tokens=82)
+
+
+def over_tls(bench):
+    """nginx shares the server's core, which allows only half of the streams. Its delay is inside the errors."""
+    return _beside_the_peers(bench, _quick_tools(bench), Load("", STREAMS // 2, REQUESTS // 2), tls=True)
+
+
+def _quick_tools(bench):
+    return [OURS, *(peer for peer in bench.peers if not peer.is_slow)]
+
+
+def _beside_the_peers(bench, tools, load, tls=False, **server_options):
+    """The tools take turns, and each of our runs is divided by the same round's run of the other tool."""
+    samples = defaultdict(list)
+    for tool in [tool for run in range(bench.runs) for tool in tools if not (run and tool.is_slow)]:
+        samples[tool.name].append(_one_run(bench, tool, load, tls, server_options))
+    yield ["Tool", "CPU", "Ours as a share (range)", "Memory", "Tokens/s carried", *ERRORS]
+    for tool in tools:
         cpu_s, memory_mb, tokens_per_s, *errors = map(median, zip(*samples[tool.name], strict=True))
-        cost = [f"{cpu_s:.1f} s{' (scaled)' * tool.is_slow}", f"{our_cpu_s / cpu_s:.2f}", f"{memory_mb:,.0f} MB"]
+        shares = [ours[0] / theirs[0] for ours, theirs in zip(samples[OURS.name], samples[tool.name], strict=False)]
+        share = "" if tool is OURS else f"{median(shares):.2f} ({min(shares):.2f} to {max(shares):.2f})"
+        cost = [f"{cpu_s:.1f} s{' (scaled)' * tool.is_slow}", share, f"{memory_mb:,.0f} MB"]
         yield [tool.name, *cost, f"{tokens_per_s:,.0f}", *_shown(errors)]
+
+
+def _one_run(bench, tool, load, tls, server_options):
+    """A slow peer runs on a fifth of the requests; its CPU after start-up is scaled to the whole."""
+    requests, folder = SLOW_PEER_REQUESTS if tool.is_slow else load.requests, bench.new_folder()
+    with (
+        bench.server(**server_options) as server,
+        servers.nginx(server.url, "proxy_buffering off;", tls=True) if tls else nullcontext() as proxy,
+    ):
+        asked = load._replace(url=(proxy or server).url, requests=requests, ca_file=proxy and proxy.ca_file)
+        cost = bench.run(tool.command(asked, folder), folder, **({"SSL_CERT_FILE": str(proxy.ca_file)} if tls else {}))
+        rows = measured_rows(server.stop(), load.max_tokens)
+    assert len(rows) >= requests, f"{tool.name} ended early:\n{(folder / 'output.txt').read_text()[-2000:]}"
+    truth, start_up_s = Timing.of_server(server, load.max_tokens), cost.cpu_at(rows[0]["arrived_ns"] / 1e9)
+    cpu_s = start_up_s + (cost.cpu_s - start_up_s) * load.requests / requests
+    return cpu_s, cost.memory_mb, truth.tokens_per_s, *_errors(tool.timing(folder), truth)
 
 
 def content_checks(bench):
@@ -47,7 +83,7 @@ def content_checks(bench):
     for tool in settings * bench.runs:
         folder = bench.new_folder()
         with bench.server() as server:
-            cpu_s[tool].append(bench.run(tool.command(server.url, STREAMS, REQUESTS // 2, folder), folder).cpu_s)
+            cpu_s[tool].append(bench.run(tool.command(Load(server.url, STREAMS, REQUESTS // 2), folder), folder).cpu_s)
         assert not tool.failures(folder)
     yield [f"Content checks, {REQUESTS // 2:,} requests", "CPU", "Against off"]
     for tool in settings:
@@ -65,20 +101,9 @@ def hidden_failures(bench):
         for fault in ("error_every", "cut_every", "empty_every"):
             folder = bench.new_folder()
             with bench.server(itl_ms=2, **{fault: 4}) as server:
-                bench.run(tool.command(server.url, 8, 32, folder), folder)
+                bench.run(tool.command(Load(server.url, 8, HIDDEN_CASE_REQUESTS), folder), folder)
             noticed.append(tool.failures(folder))
         yield [tool.name, *noticed]
-
-
-def over_tls(bench):
-    """nginx shares the server's core, which allows only half of the streams. Its delay is inside the errors."""
-    yield [f"{STREAMS // 2} streams through nginx", "CPU", *ERRORS]
-    for tls in (False, True):
-        with bench.server() as server, servers.nginx(server.url, "proxy_buffering off;", tls=tls) as proxy:
-            target = {"url": proxy.url, "ca_bundle": str(proxy.ca_file) if tls else None}
-            folder, cost = _load(bench, target=target, stages={"users": STREAMS // 2, "requests": REQUESTS // 4})
-            truth = Timing.of_server(server)
-        yield ["HTTPS" if tls else "HTTP", f"{cost.cpu_s:.1f} s", *_shown(_errors(OURS.timing(folder), truth))]
 
 
 def open_loop(bench):

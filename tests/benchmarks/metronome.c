@@ -1,16 +1,18 @@
 /* metronome: an OpenAI-style server that keeps a fixed beat and logs when it really received and sent things.
  * What a load generator reports, minus what the log says, is that generator's error. Linux, loopback only.
  *
- *   cc -O2 -o metronome metronome.c
+ *   cc -O2 -o metronome metronome.c -lm
  *   ./metronome --port 0 --log truth.csv      prints its URL; SIGTERM ends it and flushes the log
  *
  * Routes: POST /v1/chat/completions, POST /v1/completions, GET /v1/models (one model, "metronome"), GET /health.
- * Every answer is max_tokens long, and a word of the request counts as one prompt token.
+ * An answer is max_tokens long unless --median-tokens is set, and a word of the request counts as one prompt token.
  *
  *   --port N              8000   0 picks a free one
  *   --ttft-ms N           100    wait before the first token
  *   --itl-ms N            20     wait for each later token
  *   --tokens-per-chunk N  1      1 to 128
+ *   --median-tokens N     off    answers with room for more end by themselves, at lognormal lengths (sigma 0.6)
+ *   --reasoning-percent N 0      this much of each chat stream is reasoning_content
  *   --slots N             all    requests served at once; the others queue
  *   --early-role 1        off    send a chunk with the role and no text at once
  *   --error-every N       off    every Nth request, if streamed, gets an error event half way, then [DONE]
@@ -20,12 +22,13 @@
  *   --log FILE            none   a CSV row for each request that ended
  *   --gap-log FILE        none   a CSV row of gap_us and count for each length of gap between a stream's chunks
  *
- * Log columns: id, outcome (ok, stream_error, cut, empty or abandoned), prompt_tokens, output_tokens, and on
+ * Log columns: id, outcome (ok, stream_error, cut, empty or abandoned), prompt_tokens, max_tokens, output_tokens, and on
  * CLOCK_MONOTONIC arrived_ns, first_token_ns and last_token_ns (0 if no token was sent).
  * A starved server misses its beat, so compare with the log and never with the options. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
+#include <math.h>
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <stdint.h>
@@ -51,7 +54,7 @@ typedef struct {
   char *in;
   size_t len, cap;
   unsigned generation;
-  int busy, has_slot, chat, stream, usage, wanted, sent, prompt_tokens;
+  int busy, has_slot, chat, stream, usage, max_tokens, wanted, sent, prompt_tokens;
   long id;
   Fate fate;
   int64_t arrived, first, last;
@@ -63,6 +66,7 @@ static Conn conns[MAX_FD];
 static Timer *heap, *waiting;
 static size_t heap_len, heap_cap, wait_head, wait_len, wait_cap;
 static long port = 8000, ttft_ms = 100, itl_ms = 20, per_chunk = 1, slots, early_role;
+static long median_tokens, reasoning_percent;
 static long error_every, cut_every, empty_every, seconds = 600, served, running;
 static FILE *truth, *gap_log;
 static unsigned gap_counts[LONGEST_GAP_US + 1];
@@ -102,7 +106,7 @@ static void admit(int fd) {
 static void finish(int fd, const char *outcome) {
   Conn *c = &conns[fd];
   if (truth)
-    fprintf(truth, "%ld,%s,%d,%d,%lld,%lld,%lld\n", c->id, outcome, c->prompt_tokens, c->sent,
+    fprintf(truth, "%ld,%s,%d,%d,%d,%lld,%lld,%lld\n", c->id, outcome, c->prompt_tokens, c->max_tokens, c->sent,
             (long long)c->arrived, (long long)c->first, (long long)c->last);
   running -= c->has_slot;
   c->busy = c->has_slot = 0;
@@ -155,7 +159,8 @@ static int choice(char *out, const Conn *c, int tokens, int with_role, const cha
   char *p = out + envelope(out, c);
   p += sprintf(p, "\"choices\":[{\"index\":0,");
   if (c->chat)
-    p += sprintf(p, "\"%s\":{%s\"content\":\"", c->stream ? "delta" : "message", with_role ? "\"role\":\"assistant\"," : "");
+    p += sprintf(p, "\"%s\":{%s\"%s\":\"", c->stream ? "delta" : "message", with_role ? "\"role\":\"assistant\"," : "",
+                 c->stream && c->sent < c->wanted * reasoning_percent / 100 ? "reasoning_content" : "content");
   else
     p += sprintf(p, "\"text\":\"");
   for (int i = 0; i < tokens; i++) p = stpcpy(p, WORDS[(c->sent + i) % 8]);
@@ -163,10 +168,12 @@ static int choice(char *out, const Conn *c, int tokens, int with_role, const cha
   return p - out;
 }
 
+static const char *ending_of(const Conn *c) { return c->wanted < c->max_tokens ? "\"stop\"" : "\"length\""; }
+
 static void answer_whole(int fd) {
   Conn *c = &conns[fd];
   char *body = malloc(1024 + 8 * (size_t)c->wanted);
-  int n = choice(body, c, c->wanted, 1, "\"length\"");
+  int n = choice(body, c, c->wanted, 1, ending_of(c));
   c->sent = c->wanted;
   body[n++] = ',';
   usage(body + n, c);
@@ -193,7 +200,7 @@ static void beat(Timer t) {
     return;
   }
   int ending = tokens == left;
-  strcpy(data + choice(data, c, tokens, !c->sent && !early_role, ending ? "\"length\"" : "null"), "}");
+  strcpy(data + choice(data, c, tokens, !c->sent && !early_role, ending ? ending_of(c) : "null"), "}");
   n += event(out, data);
   c->sent += tokens;
   if (ending && c->usage) {
@@ -223,13 +230,16 @@ static const char *value_of(const char *body, const char *quoted_key) {
 
 static int is_nth(long id, long every) { return every && id % every == 0; }
 
+static double normal(void) { return sqrt(-2 * log(1 - drand48())) * cos(2 * M_PI * drand48()); }
+
 static void begin(int fd, const char *body, int chat) {
   Conn *c = &conns[fd];
   int wanted = atoi(value_of(body, "\"max_completion_tokens\""));
   if (wanted <= 0) wanted = atoi(value_of(body, "\"max_tokens\""));
   c->busy = 1, c->chat = chat, c->id = ++served;
   c->sent = c->first = c->last = 0;
-  c->wanted = wanted <= 0 ? 16 : wanted > 100000 ? 100000 : wanted;
+  c->max_tokens = c->wanted = wanted <= 0 ? 16 : wanted > 100000 ? 100000 : wanted;
+  if (median_tokens && c->wanted > median_tokens) c->wanted = fmin(c->wanted, 2 + median_tokens * exp(0.6 * normal()));
   c->stream = *value_of(body, "\"stream\"") == 't';
   c->usage = *value_of(body, "\"include_usage\"") == 't';
   c->fate = is_nth(c->id, error_every) ? STREAM_ERROR : is_nth(c->id, cut_every) ? CUT : is_nth(c->id, empty_every) ? EMPTY : OK;
@@ -295,14 +305,15 @@ static void parse_options(int argc, char **argv) {
   const struct { const char *name; long *value; } options[] = {
       {"--port", &port}, {"--ttft-ms", &ttft_ms}, {"--itl-ms", &itl_ms}, {"--tokens-per-chunk", &per_chunk},
       {"--slots", &slots}, {"--early-role", &early_role}, {"--error-every", &error_every},
-      {"--cut-every", &cut_every}, {"--empty-every", &empty_every}, {"--seconds", &seconds}};
+      {"--cut-every", &cut_every}, {"--empty-every", &empty_every}, {"--seconds", &seconds},
+      {"--median-tokens", &median_tokens}, {"--reasoning-percent", &reasoning_percent}};
   const size_t count = sizeof options / sizeof *options;
   for (int i = 1; i < argc; i += 2) {
     size_t k = 0;
     while (k < count && strcmp(argv[i], options[k].name)) k++;
     if (i + 1 < argc && k < count) *options[k].value = atol(argv[i + 1]);
     else if (i + 1 < argc && !strcmp(argv[i], "--log") && (truth = fopen(argv[i + 1], "w")))
-      fputs("id,outcome,prompt_tokens,output_tokens,arrived_ns,first_token_ns,last_token_ns\n", truth);
+      fputs("id,outcome,prompt_tokens,max_tokens,output_tokens,arrived_ns,first_token_ns,last_token_ns\n", truth);
     else if (i + 1 < argc && !strcmp(argv[i], "--gap-log") && (gap_log = fopen(argv[i + 1], "w")))
       fputs("gap_us,count\n", gap_log);
     else fprintf(stderr, "metronome: cannot use %s\n", argv[i]), exit(2);

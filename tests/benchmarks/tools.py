@@ -4,10 +4,12 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.benchmarks.bench import OUTPUT_TOKENS, PROMPT_TOKENS, Timing
 
 WORKLOAD = {"prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+HIDDEN_CASE_REQUESTS = 32
 INFERCHECK = Path(sys.executable).with_name("infercheck")
 
 
@@ -17,14 +19,29 @@ def read_json(folder, name):
     return json.loads((folder / name).read_text())
 
 
+class Load(NamedTuple):
+    """A closed loop that every tool is asked for."""
+
+    url: str
+    streams: int
+    requests: int
+    max_tokens: int = OUTPUT_TOKENS
+    """Above OUTPUT_TOKENS it is only a limit, and the server chooses each length."""
+    ca_file: Path | None = None
+
+
 class Infercheck:
     is_slow = False
 
     def __init__(self, name="infercheck", **scenario):
         self.name, self._scenario = name, scenario
 
-    def command(self, url, streams, requests, folder):
-        return self.command_for(folder, target=url, stages={"users": streams, "requests": requests})
+    def command(self, load, folder):
+        target = {"url": load.url, "ca_bundle": load.ca_file and str(load.ca_file)}
+        scenario = {"target": target, "stages": {"users": load.streams, "requests": load.requests}}
+        if load.max_tokens != OUTPUT_TOKENS:
+            scenario["workload"] = WORKLOAD | {"output_tokens": load.max_tokens, "force_length": False}
+        return self.command_for(folder, **scenario)
 
     def command_for(self, folder, **scenario):
         scenario = {"workload": WORKLOAD} | self._scenario | scenario
@@ -50,10 +67,11 @@ class _Peer:
 class VllmRust(_Peer):
     name, is_slow = "vLLM, Rust client", False
 
-    def command(self, url, streams, requests, folder):
-        flags = f"""bench serve --backend openai-chat --endpoint /v1/chat/completions --base-url {url} --model metronome
-            --dataset-name random --random-input-len {PROMPT_TOKENS} --random-output-len {OUTPUT_TOKENS} --ignore-eos
-            --num-prompts {requests} --max-concurrency {streams} --ready-check-timeout-sec 0
+    def command(self, load, folder):
+        flags = f"""bench serve --backend openai-chat --endpoint /v1/chat/completions --base-url {load.url} --model metronome
+            --dataset-name random --random-input-len {PROMPT_TOKENS} --random-output-len {load.max_tokens}
+            --ignore-eos
+            --num-prompts {load.requests} --max-concurrency {load.streams} --ready-check-timeout-sec 0
             --save-result --result-filename result.json"""
         return [self.program, *flags.split(), "--tokenizer", self.tokenizer]
 
@@ -66,12 +84,31 @@ class VllmRust(_Peer):
         return read_json(folder, "result.json")["failed"]
 
 
+class SglangRust(VllmRust):
+    """The client is a Python extension module, so `program` is the interpreter of an environment that has SGLang."""
+
+    name = "SGLang, Rust client"
+
+    def command(self, load, folder):
+        (extension,) = self.program.parents[1].glob("lib/python*/site-packages/sglang/srt/rust_extensions")
+        script = f"import sys; sys.path.insert(0, {str(extension)!r}); import _bench; _bench.run_argv(sys.argv)"
+        flags = f"""--backend sglang-oai-chat --base-url {load.url} --model metronome --dataset-name random-ids
+            --random-input-len {PROMPT_TOKENS} --random-output-len {load.max_tokens} --random-range-ratio 1
+            --num-prompts {load.requests} --max-concurrency {load.streams} --warmup-requests 0 --disable-tqdm
+            --disable-retokenize --output-file result.json"""
+        return [self.program, "-S", "-c", script, *flags.split(), "--tokenizer", self.tokenizer]
+
+    def failures(self, folder):
+        return HIDDEN_CASE_REQUESTS - read_json(folder, "result.json")["completed"]
+
+
 class Aiperf(_Peer):
     name, is_slow = "AIPerf", True
 
-    def command(self, url, streams, requests, folder):
-        flags = f"""profile --model metronome --url {url} --endpoint-type chat --streaming --isl {PROMPT_TOKENS}
-            --osl {OUTPUT_TOKENS} --concurrency {streams} --request-count {requests} --ui-type none --artifact-dir out
+    def command(self, load, folder):
+        flags = f"""profile --model metronome --url {load.url} --endpoint-type chat --streaming --isl {PROMPT_TOKENS}
+            --osl {load.max_tokens} --concurrency {load.streams} --request-count {load.requests}
+            --ui-type none --artifact-dir out
             --no-gpu-telemetry --no-server-metrics --use-server-token-count"""
         return [self.program, *flags.split(), "--tokenizer", self.tokenizer]
 
@@ -87,10 +124,10 @@ class Aiperf(_Peer):
 class Guidellm(_Peer):
     name, is_slow = "GuideLLM", True
 
-    def command(self, url, streams, requests, folder):
-        flags = f"""run --backend kind=openai_http,target={url},model=metronome
-            --profile kind=concurrent,streams={streams} --constraint kind=max_requests,count={requests}
-            --data kind=synthetic_text,prompt_tokens={PROMPT_TOKENS},output_tokens={OUTPUT_TOKENS}"""
+    def command(self, load, folder):
+        flags = f"""run --backend kind=openai_http,target={load.url},model=metronome
+            --profile kind=concurrent,streams={load.streams} --constraint kind=max_requests,count={load.requests}
+            --data kind=synthetic_text,prompt_tokens={PROMPT_TOKENS},output_tokens={load.max_tokens}"""
         return [self.program, *flags.split(), "--tokenizer", f"kind=hf_auto,model={self.tokenizer}"]
 
     def timing(self, folder):
@@ -108,4 +145,4 @@ class Guidellm(_Peer):
         return read_json(folder, "benchmarks.json")["benchmarks"][0]["metrics"]
 
 
-PEERS = {"vllm-rs": VllmRust, "aiperf": Aiperf, "guidellm": Guidellm}
+PEERS = {"vllm-rs": VllmRust, "sglang-python": SglangRust, "aiperf": Aiperf, "guidellm": Guidellm}
