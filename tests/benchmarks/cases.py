@@ -35,7 +35,8 @@ def lognormal_lengths(bench):
 
 def over_tls(bench):
     """nginx shares the server's core, which allows only half of the streams. Its delay is inside the errors."""
-    return _beside_the_peers(bench, _quick_tools(bench), Load("", STREAMS // 2, REQUESTS // 2), tls=True)
+    tools = [tool for tool in _quick_tools(bench) if tool.trusts_local_ca]
+    return _beside_the_peers(bench, tools, Load("", STREAMS // 2, REQUESTS // 2), tls=True)
 
 
 def _quick_tools(bench):

@@ -31,7 +31,7 @@ class Load(NamedTuple):
 
 
 class Infercheck:
-    is_slow = False
+    is_slow, trusts_local_ca = False, True
 
     def __init__(self, name="infercheck", **scenario):
         self.name, self._scenario = name, scenario
@@ -62,15 +62,16 @@ class Infercheck:
 class _Peer:
     program: Path
     tokenizer: Path
+    trusts_local_ca = True
 
 
 class VllmRust(_Peer):
     name, is_slow = "vLLM, Rust client", False
 
     def command(self, load, folder):
-        flags = f"""bench serve --backend openai-chat --endpoint /v1/chat/completions --base-url {load.url} --model metronome
-            --dataset-name random --random-input-len {PROMPT_TOKENS} --random-output-len {load.max_tokens}
-            --ignore-eos
+        flags = f"""bench serve --backend openai-chat --endpoint /v1/chat/completions --base-url {load.url}
+            --model metronome --dataset-name random --random-input-len {PROMPT_TOKENS}
+            --random-output-len {load.max_tokens} --ignore-eos
             --num-prompts {load.requests} --max-concurrency {load.streams} --ready-check-timeout-sec 0
             --save-result --result-filename result.json"""
         return [self.program, *flags.split(), "--tokenizer", self.tokenizer]
@@ -88,6 +89,7 @@ class SglangRust(VllmRust):
     """The client is a Python extension module, so `program` is the interpreter of an environment that has SGLang."""
 
     name = "SGLang, Rust client"
+    trusts_local_ca = False
 
     def command(self, load, folder):
         (extension,) = self.program.parents[1].glob("lib/python*/site-packages/sglang/srt/rust_extensions")

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.judge import Judge
+from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.openai.completions import Chat
 
 HEADERS = {"content-type": "text/event-stream"}
@@ -60,12 +61,16 @@ def both_ways(pieces):
 def test_the_shortcut_is_taken_for_an_ordinary_token():
     splitter = SseSplitter()
     splitter.feed(0, TOKEN)
-    assert Chat().plain_texts(splitter.whole_events(TOKEN + event())) == ["a", "b"]
+    reply, thought = Reply(), event(delta={"content": None, "reasoning": "c"})
+    assert Chat().read_plain_events(splitter.whole_events(thought + TOKEN + event()), 1, reply)
+    assert (reply.reasoning, reply.pieces, reply.output_times) == (["c"], ["a", "b"], [1, 1, 1])
 
 
 def test_no_odd_event_is_judged_differently():
     for piece in ODD_PIECES + FRAMING:
         slow, fast = both_ways([TOKEN, piece, TOKEN])
+        assert fast == slow, piece
+        slow, fast = both_ways([TOKEN.replace(b"content", b"reasoning"), piece, TOKEN])
         assert fast == slow, piece
         slow, fast = both_ways([TOKEN, TOKEN + piece + TOKEN])
         assert fast == slow, piece

@@ -14,7 +14,7 @@ from infercheck.protocols.core.request_spec import Model, RequestSpec
 from infercheck.protocols.openai.completions import Chat
 from infercheck.transport.endpoint import Tls
 from infercheck.transport.timed import reading
-from infercheck.transport.timed.batching import NEXT_READ, ORDINARY_READS, SAMPLE_ONE_IN, BatchPolicy, StreamBatches
+from infercheck.transport.timed.batching import NEXT_READ, ORDINARY_READS, BatchPolicy, StreamBatches, first_answer_at
 from infercheck.transport.timed.connection import keep_kernel_stamping
 from infercheck.transport.timed.request import TimedRequest
 from tests.transport.test_timed import (
@@ -77,10 +77,12 @@ class Server:
         return before - 0.002 <= moment <= after + 0.002
 
 
-def batched_request(**deadlines):
+def batched_request(times_answer=False, **deadlines):
     request = Chat().build(Model("m"), RequestSpec("hi", stream=True))
     attempt = TimedRequest(Chat(), request, replace(PATIENT, **deadlines))
-    attempt.batches = StreamBatches(BatchPolicy(forces_length=True, seed="2", fewest_streams=1), MAX_TOKENS)
+    attempt.batches = StreamBatches(
+        BatchPolicy(forces_length=True, seed="2", fewest_streams=1, times_answer=times_answer), MAX_TOKENS
+    )
     return attempt
 
 
@@ -141,11 +143,24 @@ def test_the_end_of_the_drain_keeps_the_unread_tokens():
     assert attempt.finish(Ending.DISCONNECTED).text == "a" * 20
 
 
-def test_the_answer_after_reasoning_has_its_own_time():
+def test_reasoning_is_read_in_batches_too():
+    reply = read(Server(*[THOUGHT] * (MAX_TOKENS - 2), *tokens(2), END))[1]
+    assert (reply.outcome, len(reply.reasoning), reply.text) == ("ok", MAX_TOKENS - 2, "aa")
+    assert len(set(reply.output_times)) < MAX_TOKENS * 0.6
+
+
+def test_the_answer_after_reasoning_has_its_own_time_if_a_gate_needs_it():
     server = Server(*[THOUGHT] * 20, 0.05, chunk(TOKEN), 0.1, *tokens(MAX_TOKENS - 21), END)
-    attempt, reply = read(server)
+    attempt, reply = read(server, times_answer=True)
     assert server.sent_at(20, attempt.sent + reply.first_answer_at)
     assert 0 in [after - before for before, after in pairwise(reply.output_times[21:])]
+
+
+def test_an_answer_that_begins_within_a_batch_gets_its_share_of_the_batchs_time():
+    reply = Reply()
+    for at, text, reasoning in [(1, None, "a"), (2, None, "b"), (2, "c", None), (2, "d", None), (2, "e", None)]:
+        reply.add_output(at, text, reasoning)
+    assert first_answer_at(reply) == 1.5
 
 
 def begin(policy, max_tokens=100):
@@ -161,7 +176,7 @@ def test_only_the_streams_above_the_threshold_are_sampled():
     policy = BatchPolicy(forces_length=True, seed="2")
     streams = [begin(policy) for _ in range(1855)]
     assert {(stream.weight, size) for stream, size in streams[:255]} == {(1, ORDINARY_READS)}
-    assert {(stream.weight, size) for stream, size in streams[255:]} == {(SAMPLE_ONE_IN, ORDINARY_READS), (0, 9200)}
+    assert {(bool(stream.weight), size) for stream, size in streams[255:]} == {(True, ORDINARY_READS), (False, 9200)}
     assert sum(stream.weight for stream, _ in streams) == pytest.approx(1855, rel=0.25)
 
 

@@ -153,3 +153,14 @@ def test_a_cap_that_would_leave_a_worker_no_room_is_refused(tmp_path):
     with MockServer("vllm") as server, pytest.raises(InputError, match="must be at least 2"):
         load(tmp_path, "--workers", 2, target=server.url, stages=stage)
     assert not server.log
+
+
+def test_many_users_shake_hands_before_the_stage_and_still_report_the_time_to_connect(tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with MockServer("vllm", tls=context, ttft=0.2) as server:
+        target = {"url": server.url, "ca_bundle": "ca.pem"}
+        _, result = load(tmp_path, target=target, stages={"users": 32, "requests": 32}, canaries=False)
+    stage = result["stages"][0]
+    assert (stage["requests"]["ok"], stage["connect_ms"]["count"] > 0) == (32, True)

@@ -54,6 +54,15 @@ class Job(Struct, tag=True, kw_only=True):
     canaries: list[CanarySet] = []
 
 
+LONGEST_CONNECTING_S = 4.0
+
+
+class Connect(Struct, tag=True):
+    """Open a TLS connection for each user of the next stage, and report `Ready`."""
+
+    users: int
+
+
 class Begin(Struct, tag=True):
     plan: StagePlan
 
@@ -136,7 +145,7 @@ class Dismissed(Struct, tag=True):
     """The master has said that the run is over."""
 
 
-Command = ProcessConfig | Job | Begin | Stop
+Command = ProcessConfig | Job | Connect | Begin | Stop
 Report = Listening | Joined | Ready | Batch | Done | Lost | Failed | Dismissed
 
 encode = msgspec.msgpack.encode

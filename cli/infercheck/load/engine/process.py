@@ -169,10 +169,13 @@ def _serve_master(environment: Environment, config: ProcessConfig, parent: _Pare
 def _serve_page(environment: Environment, port: int | None) -> int | None:
     if port is None:
         return None
+    del sys.modules["locust.web"]
     from flask import request
     from gevent.pywsgi import WSGIServer
+    from locust.web import WebUI
 
-    page = environment.create_web_ui("127.0.0.1", port, delayed_start=True).app
+    environment.web_ui = WebUI(environment, "127.0.0.1", port, delayed_start=True)
+    page = environment.web_ui.app
     assert page is not None
 
     @page.before_request

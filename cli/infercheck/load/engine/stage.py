@@ -24,7 +24,7 @@ from infercheck.protocols.core.exchange import Ending
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
 from infercheck.transport.renewed_key import KEY_REFUSALS
-from infercheck.transport.timed.batching import StreamBatches
+from infercheck.transport.timed.batching import StreamBatches, first_answer_at
 from infercheck.transport.timed.request import TimedRequest
 
 _DRAIN_WITHOUT_KEY_S = 3.0
@@ -189,6 +189,8 @@ class StageExecutor:
             record.gap_weight = timed.batches.weight if timed.batches else 1
             if record.gap_weight:
                 self._count_late_reads(record, timed.sent, times)
+            elif reply.reasoning:
+                record.ttfo_ms = _milliseconds(first_answer_at(reply))
         self.health.resent += timed.resent
         self._keys.add(record, key)
         return record

@@ -12,8 +12,12 @@ def batch_policies(plan: StagePlan, setup: WorkerSetup, worker: int) -> list[Bat
     """One for each part of the mix, or none."""
     if not setup.kernel_stamps or needs_every_token(setup.scenario, plan):
         return []
+    gates = map(parse_gate, (*setup.scenario.gates, *plan.gates))
+    times_answer = setup.scenario.slo.ttfo is not None or any(gate.metric == "ttfo" for gate in gates)
     return [
-        BatchPolicy(counter.forces_length, seed=f"{setup.scenario.seed} {plan.index} {worker} {part}")
+        BatchPolicy(
+            counter.forces_length, seed=f"{setup.scenario.seed} {plan.index} {worker} {part}", times_answer=times_answer
+        )
         for part, counter in enumerate(setup.counters)
     ]
 

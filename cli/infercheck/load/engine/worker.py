@@ -8,7 +8,19 @@ import gevent
 from locust.runners import STATE_RUNNING, Runner
 
 from infercheck.errors import InfercheckError, InputError
-from infercheck.load.engine.messages import Batch, Begin, Command, Done, Failed, Job, ProcessConfig, Ready, Report, Stop
+from infercheck.load.engine.messages import (
+    Batch,
+    Begin,
+    Command,
+    Connect,
+    Done,
+    Failed,
+    Job,
+    ProcessConfig,
+    Ready,
+    Report,
+    Stop,
+)
 from infercheck.load.engine.stage import StageExecutor
 from infercheck.load.engine.users import start_users
 from infercheck.load.engine.worker_setup import WorkerSetup
@@ -29,6 +41,9 @@ class Worker:
             if isinstance(command, Job):
                 self._worker_setup = WorkerSetup(command, self._config)
                 gc.freeze()
+                self._report(Ready(worker))
+            elif isinstance(command, Connect) and self._worker_setup:
+                self._worker_setup.open_connections(len(range(worker, command.users, workers)))
                 self._report(Ready(worker))
             elif isinstance(command, Begin) and self._worker_setup:
                 self._stage = StageExecutor(command.plan, self._worker_setup, self._runner, worker, workers)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import gevent
 import msgspec
 
 from infercheck import __version__
@@ -12,7 +13,7 @@ from infercheck.errors import InputError
 from infercheck.load.content.reply_checks import load_validator
 from infercheck.load.engine.counting import ReplyCounter
 from infercheck.load.engine.endpoints import endpoint_of
-from infercheck.load.engine.messages import Job, ProcessConfig
+from infercheck.load.engine.messages import LONGEST_CONNECTING_S, Job, ProcessConfig
 from infercheck.load.scenario import Scenario, scenario_from_written
 from infercheck.load.scenario.cells import expand
 from infercheck.load.workload.preparation import Preparation
@@ -56,6 +57,12 @@ class WorkerSetup:
         ]
         self.workload = Workload(scenario, preparation)
         load_validator(part.workload for workload in expand(scenario).workloads for part in workload.parts)
+
+    def open_connections(self, users: int) -> None:
+        with gevent.Timeout(LONGEST_CONNECTING_S, False):
+            for client in self.clients:
+                if isinstance(client, TimedClient):
+                    client.open_ahead(users // len(self.clients))
 
 
 def _endpoints(scenario: Scenario, job: Job, config: ProcessConfig) -> Iterator[Endpoint]:

@@ -80,6 +80,8 @@ class Run:
         self._recovered, self._checked_recovery = None, False
         timeout_s = outage_timeout_s(plan, self._header.gates)
         driver = StageDriver(plan, self._pool, aggregator, self._interrupts, timeout_s)
+        if any(found.server.endpoint.uses_tls for found in self._targets.resolved):
+            driver.connect()
         aggregator.begin_stage(plan, round(driver.began - self._began, 3))
         driver.run(self._emit)
         ended = time.monotonic()

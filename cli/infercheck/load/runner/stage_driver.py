@@ -4,7 +4,20 @@ import time
 from collections import Counter, defaultdict
 
 from infercheck.load.aggregator import RunAggregator
-from infercheck.load.engine.messages import Batch, Begin, Done, Failed, Lost, LostKey, Report, Stop, WorkerHealth
+from infercheck.load.engine.messages import (
+    LONGEST_CONNECTING_S,
+    Batch,
+    Begin,
+    Connect,
+    Done,
+    Failed,
+    Lost,
+    LostKey,
+    Ready,
+    Report,
+    Stop,
+    WorkerHealth,
+)
 from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import StageEnd
@@ -18,6 +31,7 @@ BRIEF_DRAIN_S = 3.0
 """The drain time after an interrupt, an abort or a lost worker. CI systems kill a job soon after SIGTERM."""
 
 _ABANDONED = (Outcome.TIMEOUT, Outcome.UNFINISHED)
+_FEWEST_USERS_TO_CONNECT = 32
 _CHECK_INTERVAL_S = 0.5
 _REPORT_GRACE_S = 7.0
 """How long past the drain a worker may take to report. Locust's master finds a lost one sooner."""
@@ -54,6 +68,19 @@ class StageDriver:
         self._stopped_s: float | None = None
         self._give_up_s = float("inf")
         self._interrupts_obeyed = 0
+
+    def connect(self) -> None:
+        """Has the workers shake hands for a closed loop's users, before the stage's clock starts."""
+        if not self.plan.users or self.plan.users < _FEWEST_USERS_TO_CONNECT or self.plan.ramp_s:
+            return
+        self._pool.send(Connect(self.plan.users))
+        ready = 0
+        while ready < len(self._in_flight) and self._now() < 2 * LONGEST_CONNECTING_S and not self.failure:
+            if isinstance(report := self._pool.receive(0.1), Ready):
+                ready += 1
+            else:
+                self._take(report)
+        self.began = time.monotonic()
 
     def run(self, emit: Listener) -> None:
         self._pool.send(Begin(self.plan))

@@ -75,15 +75,12 @@ class Judge:
             self.reply.arrivals.append((at, len(self._body)))
 
     def feed_many(self, times: list[float], pieces: list[bytes]) -> None:
-        """The same as feeding each in turn, with a shortcut for the usual piece: whole events of plain text."""
-        reply, plain_texts = self.reply, self._protocol.plain_texts
+        """The same as feeding each in turn, with a shortcut for the usual piece: whole events of text or reasoning."""
+        reply, read_plain_events = self.reply, self._protocol.read_plain_events
         whole_events = self._splitter.whole_events if self._splitter and not self._keep_events else None
         for at, data in zip(times, pieces, strict=True):
-            events = whole_events(data) if whole_events and reply.first_answer_at is not None else None
-            if events and (texts := plain_texts(events)):
-                reply.pieces += texts
-                reply.output_times += [at] * len(texts)
-            else:
+            events = whole_events(data) if whole_events and reply.output_times else None
+            if not (events and read_plain_events(events, at, reply)):
                 self.feed(at, data)
 
     def finish(self, ending: Ending, at: float, detail: str = "") -> Reply:

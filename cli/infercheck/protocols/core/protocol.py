@@ -181,13 +181,22 @@ class Protocol(ABC):
             else:
                 self.read_chunk(document, event.at, reply)
 
-    def plain_texts(self, events: list[bytes]) -> list[str] | None:
-        """A fast path for load: returns the events' texts, without empty ones, or None if any event holds more."""
-        return None
+    def read_plain_events(self, events: list[bytes], at: float, reply: Reply) -> bool:
+        """A fast path for load, for events that hold only text or reasoning. If one holds more, it reads none."""
+        return False
 
     def max_tokens_in(self, request: Request) -> int | None:
         """The limit on output tokens that a finished request carries."""
         field = self.max_tokens_field
+        body = request.body
+        # Load asks this several times for each request, and nearly always finds the limit at the top of the body.
+        if (
+            isinstance(body, dict)
+            and "max_completion_tokens" not in body
+            and isinstance(limit := body.get(field), int)
+            and limit > 0
+        ):
+            return limit
         renamed = (sibling_of(field, name) for name in MAX_TOKENS_NAMES) if field else ()
         for path in chain(filter(None, ("max_completion_tokens", field)), renamed):
             if isinstance(limit := get_field(request.body, path), int) and limit > 0:

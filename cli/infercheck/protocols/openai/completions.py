@@ -66,10 +66,10 @@ class _Completion(Struct, gc=False):
 
 
 class _PlainDelta(Struct, gc=False):
-    content: str
+    content: str | None = None
     refusal: None = None
-    reasoning: None = None
-    reasoning_content: None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
     tool_calls: None = None
 
 
@@ -83,7 +83,7 @@ class _PlainChoice(Struct, gc=False):
 
 
 class _PlainChunk(Struct, gc=False):
-    """A _Completion in which every field but the text is absent or null."""
+    """A _Completion in which every field but the text and the reasoning is absent or null."""
 
     choices: tuple[_PlainChoice]
     usage: None = None
@@ -91,7 +91,7 @@ class _PlainChunk(Struct, gc=False):
 
 
 _decode_completion = msgspec.json.Decoder(_Completion).decode
-_decode_plain_chunk = msgspec.json.Decoder(_PlainChunk).decode
+_decode_plain_chunks = msgspec.json.Decoder(_PlainChunk).decode_lines
 
 _SAMPLING_MISTAKES = (
     *out_of_range(
@@ -136,16 +136,27 @@ class _Completions(Protocol):
         else:
             super().read_event(event, reply)
 
-    def plain_texts(self, events: list[bytes]) -> list[str] | None:
-        texts = []
+    def read_plain_events(self, events: list[bytes], at: float, reply: Reply) -> bool:
         try:
-            for event in events:
-                (choice,) = _decode_plain_chunk(event).choices
-                if text := choice.delta.content if choice.delta else choice.text:
-                    texts.append(text)
+            chunks = _decode_plain_chunks(b"\n".join(events))
         except PARSE_ERRORS:
-            return None
-        return texts
+            return False
+        if len(chunks) != len(events):
+            return False
+        pieces, reasoning, outputs = reply.pieces, reply.reasoning, 0
+        for chunk in chunks:
+            (choice,) = chunk.choices
+            delta = choice.delta
+            if text := choice.text if delta is None else delta.content:
+                pieces.append(text)
+            if thought := delta is not None and (delta.reasoning or delta.reasoning_content):
+                reasoning.append(thought)
+            if text or thought:
+                outputs += 1
+        reply.output_times += [at] * outputs
+        if reply.first_answer_at is None and pieces:
+            reply.first_answer_at = at
+        return True
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         completion = msgspec.convert(document, _Completion)

@@ -6,6 +6,7 @@ end, so their `ttft`, `tpot` and `e2e` stay exact.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from random import Random
 
@@ -13,7 +14,8 @@ from infercheck.protocols.core.reply import Reply
 
 FEWEST_STREAMS = 256
 """Batching starts when this many streams are sending output at once, and stops below half as many."""
-SAMPLE_ONE_IN = 16
+SAMPLED_STREAMS = 16
+"""About this many streams are in the sample at any time."""
 LONGEST_BATCH_S = 1.0
 """A batch that has not filled is read after this long, in case its stream has ended, failed or stalled."""
 
@@ -37,7 +39,11 @@ class BatchPolicy:
     That covers models that stop by themselves, events with several tokens, and streams that fail.
     """
 
-    def __init__(self, forces_length: bool, seed: str, fewest_streams: int = FEWEST_STREAMS) -> None:
+    def __init__(
+        self, forces_length: bool, seed: str, fewest_streams: int = FEWEST_STREAMS, times_answer: bool = False
+    ) -> None:
+        self.times_answer = times_answer
+        """Reasoning is read token by token, so that the first token of the answer has a time of its own."""
         self.event_bytes = self.gap_s = 0.0
         """As last measured on any stream, to size another's first batch. 0 until then."""
         self._fewest_streams = fewest_streams
@@ -61,8 +67,9 @@ class BatchPolicy:
         is_long = self.expected_share * stream.max_tokens >= 2 * _FEWEST_BATCH_EVENTS
         if self._streaming < self._fewest_streams or not is_long:
             return 1
-        if self._random.random() * SAMPLE_ONE_IN < 1:
-            return SAMPLE_ONE_IN
+        weight = max(self._streaming, FEWEST_STREAMS) // SAMPLED_STREAMS
+        if self._random.random() * weight < 1:
+            return weight
         self._batched.add(stream)
         return 0
 
@@ -109,8 +116,7 @@ class StreamBatches:
             return NEXT_READ
         if not self._has_begun:
             self._has_begun, self.weight = True, policy.stream_began(self)
-        # Reasoning is read token by token, or the first token of the answer would have no time of its own.
-        if self.weight or reply.first_answer_at is None or not policy.has_enough_streams:
+        if self.weight or (policy.times_answer and reply.first_answer_at is None) or not policy.has_enough_streams:
             return ORDINARY_READS
         self._baseline = events_before, bytes_before, began = self._baseline or (len(times), body_bytes, times[-1])
         if (events := len(times) - events_before) >= _TAIL_EVENTS and times[-1] > began:
@@ -129,3 +135,14 @@ class StreamBatches:
         if self._has_begun:
             self._has_begun = False
             self._policy.stream_ended(self, events)
+
+
+def first_answer_at(reply: Reply) -> float | None:
+    """For a stream that was read in batches. If reasoning ended within one, its events share its time evenly."""
+    at, times, position = reply.first_answer_at, reply.output_times, len(reply.reasoning)
+    if at is None:
+        return None
+    first, beyond = bisect_left(times, at), bisect_right(times, at)
+    if not 0 < first <= position < beyond:
+        return at
+    return times[first - 1] + (at - times[first - 1]) * (position - first + 1) / (beyond - first)

@@ -7,6 +7,7 @@ from typing import Any
 
 import gevent
 import httpx
+from gevent.pool import Pool
 from gevent.socket import getaddrinfo
 
 from infercheck.protocols.core.exchange import Ending, Request
@@ -18,6 +19,7 @@ from infercheck.transport.timed.poller import Poller
 from infercheck.transport.timed.reading import Reading
 from infercheck.transport.timed.request import Ended, TimedRequest
 
+_OPENED_AT_ONCE = 32
 _CROSSING_S = 0.1
 """A reused connection that closes within this time, plus the round trip, was already closing when we wrote to it."""
 
@@ -31,6 +33,8 @@ class TimedClient:
         self._context = endpoint.tls.context() if endpoint.uses_tls else None
         self._addresses: list[tuple[int, Any]] = []
         self._idle: list[Connection] = []
+        self._opening_s: dict[Connection, float] = {}
+        """How long each connection took that was opened ahead and is still unused."""
         self._heads: dict[tuple[Any, ...], bytes] = {}
 
     def send(self, timed: TimedRequest) -> Reply:
@@ -45,6 +49,26 @@ class TimedClient:
         finally:
             self._poller.request_ended()
 
+    def open_ahead(self, count: int) -> None:
+        """Hundreds of handshakes at a stage's start would hold up the first tokens, here and in the server's proxy.
+
+        A failure is left for the stage's own requests to meet and report.
+        """
+
+        def open_one(_: int) -> None:
+            started = time.monotonic()
+            with suppress(OSError):
+                self._idle.append(connection := self._open_any_address())
+                self._opening_s[connection] = time.monotonic() - started
+
+        self._idle = [each for each in self._idle if each.alive]
+        self._opening_s.clear()
+        pool = Pool(_OPENED_AT_ONCE)
+        try:
+            pool.map(open_one, range(count - len(self._idle) if self._context and self._reuse else 0))
+        finally:
+            pool.kill()
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
@@ -52,6 +76,8 @@ class TimedClient:
     def _send_message(self, message: bytes, timed: TimedRequest) -> Reply:
         self._poller.catch_up()
         connection = self._take_idle()
+        if connection and self._opening_s:
+            timed.connect_s = self._opening_s.pop(connection, timed.connect_s)
         if connection and (reply := self._exchange(connection, message, timed, reused=True)):
             return reply
         timed.resent = timed.resent or connection is not None

@@ -39,8 +39,11 @@ class Reading:
         while True:
             if response.ending or connection.has_unread:
                 gevent.sleep(0)
-            elif not response.needs_attention.wait(patience_s):
-                self._poller.catch_up()
+            else:
+                # The event's own timeout would cost as much as judging twenty tokens.
+                with self._poller.timer(patience_s) as timer:
+                    timer.start(self._lose_patience, update=True)
+                    response.needs_attention.wait()
             response.needs_attention.clear()
             self.judge_pending()
             has_ended = response.ending is not None
@@ -64,6 +67,10 @@ class Reading:
         assert response.ending is not None
         at = self._times([response.stamp])[0] if response.ending is Ending.COMPLETE else None
         return self._timed.finish(response.ending, response.detail, at)
+
+    def _lose_patience(self) -> None:
+        self._poller.catch_up()
+        self.response.needs_attention.set()
 
     def _take_batch(self) -> None:
         """Runs in the poller, so it must not wait.
