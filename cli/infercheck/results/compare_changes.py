@@ -11,14 +11,18 @@ from infercheck.results.figures import distribution, figure
 from infercheck.results.load import Capacity, Change, Figures, LoadResult, StageResult
 from infercheck.results.metrics import Unit
 
-FALSE_ALARM_CHANCE = 0.01
-"""For the whole comparison; it is divided among the figures."""
+FALSE_ALARM_CHANCE = 0.004
+"""For the whole comparison; it is divided among the figures. Ten blocks give the noise only roughly, so it takes this
+little to keep false alarms under 1%."""
 
 TOO_FEW_SAMPLES = "too few samples"
 VANISHED = "no longer reported"
 
 _LARGE_FACTOR = 1.5
 """If the noise can hide a change of this size, the runs show nothing about that figure."""
+_LARGEST_SWING_OF_A_QUEUE = 2.5
+_LARGEST_SWING_OF_A_TAIL = 6
+_STEADY_FACTOR = 1.3
 _LEAST_ERROR_RATE_CHANGE = 0.005
 _LEAST_LENGTH_CHANGE = 1
 _FEWEST_FOR_TAIL = 100
@@ -109,9 +113,35 @@ def _latency(candidate: _Candidate, chance: float) -> Change:
     change = _change_of(candidate, before, after, "ms")
     if after is None:
         return _vanished(change, candidate)
-    if before is not None and (blocks := _blocks(candidate, candidate.metric)):
-        return _judged(change, after - before, between_blocks(*blocks, chance), _LEAST_CHANGE_MS[candidate.metric])
+    if before is None or not (blocks := _blocks(candidate, candidate.metric)):
+        return change
+    # One burst of queueing can set a whole run's percentile, though it moves few blocks. The noise is that of the
+    # blocks' mean, so it is scaled to the figure.
+    noise, in_blocks = between_blocks(*blocks, chance), abs(fmean(blocks[1]) - fmean(blocks[0]))
+    if in_blocks and candidate.pair.after.users is None:
+        noise *= max(1, abs(after - before) / in_blocks)
+    if _is_overload(*blocks):
+        # A queue that grows spreads the blocks so widely that their noise would hide it.
+        noise = min(noise, max(blocks[0]))
+    _judged(change, after - before, noise, _LEAST_CHANGE_MS[candidate.metric])
+    if change.note == TOO_FEW_SAMPLES and _is_swing_of_a_queue(candidate, change):
+        change.judgement, change.note = "unchanged", None
     return change
+
+
+def _is_overload(before: list[float], after: list[float]) -> bool:
+    """The whole second half of the run was far slower than the baseline ever was."""
+    return len(after) >= 2 * FEWEST_BLOCKS and min(after[len(after) // 2 :]) > _LARGEST_SWING_OF_A_QUEUE * max(before)
+
+
+def _is_swing_of_a_queue(candidate: _Candidate, change: Change) -> bool:
+    """Near capacity, random arrivals alone can double a median. The requests that found no queue then take as long."""
+    latency, stage = candidate.metric.partition(".")[0], candidate.pair.after
+    if stage.users is not None or stage.queue_growth_ms_per_s or stage.requests.ok < _FEWEST_FOR_TAIL:
+        return False
+    before, after = (figure(figures, f"{latency}.p10") for figures in (candidate.before, candidate.after))
+    is_steady = bool(before and after and after < _STEADY_FACTOR * before)
+    return is_steady and 1 + (change.relative or 0) < _LARGEST_SWING_OF_A_QUEUE
 
 
 def _length(candidate: _Candidate, chance: float) -> Change:
@@ -206,8 +236,10 @@ def _is_large(change: Change) -> bool:
 
 
 def may_hide_regression(change: Change) -> bool:
-    """A central figure got much worse, but the runs are too small to rule out chance. Tails swing that much anyway."""
-    if change.note != TOO_FEW_SAMPLES or change.relative is None or change.metric.endswith(".p95"):
+    """A figure got much worse, but the runs are too small to rule out chance."""
+    if change.note != TOO_FEW_SAMPLES or change.relative is None:
         return False
+    if change.metric.endswith(".p95"):
+        return 1 + change.relative > _LARGEST_SWING_OF_A_TAIL
     higher_is_worse = change.unit == "ms" or change.metric == PROMPT_LENGTH
     return (change.relative > 0) == higher_is_worse
