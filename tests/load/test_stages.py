@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from infercheck.load.plan import StagePlan
+from infercheck.load.plan import StagePlan, Undecided
 from infercheck.load.scenario import Scenario
 from infercheck.load.stages import plans
 from infercheck.load.workload.arrivals import arrival_offsets
@@ -91,3 +91,14 @@ def test_stages_of_one_shape_get_names_of_their_own():
 
 def test_a_search_adds_no_users_that_would_have_nothing_to_send():
     assert [plan.users for plan in run([{"search": "users", "start": 2, "requests": 6}])] == [2, 4, 6]
+
+
+@pytest.mark.parametrize(("reason", "seconds"), [(Undecided.DISTURBED, 2), (Undecided.TOO_FEW_SAMPLES, 6)])
+def test_an_undecided_step_is_repeated_and_does_not_turn_a_search_back(reason, seconds):
+    ran = run([{"search": "users", "max": 8, "duration": 2}], lambda plan: reason if plan.index == 1 else True)
+    assert [(plan.users, plan.duration_s) for plan in ran] == [(1, 2), (2, 2), (2, seconds), (4, 2), (8, 2)]
+
+
+def test_a_sweep_repeats_once_a_step_that_was_too_short():
+    ran = run([{"rate": [1, 2], "requests": 5}], lambda plan: Undecided.TOO_SHORT if plan.rate == 2 else True)
+    assert [(plan.rate, plan.requests) for plan in ran] == [(1, 5), (2, 5), (2, 15)]

@@ -17,14 +17,16 @@ def judged(result, judgement="regression"):
     return [change.metric for change in result.comparison.changes if change.judgement == judgement]
 
 
-@pytest.mark.parametrize(
-    ("rate", "jitter", "most_failed", "most_invalid"),
-    [(None, 0.1, 0, 0), (None, 0.6, 2, 0), (8, 0.1, 3, 0), (13, 0.3, 5, 10)],
-)
-def test_identical_runs_rarely_raise_an_alarm(rate, jitter, most_failed, most_invalid):
-    runs = [simulated(seed, rate, jitter=jitter) for seed in range(100)]
+@pytest.mark.parametrize(("rate", "jitter"), [(None, 0.1), (None, 0.6), (8, 0.1), (13, 0.3)])
+def test_identical_runs_rarely_raise_an_alarm(rate, jitter):
+    runs = [simulated(seed, rate, jitter=jitter) for seed in range(80)]
     verdicts = [against_baseline(a, b).verdict for a, b in zip(runs[::2], runs[1::2], strict=True)]
-    assert verdicts.count("fail") <= most_failed and verdicts.count("invalid") <= most_invalid
+    assert verdicts.count("fail") == 0 and verdicts.count("invalid") <= len(verdicts) / 20
+
+
+def test_a_server_that_lost_half_its_slots_never_passes():
+    verdicts = [against_baseline(simulated(n, 9), simulated(n + 100, 9, slots=4)).verdict for n in range(10)]
+    assert "pass" not in verdicts and verdicts.count("fail") >= 8
 
 
 @pytest.mark.parametrize("rate", [None, 8])

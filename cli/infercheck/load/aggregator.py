@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from infercheck.load.plan import StagePlan
+from infercheck.load.plan import StagePlan, StepOutcome
 from infercheck.load.records.cut_replies import CutReplies
 from infercheck.load.records.format import (
     Aborted,
@@ -90,12 +90,12 @@ class RunAggregator:
             self.take(Aborted(rule=rule))
         return self._stage.aborted_by
 
-    def end_stage(self, end: StageEnd, server: ServerMetrics | None = None) -> bool:
+    def end_stage(self, end: StageEnd, server: ServerMetrics | None = None) -> StepOutcome:
         """Ends the stage, and returns whether a capacity search should try a higher load."""
         self._add_decided(self._cut_replies.release())
         measured = self._stage is not None
         self.take(msgspec.structs.replace(end, server=server.model_dump()) if server else end)
-        return not measured or self._judged[-1].allows_higher_load
+        return not measured or self._judged[-1].outcome
 
     def result(
         self,
@@ -131,6 +131,8 @@ class RunAggregator:
                 self._stage = None if plan.warmup else StageJudge(self._header.for_stage(plan), plan, started_s)
                 self._progress = Progress(plan)
             case StageEnd() if self._stage:
+                if self._stage.plan.is_repeat and self._judged:
+                    self._judged[-1].stage.superseded = True
                 self._judged.append(self._stage.close(mark, len(self._judged)))
                 _log_decision(self._judged[-1])
                 self._stage = None

@@ -1,5 +1,6 @@
 """One stage as the workers run it. Each step of a sweep or a search is a stage of its own."""
 
+from enum import Enum, auto
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +25,8 @@ class StagePlan(Struct, frozen=True, kw_only=True):
     """Which of the run's distinct workloads it sends."""
     warmup: bool = False
     sweep: int | None = None
+    is_repeat: bool = False
+    """It runs the load of the step before it again, because that one was undecided."""
     gates: tuple[str, ...] = ()
     """The stage's own, besides the scenario's."""
 
@@ -45,3 +48,17 @@ class StagePlan(Struct, frozen=True, kw_only=True):
     burstiness: float = 1.0
     """The gamma shape: below 1 is burstier than Poisson."""
     max_in_flight: int | None = None
+
+
+class Undecided(Enum):
+    """Why a step has not shown whether the server can take its load."""
+
+    TOO_SHORT = auto()
+    """It met the gates, but ended before an overload would have shown."""
+    TOO_FEW_SAMPLES = auto()
+    DISTURBED = auto()
+    """Something on our side got in the way, such as a pause of the load generator."""
+
+
+StepOutcome = bool | Undecided
+"""True if a search should go on to a higher load."""

@@ -7,7 +7,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from infercheck.load.plan import StagePlan
+from infercheck.load.plan import StagePlan, StepOutcome, Undecided
 from infercheck.load.scenario.cells import Cell, expand
 from infercheck.load.scenario.model import Scenario
 from infercheck.load.scenario.stage import MAX_RATE, MAX_USERS, StageConfig
@@ -16,9 +16,10 @@ from infercheck.results.gates import parse_gate
 _DEFAULT_BURSTINESS = 0.5
 # Gates that an all but idle server misses will not be met at a lower rate.
 _LOWEST_SHARE_OF_START = 1 / 8
+_LENGTHENING = 3
 
 
-def plans(scenario: Scenario, whole_traces: Container[int] = ()) -> Generator[StagePlan, bool, None]:
+def plans(scenario: Scenario, whole_traces: Container[int] = ()) -> Generator[StagePlan, StepOutcome, None]:
     """Yields each plan in turn. After running one, the caller sends back whether a search should go higher."""
     indexes, sweeps = count(), count()
     names: Counter[str] = Counter()
@@ -28,8 +29,10 @@ def plans(scenario: Scenario, whole_traces: Container[int] = ()) -> Generator[St
         if stage.search:
             search = Search(stage)
             while (step := search.next_step()) is not None:
-                plan = _plan(scenario, cell, next(indexes), sweep, step)
-                search.record(step, (yield _with_enough_samples(plan, scenario)))
+                plan = _with_enough_samples(_plan(scenario, cell, next(indexes), sweep, step), scenario)
+                if isinstance(outcome := (yield plan), Undecided):
+                    outcome = yield _repeated(plan, next(indexes), outcome)
+                search.record(step, outcome is True)
         else:
             for load in stage.users or stage.rate or [0]:
                 plan = _plan(scenario, cell, next(indexes), sweep, load)
@@ -37,7 +40,10 @@ def plans(scenario: Scenario, whole_traces: Container[int] = ()) -> Generator[St
                     # The last row ends the stage. Its rates must not be divided by the idle time after that.
                     plan = replace(plan, duration_s=None)
                 names[plan.name] += 1
-                yield replace(plan, name=f"{plan.name} #{names[plan.name]}") if names[plan.name] > 1 else plan
+                if names[plan.name] > 1:
+                    plan = replace(plan, name=f"{plan.name} #{names[plan.name]}")
+                if (yield plan) is Undecided.TOO_SHORT:
+                    yield _repeated(plan, next(indexes), Undecided.TOO_SHORT)
 
 
 class Search:
@@ -78,6 +84,12 @@ class Search:
 
     def _rounded(self, load: float) -> float:
         return int(load) if self._whole else float(f"{load:.4g}")
+
+
+def _repeated(plan: StagePlan, index: int, reason: Undecided) -> StagePlan:
+    factor = 1 if reason is Undecided.DISTURBED else _LENGTHENING
+    requests, duration_s = plan.requests and plan.requests * factor, plan.duration_s and plan.duration_s * factor
+    return replace(plan, index=index, is_repeat=True, requests=requests, duration_s=duration_s)
 
 
 def _with_enough_samples(plan: StagePlan, scenario: Scenario) -> StagePlan:

@@ -11,7 +11,7 @@ from infercheck.reports.stages import failed
 from infercheck.reports.text import printable, without_runner_commands
 from infercheck.results.load import LoadResult, StageResult
 from infercheck.results.metrics import COST, PER_GPU
-from infercheck.results.probe import ProbeResult
+from infercheck.results.probe import ProbeResult, distinct_labels
 from infercheck.results.ranking.model import Ranking, Step
 from infercheck.results.store import Reportable
 
@@ -113,10 +113,10 @@ def _stage(result: LoadResult, position: int, stage: StageResult) -> Row:
 
 
 def _findings(result: ProbeResult) -> Iterator[Row]:
-    for target in result.targets:
+    for label, target in zip(distinct_labels(result.targets), result.targets, strict=True):
         for finding in target.findings:
             waived = finding.waived and (finding.waived.reason or "waived")
-            yield {**dict(finding), "started_at": result.started_at, "target": target.label, "waived": waived}
+            yield {**dict(finding), "started_at": result.started_at, "target": label, "waived": waived}
 
 
 def _standings(ranking: Ranking) -> Iterator[Row]:

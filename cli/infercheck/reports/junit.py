@@ -9,7 +9,7 @@ from infercheck.reports.matrix import route_label
 from infercheck.reports.text import listing, one_line, printable
 from infercheck.results.load import LoadResult
 from infercheck.results.notice_codes import NoticeCode
-from infercheck.results.probe import Finding, ProbeResult, TargetResult
+from infercheck.results.probe import Finding, ProbeResult, TargetResult, distinct_labels
 from infercheck.results.store import AnyResult
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
@@ -39,7 +39,10 @@ class _Case:
 
 def render_junit(result: AnyResult) -> str:
     if isinstance(result, ProbeResult):
-        suites = [(target.label, _target_cases(target, result), target.duration_s) for target in result.targets]
+        suites = [
+            (label, _target_cases(target, result), target.duration_s)
+            for label, target in zip(distinct_labels(result.targets), result.targets, strict=True)
+        ]
         headline = findings.headline(result)
     else:
         suites = [(listing(target.url for target in result.targets) or "load", _load_cases(result), result.duration_s)]

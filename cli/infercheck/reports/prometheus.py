@@ -18,7 +18,7 @@ from infercheck.results.base import EXIT_CODES
 from infercheck.results.load import LoadResult, StageResult
 from infercheck.results.metrics import COST, PER_GPU
 from infercheck.results.outcomes import FAILURE_CLASSES
-from infercheck.results.probe import SEVERITIES, ProbeResult
+from infercheck.results.probe import SEVERITIES, ProbeResult, distinct_labels
 from infercheck.results.store import Reportable
 
 _Labels = Mapping[str, str | None]
@@ -47,15 +47,18 @@ _STATISTICS = ("mean", "p50", "p90", "p95", "p99", "max")
 class _Gauges(Collector):
     def __init__(self) -> None:
         self._families: dict[str, GaugeMetricFamily] = {}
-        self._seen: set[tuple[str, ...]] = set()
+        self._seen: Counter[tuple[str, ...]] = Counter()
 
     def add(self, name: str, help_text: str, labels: _Labels, value: float | None) -> None:
-        """An unknown value is left out. So is a repeated series, for which a reader would refuse the whole file."""
+        """An unknown value is left out. Readers refuse a repeated series, so the label `number` tells it apart."""
+        if value is None:
+            return
         texts = {key: without_runner_commands(one_line(text or "")) for key, text in labels.items()}
-        if value is not None and (series := (name, *texts.values())) not in self._seen:
-            self._seen.add(series)
-            family = self._families.setdefault(name, GaugeMetricFamily(f"infercheck_{name}", help_text))
-            family.add_sample(family.name, texts, float(value))
+        self._seen[series := (name, *texts.values())] += 1
+        if self._seen[series] > 1:
+            texts["number"] = str(self._seen[series])
+        family = self._families.setdefault(name, GaugeMetricFamily(f"infercheck_{name}", help_text))
+        family.add_sample(family.name, texts, float(value))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         return iter(self._families.values())
@@ -84,8 +87,8 @@ def _add_run(gauges: _Gauges, result: ProbeResult | LoadResult, labels: _Labels,
 
 
 def _add_probe(gauges: _Gauges, result: ProbeResult) -> None:
-    for target in result.targets:
-        labels = {"target": target.label}
+    for label, target in zip(distinct_labels(result.targets), result.targets, strict=True):
+        labels = {"target": label}
         is_undecided = target.verdict == "pass" and (result.interrupted or result.problems)
         _add_run(gauges, result, {"name": None, **labels}, "invalid" if is_undecided else target.verdict)
         findings = [finding for finding in target.findings if not finding.waived]
@@ -109,11 +112,21 @@ def _add_load(gauges: _Gauges, result: LoadResult) -> None:
     url = next((each.url for each in result.targets), written.get("url") if isinstance(written, dict) else written)
     run = {"name": result.name, "target": str(url or "")}
     _add_run(gauges, result, run, result.verdict)
-    tags = {"tag_" + re.sub(r"[^a-z0-9_]", "_", key.lower()): value for key, value in result.tags.items()}
+    tags: dict[str, str] = {}
+    for key, value in result.tags.items():
+        label = "tag_" + re.sub(r"[^a-z0-9_]", "_", key.lower())
+        while label in tags:
+            label += "_"
+        tags[label] = value
     models = ",".join(dict.fromkeys(each.model for each in result.targets))
     gauges.add("load_info", "Always 1. The labels give the run's model and tags.", run | {"model": models} | tags, 1)
     for position, stage in enumerate(result.stages):
-        _add_stage(gauges, stage, run | {"stage": stage_name(result, position)})
+        _add_stage(gauges, stage, of_stage := run | {"stage": stage_name(result, position)})
+        for part, target in zip(stage.parts, result.targets, strict=False):
+            of_part = of_stage | {"target": target.url, "part": part.name}
+            gauges.add(
+                "load_part_error_ratio", "Failed requests of one entry of a mix, as a share.", of_part, part.error_rate
+            )
     for gate in result.gates:
         labels = run | {"stage": gate.workload or stage_name(result, gate.stage), "rule": gate.rule}
         gauges.add("load_gate_met", "1 if the gate was met, and 0 if it was missed or undecided.", labels, gate.passed)

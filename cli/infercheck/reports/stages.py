@@ -127,6 +127,8 @@ def _throughput(stage: StageResult) -> str:
     rates.append((stage.output_tokens_per_s_per_gpu, "per GPU"))
     rates.append((stage.tokens_per_joule, "tokens/J"))
     text = ", ".join(f"{figure(value)} {unit}" for value, unit in rates if value is not None)
+    if text and (reason := stage.unreliable.get("requests_per_s") or stage.unreliable.get("output_tokens_per_s")):
+        return f"{text} (unreliable: {reason})"
     return text and f"{text} ({'whole run' if stage.rate_basis == 'whole-run' else 'timed window'})"
 
 
@@ -183,8 +185,9 @@ def key_figures(stage: StageResult) -> list[tuple[str, str]]:
     times = times if stage.ttft_ms.count else [(stage.e2e_ms.p50, "end to end, p50")]
     times.append((stage.ttfa_ms.p95, "first audio, p95"))
     times.append((stage.e2e_ms.p95, "end to end, p95"))
+    doubt = " (unreliable)" if "requests_per_s" in stage.unreliable else ""
     return [
-        *((figure(value), label) for value, label in _rates(stage) if value is not None),
+        *((figure(value), label + doubt) for value, label in _rates(stage) if value is not None),
         *((f"{figure(value)} ms", label) for value, label in times if value is not None),
         (percent(stage.error_rate), "failed"),
     ]
@@ -242,7 +245,8 @@ def series_of_stages(result: LoadResult) -> list[list[int]]:
 def overview(result: LoadResult, indexes: list[int]) -> Table:
     gated = [gate.metric for gate in result.gates if gate.stage in indexes]
     table = side_by_side("stage", [result.stages[index] for index in indexes], gated)
-    rows = [[*row, GATE_WORDS[result.stages[index].verdict]] for index, row in zip(indexes, table.rows, strict=True)]
+    words = ["repeated" if result.stages[i].superseded else GATE_WORDS[result.stages[i].verdict] for i in indexes]
+    rows = [[*row, word] for row, word in zip(table.rows, words, strict=True)]
     return Table([*table.header, "gates"], rows)
 
 

@@ -22,6 +22,7 @@ _LARGE_FACTOR = 1.5
 """If the noise can hide a change of this size, the runs show nothing about that figure."""
 _LARGEST_SWING_OF_A_QUEUE = 2.5
 _LARGEST_SWING_OF_A_TAIL = 6
+_OVERLOAD_FACTOR = 3
 _STEADY_FACTOR = 1.3
 _LEAST_ERROR_RATE_CHANGE = 0.005
 _LEAST_LENGTH_CHANGE = 1
@@ -60,7 +61,7 @@ def capacity_change(baseline: LoadResult, before: Capacity, current: LoadResult,
         return change
     value = after.value or 0
     lower_run, lower = (current, value) if value < before.value else (baseline, before.value)
-    above = [stage for stage in lower_run.stages if stage.sweep == after.sweep and stage.load > lower]
+    above = [stage for stage in lower_run.stages if stage.is_step_of(after.sweep) and stage.load > lower]
     ceiling = min(above, key=lambda stage: stage.load, default=None)
     if value != before.value and (ceiling is None or ceiling.verdict != "fail"):
         return change
@@ -131,7 +132,7 @@ def _latency(candidate: _Candidate, chance: float) -> Change:
 
 def _is_overload(before: list[float], after: list[float]) -> bool:
     """The whole second half of the run was far slower than the baseline ever was."""
-    return len(after) >= 2 * FEWEST_BLOCKS and min(after[len(after) // 2 :]) > _LARGEST_SWING_OF_A_QUEUE * max(before)
+    return len(after) >= 2 * FEWEST_BLOCKS and min(after[len(after) // 2 :]) > _OVERLOAD_FACTOR * max(before)
 
 
 def _is_swing_of_a_queue(candidate: _Candidate, change: Change) -> bool:

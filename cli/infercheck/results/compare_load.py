@@ -6,7 +6,14 @@ from typing import Any
 
 from infercheck.errors import InputError
 from infercheck.results.base import Notice
-from infercheck.results.compare_changes import VANISHED, Pair, capacity_change, changes_of, may_hide_regression
+from infercheck.results.compare_changes import (
+    TOO_FEW_SAMPLES,
+    VANISHED,
+    Pair,
+    capacity_change,
+    changes_of,
+    may_hide_regression,
+)
 from infercheck.results.compare_lengths import OUTPUT_LENGTH, PROMPT_LENGTH, template_changes
 from infercheck.results.load import Change, Comparison, Figures, LoadResult, StageResult
 from infercheck.results.load_verdict import compared_verdict
@@ -49,13 +56,17 @@ def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -
         message = f"There are too few samples to tell whether these changes are chance: {_listed(unsure, current)}."
         remedy = "Give the stage several times as many requests, and record a new baseline with it."
         current.problems.append(Notice(code=NoticeCode.NOT_COMPARED, message=message, remedy=remedy))
-    elif left_out or all(change.judgement == "unknown" or change.metric in _NOT_ABOUT_SPEED for change in changes):
+    elif left_out or not any(map(_compares_speed, changes)):
         reason = "; ".join(left_out) or "no stage has enough successful requests in both runs"
         if not (baseline.stages and current.stages):
             reason = f"{'the baseline' if current.stages else 'this run'} measured no stage"
         remedy = "Both runs must be complete and valid, with at least 4 successful requests in a stage."
         current.problems.append(Notice(code=NoticeCode.NOT_COMPARED, message=f"Not compared: {reason}.", remedy=remedy))
     current.verdict = compared_verdict(alone, (each for each in current.problems if each.code in _OUR_CODES))
+
+
+def _compares_speed(change: Change) -> bool:
+    return change.metric not in _NOT_ABOUT_SPEED and (change.judgement != "unknown" or change.note == TOO_FEW_SAMPLES)
 
 
 def require_same_workload(baseline: Mapping[str, Any], current: Mapping[str, Any]) -> None:
@@ -101,7 +112,7 @@ def _pair_stages(baseline: LoadResult, current: LoadResult) -> tuple[list[Pair],
                 run = "this run" if before and _sound(before) else "the baseline"
                 left_out.append(f"{stage.name} is missing, incomplete or invalid in {run}")
         # Above capacity, latency follows the length of a queue that never settles.
-        elif stage.sweep is None or not before.queue_growth_ms_per_s:
+        elif stage.sweep is None or not (before.queue_growth_ms_per_s or stage.superseded):
             pairs.append(Pair(earlier[key], position, before, stage))
     return pairs, left_out
 
@@ -161,6 +172,10 @@ _REVISIONS: dict[int, dict[str, Callable[[StageResult], bool]]] = {
         "tpot": lambda stage: bool(stage.hidden_reasoning_tokens),
         CAPACITY: lambda stage: True,
     },
+    3: dict.fromkeys(
+        ("requests_per_s", "output_tokens_per_s"),
+        lambda stage: stage.rate_basis == "window" and (stage.e2e_ms.p50 or 0) / 1000 > (stage.duration_s or 0) / 2,
+    ),
 }
 """For each value of `DEFINITIONS`, the figures that it changed, and in which stages of the newer run."""
 

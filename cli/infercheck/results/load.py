@@ -9,7 +9,7 @@ from infercheck.results.content import CanaryResult, ReplySample
 from infercheck.results.metrics import Unit
 from infercheck.results.outages import Outage
 
-DEFINITIONS = 2
+DEFINITIONS = 3
 """Goes up when the definition of a figure is corrected, so that a comparison does not blame the server for that."""
 
 
@@ -46,6 +46,7 @@ class Figures(BaseModel):
     requests: RequestCounts = RequestCounts()
     error_rate: float | None = None
     failures: list[FailureGroup] = []
+    rate_limited: int = Field(default=0, description="The failed requests that had status 429.")
     finish_reasons: dict[str, int] = Field(default={}, description="How many replies gave each, failed ones included.")
     unreliable: dict[str, str] = Field(
         default={}, description="The figures that cannot be trusted, each with the reason. Gates on them are undecided."
@@ -159,6 +160,7 @@ class StageResult(Figures):
         description="Only in results of release 0.2: the rates of a timed stage with its filling time left in.",
     )
     stopped_early: bool = False
+    superseded: bool = Field(default=False, description="The step was undecided, and the next stage repeats it.")
     outages: list[Outage] = []
     stuck: dict[str, int] = Field(default={}, description="The failed requests that were stuck, by failure class.")
     mean_concurrency: float | None = None
@@ -183,6 +185,9 @@ class StageResult(Figures):
     def load(self) -> float:
         """Users in a closed loop, requests a second in an open one."""
         return self.users or self.rate or 0
+
+    def is_step_of(self, sweep: int) -> bool:
+        return self.sweep == sweep and not self.superseded
 
 
 class GateResult(BaseModel):

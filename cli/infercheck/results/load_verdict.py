@@ -53,7 +53,7 @@ def _of_problem(problem: Notice) -> Verdict:
 
 def _of_capacity(capacity: Capacity, stages: Sequence[StageResult]) -> Iterator[Verdict]:
     """The capacity is undecided if the step just above it is."""
-    steps = [stage for stage in stages if stage.sweep == capacity.sweep]
+    steps = [stage for stage in stages if stage.is_step_of(capacity.sweep)]
     higher = [step for step in steps if capacity.value is None or step.load > capacity.value]
     if higher and min(higher, key=lambda step: step.load).verdict == "invalid":
         yield "invalid"

@@ -41,6 +41,12 @@ PART_FIGURES: dict[str, Unit] = {
 PER_GPU = "output_tokens_per_s_per_gpu"
 COST = "cost_per_million_output_tokens"
 
+RATES = (
+    *("requests_per_s", "output_tokens_per_s", "prompt_tokens_per_s", "items_per_s", "audio_seconds_per_s"),
+    *("goodput_per_s", PER_GPU, COST),
+)
+"""The figures that follow from the pace at which the server delivered."""
+
 STAGE_FIGURES: dict[str, Unit] = {
     "sent_per_s": "per_s",
     "mean_concurrency": "number",

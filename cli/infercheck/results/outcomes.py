@@ -35,3 +35,11 @@ ANSWERED = (Outcome.OK, Outcome.INVALID_OUTPUT, Outcome.UNEXPECTED, Outcome.SERV
 UNAVAILABLE = (Outcome.HTTP_ERROR, Outcome.STREAM_ERROR, Outcome.TRUNCATED, Outcome.TIMEOUT, Outcome.CONNECTION)
 """The server, or the way to it, failed."""
 NOT_SENT = (Outcome.CLIENT, Outcome.DROPPED)
+
+RATE_LIMITED = 429
+_REFUSALS = (400, 413, 422, RATE_LIMITED)
+
+
+def is_turned_away(outcome: Outcome, status: int | None) -> bool:
+    """The server is up, and declined the request for what it held or for its sender's quota."""
+    return outcome == Outcome.HTTP_ERROR and status in _REFUSALS

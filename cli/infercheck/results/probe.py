@@ -1,7 +1,8 @@
 """The result of `infercheck probe`."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain, count
 from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
@@ -178,6 +179,15 @@ class TargetResult(BaseModel):
     @property
     def label(self) -> str:
         return self.name or self.url
+
+
+def distinct_labels(targets: Sequence[TargetResult]) -> list[str]:
+    """Two targets may read alike, as when their URLs differ only in a value that is kept secret."""
+    labels: dict[str, None] = {}
+    for target in targets:
+        numbered = (f"{target.label} #{number}" for number in count(2))
+        labels[next(label for label in chain([target.label], numbered) if label not in labels)] = None
+    return list(labels)
 
 
 class ProbeResult(Result):

@@ -1,6 +1,7 @@
 import pytest
 
 from infercheck.load.aggregator import RunAggregator
+from infercheck.load.plan import Undecided
 from infercheck.load.records.format import StageEnd
 from tests.load.figures.runs import codes, header, plan, run_stages, simulate, streams
 
@@ -79,7 +80,8 @@ def test_a_burst_shorter_than_one_reply_is_not_a_rate_that_the_server_sustains()
 
 
 @pytest.mark.parametrize(
-    ("count", "ttft", "goes_up"), [(5, 100, True), (5, 900, False), (0, 100, False), (20, 900, False)]
+    ("count", "ttft", "goes_up"),
+    [(5, 100, True), (5, 900, Undecided.TOO_FEW_SAMPLES), (0, 100, Undecided.TOO_FEW_SAMPLES), (20, 900, False)],
 )
 def test_a_search_adds_users_to_a_step_that_lacks_only_samples(count, ttft, goes_up):
     aggregator = RunAggregator(header("ttft.p95 < 300ms"))
@@ -103,3 +105,25 @@ def test_light_steps_may_miss_a_gate_on_throughput():
     steps = [(plan(n, users=n, sweep=0), streams(20) * n) for n in (1, 2, 4)]
     result = run_stages(steps, "requests_per_s > 30")
     assert (result.verdict, result.capacity[0].value) == ("pass", 4)
+
+
+def test_a_step_that_was_repeated_no_longer_counts():
+    steps = [
+        (plan(0, users=2, sweep=0), streams(64), SATURATED),
+        (plan(1, users=2, sweep=0, is_repeat=True), streams(64)),
+        (plan(2, users=4, sweep=0), streams(64, ttft=900.0), SATURATED),
+        (plan(3, users=4, sweep=0, is_repeat=True), streams(64, ttft=900.0)),
+    ]
+    result = run_stages(steps, GATE)
+    assert (result.verdict, result.capacity[0].stage, result.warnings) == ("pass", 1, [])
+
+
+@pytest.mark.parametrize(("rate", "outcomes"), [(10, [True, True]), (20, [Undecided.TOO_SHORT, False])])
+def test_a_short_step_above_capacity_does_not_pass(rate, outcomes):
+    """The server does 16 requests a second."""
+    aggregator, found = RunAggregator(header("ttft.p50 < 2s")), []
+    for is_repeat, count in ((False, 18 if rate == 20 else 40), (True, 120)):
+        aggregator.begin_stage(plan(rate=rate, sweep=0, requests=count, is_repeat=is_repeat), 0)
+        aggregator.add(simulate(3, count, rate))
+        found.append(aggregator.end_stage(StageEnd()))
+    assert found == outcomes

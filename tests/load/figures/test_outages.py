@@ -123,13 +123,28 @@ def test_scattered_failures_are_rarely_called_an_outage(share):
     def outages(rng):
         return run([proxied(n / 2) if rng.random() < share else stream(n / 2) for n in range(200)]).stages[0].outages
 
-    assert sum(bool(outages(random.Random(seed))) for seed in range(100)) <= 10
+    assert sum(bool(outages(random.Random(seed))) for seed in range(100)) <= 1
 
 
 @pytest.mark.parametrize(("elsewhere", "kinds"), [((), ["partial"]), ((10, 40, 70, 140, 170), [])])
 def test_three_failures_close_together_are_a_partial_outage_only_if_others_are_rare(elsewhere, kinds):
     records = [proxied(n / 2) if n in (100, 102, 104, *elsewhere) else stream(n / 2) for n in range(200)]
     assert [outage.kind for outage in run(records).stages[0].outages] == kinds
+
+
+@pytest.mark.parametrize("status", [400, 429])
+def test_requests_that_are_turned_away_are_no_outage(status):
+    result = run(closed_loop(away(lambda at: failure(at=at, status=status))), GATE)
+    assert (result.stages[0].outages, [gate.passed for gate in result.gates]) == ([], [True, False])
+    assert codes(result.warnings) == ["rate-limited"] * (status == 429)
+
+
+@pytest.mark.parametrize("gate", [GATE, "ttft.max < 1s"])
+def test_a_pause_of_the_load_generator_is_not_held_against_the_server(gate):
+    records = closed_loop(away(lambda at: stream(at, (8 - at) * 1000, (0,) * 4)))
+    assert run(records, gate).verdict == "fail"
+    result = run(records, gate, end=StageEnd(pauses=[(3.2, 8.0)]))
+    assert (result.verdict, result.stages[0].outages) == ("pass" if gate == GATE else "invalid", [])
 
 
 def test_a_full_server_that_refuses_requests_is_not_down():

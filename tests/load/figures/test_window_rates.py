@@ -53,3 +53,16 @@ def test_the_rates_of_a_mix_add_up():
     records = [stream(n / 10, 3000 if n % 2 else 50, part=n % 2) for n in range(160)]
     stage = run(records, stage=plan(rate=10, duration_s=16), parts=[part(), part("slow")]).stages[0]
     assert [figures.requests_per_s for figures in (stage, *stage.parts)] == [10, 5, 5]
+
+
+@pytest.mark.parametrize("seconds", [1, 2.9, 5])
+def test_users_whose_replies_outlast_half_the_stage_read_their_true_rate(seconds):
+    records = closed_loop(lambda at: stream(at, 2920), 8, seconds)
+    stage = run(records, stage=plan(users=8, duration_s=seconds)).stages[0]
+    assert (stage.requests_per_s, stage.unreliable) == (pytest.approx(8 / 3, rel=0.03), {})
+
+
+def test_no_gate_rests_on_the_rate_of_an_open_loop_that_is_too_short():
+    records = served([n / 10 for n in range(40)], 1000, lambda: 3)
+    result = run(records, "output_tokens_per_s > 80", stage=plan(rate=10, duration_s=4))
+    assert (result.verdict, result.problems[0].code) == ("invalid", "unreliable-figure")

@@ -12,9 +12,9 @@ from math import isfinite
 from infercheck.answers.expectations import unmet_expectation
 from infercheck.answers.structured import find_json_defect
 from infercheck.answers.tool_calls import Kind, find_call_defects, has_miswritten_call
-from infercheck.load.content import demands
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.call import Call
+from infercheck.protocols.core import demands
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.results.outcomes import Outcome

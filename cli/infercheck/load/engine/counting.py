@@ -12,6 +12,7 @@ from infercheck.protocols.core.request_spec import Option
 from infercheck.protocols.core.token_counts import checked_output_count, prompt_count_fault
 
 _CONTEXT_MARGIN_TOKENS = 16
+_MOST_WORDS_PER_EVENT = 1.2
 _ENDS_A_FORCED_REPLY = ("stop", "format", "grammar", "schema", "guided", "structured", "regex", "ebnf", "tool")
 """Parts of the names of request fields that may rightly end a reply before its forced length."""
 
@@ -42,6 +43,9 @@ class ReplyCounter:
         record.output_tokens, record.output_usage_fault = count.tokens, count.fault
         record.hidden_reasoning_tokens = count.hidden_reasoning
         record.streamed_tokens = count.streamed if request.stream else None
+        if request.stream and not count.tokens:
+            words = len(reply.text.split()) + len("".join(reply.reasoning).split())
+            record.several_tokens_per_event = words > _MOST_WORDS_PER_EVENT * len(reply.output_times)
         if self.forces_length and reply.ok and not reply.tool_calls:
             record.forced_length = self._forced_length(record, protocol.max_tokens_in(request), reply)
 

@@ -111,6 +111,7 @@ class WorkerHealth(Struct, kw_only=True):
     cpu_share: float = 0.0
     kernel_stamps: bool = False
     loop_delays_ms: dict[float, int] = field(default_factory=Counter)
+    pauses: list[tuple[float, float]] = []
     outputs: int = 0
     merged_outputs: int = 0
     resent: int = 0

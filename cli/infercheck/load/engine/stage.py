@@ -56,6 +56,7 @@ class StageExecutor:
         self._began, self._cpu_before = time.monotonic(), time.process_time()
         self._began_at = time.time()
         worker_setup.poller.delays.clear()
+        worker_setup.poller.pauses.clear()
         if not self._budget:
             self.closed.set()
 
@@ -110,6 +111,10 @@ class StageExecutor:
         self.health.lost_key = self._keys.lost
         self.health.cpu_share = (time.process_time() - self._cpu_before) / self.now()
         self.health.loop_delays_ms = self._worker_setup.poller.delays
+        self.health.pauses = [
+            (round(start - self._began, 6), round(end - self._began, 6))
+            for start, end in self._worker_setup.poller.pauses
+        ]
 
     def send(self, call: Call, scheduled_s: float | None = None, due_s: float | None = None) -> tuple[Record, Reply]:
         """Sends and records one request. `due_s` is when a closed-loop user was due to send it."""

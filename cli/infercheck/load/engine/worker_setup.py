@@ -45,6 +45,9 @@ class WorkerSetup:
             else TimedClient(endpoint, self.poller, bool(self._stamping), scenario.reuse_connections)
             for endpoint, is_relayed in zip(endpoints, relayed, strict=True)
         ]
+        for client in self.clients:
+            if isinstance(client, TimedClient):
+                client.look_up_host()
         limits = scenario.timeouts
         self.deadlines = Deadlines(limits.connect, limits.first_output, limits.idle, limits.request)
         preparation = msgspec.msgpack.decode(job.preparation, type=Preparation)

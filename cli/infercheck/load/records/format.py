@@ -64,6 +64,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     """From the server's usage; None if it sent none, or a count that cannot be right."""
     streamed_tokens: int | None = None
     """How many tokens the stream's timed text holds, where that is not `output_tokens`. 0 means unknown."""
+    several_tokens_per_event: bool = False
+    """The server gave no usable count, and the text has far more words than the stream had events."""
     hidden_reasoning_tokens: int = 0
     """Counted by the server but not sent, or sent only as a summary."""
     prompt_usage_fault: str | None = None
@@ -169,6 +171,8 @@ class StageEnd(Mark, tag="stage-end"):
     """How long a worker left its sockets unread."""
     merged_read_share: float | None = None
     """The share of output events that were read together with a later one, and so took its timestamp."""
+    pauses: list[tuple[float, float]] = []
+    """From when to when a worker stood still with requests in flight."""
     timestamps: Literal["kernel", "user-space"] | None = None
     server: dict[str, Any] | None = None
     """A `ServerMetrics`, dumped."""

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from infercheck.load.aggregator import RunAggregator
 from infercheck.load.engine.worker_pool import WorkerPool
-from infercheck.load.plan import StagePlan
+from infercheck.load.plan import StagePlan, StepOutcome
 from infercheck.load.records.writer import RecordWriter
 from infercheck.load.runner import stage_problems
 from infercheck.load.runner.canaries import lasting_damage
 from infercheck.load.runner.interrupts import Interrupts
+from infercheck.load.runner.live_outages import outage_timeout_s
 from infercheck.load.runner.preflight import Preflight
 from infercheck.load.runner.stage_driver import StageDriver
-from infercheck.load.runner.unanswered import outage_timeout_s
 from infercheck.load.server_metrics import Scraper
 from infercheck.load.stages import plans
 from infercheck.protocols.prometheus.selection import Selection
@@ -72,7 +72,7 @@ class Run:
         selection = Selection({part.model for part in self._header.parts}, self._scenario.metrics_labels)
         return Scraper(named, guessed, selection=selection)
 
-    def _run_stage(self, plan: StagePlan, aggregator: RunAggregator, scraper: Scraper) -> bool | None:
+    def _run_stage(self, plan: StagePlan, aggregator: RunAggregator, scraper: Scraper) -> StepOutcome | None:
         """Returns whether a capacity search should try a higher load, or None if the run cannot go on."""
         scraper.sample()
         if self._interrupts.count:
@@ -93,7 +93,7 @@ class Run:
         if driver.lost_key:
             self._checked_recovery = True
             return None
-        outages = [watch.current for watch in driver.watches.values() if watch.current]
+        outages = driver.outages.unanswered
         # A server that is down, or that still works on abandoned requests, would spoil the next stage.
         if driver.unanswered:
             self._check_recovery(aggregator)

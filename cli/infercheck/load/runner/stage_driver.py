@@ -1,7 +1,7 @@
 """Has the workers run one stage, and passes their records on."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 
 from infercheck.load.aggregator import RunAggregator
 from infercheck.load.engine.messages import (
@@ -23,7 +23,6 @@ from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import StageEnd
 from infercheck.load.runner.interrupts import Interrupts
 from infercheck.load.runner.live_outages import LiveOutageWatch
-from infercheck.load.runner.unanswered import UnansweredWatch
 from infercheck.results.events import Listener, OutageChanged, StageProgress
 from infercheck.results.outcomes import Outcome
 
@@ -54,9 +53,8 @@ class StageDriver:
         self.aborted = self.unanswered = False
         """Why sending was stopped: a gate marked `abort`, or a server that answers nothing."""
 
-        self.watches: defaultdict[int, UnansweredWatch] = defaultdict(UnansweredWatch)
         self._outage_timeout_s = outage_timeout_s
-        self._live_outages = LiveOutageWatch()
+        self.outages = LiveOutageWatch()
         self.symptom: str | None = None
         """What the server is failing to do, while an outage lasts."""
         self._symptom_seen_s = 0.0
@@ -90,10 +88,12 @@ class StageDriver:
             if self._interrupts.count > self._interrupts_obeyed:
                 self._interrupts_obeyed = self._interrupts.count
                 self._stop(BRIEF_DRAIN_S if self._interrupts.count == 1 else 0)
-            if self._now() >= next_check_s:
+            if (overdue_s := self._now() - next_check_s) >= 0:
                 next_check_s = self._now() + _CHECK_INTERVAL_S
                 self._check_for_stop()
-                self._check_for_outage(emit)
+                # After a pause of this process, the workers' latest news is still to be read.
+                if overdue_s < _CHECK_INTERVAL_S:
+                    self._check_for_outage(emit)
                 emit(self._progress())
         self.lost += [f"worker {worker}" for worker in self._in_flight]
 
@@ -111,6 +111,7 @@ class StageDriver:
             end.cpu_share = round(max(health.cpu_share for health in self.healths), 3)
             end.loop_delay_p99_ms = max(_p99(health.loop_delays_ms) for health in self.healths)
             end.merged_read_share = sum(each.merged_outputs for each in self.healths) / outputs if outputs else None
+            end.pauses = [pause for health in self.healths for pause in health.pauses]
             end.timestamps = "kernel" if all(health.kernel_stamps for health in self.healths) else "user-space"
         return end
 
@@ -122,13 +123,11 @@ class StageDriver:
             case Batch(worker=worker, records=records) if worker in self._in_flight:
                 self._in_flight[worker] = report.in_flight
                 self._silent_s[worker] = report.silent_s
-                self._live_outages.add(records, self._now())
+                self.outages.add(records, self._now())
                 self.abandoned_requests |= any(record.outcome in _ABANDONED for record in records)
                 self._aggregator.add(records)
                 for mark in report.content:
                     self._aggregator.take(mark)
-                for part in {record.part for record in records}:
-                    self.watches[part].add(record for record in records if record.part == part)
             case Done(worker=worker, health=health) if worker in self._in_flight:
                 del self._in_flight[worker]
                 self.healths.append(health)
@@ -146,21 +145,19 @@ class StageDriver:
         if self._stopped_s is not None:
             return
         self.aborted = self._aggregator.should_abort(self._now()) is not None
-        self.unanswered = bool(self.watches) and all(
-            each.has_lasted(self._outage_timeout_s) for each in self.watches.values()
-        )
+        self.unanswered = self.outages.all_unanswered_for(self._outage_timeout_s)
         if self.aborted or self.unanswered:
             self._stop(BRIEF_DRAIN_S)
 
     def _check_for_outage(self, emit: Listener) -> None:
         now_s, name, in_flight = self._now(), self.plan.name, sum(self._in_flight.values())
         silent_s = min((self._silent_s[worker] for worker, count in self._in_flight.items() if count), default=0)
-        symptom = self._live_outages.symptom(now_s, in_flight, silent_s)
+        symptom = self.outages.symptom(now_s, in_flight, silent_s)
         if symptom and not self.symptom:
             message = f"{name}: at {now_s:.0f} s, the server is not answering: {symptom}."
             emit(OutageChanged(message, stage=name, elapsed_s=now_s, ongoing=True))
         elif self.symptom and not symptom:
-            if not self._live_outages.has_answered_since(self._symptom_seen_s):
+            if not self.outages.has_answered_since(self._symptom_seen_s):
                 return
             message = f"{name}: at {now_s:.0f} s, the server is answering again."
             emit(OutageChanged(message, stage=name, elapsed_s=now_s, ongoing=False))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from infercheck.load.runner.live_outages import Unanswered
 from infercheck.load.runner.stage_driver import StageDriver
-from infercheck.load.runner.unanswered import Unanswered
 from infercheck.load.verdict.generator_health import MORE_WORKERS
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.base import Notice

@@ -1,7 +1,7 @@
 """Tells whether an open loop was above the server's capacity."""
 
 import math
-from statistics import correlation, fmean, linear_regression
+from statistics import correlation, fmean, linear_regression, variance
 
 from infercheck.load.stats.percentiles import nearest_rank
 from infercheck.load.stats.summary import blocks_of
@@ -12,6 +12,7 @@ _SETTLING_BLOCKS = 2
 """Every server begins empty, and slows down until it is as full as the load makes it."""
 _LEAST_GROWTH_MS_PER_S = 20
 """With 2% more work arriving than leaving, each second adds 20 ms to the wait."""
+_LEAST_LATE_RISE_MS_PER_S = 30
 _STEEP_GROWTH_MS_PER_S = 80
 _STEEP_FACTOR = 2
 _LEAST_RISE_MS = 50
@@ -33,6 +34,22 @@ def queue_growth_ms_per_s(successes: RequestTable) -> float | None:
         known = [median for median in medians if median is not None]
         if len(known) == len(moments) and (slope := _steady_rise(moments, known)):
             return round(slope, 1)
+    return None
+
+
+def late_rise_ms_per_s(successes: RequestTable) -> float | None:
+    """How fast latency rose from the second fifth of a stage to the last. It is a weaker sign of a growing queue."""
+    times, size = successes.column("scheduled_s"), len(successes) // 5
+    if size < 2 or (span_s := fmean(times[-size:]) - fmean(times[size : 2 * size])) <= 0:
+        return None
+    for latency in ("ttft", "e2e"):
+        values = successes.column(latency)
+        early, late = list(defined(values[size : 2 * size])), list(defined(values[-size:]))
+        if min(len(early), len(late)) < 2:
+            continue
+        rise, chance = fmean(late) - fmean(early), 2.5 * math.sqrt((variance(early) + variance(late)) / size)
+        if rise > max(chance, _LEAST_RISE_MS, _LEAST_RISE_SHARE * fmean(early), _LEAST_LATE_RISE_MS_PER_S * span_s):
+            return round(rise / span_s, 1)
     return None
 
 

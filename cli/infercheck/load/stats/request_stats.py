@@ -8,7 +8,7 @@ from infercheck.load.records.format import Record
 from infercheck.load.stats.failures import FailureGroups
 from infercheck.load.stats.percentiles import GapHistogram, Samples
 from infercheck.load.stats.table import OUTCOMES, RequestTable, Row, defined
-from infercheck.results.outcomes import Outcome
+from infercheck.results.outcomes import RATE_LIMITED, Outcome
 
 # An unstreamed answer is all delivered at its end; a reply with no gaps has no stall and no tpot to break a limit.
 _FIRST_OUTPUTS = ("ttft", "ttfo")
@@ -97,6 +97,11 @@ class RequestStats:
     @property
     def generates(self) -> bool:
         return any(any(defined(self.table.column(name))) for name in ("asked_output_tokens", "output_tokens"))
+
+    @property
+    def rate_limited(self) -> int:
+        limits = {number for number, cause in enumerate(self.table.causes()) if cause.status == RATE_LIMITED}
+        return sum(number in limits for number in self.table.column("cause_number")) if limits else 0
 
     def total(self, column: str, in_window: bool = False) -> Total:
         """Over the successes."""

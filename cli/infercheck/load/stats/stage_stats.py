@@ -6,8 +6,9 @@ from msgspec.structs import asdict
 
 from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record, RunHeader, StageEnd
+from infercheck.load.stats.outages.activity import Span
 from infercheck.load.stats.outages.tracker import OutageTracker
-from infercheck.load.stats.queueing import queue_growth_ms_per_s
+from infercheck.load.stats.queueing import late_rise_ms_per_s, queue_growth_ms_per_s
 from infercheck.load.stats.request_stats import RequestStats, Tallies
 from infercheck.load.stats.summary import Period, add_cost, ratio, summarise, turn_figures
 from infercheck.load.stats.table import RequestStore, Row, output_tokens
@@ -17,6 +18,7 @@ from infercheck.results.load import GeneratorHealth, ServerMetrics, StageResult,
 from infercheck.results.outcomes import Outcome
 
 _UNSENT = (Outcome.CONNECTION, Outcome.CLIENT)
+_BUSY_SHARE = 0.9
 
 
 class StageStats:
@@ -119,11 +121,16 @@ class StageStats:
         stage.timeline = self._timeline.seconds(whole.successes)
         stage.turns = turn_figures(whole.successes)
         if plan.users is None and plan.arrivals != "trace":
-            growths = (queue_growth_ms_per_s(stats.successes) for stats in part_stats)
+            growths = [queue_growth_ms_per_s(stats.successes) for stats in part_stats]
+            if plan.is_repeat:
+                growths += [late_rise_ms_per_s(stats.successes) for stats in part_stats]
             stage.queue_growth_ms_per_s = max(filter(None, growths), default=None)
         if ran_window:
-            correct_rates(stage, part_stats, self._window_s)
-        self._outages.add_figures(stage, whole.table)
+            busy_share = (
+                (self._busy_s + self._paused_s) / (plan.users * whole_run.seconds or math.inf) if plan.users else 0
+            )
+            correct_rates(stage, part_stats, self._window_s, whole_run.seconds if busy_share >= _BUSY_SHARE else None)
+        self._outages.add_figures(stage, whole.table, [Span(*pause) for pause in end.pauses])
         add_cost(stage, self._header.gpus, self._header.gpu_hour_price)
         stage.generator = self._health(end)
         if end.server:

@@ -43,7 +43,7 @@ def summarise(
         total=outcomes.total(), ok=outcomes[Outcome.OK], cancelled=outcomes[Outcome.CANCELLED], failed=failed
     )
     figures = Figures(name=name, requests=counts, failures=stats.tallies.failures.by_count())
-    figures.finish_reasons = dict(stats.tallies.finishes.most_common())
+    figures.finish_reasons, figures.rate_limited = dict(stats.tallies.finishes.most_common()), stats.rate_limited
     if judged := counts.total - counts.cancelled:
         figures.error_rate = sum(failed.values()) / judged
         figures.requests_per_s = period.rate(counts.ok, len(stats.in_window))

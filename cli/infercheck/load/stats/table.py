@@ -66,6 +66,8 @@ class Row(NamedTuple):
     gap_weight: float
     is_estimated: float
     """1 if `output_tokens` counts events, for lack of a count from the server."""
+    is_undercounted: float
+    """1 if it counts events, although they plainly held several tokens each."""
     is_burst: float
     """1 if the stream arrived all at once. NaN if it is too short to tell."""
     is_untimed: float
@@ -137,6 +139,7 @@ def row_of(record: Record, tokens_in_window: float = 0, cause_number: int = 0) -
         timed_tokens if streamed and record.output_tokens and timed_tokens else None,
         weight,
         bool(tokens) and not record.output_tokens,
+        record.several_tokens_per_event,
         streaming_us < min(_BURST_US * max(len(gaps_us), 1), record.e2e_ms * 50) if is_long else None,
         record.streamed_tokens == 0 and not record.hidden_reasoning_tokens,
     )

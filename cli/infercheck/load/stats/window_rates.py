@@ -8,6 +8,7 @@ from typing import NamedTuple
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.stats.summary import ratio
 from infercheck.results.load import Figures, StageResult
+from infercheck.results.metrics import RATES
 from infercheck.results.outcomes import Outcome
 
 _RATES_OF_TOTALS = {
@@ -22,22 +23,38 @@ _EDGE_SHARE = 0.2
 _NEGLIGIBLE_BACKLOG = 0.01
 """As a share of the window."""
 _NEGLIGIBLE_FAILURES = 0.05
-LONGEST_FILLING_SHARE = 0.5
+_TOO_SHORT = "the stage was too short for its replies to show a steady rate"
+_LONGEST_FILLING_SHARE = 0.5
 """If the first reply takes more of the window than this, the rest is too short to show a steady rate."""
 
 
 class SteadyRate(NamedTuple):
     requests_per_s: float
     kept_up: bool
-    """An open loop was answered as fast as it was sent, so all its successes count."""
+    """All successes count, as when an open loop was answered as fast as it was sent."""
 
 
-def correct_rates(stage: StageResult, part_stats: Sequence[RequestStats], window_s: float) -> None:
-    """Replaces the stage's plain rates, which divide what ended within the window by the whole window."""
+def correct_rates(
+    stage: StageResult, part_stats: Sequence[RequestStats], window_s: float, busy_s: float | None
+) -> None:
+    """Replaces the stage's plain rates, which divide what ended within the window by the whole window.
+
+    `busy_s` is the length of a closed loop with its drain, if all its users were busy for nearly all of that time.
+    """
     measured = [name for name in _RATES if getattr(stage, name) is not None]
+    uncounted = 0
     for figures, stats in zip(stage.parts or [stage], part_stats, strict=True):
         if steady := _steady_rate(stats, window_s, stage.users is None, bool(stage.queue_growth_ms_per_s)):
             _apply(steady, figures, stats)
+        elif not (late := len(stats.successes) - len(stats.in_window)):
+            continue
+        elif busy_s and len(stats.successes) >= _FEWEST_REQUESTS and not stats.outcomes[Outcome.UNFINISHED]:
+            _apply(SteadyRate(len(stats.successes) / busy_s, kept_up=True), figures, stats)
+        else:
+            uncounted += late
+            figures.unreliable |= dict.fromkeys(RATES, _TOO_SHORT)
+    if uncounted > _NEGLIGIBLE_FAILURES * stage.requests.ok:
+        stage.unreliable |= dict.fromkeys(RATES, _TOO_SHORT)
     for name in measured if stage.parts else ():
         setattr(stage, name, ratio(sum(getattr(part, name) or 0 for part in stage.parts), 1))
 
@@ -60,7 +77,7 @@ def _steady_rate(stats: RequestStats, window_s: float, is_open_loop: bool, queue
     latencies_ms = rows.column("e2e_from_schedule")
     ends_s = array("d", (at + ms / 1000 for at, ms in zip(rows.column("scheduled_s"), latencies_ms, strict=True)))
     in_window = array("d", sorted(end_s for end_s in ends_s if end_s < window_s))
-    if len(ends_s) < _FEWEST_REQUESTS or not in_window or in_window[0] > LONGEST_FILLING_SHARE * window_s:
+    if len(ends_s) < _FEWEST_REQUESTS or not in_window or in_window[0] > _LONGEST_FILLING_SHARE * window_s:
         return None
     # A server that sheds load keeps its latency level with a full queue, and empties that queue in the drain.
     sheds_load = stats.outcomes.total() - stats.outcomes[Outcome.CANCELLED] > (1 + _NEGLIGIBLE_FAILURES) * len(ends_s)

@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from infercheck.load.verdict.stage import JudgedStage
 from infercheck.results.base import Notice
+from infercheck.results.figures import reliable_figure
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.load import Capacity, GateResult, StageResult
 from infercheck.results.notice_codes import NoticeCode
@@ -95,9 +96,9 @@ def _sentence(best: StageResult | None, above: JudgedStage | None) -> str:
     if best is None:
         assert above is not None
         return f"No load is known to meet the gates: at {_load(above.stage)}, the lowest tried, {_fault(above)}."
-    if best.output_tokens_per_s:
+    if reliable_figure(best, "output_tokens_per_s"):
         found = f"{_load(best)} ({best.output_tokens_per_s:,.0f} output tokens/s)"
-    elif best.users and best.requests_per_s:
+    elif best.users and reliable_figure(best, "requests_per_s"):
         found = f"{_load(best)} ({best.requests_per_s:,.1f} requests/s)"
     else:
         found = _load(best)

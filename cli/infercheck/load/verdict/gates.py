@@ -1,11 +1,12 @@
 """Checks one gate against one stage."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infercheck.load.stats.percentiles import Samples
 from infercheck.load.stats.request_stats import RequestStats
-from infercheck.load.verdict.generator_health import generator_remedy, true_range
+from infercheck.load.verdict.generator_health import generator_remedy, true_range, without_pauses
 from infercheck.results.base import Notice
 from infercheck.results.figures import figure, why_unreliable
 from infercheck.results.gates import Gate
@@ -29,6 +30,7 @@ class GateInput:
     lost_workers: int
     aborted_by: str | None
     server_gone: bool
+    pauses: Sequence[tuple[float, float]]
 
 
 @dataclass
@@ -70,7 +72,7 @@ def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Sampl
     """Why the gate cannot be decided. A notice without a remedy follows from a problem that is reported elsewhere."""
     stage = inputs.stage
     if unreliable := why_unreliable(inputs.figures, gate.name):
-        remedy = "See the warning about it, or gate on another figure."
+        remedy = "Remove that cause, as the warning about it describes, or gate on another figure."
         return Notice(code=NoticeCode.UNRELIABLE_FIGURE, message=unreliable, remedy=remedy)
     if observed is None:
         reason, advice = _no_data(gate, inputs.figures)
@@ -88,6 +90,8 @@ def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Sampl
     if not gate.holds(observed) and (excuse := _excuse(gate, inputs)):
         return Notice(code=NoticeCode.EXCUSED, message=excuse)
     low, high = true_range(gate, observed, stage, inputs.figures, samples)
+    if gate.is_ceiling and not gate.holds(observed):
+        low = min(low, without_pauses(gate, observed, inputs.stats, inputs.pauses))
     if gate.holds(low) != gate.holds(high):
         reason = (
             f"given the load generator's own delays, it lies between {gate.show(max(low, 0))} and {gate.show(high)}"

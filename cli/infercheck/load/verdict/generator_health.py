@@ -1,6 +1,11 @@
 """Estimates how much the load generator itself distorted a stage's figures."""
 
+from bisect import bisect
+from collections.abc import Sequence
+
 from infercheck.load.stats.percentiles import Samples
+from infercheck.load.stats.request_stats import RequestStats
+from infercheck.load.stats.table import defined
 from infercheck.results.base import Notice
 from infercheck.results.gates import Gate
 from infercheck.results.load import Figures, StageResult
@@ -13,6 +18,7 @@ NOTICEABLE_SHARE = 0.1
 _SATURATED_CPU = 0.9
 _IDLE_CPU = 0.25
 _HICCUP_S = 0.25
+_READING_S = 0.005
 _GAP_METRICS = ("itl", "max_stall")
 _FROM_READS = ("ttft", "ttfo", "ttfa", "tpot", "e2e", "e2e_from_schedule", *_GAP_METRICS)
 
@@ -62,6 +68,32 @@ def true_range(
     if gate.unit == "per_s" and (lost := stage.generator.turnaround_share or 0) > NOTICEABLE_SHARE:
         return observed, observed / max(1 - lost, 0.01)
     return observed, observed
+
+
+def without_pauses(gate: Gate, observed: float, stats: RequestStats, pauses: Sequence[tuple[float, float]]) -> float:
+    """The least that a latency could be, given that tokens read after a pause of ours all take the last one's time."""
+    if not pauses or gate.unit != "ms" or gate.metric not in ("ttft", "ttfo", *_GAP_METRICS):
+        return observed
+    if gate.metric in _GAP_METRICS:
+        if gate.name.startswith("itl.") and gate.statistic != "max":
+            return observed
+        longest_ms = max(end_s - start_s for start_s, end_s in pauses) * 1000
+        spans = ((row.sent_s, row.sent_s + row.e2e / 1000, row.max_stall) for row in stats.successes)
+        values = (ms - longest_ms * any(a < end and start < b for a, b in pauses) for start, end, ms in spans)
+    else:
+        ordered = sorted(pauses)
+        firsts = zip(stats.successes.column("sent_s"), stats.successes.column(gate.metric), strict=True)
+        values = (ms - min(ms, _paused_ms(ordered, sent_s + ms / 1000)) for sent_s, ms in firsts)
+    least = Samples.of(defined(values))
+    if not least.count:
+        return observed
+    return least.distribution().mean or 0 if gate.statistic == "mean" else least.percentile(gate.percentile or 1)
+
+
+def _paused_ms(pauses: Sequence[tuple[float, float]], moment_s: float) -> float:
+    """How long a pause had lasted at that moment."""
+    start_s, end_s = pauses[max(0, bisect(pauses, (moment_s,)) - 1)]
+    return (moment_s - start_s) * 1000 if start_s < moment_s <= end_s + _READING_S else 0
 
 
 def _latency_range(

@@ -90,7 +90,7 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
 def _sweeps(judged: Sequence[JudgedStage]) -> list[JudgedSweep]:
     steps: dict[int, dict[int, JudgedStage]] = {}
     for position, each in enumerate(judged):
-        if each.stage.sweep is not None:
+        if each.stage.sweep is not None and not each.stage.superseded:
             steps.setdefault(each.stage.sweep, {})[position] = each
     several = len({each.stage.workload.name for each in judged if each.stage.workload}) > 1
     return [judge_sweep(number, its_steps, several) for number, its_steps in steps.items()]

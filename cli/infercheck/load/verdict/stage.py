@@ -1,11 +1,13 @@
 """Judges one stage: its gates, the problems that leave it undecided, and its warnings."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from infercheck.load.plan import StagePlan
+from infercheck.load.plan import StagePlan, StepOutcome, Undecided
 from infercheck.load.records.format import Record, RunHeader, StageEnd
 from infercheck.load.stats.content import ContentStats
-from infercheck.load.stats.request_stats import meets_slo
+from infercheck.load.stats.queueing import late_rise_ms_per_s
+from infercheck.load.stats.request_stats import RequestStats, meets_slo
 from infercheck.load.stats.stage_stats import StageStats
 from infercheck.load.verdict import warnings
 from infercheck.load.verdict.abort import AbortBudget
@@ -23,6 +25,8 @@ from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.outcomes import Outcome
 
 _DEFAULT_GATE = parse_gate(DEFAULT_RULE)
+_FEWEST_ROUNDS = 2
+"""A rate step fills the server only after one reply's time, and a queue needs as long again to show."""
 
 
 @dataclass
@@ -56,12 +60,19 @@ class JudgedStage:
         return any(problem.code == NoticeCode.STUCK_REQUESTS for problem in self.problems)
 
     @property
-    def allows_higher_load(self) -> bool:
-        """True if the stage passed, or lacked only samples and looks good so far. More users bring more samples."""
-        if self.stage.verdict != "invalid" or self.stage.users is None or self.stage.stopped_early:
-            return self.stage.verdict == "pass"
+    def outcome(self) -> StepOutcome:
+        stage, codes = self.stage, {problem.code for problem in self.problems}
+        if stage.verdict != "invalid" or stage.stopped_early:
+            return stage.verdict == "pass"
+        if NoticeCode.STEP_TOO_SHORT in codes:
+            return Undecided.TOO_SHORT
+        if not codes <= {NoticeCode.TOO_FEW_SAMPLES, NoticeCode.UNRELIABLE_FIGURE}:
+            return Undecided.DISTURBED
         look_good = all(gate.observed is not None and parse_gate(gate.rule).holds(gate.observed) for gate in self.gates)
-        return look_good and all(problem.code == NoticeCode.TOO_FEW_SAMPLES for problem in self.problems)
+        # More users bring more samples.
+        if stage.users and look_good and codes == {NoticeCode.TOO_FEW_SAMPLES}:
+            return True
+        return Undecided.TOO_FEW_SAMPLES
 
 
 class StageJudge:
@@ -102,11 +113,11 @@ class StageJudge:
         judged.problems += stuck_problems(stage, self._gates)
         judged.warnings += outage_warnings(stage, self._gates)
         for figures, stats in ((stage, whole), *zip(stage.parts, part_stats, strict=False)):
-            figures.unreliable = unreliable_figures(figures, stats, stage, set(self._header.slo_ms))
+            figures.unreliable |= unreliable_figures(figures, stats, stage, set(self._header.slo_ms))
         for gate in self._gates:
             part = self._part_of(gate) if stage.parts else None
             figures, stats = (stage, whole) if part is None else (stage.parts[part], part_stats[part])
-            inputs = GateInput(stage, figures, stats, end.lost_workers, self.aborted_by, end.server_gone)
+            inputs = GateInput(stage, figures, stats, end.lost_workers, self.aborted_by, end.server_gone, end.pauses)
             outcome = judge_gate(gate, position, inputs)
             judged.gates.append(outcome.result)
             if outcome.problem:
@@ -114,8 +125,8 @@ class StageJudge:
             # Every run has the default gate, so short smoke runs would all carry this warning.
             if outcome.warning and gate.rule != DEFAULT_RULE:
                 judged.warnings.append(outcome.warning)
-        if not (judged.missed or stage.queue_growth_ms_per_s) and self._was_one_burst(stage):
-            judged.problems.append(_one_burst(stage))
+        if stage.sweep is not None and self.plan.rate and not (judged.missed or stage.queue_growth_ms_per_s):
+            judged.problems += self._unsustained(stage, part_stats)
         stage.verdict = stage_verdict(stage, judged.gates, judged.problems)
         for part_of_mix, stats, figures in zip(self._header.parts, part_stats, stage.parts or [stage], strict=True):
             label = f"{stage.name}, {part_of_mix.name}" if stage.parts else stage.name
@@ -124,12 +135,21 @@ class StageJudge:
         judged.warnings += warnings.stage_warnings(stage)
         return judged
 
-    def _was_one_burst(self, stage: StageResult) -> bool:
-        """A rate step that is over before any reply ends never fills the server, so it would pass at any rate."""
-        if stage.sweep is None or not self.plan.rate or stage.stopped_early:
-            return False
-        sending_s = self.plan.duration_s or stage.requests.total / self.plan.rate
-        return sending_s < warnings.fastest_reply_s(stage)
+    def _unsustained(self, stage: StageResult, part_stats: list[RequestStats]) -> Iterator[Notice]:
+        """A short step meets its gates above the server's capacity too, because the queue has had no time to grow."""
+        if stage.stopped_early:
+            return
+        sending_s = self.plan.duration_s or stage.requests.total / stage.load
+        if sending_s < _FEWEST_ROUNDS * warnings.fastest_reply_s(stage):
+            reason = "the step stopped sending before the server had filled"
+        elif any(late_rise_ms_per_s(stats.successes) for stats in part_stats):
+            reason = "latency was still rising when the step ended"
+        else:
+            return
+        message = f"{stage.name}: {reason}, so it cannot show that the server sustains this rate."
+        yield Notice(
+            code=NoticeCode.STEP_TOO_SHORT, message=message, remedy="Make each step 20 times as long as a reply."
+        )
 
     def _part_of(self, gate: Gate) -> int | None:
         return None if gate.part is None else [part.name for part in self._header.parts].index(gate.part)
@@ -139,14 +159,6 @@ def _gates_for(header: RunHeader, plan: StagePlan) -> list[Gate]:
     gates = [parse_gate(rule) for rule in dict.fromkeys((*header.gates, *plan.gates))]
     has_own = any(gate.metric == "error_rate" and gate.part is None for gate in gates)
     return gates if has_own else [*gates, _DEFAULT_GATE]
-
-
-def _one_burst(stage: StageResult) -> Notice:
-    message = (
-        f"{stage.name}: the step stopped sending before any reply could finish, "
-        "so it cannot show that the server sustains this rate."
-    )
-    return Notice(code=NoticeCode.STEP_TOO_SHORT, message=message, remedy="Make each step 20 times as long as a reply.")
 
 
 def _own_failures(stage: StageResult, end: StageEnd) -> list[Notice]:

@@ -32,6 +32,10 @@ def unreliable_figures(figures: Figures, stats: RequestStats, stage: StageResult
         reasons |= dict.fromkeys(_FROM_PROMPT_COUNTS, "the server's counts of prompt tokens cannot be right")
     if stats.tallies.usage_faults["output"] > tolerated:
         reasons |= dict.fromkeys(_FROM_OUTPUT_COUNTS, "the server's counts of output tokens cannot be right")
+    if stats.total("is_undercounted").sum > tolerated:
+        reasons |= dict.fromkeys(_FROM_OUTPUT_COUNTS, "the server counts no tokens, and sends several in each event")
+    if 0 < stats.total("audio_s").count < figures.requests.ok - tolerated and not stage.parts:
+        reasons["audio_seconds_per_s"] = "some of the audio does not state its length"
     if _has_untimed_streams(figures, stats):
         reasons["tpot"] = "most replies hold an unknown number of tokens without text"
     if _buffered(figures, stats, stage):

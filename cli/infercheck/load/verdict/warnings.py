@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from infercheck.load.records.format import RecordedPart
 from infercheck.load.stats.request_stats import RequestStats
-from infercheck.load.stats.window_rates import LONGEST_FILLING_SHARE
 from infercheck.load.verdict.generator_health import (
     NOTICEABLE_MS,
     NOTICEABLE_SHARE,
@@ -70,6 +69,13 @@ def stage_warnings(stage: StageResult) -> Iterator[Notice]:
             f"{stage.queue_growth_ms_per_s:,.0f} ms to the wait, so the latencies depend on the length of the stage.",
             remedy="This rate is above the server's capacity. A capacity search finds the rate that it sustains.",
         )
+    if stage.rate_limited:
+        yield Notice(
+            code=NoticeCode.RATE_LIMITED,
+            message=f"{stage.name}: {stage.rate_limited:,} of {stage.requests.total:,} requests were refused with "
+            "status 429, so the figures show a rate limit, and perhaps not what the server can do.",
+            remedy="Raise the limit for this key, or lower the load.",
+        )
     if stage.users and 0 < stage.requests.total < stage.users and not stage.stopped_early:
         yield Notice(
             code=NoticeCode.IDLE_USERS,
@@ -78,8 +84,7 @@ def stage_warnings(stage: StageResult) -> Iterator[Notice]:
         )
     fastest_s = fastest_reply_s(stage)
     if stage.rate_basis == "window" and fastest_s > _SHORT_WINDOW_SHARE * (stage.duration_s or 0):
-        is_corrected = fastest_s <= LONGEST_FILLING_SHARE * (stage.duration_s or 0)
-        effect = "rest on only a few rounds of replies" if is_corrected else "read too low"
+        effect = "cannot be trusted" if "requests_per_s" in stage.unreliable else "rest on only a few rounds of replies"
         yield Notice(
             code=NoticeCode.SHORT_WINDOW,
             message=f"{stage.name}: a reply takes {fastest_s:,.2f} s or more and the stage lasted "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from infercheck.errors import InputError
 from infercheck.results.base import Notice
 from infercheck.results.load import LoadResult, StageResult, StageWorkload
-from infercheck.results.metrics import LATENCIES
+from infercheck.results.metrics import CAPACITY, LATENCIES
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.ranking.model import Basis, Ranking
 from infercheck.results.ranking.standings import Entrant, rank_workload
@@ -21,7 +21,7 @@ def add_ranks(ranking: Ranking, runs: Mapping[str, LoadResult]) -> None:
     stages: dict[str, dict[str, dict[int, StageResult]]] = {}
     for name, result in measured.items():
         for position, stage in enumerate(result.stages):
-            if stage.workload:
+            if stage.workload and not stage.superseded:
                 workloads.setdefault(stage.workload.id, stage.workload)
                 stages.setdefault(stage.workload.id, {}).setdefault(name, {})[position] = stage
     if measured and not any(len(senders) == len(measured) for senders in stages.values()):
@@ -74,6 +74,8 @@ def _uneven_terms(runs: Mapping[str, LoadResult], basis: Basis) -> Iterator[Noti
     gates = [gates_of(result, range(len(result.stages))) for result in results]
     if len({frozenset(map(rule_key, each)) for each in gates}) > 1:
         yield _uneven("The runs had different gates, so each was also held to the gates of the others.")
+    if rules := [gate.rule for result in results for gate in result.gates if gate.metric == CAPACITY]:
+        yield _uneven(f"The ranks do not apply gates on capacity, such as '{rules[0]}'. Compare the capacities below.")
     if any(result.slo_ms != results[0].slo_ms for result in results):
         message = "The runs had different `slo` limits, and each one's attainment was measured against its own."
         yield _uneven(message, "Run them again with the same `slo`.")

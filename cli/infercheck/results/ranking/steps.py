@@ -86,7 +86,7 @@ def _exclusion(result: LoadResult, position: int, gates: Sequence[Gate]) -> str 
         return f"missed '{rule}'"
     if unknown := next((gate for gate in gates if _meets(stage, gate) is None), None):
         return f"'{unknown.rule}' cannot be decided from its figures"
-    return stage.unreliable.get("output_tokens_per_s")
+    return stage.unreliable.get("output_tokens_per_s") or stage.unreliable.get("requests_per_s")
 
 
 def _answers_wrongly_at_any_load(result: LoadResult) -> bool:

@@ -9,7 +9,7 @@ from infercheck.results.compare_load import require_same_workload
 from infercheck.results.figures import reliable_figure
 from infercheck.results.load import LoadResult, StageResult
 from infercheck.results.metrics import CAPACITY, COST, SCALARS, Unit
-from infercheck.results.probe import SEVERITIES, ProbeResult
+from infercheck.results.probe import SEVERITIES, ProbeResult, distinct_labels
 from infercheck.results.ranking.model import Series, Shift, Trend
 
 ResultT = TypeVar("ResultT", LoadResult, ProbeResult)
@@ -109,10 +109,11 @@ def _count(result: ProbeResult, severity: str) -> int:
 
 def _changed_findings(first: ProbeResult, later: ProbeResult) -> _Differences:
     found: _Differences = {}
-    for target in against_baseline(first, later).targets:
+    targets = against_baseline(first, later).targets
+    for label, target in zip(distinct_labels(targets), targets, strict=True):
         new = (finding for finding in target.findings if finding.baseline == "new" and not finding.waived)
-        found |= {(target.url, finding.check, True): None for finding in new}
-        found |= {(target.url, finding.check, False): None for finding in target.fixed}
+        found |= {(label, finding.check, True): None for finding in new}
+        found |= {(label, finding.check, False): None for finding in target.fixed}
     return found
 
 

@@ -69,6 +69,14 @@ class TimedClient:
         finally:
             pool.kill()
 
+    def look_up_host(self) -> None:
+        """The first look-up can take a second, which must not count as the server's. A failure shows on sending."""
+        with suppress(OSError):
+            self._addresses = self._looked_up()
+
+    def _looked_up(self) -> list[tuple[int, Any]]:
+        return [(each[0], each[4]) for each in getaddrinfo(*self._endpoint.address, type=socket.SOCK_STREAM)]
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
@@ -133,8 +141,7 @@ class TimedClient:
 
     def _open_any_address(self) -> Connection:
         """Connects to the host's addresses in turn, as many separate clients would."""
-        host, port = self._endpoint.address
-        addresses = self._addresses or [(a[0], a[4]) for a in getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        addresses = self._addresses or self._looked_up()
         for tried, (family, address) in enumerate(addresses, 1):
             try:
                 connection = self._open(family, address)

@@ -4,7 +4,7 @@ import select
 import time
 import typing
 from bisect import bisect
-from collections import Counter
+from collections import Counter, deque
 from typing import Any
 
 from gevent import get_hub, monkey
@@ -12,6 +12,9 @@ from gevent import get_hub, monkey
 _TICK_S = 0.002
 _LATE_S = 0.005
 """If the poller is away this long, one read may hold events that arrived separately."""
+
+_PAUSE_S = 0.05
+_MOST_PAUSES = 1000
 
 _BUSY_REQUESTS = 256
 """With this many requests in flight, polling on a timer is cheaper than waking for each arrival."""
@@ -32,6 +35,8 @@ class Poller:
     def __init__(self) -> None:
         self.delays: Counter[float] = Counter()
         """Milliseconds by which polls were overdue, weighted by the reads that waited for them."""
+        self.pauses: deque[tuple[float, float]] = deque(maxlen=_MOST_PAUSES)
+        """From when to when this process stood still with requests in flight."""
         self.last_arrival: float | None = None
         """When bytes last arrived, or the wait for them began. None unless this poller counts its reads."""
         self._loop = get_hub().loop
@@ -78,6 +83,8 @@ class Poller:
 
     def _note_absence(self, reads: int) -> None:
         before, self._polled = self._polled, time.monotonic()
+        if self._polled - before > _PAUSE_S and self._requests:
+            self.pauses.append((before, self._polled))
         if reads and self._requests:
             absence_s = self._polled - before
             self.delays[round(max(absence_s - _TICK_S, 0) * 1000, 1)] += reads

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from infercheck.load.records.format import Record
 from infercheck.load.stats.table import OUTCOMES, Cause, RequestTable
-from infercheck.results.outcomes import ANSWERED, NOT_SENT, UNAVAILABLE, Outcome
+from infercheck.results.outcomes import ANSWERED, NOT_SENT, UNAVAILABLE, Outcome, is_turned_away
 
 SHORTEST_SILENCE_S = 0.2
 """Shorter times without progress are not kept, so a busy stage needs only a few spans."""
@@ -95,7 +95,7 @@ class Activity:
         self.last_end_s = 0.0
 
     def add(self, record: Record, end_s: float) -> None:
-        if record.outcome in NOT_SENT:
+        if not _tests_availability(record.outcome, record.status):
             return
         if record.ttft_ms is not None:
             self._add_stream(record.sent_s + record.ttft_ms / 1000, record.gaps_us)
@@ -129,9 +129,11 @@ class RequestLog:
     """The requests in the order in which they began."""
 
     def __init__(self, table: RequestTable) -> None:
-        sent = table.where(OUTCOMES[int(number)] not in NOT_SENT for number in table.column("outcome_number"))
+        self._causes = causes = table.causes()
+        endings = zip(table.column("outcome_number"), table.column("cause_number"), strict=True)
+        sent = table.where(_tests_availability(OUTCOMES[int(how)], causes[int(why)].status) for how, why in endings)
         self._table = sent.sorted_by(_starts_s(sent))
-        self._starts, self._causes = _starts_s(self._table), table.causes()
+        self._starts = _starts_s(self._table)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -180,6 +182,10 @@ class RequestLog:
             cause_number=int(row.cause_number),
             batched=not row.gap_weight,
         )
+
+
+def _tests_availability(outcome: Outcome, status: int | None) -> bool:
+    return outcome not in NOT_SENT and not is_turned_away(outcome, status)
 
 
 def _starts_s(table: RequestTable) -> "array[float]":

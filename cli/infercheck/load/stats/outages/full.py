@@ -4,10 +4,9 @@ import math
 from collections.abc import Container, Sequence
 
 from infercheck.load.stats.outages.activity import SHORTEST_SILENCE_S, RequestLog, RequestTimes, Span, Spans
+from infercheck.load.stats.outages.chance import is_beyond_chance
 from infercheck.load.stats.outages.usual_waits import UsualWaits, usual_waits
 from infercheck.results.outcomes import Outcome
-
-FALSE_ALARM_CHANCE = 0.01
 
 _FEWEST_FAILURES = 3
 _TURNAROUND_S = 0.05
@@ -68,8 +67,8 @@ class FullOutageFinder:
         failed = [each for each in requests if _is_refusal(each) and each.end_s <= silence.end_s]
         if len(failed) < _FEWEST_FAILURES:
             return None
-        share_elsewhere = (self._failures - len(failed) + 0.5) / (len(self._log) - len(failed) + 1)
-        if share_elsewhere ** len(failed) * (len(self._log) - len(failed) + 1) > FALSE_ALARM_CHANCE:
+        is_all = len(failed) == len(self._log)
+        if not (is_all or is_beyond_chance(len(failed), len(failed), self._failures, len(self._log))):
             return None
         span = Span(max(silence.start_s, failed[0].start_s), max(each.end_s for each in failed))
         # A full server refuses new requests while it works on those that it took.

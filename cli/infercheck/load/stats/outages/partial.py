@@ -1,10 +1,9 @@
 """Finds bursts of failures during which other requests were still answered, as when one replica restarts."""
 
-import math
 from collections.abc import Sequence
 
 from infercheck.load.stats.outages.activity import RequestLog, RequestTimes, Span
-from infercheck.load.stats.outages.full import FALSE_ALARM_CHANCE
+from infercheck.load.stats.outages.chance import is_beyond_chance
 
 _GAP_S = 3.0
 """Failures that end further apart than this belong to different bursts."""
@@ -33,10 +32,5 @@ def _is_unlikely(log: RequestLog, burst: list[RequestTimes], all_failures: int) 
     exposed = max(failures, log.count_begun(Span(min(each.start_s for each in burst), burst[-1].end_s)))
     if burst[-1].end_s - first.end_s < 0.1 and first.streamed:
         # Streams that were cut in the same moment had one cause, however many others were open.
-        exposed = failures
-    # A few failures elsewhere give only a rough rate, so each failure of the burst raises the estimate for the next.
-    failed_elsewhere, elsewhere = all_failures - failures, len(log) - exposed
-    log_all_fail = sum(math.log((failed_elsewhere + seen + 0.5) / (elsewhere + seen + 1)) for seen in range(failures))
-    log_ways = math.lgamma(exposed + 1) - math.lgamma(failures + 1) - math.lgamma(exposed - failures + 1)
-    log_chance = log_ways + log_all_fail + math.log(len(log) / exposed)
-    return log_chance < math.log(FALSE_ALARM_CHANCE)
+        return is_beyond_chance(failures, failures, all_failures, len(log), odds=3)
+    return is_beyond_chance(failures, exposed, all_failures, len(log))

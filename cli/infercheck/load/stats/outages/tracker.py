@@ -35,13 +35,14 @@ class OutageTracker:
     def add(self, record: Record, end_s: float) -> None:
         self._activities[record.part].add(record, end_s)
 
-    def add_figures(self, stage: StageResult, table: RequestTable) -> None:
+    def add_figures(self, stage: StageResult, table: RequestTable, pauses: Sequence[Span]) -> None:
+        """`pauses` are the times in which the load generator itself stood still."""
         targets = list(dict.fromkeys(self._activities))
         of_parts = stage.parts or [stage]
         for activity in targets:
             numbers = [number for number, each in enumerate(self._activities) if each is activity]
             longest_s, outages, stuck = self._analyse(
-                activity, table.where(part in numbers for part in table.column("part"))
+                activity, table.where(part in numbers for part in table.column("part")), pauses
             )
             for outage in outages if len(targets) > 1 else ():
                 outage.parts = [self._parts[number].name for number in numbers]
@@ -53,7 +54,9 @@ class OutageTracker:
                     figures.longest_outage_ms = max(figures.longest_outage_ms or 0, round(longest_s * 1000, 1))
         stage.outages.sort(key=lambda outage: outage.start_s)
 
-    def _analyse(self, activity: Activity, table: RequestTable) -> tuple[float, list[Outage], list[RequestTimes]]:
+    def _analyse(
+        self, activity: Activity, table: RequestTable, pauses: Sequence[Span]
+    ) -> tuple[float, list[Outage], list[RequestTimes]]:
         """The length of the target's longest outage, the outages worth listing, and its stuck requests."""
         silences = activity.silences()
         if not (silences or activity.failures):
@@ -61,6 +64,7 @@ class OutageTracker:
         log = RequestLog(table)
         cached_parts = {number for number, part in enumerate(self._parts) if part.shares_prefixes}
         spans = FullOutageFinder(log, activity.failures, cached_parts).find(silences)
+        spans = [span for span in spans if not _is_our_pause(span, pauses)]
         requests = log.begun() if activity.failures else ()
         failures = [each for each in requests if each.outcome not in (Outcome.OK, Outcome.CANCELLED)]
         long_spans = [span for span in spans if span.length_s >= _SHORTEST_LISTED_S]
@@ -83,6 +87,12 @@ class OutageTracker:
             outage.ended = is_partial or last_progress_s >= span.end_s
             outages.append(outage)
         return max((span.length_s for span in spans), default=0), outages, stuck_requests(log, failures, spans)
+
+
+def _is_our_pause(silence: Span, pauses: Sequence[Span]) -> bool:
+    """What arrives while a worker stands still is read together, and so looks as if it had come only at the end."""
+    overlaps_s = (min(silence.end_s, each.end_s) - max(silence.start_s, each.start_s) for each in pauses)
+    return 2 * sum(overlap_s for overlap_s in overlaps_s if overlap_s > 0) > silence.length_s
 
 
 def _lost_in_each(
