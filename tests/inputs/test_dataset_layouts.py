@@ -6,12 +6,12 @@ import pytest
 
 from infercheck.errors import InputError
 from infercheck.inputs import text_file
-from infercheck.inputs.datasets import Entry, Turn, read_dataset
-from infercheck.inputs.traces import read_trace
+from infercheck.inputs.traffic.entry import Turn
+from tests.inputs.reading import asking, read_dataset, read_trace
 
 PASSAGE = "The ferry has crossed the bay since 1931."
-JOINED = Entry((Turn(f"Summarize.\n\n{PASSAGE}"),))
-TWO_TURNS = Entry((Turn("a"), Turn("b")))
+JOINED = asking(Turn(f"Summarize.\n\n{PASSAGE}"))
+TWO_TURNS = asking(Turn("a"), Turn("b"))
 
 
 @pytest.fixture
@@ -27,22 +27,22 @@ def read(tmp_path):
     ("row", "expected"),
     [
         ({"instruction": "Summarize.", "input": PASSAGE, "output": "It is an old ferry."}, JOINED),
-        ({"instruction": "Summarize.", "input": "", "output": "x"}, Entry((Turn("Summarize."),))),
+        ({"instruction": "Summarize.", "input": "", "output": "x"}, asking(Turn("Summarize."))),
         ({"instruction": "Summarize.", "input": PASSAGE, "output": "x", "text": "###Instruction"}, JOINED),
         (
             {"instruction": "Summarize.", "context": PASSAGE, "response": "It is an old ferry.", "category": "qa"},
             JOINED,
         ),
         ({"input": "Summarize.", "context": PASSAGE, "answers": ["It is an old ferry."]}, JOINED),
-        ({"system_prompt": "Be brief", "question": "a"}, Entry((Turn("a"),), "Be brief")),
+        ({"system_prompt": "Be brief", "question": "a"}, asking(Turn("a"), system="Be brief")),
         ({"question_id": 1, "turns": ["a", "b"], "reference": ["It is an old ferry."]}, TWO_TURNS),
         ({"prompt": ["a", "b"]}, TWO_TURNS),
         ({"turns": [{"content": "a"}, {"content": "b"}]}, TWO_TURNS),
-        ({"turns": [{"text": "a", "output_length": 5}, {"texts": ["b"]}]}, Entry((Turn("a", 5), Turn("b")))),
-        ({"texts": [{"name": "n", "contents": ["a", "b"]}]}, Entry((Turn("a\nb"),))),
-        ({"text_input": "a", "output_length": 5}, Entry((Turn("a", 5),))),
-        ({"conversation": [{"role": "user", "content": [{"type": "text", "text": "a"}]}]}, Entry((Turn("a"),))),
-        ({"messages": None, "prompt": "a"}, Entry((Turn("a"),))),
+        ({"turns": [{"text": "a", "output_length": 5}, {"texts": ["b"]}]}, asking(Turn("a", 5), Turn("b"))),
+        ({"texts": [{"name": "n", "contents": ["a", "b"]}]}, asking(Turn("a\nb"))),
+        ({"text_input": "a", "output_length": 5}, asking(Turn("a", 5))),
+        ({"conversation": [{"role": "user", "content": [{"type": "text", "text": "a"}]}]}, asking(Turn("a"))),
+        ({"messages": None, "prompt": "a"}, asking(Turn("a"))),
     ],
 )
 def test_public_layouts_are_sent_whole(read, row, expected):
@@ -55,7 +55,7 @@ def test_text_and_media_that_are_not_sent_are_named(read):
     assert read(row).unsent_columns == ("Document", "image")
     assert read({"turns": [{"text": "a", "delay": 500}]}).unsent_columns == ("delay",)
     joined = read(row, column=["prompt", "document"])
-    assert (joined, joined.unsent_columns) == (JOINED, ("image",))
+    assert joined == JOINED._replace(unsent_columns=("image",))
     with pytest.raises(InputError, match="no field documnet"):
         read(row, column=["prompt", "documnet"])
 
@@ -63,8 +63,8 @@ def test_text_and_media_that_are_not_sent_are_named(read):
 def test_gzip_is_read_by_the_extension_before_it(tmp_path):
     (tmp_path / "p.CSV.gz").write_bytes(gzip.compress(b"id,prompt\n1,a"))
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"time,prompt_tokens,output_tokens\n0,5,6"))
-    assert read_dataset(tmp_path / "p.CSV.gz") == [Entry((Turn("a"),))]
-    assert list(read_trace(tmp_path / "t.csv.gz")) == [(0, 5, 6, [])]
+    assert read_dataset(tmp_path / "p.CSV.gz") == [asking(Turn("a"))]
+    assert list(read_trace(tmp_path / "t.csv.gz")) == [(0, 5, 6)]
 
 
 @pytest.mark.parametrize(
@@ -88,10 +88,10 @@ def test_parquet(tmp_path):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     path = tmp_path / "p.parquet"
     parquet.write_table(arrow.table({"turns": [["a", "b"], None], "prompt": [None, "c"]}), path)
-    assert read_dataset(path) == [TWO_TURNS, Entry((Turn("c"),))]
+    assert read_dataset(path) == [TWO_TURNS, asking(Turn("c"))]
     times = arrow.array([1_700_000_000_000_000_001, 1_700_000_001_500_000_001], arrow.timestamp("ns", "UTC"))
     parquet.write_table(arrow.table({"timestamp": times, "prompt_tokens": [5, 6], "output_tokens": [7, 8]}), path)
-    assert list(read_trace(path)) == [(0, 5, 7, []), (1.5, 6, 8, [])]
+    assert list(read_trace(path)) == [(0, 5, 7), (1.5, 6, 8)]
     path.write_text("not Parquet")
     with pytest.raises(InputError, match="as Parquet"):
         read_dataset(path)

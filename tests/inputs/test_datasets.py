@@ -3,7 +3,8 @@ import json
 import pytest
 
 from infercheck.errors import InputError
-from infercheck.inputs.datasets import Entry, Turn, read_dataset
+from infercheck.inputs.traffic.entry import Turn
+from tests.inputs.reading import asking, read_dataset
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def read(tmp_path):
     ],
 )
 def test_every_form_gives_the_same_prompts(read, name, text):
-    assert read(name, text) == [Entry((Turn("One, two; three"),)), Entry((Turn("Café"),))]
+    assert read(name, text) == [asking(Turn("One, two; three")), asking(Turn("Café"))]
 
 
 def test_a_named_column_and_output_lengths(read):
@@ -49,7 +50,7 @@ def test_sharegpt_keeps_the_human_turns_whatever_the_order(read):
     said = [("gpt", "Hello"), ("system", "Be brief"), ("human", "a"), ("gpt", "x" * 40), ("bing", "y"), ("user", "b")]
     conversations = [[{"from": role, "value": text} for role, text in said], [], [{"from": "gpt", "value": "alone"}]]
     entries = read("s.json", json.dumps([{"conversations": each} for each in conversations]))
-    assert entries == [Entry((Turn("a", 10), Turn("b")), "Be brief")]
+    assert entries == [asking(Turn("a", 10), Turn("b"), system="Be brief")]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from infercheck.errors import InputError
-from infercheck.inputs.traces import read_trace, trace_layout
+from infercheck.inputs.traffic.reader import Traffic
+from tests.inputs.reading import read_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens"
 EXPECTED = [(0, 1200, 10), (1.5, 30, 8)]
@@ -13,7 +14,7 @@ EXPECTED = [(0, 1200, 10), (1.5, 30, 8)]
 def read(tmp_path):
     def read(text, unit_s=None):
         (tmp_path / "t").write_bytes(text.encode())
-        return [row[:3] for row in read_trace(tmp_path / "t", unit_s)]
+        return read_trace(tmp_path / "t", unit_s)
 
     return read
 
@@ -51,12 +52,11 @@ def test_the_time_unit_can_be_given(read):
         (f"{AZURE}\n1,-5,5", "t:2: '-5' is not"),
         (f"{AZURE}\n1,99999999999,5", "t:2: .* over the limit"),
         (f"{AZURE}\n01/02/2031 10:00,5,5", "t:2: '01/02/2031' may be day-first or month-first"),
-        (f"{AZURE}\n9,5,5\n2,5,5", "t:3: .*sort the trace"),
         (AZURE, "has no rows"),
-        ("a,b\n1,2", "no header row"),
+        ("a,b\n1,2", "no known field that says when"),
         ('{"timestamp": 0, "input_length": 5, "output_length": 5}\n{"timestamp": ', "t:2: not valid JSON"),
         ('{"timestamp": 0, "input_length": 5, "output_length": 5, "hash_ids": "0"}', "t:1: hash_ids"),
-        ('{"timestamp": null, "input_length": 5, "output_length": 5}', "t:1: .* is not a time"),
+        ('{"timestamp": null, "input_length": 5, "output_length": 5}', "no known field that says when"),
     ],
     ids=lambda value: value[-20:],
 )
@@ -66,8 +66,8 @@ def test_a_bad_row_is_named_by_line(read, text, cause):
 
 
 def test_rows_come_before_the_file_has_been_read(tmp_path):
-    (tmp_path / "t").write_text(f"{AZURE}\n" + "1,5,5\n" * 50 + "broken")
-    assert next(read_trace(tmp_path / "t")).prompt_tokens == 5
+    (tmp_path / "t").write_text(f"{AZURE}\n" + "1,5,5\n" * 500 + "broken")
+    assert next(iter(Traffic(tmp_path / "t"))).prompt_tokens == 5
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,8 @@ def test_rows_come_before_the_file_has_been_read(tmp_path):
 )
 def test_the_unit_and_block_size_come_from_the_rows(tmp_path, fields, unit_s, block_tokens):
     (tmp_path / "t").write_text(json.dumps({"timestamp": 0, "input_length": 600, "output_length": 8} | fields))
-    assert trace_layout(tmp_path / "t")[3:] == (unit_s, block_tokens)
+    traffic = Traffic(tmp_path / "t")
+    assert (traffic.unit_s, traffic.block_tokens) == (unit_s, block_tokens)
 
 
 @pytest.mark.parametrize("per_second", [10**3, 10**6, 10**9])

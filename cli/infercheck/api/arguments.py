@@ -148,3 +148,23 @@ def connection(
         client_key=os.fspath(client_key) if client_key else None,
         insecure=insecure,
     )
+
+
+def pairs(given: Mapping[str, Any] | Names, flag: str, example: str) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    split = [setting.partition("=") for setting in listed(given)]
+    if not all(key.strip() and equals for key, equals, _ in split):
+        raise InputError(f"a {flag} is not KEY=VALUE", f"Example: {flag} {example}")
+    return {key.strip(): value.strip() for key, _, value in split}
+
+
+def columns(given: Mapping[str, str] | Names) -> dict[str, str]:
+    if not given:
+        return {}
+    from infercheck.inputs.traffic.reader import checked_columns
+
+    try:
+        return checked_columns(pairs(given, "--column", "time=ts"))
+    except ValueError as error:
+        raise InputError(f"--column: {error}") from None

@@ -34,6 +34,9 @@ def load(
     model: str | None = None,
     protocol: str | None = None,
     input: PathLike | None = None,
+    replay: PathLike | None = None,
+    speed: float | str | None = None,
+    column: Mapping[str, str] | Names = None,
     extra: Extra = None,
     users: int | Sequence[int] | str | None = None,
     rate: float | Sequence[float] | str | None = None,
@@ -93,6 +96,8 @@ def load(
             "model": model,
             "protocol": protocol,
             "input_file": str(Path(input).absolute()) if input else None,
+            "replay": str(Path(replay).absolute()) if replay else None,
+            "speed": speed,
             "extra": arguments.extra(extra) or None,
             "users": users,
             "rate": rate,
@@ -105,10 +110,11 @@ def load(
             "timeouts.request": arguments.seconds("timeout", timeout),
             "name": name,
             "save_replies": save_replies or None,
-            "tag": _pairs(tag, "--tag", "quantization=fp8") or None,
+            "tag": arguments.pairs(tag, "--tag", "quantization=fp8") or None,
             "gpus": gpus,
             "gpu_hour_price": gpu_hour_price,
-            **_pairs(set, "--set", "workload.stream=false"),
+            **arguments.pairs(set, "--set", "workload.stream=false"),
+            "column": arguments.columns(column) or None,
             "gate": arguments.listed(gate),
         }
         host, port = arguments.address(bind) if expect_workers else ("127.0.0.1", 0)
@@ -133,15 +139,6 @@ def _start_workers(workers: int | None, expect_workers: int) -> "WorkerPool":
     if not local + remote:
         raise InputError("--workers 0 leaves no process to send the requests", "Add --expect-workers.")
     return WorkerPool(local, remote)
-
-
-def _pairs(given: Mapping[str, Any] | Names, flag: str, example: str) -> Mapping[str, Any]:
-    if isinstance(given, Mapping):
-        return given
-    pairs = [setting.partition("=") for setting in arguments.listed(given)]
-    if not all(key.strip() and equals for key, equals, _ in pairs):
-        raise InputError(f"a {flag} is not KEY=VALUE", f"Example: {flag} {example}")
-    return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 def _run(

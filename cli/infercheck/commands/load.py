@@ -40,9 +40,20 @@ def load(
     input_file: Annotated[
         Path | None,
         _override(
-            "FILE", "Send the valid request in this JSON file, to a tensor model or a plain JSON route.", "--input"
+            "FILE",
+            "Send your own requests: prompts, a body, a curl command, a HAR or a log. For a tensor model or a plain "
+            "JSON route, one valid request.",
+            "--input",
         ),
     ] = None,
+    replay: Annotated[
+        Path | None,
+        _override(
+            "FILE", "Send the requests of this log or trace at their recorded times; by length if it has no text."
+        ),
+    ] = None,
+    speed: Annotated[str | None, _override("N", "Replay this many times as fast as recorded.")] = None,
+    column: options.Columns = None,
     users: Annotated[
         str | None, _override("N", "Keep this many requests in flight. A list, 1,4,16, is a sweep.")
     ] = None,
@@ -116,6 +127,7 @@ def load(
       infercheck load localhost:8000
       infercheck load localhost:8000 --users 4 --duration 30s
       infercheck load localhost:8000 --users 2,8 --prompt-tokens 64,256 --output-tokens 8,32
+      infercheck load localhost:8000 --replay litellm.jsonl --speed 2
       infercheck load chat.yaml
       infercheck load chat.yaml --url localhost:8000 --users 1,4,16 --duration 30s
       infercheck load chat.yaml --gate 'ttft.p95 < 500ms' --baseline last-week/
@@ -132,6 +144,9 @@ def load(
             model=model,
             protocol=protocol,
             input=input_file,
+            replay=replay,
+            speed=speed,
+            column=column,
             extra=extra,
             users=users,
             rate=rate,

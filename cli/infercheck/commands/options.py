@@ -136,3 +136,12 @@ Verbose = Annotated[
         rich_help_panel=_OUTPUT,
     ),
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="NAME=FIELD",
+        help="Say where a log of your own keeps time, request, prompt_tokens, output_tokens, session, model, ttft_ms "
+        "or latency_ms. FIELD is JMESPath, as in request=call.body. Can be repeated.",
+    ),
+]

@@ -17,9 +17,10 @@ from infercheck.inputs.text_file import FENCE_ADVICE, NOT_TEXT_HINT, open_text
 MAX_LINE_MIB = 64
 
 Row = tuple[int, dict[str, Any]]
-"""A row's line number, and its values by normalised column name."""
+"""A row's line number, and its values by column name."""
 
 _TITLE_LINES = 20
+_OPENING_CHARACTERS = 1 << 20
 _NO_DELIMITER = "\x1f"
 _TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum|average|mean):?\s[\d\s.,']*", re.IGNORECASE)
 _COUNT = re.compile(r"([0-9]{1,12}|[1-9][0-9]{0,2}(?:[,.'\u2019_\s][0-9]{3}){1,3})(?:[.,]0{1,2})?")
@@ -45,16 +46,24 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
             if len(line) > limit:
                 raise InputError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_MIB} MiB")
-            if "\0" in line:
-                raise InputError(f"{path} is not UTF-8 text: line {number} has a NUL character", NOT_TEXT_HINT)
-            if number == 1 and line.startswith("version https://git-lfs."):
-                raise InputError(f"{path} is a Git LFS pointer, not the data", "Fetch the data with: git lfs pull")
+            _refuse_other_than_text(line, path, number)
             yield number, line
 
 
-def first_character(path: Path) -> str:
+def opening(path: Path) -> str:
+    """The start of the file, by which its format is told."""
     with open_text(path) as file:
-        return file.read(1 << 16).lstrip()[:1]
+        head = file.read(_OPENING_CHARACTERS)
+    _refuse_other_than_text(head, path, 1)
+    return head
+
+
+def _refuse_other_than_text(text: str, path: Path, line: int) -> None:
+    if "\0" in text:
+        line += text.count("\n", 0, text.index("\0"))
+        raise InputError(f"{path} is not UTF-8 text: line {line} has a NUL character", NOT_TEXT_HINT)
+    if line == 1 and text.startswith("version https://git-lfs."):
+        raise InputError(f"{path} is a Git LFS pointer, not the data", "Fetch the data with: git lfs pull")
 
 
 def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
@@ -94,6 +103,14 @@ def csv_rows(path: Path, names: Sequence[str]) -> Iterator[Row]:
         raise InputError(f"{path}:{line}: not valid CSV: {error}", "Check this row's quotes.") from None
 
 
+def has_header(head: str, names: Sequence[str]) -> bool:
+    """Whether text that is not named as a table begins like one: with a row of short names, one of them known."""
+    wanted = set(map(plain_name, names))
+    lines = [line for line in head.split("\n", _TITLE_LINES)[:_TITLE_LINES] if line.strip() and len(line) < 4096]
+    headers = (reading[1] for line in lines[:3] if (reading := _as_header(line, wanted)))
+    return any(len(header) > 1 and all(name.count(" ") < 3 for name in header) for header in headers)
+
+
 def _find_header(head: list[str], names: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
     wanted = set(map(plain_name, names))
     readings = [(number, _as_header(line, wanted)) for number, line in enumerate(head, 1) if re.search(r"\w", line)]
@@ -104,21 +121,22 @@ def _find_header(head: list[str], names: Sequence[str], path: Path) -> tuple[int
         # A title such as "Prompt" looks like a header of one column, but has the real one below it.
         if below and sum(map(bool, header)) == 1:
             continue
-        found = [name for name in header if name in wanted]
+        found = [name for name in map(plain_name, header) if name in wanted]
         if len(found) > len(set(found)):
             raise InputError(f"{path}:{number}: two columns have the name {max(found, key=found.count)}")
         return number, delimiter if len(header) > 1 else _NO_DELIMITER, header
     if not "".join(head).strip():
         raise InputError(f"{path} is empty")
-    raise InputError(f"{path} has no header row with any of these columns: {', '.join(names)}")
+    hint = "Name its columns with --column, as in --column time=sent_at --column request=question"
+    raise InputError(f"{path} has no header row with a known column, such as {', '.join(names[:3])}", hint)
 
 
 def _as_header(line: str, wanted: set[str]) -> tuple[str, list[str]] | None:
     readings = [
-        (delimiter, [plain_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])])
+        (delimiter, [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])])
         for delimiter in ",;\t|"
     ]
-    headers = [(delimiter, header) for delimiter, header in readings if wanted.intersection(header)]
+    headers = [(delimiter, header) for delimiter, header in readings if wanted & {*map(plain_name, header)}]
     return max(headers, key=lambda reading: len(reading[1]), default=None)
 
 

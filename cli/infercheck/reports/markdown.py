@@ -5,6 +5,7 @@ import re
 from infercheck.reports import causes, content, findings, load_summary, probe_notes, ranking, stages, trend, workloads
 from infercheck.reports.causes import Group
 from infercheck.reports.outages import outage_table
+from infercheck.reports.replay import then_and_now
 from infercheck.reports.text import VERDICT_WORDS, Table, compared_runs, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice
 from infercheck.results.load import LoadResult
@@ -177,6 +178,7 @@ def _load(result: LoadResult) -> list[str]:
         blocks += [f"**Sweep:** {_text(capacity.sentence)}" for capacity in result.capacity]
         indexes = [index for series in stages.series_of_stages(result) for index in series]
         blocks += [_table(stages.overview(result, indexes)), "_Latencies in ms, of successful requests._"]
+    blocks += [_table(then_and_now(stage)) for stage in result.stages]
     gates = sorted(load_summary.deciding_gates(result), key=lambda gate: gate.state == "met")
     rows = [[gate.rule, gate.scope, gate.note or gate.observed, gate.state] for gate in gates]
     blocks.append(_table(Table(["Gate", "Stage", "Observed", "Outcome"], rows), "---"))

@@ -67,7 +67,8 @@ def failed(figures: Figures) -> int:
 
 
 def describe_target(target: LoadTarget) -> str:
-    return f"{target.url} ({listing(filter(None, (target.server, target.protocol, f'model {target.model}')))})"
+    engine = " ".join(filter(None, (target.server, target.version)))
+    return f"{target.url} ({listing(filter(None, (engine, target.protocol, f'model {target.model}')))})"
 
 
 def facts(stage: StageResult) -> list[tuple[str, str]]:

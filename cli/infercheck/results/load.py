@@ -159,6 +159,9 @@ class StageResult(Figures):
         exclude_if=lambda rates: rates is None,
         description="Only in results of release 0.2: the rates of a timed stage with its filling time left in.",
     )
+    logged: dict[str, Distribution] = Field(
+        default={}, description="In a replay, the `ttft_ms` and `e2e_ms` that the log recorded for the same requests."
+    )
     stopped_early: bool = False
     superseded: bool = Field(default=False, description="The step was undecided, and the next stage repeats it.")
     outages: list[Outage] = []
@@ -252,6 +255,7 @@ class Overhead(BaseModel):
 class LoadTarget(BaseModel):
     url: str
     server: str | None = None
+    version: str | None = Field(default=None, description="The engine's version, if the server states it.")
     protocol: str
     model: str
     template_tokens: float | None = Field(

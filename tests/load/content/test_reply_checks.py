@@ -5,7 +5,6 @@ import json
 import pytest
 
 from infercheck.errors import InputError
-from infercheck.inputs.datasets import read_dataset
 from infercheck.load.content.reply_checks import check_reply
 from infercheck.load.content.samples import prompt_text, reply_text
 from infercheck.load.scenario.workload import WorkloadSettings
@@ -14,6 +13,7 @@ from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.registry import protocols_named
+from tests.inputs.reading import read_dataset
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 STRUCTURED = {"response_format": {"type": "json_schema", "json_schema": {"name": "c", "schema": SCHEMA}}}

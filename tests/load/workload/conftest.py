@@ -5,6 +5,7 @@ import pytest
 
 from infercheck.discovery.resolve import resolve
 from infercheck.load.scenario import read_scenario
+from infercheck.load.scenario.own_traffic import protocol_for
 from infercheck.load.stages import plans
 from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.source import Workload
@@ -22,7 +23,7 @@ class Prepared:
         self.endpoint = self.scenario.parts[0].target.endpoint()
         self.transport = stack.enter_context(closing(open_transport(self.endpoint)))
         found = [
-            resolve(self.endpoint, self.transport, protocol=p.protocol, model=p.target.model)
+            resolve(self.endpoint, self.transport, protocol=protocol_for(self.scenario, p), model=p.target.model)
             for p in self.scenario.parts
         ]
         self.prepare = lambda: prepare(self.scenario, found, lambda i, request: self._send(found[i].protocol, request))

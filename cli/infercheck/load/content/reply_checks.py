@@ -24,9 +24,9 @@ _FEWEST_BLANK_TOKENS = 16
 """A healthy reply may begin with a few line breaks, and `max_tokens` may cut it there."""
 
 
-def load_validator(workloads: Iterable[WorkloadSettings]) -> None:
+def load_validator(workloads: Iterable[WorkloadSettings], replays: bool = False) -> None:
     """Importing the JSON Schema library takes long enough to stall every stream, so it must not wait for a stage."""
-    if any(each.tools or each.json_schema or each.extra or each.is_batch for each in workloads):
+    if replays or any(each.tools or each.json_schema or each.extra or each.file for each in workloads):
         find_json_defect("{}", {"type": "object"})
 
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 from infercheck.load.records.format import ForcedLength, Record
-from infercheck.load.workload.call import Call
+from infercheck.load.workload.call import Call, may_end_early
 from infercheck.load.workload.preparation import PreparedPart
-from infercheck.protocols.core.fields import field_paths
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Option
@@ -13,18 +12,13 @@ from infercheck.protocols.core.token_counts import checked_output_count, prompt_
 
 _CONTEXT_MARGIN_TOKENS = 16
 _MOST_WORDS_PER_EVENT = 1.2
-_ENDS_A_FORCED_REPLY = ("stop", "format", "grammar", "schema", "guided", "structured", "regex", "ebnf", "tool")
-"""Parts of the names of request fields that may rightly end a reply before its forced length."""
 
 
 class ReplyCounter:
     """For one part of the mix. `extra` holds the fields that its workload adds to each request."""
 
     def __init__(self, part: PreparedPart, extra: dict[str, Any]) -> None:
-        may_end_early = extra.get("ignore_eos") is False or any(
-            word in path for path in field_paths(extra) for word in _ENDS_A_FORCED_REPLY
-        )
-        self.forces_length = Option.FORCE_LENGTH in part.options and not may_end_early
+        self.forces_length = Option.FORCE_LENGTH in part.options and not may_end_early(extra)
         self._context_tokens = part.limit.tokens if part.limit else None
 
     def fill(self, record: Record, call: Call, reply: Reply) -> None:
@@ -46,7 +40,7 @@ class ReplyCounter:
         if request.stream and not count.tokens:
             words = len(reply.text.split()) + len("".join(reply.reasoning).split())
             record.several_tokens_per_event = words > _MOST_WORDS_PER_EVENT * len(reply.output_times)
-        if self.forces_length and reply.ok and not reply.tool_calls:
+        if self.forces_length and reply.ok and not (reply.tool_calls or call.may_end_early):
             record.forced_length = self._forced_length(record, protocol.max_tokens_in(request), reply)
 
     def _forced_length(self, record: Record, asked: int | None, reply: Reply) -> ForcedLength | None:

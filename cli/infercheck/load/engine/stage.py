@@ -222,6 +222,7 @@ class StageExecutor:
             asked_prompt_tokens=call.asked_prompt_tokens,
             asked_output_tokens=call.asked_output_tokens,
             items=call.items,
+            row=call.row,
         )
 
     def _keep(self, record: Record) -> None:

@@ -59,7 +59,8 @@ class WorkerSetup:
             for prepared, part in zip(preparation.parts, scenario.parts, strict=True)
         ]
         self.workload = Workload(scenario, preparation)
-        load_validator(part.workload for workload in expand(scenario).workloads for part in workload.parts)
+        workloads = (part.workload for workload in expand(scenario).workloads for part in workload.parts)
+        load_validator(workloads, replays=any(stage.trace for stage in scenario.stages))
 
     def open_connections(self, users: int) -> None:
         with gevent.Timeout(LONGEST_CONNECTING_S, False):

@@ -79,6 +79,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     asked_output_tokens: int | None = None
     items: int | None = None
     """Texts, documents, questions or rows in the request."""
+    row: str | None = None
+    """Where the request stands in the user's file, such as "line 3"."""
     status: int | None = None
     message: str = ""
 
@@ -91,6 +93,7 @@ class RecordedPart(Struct, kw_only=True):
     protocol: str
     model: str
     server: str | None = None
+    version: str | None = None
     item_name: str | None = None
     shares_prefixes: bool = False
     """Prompts may repeat on purpose, so hits in the server's prefix cache are expected."""
@@ -135,6 +138,8 @@ class RunHeader(Struct, kw_only=True):
     seed: int | None = None
     workers: int = 1
     waited_s: float | None = None
+    logged: dict[int, dict[str, dict[str, Any]]] = {}
+    """For each of the scenario's stages that replays a log, the log's latencies as dumped `Distribution`s."""
 
     def for_stage(self, plan: StagePlan) -> "RunHeader":
         """The header as it would be if the stage's workload were the run's only one."""

@@ -21,7 +21,7 @@ from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import Scenario
 from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials
-from infercheck.load.scenario.reading import drop_default_output
+from infercheck.load.scenario.own_traffic import drop_default_output, take_input_as_workload
 from infercheck.load.workload.identity import identify
 from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.signature import workload_signature
@@ -58,11 +58,12 @@ def preflight(
     if any(stage.max_in_flight and stage.max_in_flight < pool.size for stage in scenario.stages):
         message = f"max_in_flight is divided among the workers, so it must be at least {pool.size}"
         raise InputError(message, "Raise it, or use fewer workers.")
+    targets = _settle_input(loaded, config, wait_s, emit) if scenario.target.input_file else None
     pool.configure(msgspec.structs.replace(config, scenario=pickle.dumps(scenario)))
     # A port that is taken should be found before any traffic. Otherwise the children start up meanwhile.
     if listens := pool.remote or config.web_port is not None:
         wait_for_workers(pool, config, emit)
-    targets = ResolvedTargets(scenario, config.connection, wait_s, emit)
+    targets = targets or ResolvedTargets(scenario, config.connection, wait_s, emit)
     if all(found.protocol.task is not Task.GENERATE for found in targets.resolved):
         drop_default_output(loaded)
     preparation = prepare(scenario, targets.resolved, targets.call)
@@ -76,6 +77,19 @@ def preflight(
         wait_for_workers(pool, config, emit)
     send_job(pool, _job(loaded, targets, preparation, canaries))
     return Preflight(scenario, targets, header, preparation, canaries, tls_of(config.connection), began)
+
+
+def _settle_input(
+    loaded: Loaded[Scenario], config: ProcessConfig, wait_s: float | None, emit: Listener
+) -> ResolvedTargets:
+    """Only the model shows whether one JSON value is a sample to post as it is, or prompts or a request for it."""
+    scenario = loaded.value
+    targets = ResolvedTargets(scenario, config.connection, wait_s, emit)
+    if any(found.protocol.task is Task.INFER for found in targets.resolved):
+        return targets
+    take_input_as_workload(loaded)
+    targets.resolve_again(scenario)
+    return targets
 
 
 def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterrupt) -> LoadResult:
@@ -112,6 +126,7 @@ def _header(
             protocol=prepared.protocol,
             model=prepared.model.name,
             server=found.server.kind,
+            version=found.server.version,
             item_name=prepared.item_name,
             template_tokens=round(prepared.template_tokens, 1) if prepared.calibrated else None,
             shares_prefixes=prepared.shares_prefixes,
@@ -142,6 +157,7 @@ def _header(
         seed=scenario.seed,
         workers=workers,
         waited_s=targets.waited_s,
+        logged=preparation.logged,
     )
 
 

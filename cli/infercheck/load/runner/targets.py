@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 
 from infercheck.discovery.resolve import Resolved, resolve
@@ -11,6 +12,7 @@ from infercheck.load.engine.endpoints import endpoint_of
 from infercheck.load.engine.messages import ConnectionFlags
 from infercheck.load.scenario import Scenario
 from infercheck.load.scenario.cells import expand
+from infercheck.load.scenario.own_traffic import logged_model, protocol_for
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.judge import judge
 from infercheck.protocols.core.reply import Reply
@@ -29,23 +31,49 @@ class ResolvedTargets:
         """The last recovery check ended with status 429."""
         self._overhead: list[Reply] = []
         self._timeout_s = min(scenario.timeouts.request, scenario.timeouts.first_output)
+        self._connection, self._wait_s, self._emit = connection, wait_s, emit
+        self._resolve(scenario)
+
+    def resolve_again(self, scenario: Scenario) -> None:
+        """For a scenario whose file has just become its workload, and may ask for another protocol or model."""
+        asked = [(protocol_for(scenario, part), logged_model(scenario, part)) for part in scenario.parts]
+        if any(
+            protocol not in (None, found.protocol.name)
+            or (model != found.model.name and found.server.lists(model or ""))
+            for (protocol, model), found in zip(asked, self.resolved, strict=True)
+        ):
+            self.resolved = []
+            self._resolve(scenario)
+
+    def _resolve(self, scenario: Scenario) -> None:
+        connection, wait_s, emit = self._connection, self._wait_s, self._emit
         # The first workload has any `extra` that only the stages give.
-        for part in expand(scenario).workloads[0].parts:
+        workload = expand(scenario).workloads[0]
+        for part in workload.parts:
             target = part.target
             endpoint = endpoint_of(target, connection, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S))
             emit(Status(f"{'Waiting for' if wait_s else 'Checking'} {endpoint.url}"))
             with closing(open_transport(endpoint)) as transport:
-                found = resolve(
+                find = partial(
+                    resolve,
                     endpoint,
                     transport,
-                    protocol=part.protocol,
+                    protocol=protocol_for(workload, part),
                     variant=target.variant,
-                    model=target.model,
                     sample=target.sample,
                     template=target.template,
                     extra=part.workload.extra,
                     wait_s=wait_s and max(wait_s - (self.waited_s or 0), 1),
                 )
+                found = find(model=target.model)
+                logged = None if target.model else logged_model(workload, part)
+                if (
+                    logged
+                    and logged != found.model.name
+                    and any(each.model.name == logged for each in found.server.candidates())
+                ):
+                    self._overhead += found.replies
+                    found = replace(find(model=logged), waited_s=found.waited_s)
             self.resolved.append(found)
             self._overhead += found.replies
 

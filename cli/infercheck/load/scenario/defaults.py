@@ -21,7 +21,7 @@ _END_KEYS = {"requests", "requests_per_user", "duration", "trace"}
 def complete(tree: Tree, overrides: Mapping[str, Any], is_url_only: bool) -> None:
     """Applies the grid's loads, then the flags. Defaults fill the gaps only if no stages were written."""
     root = tree.root
-    wants_test = is_url_only or "grid" in root or any(is_given(overrides.get(key)) for key in STAGE_KEYS)
+    wants_test = is_url_only or "grid" in root or any(is_given(overrides.get(key)) for key in (*STAGE_KEYS, "replay"))
     needs_defaults = wants_test and not root.get("stages") and "stages" not in overrides
     if needs_defaults:
         root["stages"] = [{}]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from infercheck.inputs.traces import MAX_TOKENS
+from infercheck.inputs.traffic.entry import MAX_TOKENS
 from infercheck.inputs.yaml_file import Section
 
 Count = Annotated[int, Field(ge=1, le=MAX_TOKENS)]

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
-from infercheck.errors import InputError
 from infercheck.inputs.quantities import Duration
 from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import Section
@@ -17,7 +16,6 @@ from infercheck.load.scenario.grid import Grid, axes_for, overrides_for, size_pr
 from infercheck.load.scenario.stage import MAX_STEPS, Gates, Span, StageConfig, listed
 from infercheck.load.scenario.target import TargetSettings, TargetSettingsOrUrl, Url
 from infercheck.load.scenario.workload import WorkloadSettings
-from infercheck.protocols.registry import PROTOCOLS
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.metrics import CAPACITY, COST, PER_GPU
 
@@ -84,20 +82,6 @@ class Part:
     share: float
     target: TargetSettings
     workload: WorkloadSettings
-
-    @property
-    def protocol(self) -> str | None:
-        """The protocol that the target names, or the one that the requests of a batch file are written for."""
-        entries, file, named = self.workload.entries, self.workload.file, self.target.protocol
-        if not entries or (url := entries[0].url) is None:
-            return named
-        routes = [p for p in PROTOCOLS if p.path.startswith("{root}") and url.endswith(p.path.removeprefix("{root}"))]
-        if not routes:
-            raise InputError(f"{file}: no protocol has the url {url[:80]!r}", "Example: /v1/chat/completions")
-        name = max(routes, key=lambda protocol: len(protocol.path)).name
-        if named not in (None, name):
-            raise InputError(f"{file} holds {name} requests, but the protocol is {named}")
-        return name
 
 
 def _metrics_urls(value: Any) -> Any:

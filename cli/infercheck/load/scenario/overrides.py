@@ -42,6 +42,10 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any], lines: Mapping[str
             _set_length(tree, name, value)
         elif name in _REPLACED_BY:
             _set_in_stages(tree, name, value, (lines or {}).get(name, 0))
+        elif name == "replay":
+            _replay(tree, str(value))
+        elif name in ("speed", "column"):
+            _set_for_own_traffic(tree, name, value)
         elif name == "name":
             _put(tree, ("name",), str(value))
         elif name == "tag":
@@ -54,6 +58,34 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any], lines: Mapping[str
             tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
         else:
             _put(tree, tuple(int(key) if key.isdecimal() else key for key in name.split(".")), _parsed(name, value))
+
+
+def _replay(tree: Tree, file: str) -> None:
+    """One replay takes the place of the measured stages. It keeps their gates, and the settings of a trace."""
+    stages = [stage for stage in _listed(tree.root.get("stages")) if isinstance(stage, dict)]
+    measured = [stage for stage in stages if not _is_warmup(stage)]
+    replay = next((stage for stage in measured if "trace" in stage), {})
+    if gates := [gate for stage in measured for gate in _listed(stage.get("gates"))]:
+        replay["gates"] = gates
+    tree.root["stages"] = [*filter(_is_warmup, stages), replay]
+    _put(tree, ("stages", len(stages) - len(measured), "trace", "file"), file)
+
+
+def _set_for_own_traffic(tree: Tree, name: str, value: Any) -> None:
+    stages = enumerate(_listed(tree.root.get("stages")))
+    homes: list[KeyPath] = [
+        ("stages", at, "trace") for at, each in stages if isinstance(each, dict) and "trace" in each
+    ]
+    files = ((tree.root.get("target"), "input_file"), (tree.root.get("workload"), "file"))
+    if name == "column" and any(isinstance(section, dict) and key in section for section, key in files):
+        homes.append(("workload",))
+    if not homes:
+        raise InputError(f"--{name} needs {'--replay' if name == 'speed' else '--input or --replay'}")
+    for home in homes:
+        if name == "speed":
+            _put(tree, (*home, "speed"), _parsed(name, value))
+        else:
+            _put(tree, (*home, "columns"), {key: str(expression) for key, expression in value.items()})
 
 
 def _set_length(tree: Tree, name: str, value: Any) -> None:

@@ -2,24 +2,19 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from infercheck.errors import InputError
-from infercheck.inputs.traces import read_trace
 from infercheck.inputs.yaml_file import Loaded, read_document, validate_tree
 from infercheck.inputs.yaml_tree import Tree
 from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials, without_masks
 from infercheck.load.scenario.defaults import complete, shorten_answers
 from infercheck.load.scenario.model import Scenario
-
-# The rest of a trace is read once the context limit is known, and still before the first stage.
-_ROWS_CHECKED_AT_ONCE = 20_000
+from infercheck.load.scenario.own_traffic import protocol_for, take_input_as_workload
 
 # A bare host name is not enough: it could be a mistyped file name, and load must not go to a host by accident.
 _URL = re.compile(r"\w+://|(.*@)?(localhost|\d+(\.\d+){3}|\[[\w:.]+\]|[\w.-]+(?=:\d))(:\d+)?([/?]|$)", re.IGNORECASE)
@@ -46,23 +41,15 @@ def read_scenario(
 
     loaded = read_document(source, Scenario, "the scenario", edit)
     loaded.value._has_default_output = has_default_output
-    for workload in expand(loaded.value).workloads:
+    scenario = loaded.value
+    if scenario.target.input_file and (scenario.workload.columns or scenario.target.sample is None):
+        take_input_as_workload(loaded)
+    # Every file is read now, so that a bad row is found before any traffic.
+    for workload in expand(scenario).workloads:
         for part in workload.parts:
             _ = part.target.sample
-            _ = part.protocol
-    for stage in loaded.value.stages:
-        if stage.trace:
-            deque(islice(read_trace(stage.trace.file, stage.trace.unit_s), _ROWS_CHECKED_AT_ONCE), maxlen=0)
+            protocol_for(workload, part)
     return replace(loaded, written=without_credentials(loaded.written))
-
-
-def drop_default_output(loaded: Loaded[Scenario]) -> None:
-    """Call it when the model turns out to generate no text, so that the scenario has no key without effect."""
-    if loaded.value._has_default_output:
-        for workload in (loaded.value.workload, *(part.workload for part in loaded.value.parts)):
-            workload.output_tokens = None
-            workload.model_fields_set.discard("output_tokens")
-        del loaded.written["workload"]["output_tokens"]
 
 
 def scenario_from_written(written: dict[str, Any], folder: Path) -> Scenario:

@@ -20,7 +20,7 @@ from infercheck.transport.secret_names import is_secret_header, secret_variable
 
 _KEY_NOTE = "The API key was left out. Set INFERCHECK_API_KEY, or pass --api-key."
 _PATH_KEYS = ("file", "path", "trace", "input_file", "ca_bundle", "client_cert", "client_key")
-_FREE_FORM_KEYS = ("extra", "headers", "tags")
+_FREE_FORM_KEYS = ("extra", "headers", "tags", "columns")
 
 
 def scenario_text(loaded: Loaded[Scenario], headers: Mapping[str, str], tls: Tls, has_api_key: bool = False) -> str:

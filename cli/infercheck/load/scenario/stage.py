@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from infercheck.inputs.quantities import LONGEST_S, Duration, Share, not_boolean
-from infercheck.inputs.text_file import check_unpacked_size
-from infercheck.inputs.traces import TIME_UNITS_S, TraceLayout, trace_layout
+from infercheck.inputs.traffic.reader import TIME_UNITS_S
+from infercheck.inputs.traffic.timeline import Timeline
 from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import InputFile, Section
-from infercheck.load.scenario.workload import WorkloadSettings
+from infercheck.load.scenario.workload import LogColumns, WorkloadSettings
 from infercheck.results.gates import parse_gate
 
 MAX_USERS = 100_000
@@ -72,7 +72,8 @@ RateSteps = Annotated[
 
 
 class Trace(Section):
-    file: InputFile = Field(description="A trace in the Mooncake, Bailian, Azure or BurstGPT layout.")
+    file: InputFile = Field(description="A log or a trace, such as LiteLLM's, Langfuse's, spans, a HAR or Mooncake's.")
+    columns: LogColumns = {}
     speed: float = Field(default=1.0, ge=1e-6, le=1e6, description="2 replays the trace in half its time.")
     spread: bool = Field(
         default=False, description="Spread rows that share a timestamp evenly until the next timestamp."
@@ -88,17 +89,12 @@ class Trace(Section):
     )
 
     @cached_property
-    def layout(self) -> TraceLayout:
-        check_unpacked_size(self.file)
-        return trace_layout(self.file, TIME_UNITS_S[self.time_unit] if self.time_unit else None)
-
-    @property
-    def unit_s(self) -> float:
-        return self.layout.unit_s
+    def timeline(self) -> Timeline:
+        return Timeline(self.file, self.columns, TIME_UNITS_S[self.time_unit] if self.time_unit else None)
 
     @property
     def tokens_per_block(self) -> int:
-        return self.block_tokens or self.layout.block_tokens
+        return self.block_tokens or self.timeline.block_tokens
 
 
 TraceOrFile = Annotated[
@@ -121,7 +117,7 @@ class StageConfig(Section):
     search: Literal["users", "rate"] | None = Field(
         default=None, description="Find the highest number of users, or rate, that meets the gates."
     )
-    trace: TraceOrFile | None = Field(default=None, description="Replay recorded arrivals and lengths.")
+    trace: TraceOrFile | None = Field(default=None, description="Replay recorded requests, or their lengths, on time.")
 
     requests: int | None = Field(
         default=None,

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from infercheck.errors import InputError
 from infercheck.inputs.body_template import TemplateSettings
-from infercheck.inputs.json_file import read_json
+from infercheck.inputs.traffic.samples import sample_in
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.protocols.registry import PROTOCOL_NAMES, protocols_named
 from infercheck.transport.endpoint import Endpoint, Tls
@@ -45,7 +45,10 @@ class TargetSettings(Section):
     context_tokens: int | None = Field(
         default=None, ge=2, description="The context limit, if the server states none or a wrong one."
     )
-    input_file: InputFile | None = Field(default=None, description="A valid tensor or http-json request, as JSON.")
+    input_file: InputFile | None = Field(
+        default=None,
+        description="A valid tensor or http-json request, as JSON. For any other model it is the workload's file.",
+    )
     template: TemplateSettings | None = Field(default=None, description="How to ask a text model over http-json.")
     api_key: str | None = Field(
         default=None, repr=False, description="The API key, best written as ${VAR}. It is never saved."
@@ -70,7 +73,7 @@ class TargetSettings(Section):
 
     @property
     def sample(self) -> Any:
-        return read_json(self.input_file) if self.input_file else None
+        return sample_in(self.input_file) if self.input_file else None
 
     def endpoint(
         self,

@@ -1,15 +1,16 @@
 """The `workload` section of a scenario: what the requests contain."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
-from infercheck.inputs.datasets import Entry, FileFormat, read_dataset
 from infercheck.inputs.expected import Expect
 from infercheck.inputs.quantities import Duration, Share
-from infercheck.inputs.traces import MAX_TOKENS
+from infercheck.inputs.traffic.contents import Contents
+from infercheck.inputs.traffic.entry import MAX_TOKENS, Entry
+from infercheck.inputs.traffic.reader import COLUMNS, Traffic, checked_columns
+from infercheck.inputs.traffic.rows import FileFormat
 from infercheck.inputs.validation_errors import ValidationIssue
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.load.scenario.lengths import Count, Length, Lengths, fixed
@@ -25,6 +26,12 @@ Columns = Annotated[
     BeforeValidator(
         lambda value: value if isinstance(value, list) else [value], json_schema_input_type=str | list[str]
     ),
+]
+
+LogColumns = Annotated[
+    dict[str, str],
+    AfterValidator(checked_columns),
+    Field(description=f"For a log of your own: JMESPath expressions for any of {', '.join(COLUMNS)}."),
 ]
 
 
@@ -61,7 +68,7 @@ class WorkloadSettings(Section):
         default=None, description="The turns in each conversation. Default: what the file has, or 1."
     )
     file: InputFile | None = Field(
-        default=None, description="Your own prompts, as text, CSV, JSON, JSON Lines or Parquet."
+        default=None, description="Your own prompts or requests: text, CSV, JSON, Parquet, a log or curl commands."
     )
     file_format: FileFormat | None = Field(
         default=None, description="The file's format, if its extension is misleading."
@@ -69,6 +76,7 @@ class WorkloadSettings(Section):
     column: Columns | None = Field(
         default=None, description="The file's column that holds the prompt, or a list of columns to join."
     )
+    columns: LogColumns = {}
     shuffle: bool = Field(default=False, description="Send the file's rows in a random order, which the seed decides.")
     unique: bool = Field(default=False, description="Put 8 random words before the file's prompts, to miss the cache.")
     batch_size: int = Field(
@@ -86,7 +94,7 @@ class WorkloadSettings(Section):
     expect: Expect | None = Field(default=None, description="What every answer must be. Bare text means `contains`.")
     cancel: Cancel | None = Field(default=None, description="Abandon some requests, as impatient users do.")
 
-    _datasets: dict[tuple[Path, FileFormat | None, tuple[str, ...]], list[Entry]] = PrivateAttr(default_factory=dict)
+    _datasets: dict[str, tuple[list[Entry], Contents]] = PrivateAttr(default_factory=dict)
     """Shared with the copies that the entries of a mix make, so that a scenario reads each file once."""
 
     def __getstate__(self) -> dict[Any, Any]:
@@ -103,16 +111,28 @@ class WorkloadSettings(Section):
 
     @property
     def entries(self) -> list[Entry]:
-        if self.file is None:
-            return []
-        key = (self.file, self.file_format, tuple(self.column or ()))
+        return self._dataset()[0] if self.file else []
+
+    @property
+    def contents(self) -> Contents:
+        return self._dataset()[1]
+
+    def _dataset(self) -> tuple[list[Entry], Contents]:
+        assert self.file is not None
+        key = repr((self.file, self.file_format, self.column, self.columns))
         if key not in self._datasets:
-            self._datasets[key] = read_dataset(*key)
+            traffic = Traffic(self.file, self.columns, prompt_columns=self.column or (), file_format=self.file_format)
+            self._datasets[key] = traffic.held(), traffic.contents
         return self._datasets[key]
 
     @property
     def is_batch(self) -> bool:
-        return bool(self.entries) and self.entries[0].body is not None
+        return bool(self.entries) and self.entries[0].is_batch
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether any prompt is made up: there is no file, or it has only the lengths of some requests."""
+        return not self.file or not all(has_text for _, has_text in self.contents.routes)
 
     @property
     def forces_length(self) -> bool:

@@ -51,7 +51,12 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         gpu_hour_price=header.gpu_hour_price,
         targets=[
             LoadTarget(
-                url=p.url, server=p.server, protocol=p.protocol, model=p.model, template_tokens=p.template_tokens
+                url=p.url,
+                server=p.server,
+                version=p.version,
+                protocol=p.protocol,
+                model=p.model,
+                template_tokens=p.template_tokens,
             )
             for p in header.parts
         ],

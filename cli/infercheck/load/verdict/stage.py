@@ -18,7 +18,7 @@ from infercheck.load.verdict.outages import outage_warnings, stuck_problems
 from infercheck.load.verdict.unreliable import count_warnings, unreliable_figures
 from infercheck.results.base import Notice
 from infercheck.results.gates import DEFAULT_RULE, Gate, parse_gate
-from infercheck.results.load import GateResult, StageResult
+from infercheck.results.load import Distribution, GateResult, StageResult
 from infercheck.results.load_verdict import stage_verdict
 from infercheck.results.metrics import CAPACITY
 from infercheck.results.notice_codes import NoticeCode
@@ -102,6 +102,8 @@ class StageJudge:
     def close(self, end: StageEnd, position: int) -> JudgedStage:
         whole, part_stats = self.stats.request_stats()
         stage = self.stats.figures(whole, part_stats, end)
+        logged = self._header.logged.get(self.plan.source, {})
+        stage.logged = {name: Distribution(**figures) for name, figures in logged.items()}
         judged = JudgedStage(stage, capacity_gates=self._capacity_gates)
         if behind := fell_behind(stage, self.stats.mean_turnaround_ms):
             stage.generator.kept_up = False

@@ -1,12 +1,22 @@
 """One request that the workload wants sent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from infercheck.inputs.expected import ExpectedAnswer
 from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.fields import field_paths
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.reply import Reply
+
+_ENDS_A_FORCED_REPLY = ("stop", "format", "grammar", "schema", "guided", "structured", "regex", "ebnf", "tool")
+"""Parts of the names of request fields that may rightly end a reply before its forced length."""
+
+
+def may_end_early(fields: Mapping[str, Any]) -> bool:
+    paths = field_paths(fields)
+    return fields.get("ignore_eos") is False or any(word in path for path in paths for word in _ENDS_A_FORCED_REPLY)
 
 
 @dataclass(slots=True)
@@ -22,6 +32,10 @@ class Call:
     items: int | None = None
     audio_s: float | None = None
     """The length of the recording in the request."""
+    row: str | None = None
+    """Where it stands in the user's file."""
+    may_end_early: bool = False
+    """It is one of the user's own requests, and its length is not forced although those of others are."""
     cancel_after_s: float | None = None
     expected: tuple[ExpectedAnswer, ...] = ()
     """The workload's `expect`, and its row's."""

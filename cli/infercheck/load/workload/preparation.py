@@ -1,7 +1,6 @@
 """Calibrates the workload against the servers before the first stage. The outcome is sent to the workers."""
 
 import secrets
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,13 +12,12 @@ from infercheck.discovery.server import ContextLimit
 from infercheck.discovery.server_kinds import ignores_forced_length
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.errors import InputError
-from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.workload.calibration import Calibration, History, calibrate, is_refusal, turn_tokens
 from infercheck.load.workload.media_preflight import media_warnings
-from infercheck.load.workload.mix import Mix
-from infercheck.load.workload.replay import replay
+from infercheck.load.workload.own_rows import check_traces, file_remarks
+from infercheck.load.workload.replay import Destination
 from infercheck.load.workload.suitability import refuse_unsuitable
 from infercheck.load.workload.unused import unsent_columns, unused_keys
 from infercheck.protocols.core.exchange import Request
@@ -76,6 +74,8 @@ class Preparation(Struct, frozen=True):
     """The stages whose trace runs out before their `duration` does."""
     trace_lengths_s: dict[int, float] = {}
     """How long each stage with a trace will send for."""
+    logged: dict[int, dict[str, dict[str, float | None]]] = {}
+    """The latencies that each stage's log recorded."""
 
     @property
     def parts(self) -> list[PreparedPart]:
@@ -96,7 +96,9 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
     protocols = [found.protocol for found in resolved]
     workloads = expand(scenario).workloads
     refuse_unsuitable(scenario, workloads, protocols, limits)
-    notes, whole_traces, trace_lengths_s = _check_traces(scenario, limits)
+    destinations = [Destination(f.protocol, f.model.name, limit) for f, limit in zip(resolved, limits, strict=True)]
+    traces = check_traces(scenario, destinations)
+    notes = [Note(NoticeCode.TRACE_ROWS_CHANGED, *remark) for remark in traces.remarks]
     run_id = secrets.token_hex(8)
     prepared: list[list[PreparedPart]] = [[] for _ in workloads]
     for index, (found, name) in enumerate(zip(resolved, _names(scenario, resolved), strict=True)):
@@ -104,7 +106,7 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
         fits = _calibrations(parts, found, partial(call, index), f"{run_id} calibration {index}", limits[index])
         part_notes: list[Note] = []
         for workload, part, fit, its_parts in zip(workloads, parts, fits, prepared, strict=True):
-            part_notes += [*_calibration_notes(part, found.protocol, fit), *_file_notes(part, limits[index])]
+            part_notes += [*_calibration_notes(part, found.protocol, fit), *_file_notes(part, destinations[index])]
             part_notes += _dialect_notes(part, found, fit)
             its_parts.append(
                 PreparedPart(
@@ -131,7 +133,9 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
             part_notes.append(Note(NoticeCode.MODEL_NOT_LISTED, message, remedy))
         notes += [Note(n.code, f"{name}: {n.message}", n.remedy) if scenario.mix else n for n in part_notes]
     notes += [Note(NoticeCode.UNUSED_KEYS, text) for text in unused_keys(scenario, workloads, protocols)]
-    return Preparation(run_id, prepared, list(dict.fromkeys(notes)), whole_traces, trace_lengths_s)
+    return Preparation(
+        run_id, prepared, list(dict.fromkeys(notes)), frozenset(traces.whole), traces.lengths_s, traces.logged
+    )
 
 
 def _names(scenario: Scenario, resolved: Sequence[Resolved]) -> list[str]:
@@ -142,7 +146,7 @@ def _names(scenario: Scenario, resolved: Sequence[Resolved]) -> list[str]:
 def _shares_prefixes(scenario: Scenario, part: Part) -> bool:
     workload = part.workload
     converses = workload.turns.highest > 1 if workload.turns else any(len(e.turns) > 1 for e in workload.entries)
-    templated = workload.is_batch or bool(workload.tools) or any(entry.system for entry in workload.entries)
+    templated = bool(workload.tools) or any(entry.system or not entry.turns for entry in workload.entries)
     return bool(workload.prefix) or converses or templated or any(stage.trace for stage in scenario.stages)
 
 
@@ -160,7 +164,7 @@ def _calibrations(
     def kind(part: Part) -> str:
         workload = part.workload
         converses = bool(workload.turns and workload.turns.highest > 1)
-        return repr((_options(part, found.protocol), workload.stream, workload.extra, bool(workload.file), converses))
+        return repr((_options(part, found.protocol), workload.stream, workload.extra, workload.is_synthetic, converses))
 
     longest = {kind(part): part for part in sorted(parts, key=lambda part: part.workload.prompt_length.at(0.5))}
     fits = {
@@ -177,7 +181,7 @@ def _calibrate(
     options = _options(part, protocol)
     if ignores_forced_length(found.server.kind, protocol.name):
         options = tuple(option for option in options if option is not Option.FORCE_LENGTH)
-    measures = protocol.task in (Task.GENERATE, Task.EMBED) and not workload.file
+    measures = protocol.task in (Task.GENERATE, Task.EMBED) and workload.is_synthetic
     if not (measures or options):
         return Calibration(())
 
@@ -211,7 +215,7 @@ def _calibration_notes(part: Part, protocol: Protocol, fit: Calibration) -> Iter
     if Option.FORCE_LENGTH in _options(part, protocol) and Option.FORCE_LENGTH not in fit.options:
         message = "The route refuses or ignores the option that forces the output length, so answers may end early."
         yield Note(NoticeCode.LENGTH_NOT_FORCED, message, "Set force_length: false to accept that.")
-    if workload.file or protocol.task not in (Task.GENERATE, Task.EMBED):
+    if not workload.is_synthetic or protocol.task not in (Task.GENERATE, Task.EMBED):
         return
     if not fit.measured and (fit.failure or protocol.reports_usage):
         reason = f"calibration failed ({fit.failure.message})" if fit.failure else "the server gave no usable counts"
@@ -222,46 +226,17 @@ def _calibration_notes(part: Part, protocol: Protocol, fit: Calibration) -> Iter
         yield Note(NoticeCode.PROMPT_BELOW_TEMPLATE, message, f"Ask for prompt_tokens of {least} or more.")
 
 
-def _file_notes(part: Part, limit: ContextLimit | None) -> Iterator[Note]:
+def _file_notes(part: Part, destination: Destination) -> Iterator[Note]:
+    if not part.workload.file:
+        return
     if unsent := unsent_columns(part):
         remedy = "To send several columns of text as one prompt, list them: `column: [question, document]`."
         yield Note(NoticeCode.UNSENT_COLUMNS, unsent, remedy)
-    prompts = [entry.turns[0].prompt for entry in part.workload.entries if entry.turns]
-    if limit and (long := sum(len(prompt) / CHARACTERS_PER_TOKEN > limit.for_prompt for prompt in prompts)):
-        message = f"{long:,} of {len(prompts):,} prompts look longer than the limit of {limit.for_prompt:,} tokens."
+    for remark in file_remarks(part.workload.contents, destination):
+        yield Note(NoticeCode.TRACE_ROWS_CHANGED, *remark)
+    entries, limit = part.workload.entries, destination.limit
+    if limit and (long := sum(entry.prompt_size > limit.for_prompt for entry in entries)):
+        message = f"{long:,} of {len(entries):,} prompts look longer than the limit of {limit.for_prompt:,} tokens."
         yield Note(
             NoticeCode.PROMPTS_TOO_LONG, message, "They are sent as they are; remove them if they should not count."
         )
-
-
-def _check_traces(
-    scenario: Scenario, limits: list[ContextLimit | None]
-) -> tuple[list[Note], frozenset[int], dict[int, float]]:
-    """Reads every row that will be replayed, so that a bad one cannot end a stage half way."""
-    mix = Mix(scenario)
-    notes, whole_traces, lengths_s = [], set(), {}
-    for index, stage in enumerate(scenario.stages):
-        if stage.trace is None:
-            continue
-        counts: Counter[str] = Counter()
-        sent = 0
-        for row in replay(stage, lambda number: limits[mix.part_of(number)], counts):
-            sent, lengths_s[index] = sent + 1, row.offset_s
-        context = f"the context of {min((limit.tokens for limit in limits if limit), default=0):,} tokens"
-        fates = {
-            "skip": f"were skipped as too long for {context}",
-            "clamp": f"were shortened to fit {context}",
-            "empty": "were skipped for having no tokens",
-        }
-        total = sent + counts["skip"] + counts["empty"]
-        told = "; ".join(f"{counts[fate]:,} of {total:,} rows {text}" for fate, text in fates.items() if counts[fate])
-        remedy = "Set too_long: clamp to shorten them instead." if counts["skip"] else None
-        if not sent:
-            raise InputError(f"{stage.trace.file} leaves nothing to send: {told}", remedy)
-        if not counts["late"]:
-            whole_traces.add(index)
-        if told:
-            notes.append(Note(NoticeCode.TRACE_ROWS_CHANGED, f"{stage.trace.file.name}: {told}.", remedy))
-        if stage.requests and sent < stage.requests:
-            raise InputError(f"{stage.trace.file} has {sent:,} rows to send, and the stage asks for {stage.requests:,}")
-    return notes, frozenset(whole_traces), lengths_s

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
-from infercheck.inputs.datasets import Entry
 from infercheck.inputs.expected import ExpectedAnswer
-from infercheck.inputs.traces import TraceRow
+from infercheck.inputs.traffic.entry import Entry
+from infercheck.inputs.traffic.reader import MOONCAKE_BLOCK_TOKENS
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.draws import PART, PREFIX_HIT, draws, evenly
 from infercheck.load.workload.preparation import PreparedPart
 from infercheck.load.workload.text import UNIQUE_WORDS, passage, story_prompt
+from infercheck.protocols.core.protocol import Protocol
+from infercheck.protocols.own_requests import can_carry
 
 
 class RequestPosition(NamedTuple):
@@ -46,16 +48,19 @@ class SyntheticPrompts:
         turns = settings.turns.at(draws(self._seed, place.stage, place.number).turns) if settings.turns else 1
         return Prompt(text, settings.output_length.at(drawn.output), tokens, place.turn + 1 >= turns)
 
-    def replayed(self, place: RequestPosition, row: TraceRow, block_tokens: int) -> Prompt:
-        words = self._prepared.words_for(row.prompt_tokens)
+    def replayed(self, place: RequestPosition, row: Entry, block_tokens: int = MOONCAKE_BLOCK_TOKENS) -> Prompt:
+        words = self._prepared.words_for(row.prompt_size)
         block_words = max(1, round(block_tokens / self._prepared.tokens_per_word))
         blocks = []
         for hash_id in row.hash_ids[: -(-words // block_words)]:
             blocks.append(passage(f"{self._identity} {place.stage} block {hash_id}", min(words, block_words)))
             words -= block_words
-        if words > 0:
+        if words > 0 and row.session and not row.hash_ids:
+            # A longer passage begins with the shorter, as a turn begins with the turn before it.
+            blocks.append(passage(f"{self._identity} {place.stage} session {row.session}", words))
+        elif words > 0:
             blocks.append(self._write(f"{self._identity} {place}", words))
-        return Prompt(" ".join(blocks), row.output_tokens, row.prompt_tokens)
+        return Prompt(" ".join(blocks), row.output_tokens or 1, row.prompt_size)
 
     def _prefix(self, place: RequestPosition, choice: float, prompt_words: int) -> tuple[int, str]:
         """Returns the shared prefix's word count and text. Prefixes last all run, so a warm-up caches them."""
@@ -68,9 +73,9 @@ class SyntheticPrompts:
 
 
 class FilePrompts:
-    def __init__(self, settings: WorkloadSettings, seed: int, identity: str) -> None:
+    def __init__(self, settings: WorkloadSettings, seed: int, identity: str, protocol: Protocol) -> None:
         self._settings, self._seed, self._identity = settings, seed, identity
-        self._entries = list(settings.entries)
+        self._entries = [each for each in settings.entries if can_carry(protocol, each.route, each.has_text)]
         if settings.shuffle:
             Random(seed).shuffle(self._entries)
 
@@ -84,7 +89,7 @@ class FilePrompts:
         turn, turns = entry.turns[place.turn], len(entry.turns)
         if settings.turns:
             turns = min(turns, settings.turns.at(draws(self._seed, place.stage, place.number).turns))
-        output = None if settings.output_tokens else turn.output_tokens
+        output = None if settings.output_tokens else turn.output_tokens or entry.output_tokens
         output = output or settings.output_length.at(draws(self._seed, *place).output)
         text = turn.prompt
         if settings.unique and not place.turn:

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
 
 from infercheck.answers.markers import without_reasoning
-from infercheck.inputs.datasets import CHARACTERS_PER_TOKEN
 from infercheck.inputs.expected import ExpectedAnswer
-from infercheck.inputs.traces import TraceRow
+from infercheck.inputs.traffic.entry import CHARACTERS_PER_TOKEN, Entry
 from infercheck.load.scenario.model import Scenario
+from infercheck.load.scenario.stage import Trace
 from infercheck.load.scenario.workload import DEFAULT_TOKENS
 from infercheck.load.workload.agent import agent_options, tool_results
 from infercheck.load.workload.calibration import History
-from infercheck.load.workload.call import Call
+from infercheck.load.workload.call import Call, may_end_early
 from infercheck.load.workload.draws import CANCEL, draws, evenly
 from infercheck.load.workload.images import ImageSource
 from infercheck.load.workload.preparation import PreparedPart
@@ -24,10 +24,10 @@ from infercheck.protocols.core.exchange import Origin, Request
 from infercheck.protocols.core.fields import get_field, merged
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Reply
-from infercheck.protocols.core.request_spec import Question, RequestSpec
+from infercheck.protocols.core.request_spec import Option, Question, RequestSpec
+from infercheck.protocols.own_requests import own_body, with_limit
 
 _QUERY_WORDS = 12
-_FIELDS_SET_IN_BATCH = ("model", "stream", "stream_options")
 # Stands in for a reply that spent all its tokens on reasoning, because some servers refuse an empty message.
 _NO_ANSWER = "(no answer)"
 
@@ -42,9 +42,10 @@ class PartCalls:
         self._turn_options = self._options | agent_options(part.workload)
         generates = self._protocol.task is Task.GENERATE
         self._synthetic = SyntheticPrompts(part.workload, prepared, scenario.seed, self._identity, generates)
-        self._file = FilePrompts(part.workload, scenario.seed, self._identity) if part.workload.file else None
-        self._private_file = None if scenario.save_replies else part.workload.file
-        self._prompts = self._file or self._synthetic
+        self._file = (
+            FilePrompts(part.workload, scenario.seed, self._identity, self._protocol) if part.workload.file else None
+        )
+        self._is_private = not scenario.save_replies
         images = part.workload.images
         self._images = ImageSource(images, self._identity) if images and self._protocol.takes_images else None
 
@@ -53,20 +54,40 @@ class PartCalls:
         if task is Task.TRANSCRIBE:
             return self._transcription(place)
         if self._file and (entry := self._file.entry(place)).body is not None:
-            return self._finished(place, entry.body, entry.expected)
+            chosen = settings.output_tokens and not entry.is_batch
+            output = settings.output_length.at(draws(self._seed, *place).output) if chosen else None
+            return self._finished(place, entry, output)
         if task is Task.INFER:
             return self._call(place, self._tensors, items=_rows_in(self._tensors, settings.batch_size))
         if task is Task.GENERATE:
-            return self._turn(place, self._prompts.prompt(place), ())
+            return self._turn(place, self._prompt(place), ())
         size = {Task.EMBED: settings.batch_size, Task.RANK: settings.documents}.get(task, 1)
         places = (RequestPosition(place.stage, place.number * size + item) for item in range(size))
-        return self._whole(place, [self._prompts.prompt(each) for each in places])
+        return self._whole(place, [self._prompt(each) for each in places])
 
-    def replayed(self, place: RequestPosition, row: TraceRow, block_tokens: int) -> Call:
-        if self._protocol.task in (Task.INFER, Task.TRANSCRIBE):
+    def replayed(self, place: RequestPosition, row: Entry, trace: Trace) -> Call:
+        task = self._protocol.task
+        if task in (Task.INFER, Task.TRANSCRIBE):
             return self.call(place)
-        prompt = self._synthetic.replayed(place, row, block_tokens)
-        return self._turn(place, prompt, ()) if self._protocol.task is Task.GENERATE else self._whole(place, [prompt])
+        if row.body is not None:
+            return self._from_file(self._finished(place, row), trace.file, row)
+        if row.turns:
+            output = row.output_tokens or row.turns[0].output_tokens or self._settings.output_length.at(0.5)
+            prompt = Prompt(row.turns[0].prompt, output, system=row.system, expected=row.expected)
+        else:
+            prompt = self._synthetic.replayed(place, row, trace.tokens_per_block)
+        call = self._turn(place, prompt, ()) if task is Task.GENERATE else self._whole(place, [prompt])
+        return self._from_file(call, trace.file, row)
+
+    def _prompt(self, place: RequestPosition) -> Prompt:
+        if self._file is None:
+            return self._synthetic.prompt(place)
+        if (entry := self._file.entry(place)).turns:
+            return self._file.prompt(place)
+        prompt = self._synthetic.replayed(place, entry)
+        if self._settings.output_tokens:
+            prompt.output_tokens = self._settings.output_length.at(draws(self._seed, *place).output)
+        return prompt
 
     def _turn(self, place: RequestPosition, prompt: Prompt, history: History) -> Call:
         settings = self._settings
@@ -94,7 +115,7 @@ class PartCalls:
         if not reply.ok or not (reply.text or reply.reasoning or reply.tool_calls):
             return None
         place = previous._replace(turn=previous.turn + 1)
-        prompt, limit = self._prompts.prompt(place), self._prepared.limit
+        prompt, limit = self._prompt(place), self._prepared.limit
         so_far = (reply.prompt_tokens or 0) + (reply.output_tokens or 0)
         results = self._tool_results(place, reply)
         added = sum(len(result.text) for result in results) or len(prompt.text)
@@ -139,35 +160,45 @@ class PartCalls:
             call.asked_prompt_tokens = sum(prompt.tokens or 0 for prompt in prompts) or None
         return call
 
-    def _finished(self, place: RequestPosition, body: dict[str, Any], expected: ExpectedAnswer | None) -> Call:
-        own = {key: value for key, value in body.items() if key not in _FIELDS_SET_IN_BATCH}
-        stream = self._settings.stream and self._protocol.streams
-        request = self._protocol.wrap(
-            self._prepared.model, merged(own | self._batch_fields, self._settings.extra), stream
-        )
+    def _finished(self, place: RequestPosition, entry: Entry, output_tokens: int | None = None) -> Call:
+        """A whole request of the user's. Its answer is held to `output_tokens`, or else to the recorded length."""
+        assert entry.body is not None
+        protocol, model, settings = self._protocol, self._prepared.model, self._settings
+        stream = settings.stream and protocol.streams
+        body = own_body(protocol, model, entry.body, entry.route, stream, Option.USAGE in self._options)
+        choices = body["n"] if type(body.get("n")) is int and body["n"] > 1 else 1
+        limit = output_tokens or -(-(entry.output_tokens or 0) // choices)
+        # An answer that is forced to go on cannot end as JSON, as a call or at a stop string.
+        is_free_text = not may_end_early({key: value for key, value in body.items() if value})
+        forced = bool(limit) and Option.FORCE_LENGTH in self._options
+        forced = forced and (is_free_text or "force_length" in settings.model_fields_set)
+        body = with_limit(protocol, model, body, limit, forced) if limit else body
         texts = body.get("input", body.get("documents"))
         is_list = isinstance(texts, list) and texts and not isinstance(texts[0], int)
-        items = None if self._protocol.task is Task.GENERATE else len(texts or ()) if is_list else 1
-        return self._call(place, request, items, expected)
+        items = None if protocol.task is Task.GENERATE else len(texts or ()) if is_list else 1
+        call = self._call(place, protocol.wrap(model, merged(body, settings.extra), stream), items, entry.expected)
+        call.may_end_early = not (forced and is_free_text)
+        call.asked_output_tokens = None if call.may_end_early else limit * choices
+        return call
+
+    def _from_file(self, call: Call, file: Path, entry: Entry) -> Call:
+        call.row = entry.where
+        if self._is_private and entry.has_text:
+            call.request = replace(call.request, private=Origin(file.name, entry.where))
+        return call
 
     def _call(
         self, place: RequestPosition, request: Request, items: int | None = None, expected: ExpectedAnswer | None = None
     ) -> Call:
-        if self._file and self._private_file:
-            request = replace(request, private=Origin(self._private_file.name, self._file.entry(place).place))
         call = Call(place.number, self._index, self._protocol, request, place.turn, items=items)
+        if self._file and self._settings.file:
+            self._from_file(call, self._settings.file, self._file.entry(place))
         if expected or self._settings.expect:
             call.expected = tuple(each for each in (self._settings.expect, expected) if each)
         cancel = self._settings.cancel
         if cancel and evenly(CANCEL, self._seed + place.turn * 1009, place.number) < cancel.share:
             call.cancel_after_s = cancel.after
         return call
-
-    @cached_property
-    def _batch_fields(self) -> dict[str, Any]:
-        spec = RequestSpec("", stream=self._settings.stream and self._protocol.streams, options=self._options)
-        body = self._protocol.body(self._prepared.model, spec)
-        return {key: body[key] for key in _FIELDS_SET_IN_BATCH if key in body}
 
     @cached_property
     def _recordings(self) -> RecordingSource:

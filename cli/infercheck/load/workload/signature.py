@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from infercheck.inputs.traces import MOONCAKE_BLOCK_TOKENS, TIME_UNITS_S
+from infercheck.inputs.traffic.reader import MOONCAKE_BLOCK_TOKENS, TIME_UNITS_S
 from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials
 from infercheck.load.scenario.model import Part, Scenario
@@ -81,8 +81,8 @@ def _trace(trace: Trace) -> dict[str, Any]:
     settings = trace.model_dump(mode="json", exclude_defaults=True, exclude={"block_tokens"})
     if trace.tokens_per_block != MOONCAKE_BLOCK_TOKENS:
         settings["block_tokens"] = trace.tokens_per_block
-    if trace.unit_s != trace.layout.usual_unit_s:
-        settings["time_unit"] = next(name for name, seconds in TIME_UNITS_S.items() if seconds == trace.unit_s)
+    if trace.timeline.unit_s != trace.timeline.usual_unit_s:
+        settings["time_unit"] = next(name for name, seconds in TIME_UNITS_S.items() if seconds == trace.timeline.unit_s)
     return settings | {"file": _digest(trace.file)}
 
 

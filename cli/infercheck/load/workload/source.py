@@ -11,7 +11,7 @@ from infercheck.load.workload.call import Call
 from infercheck.load.workload.mix import Mix
 from infercheck.load.workload.preparation import Preparation
 from infercheck.load.workload.prompts import RequestPosition
-from infercheck.load.workload.replay import replay
+from infercheck.load.workload.replay import Destination, Replay
 from infercheck.load.workload.requests import PartCalls
 
 __all__ = ["Call", "Workload"]
@@ -20,7 +20,9 @@ __all__ = ["Call", "Workload"]
 class Workload:
     def __init__(self, scenario: Scenario, preparation: Preparation) -> None:
         self._scenario = scenario
-        self._limits = [part.limit for part in preparation.parts]
+        self._replay = Replay(
+            scenario, [Destination(p.wire_protocol, p.model.name, p.limit) for p in preparation.parts]
+        )
         self._mix = Mix(scenario)
         self._parts = [
             [PartCalls(workload, index, part, preparation.run_id) for index, part in enumerate(parts)]
@@ -29,6 +31,8 @@ class Workload:
         # The first call builds the stock of text and any tensors, which is too slow to leave to a stage.
         for part in chain(*self._parts):
             part.call(RequestPosition(0, 0))
+        for stage in scenario.stages:
+            _ = stage.trace and stage.trace.timeline  # A remote worker has yet to read the file.
 
     def call(self, stage: StagePlan, number: int) -> Call:
         return self._parts[stage.workload][self._mix.part_of(number)].call(RequestPosition(stage.index, number))
@@ -41,7 +45,8 @@ class Workload:
             for number, offset_s in islice(offsets, worker, None, workers):
                 yield offset_s, self.call(stage, number)
             return
-        rows = enumerate(replay(source, lambda number: self._limits[self._mix.part_of(number)]))
-        for number, row in islice(rows, worker, None, workers):
-            part = self._parts[stage.workload][self._mix.part_of(number)]
-            yield row.offset_s, part.replayed(RequestPosition(stage.index, number), row, source.trace.tokens_per_block)
+        for number, (offset_s, part, entry) in islice(enumerate(self._replay.rows(source)), worker, None, workers):
+            yield (
+                offset_s,
+                self._parts[stage.workload][part].replayed(RequestPosition(stage.index, number), entry, source.trace),
+            )

@@ -8,6 +8,7 @@ from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.workload.unused import useless_axes
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Protocol, Task
 from infercheck.protocols.core.request_spec import Option
+from infercheck.protocols.own_requests import can_carry
 
 _MOST_PROBLEMS = 8
 _NEED_STREAM = ("ttft", "ttfo", "tpot", "itl", "max_stall", "tokens_per_event")
@@ -31,8 +32,10 @@ def refuse_unsuitable(
                 )
             elif file and protocol.task is Task.TRANSCRIBE:
                 problems.append(f"{label}{protocol.name} takes audio, not a file of prompts; use workload.audio.path")
-            elif part.workload.is_batch and part.protocol != protocol.name:
-                problems.append(f"{label}{file} holds {part.protocol} requests, but the protocol is {protocol.name}")
+            elif file and not any(can_carry(protocol, *kind) for kind in part.workload.contents.routes):
+                problems.append(
+                    f"{label}{file} holds no request that {protocol.name} takes; change --protocol or --model"
+                )
             if protocol.task is Task.GENERATE and not part.workload.is_batch:
                 problems += [label + text for text in _inexpressible(part, protocol)]
             if limit and not all(stage.trace for stage in workload.stages):

@@ -59,8 +59,11 @@ def _reasons(scenario: Scenario, part: Part, protocol: Protocol) -> dict[str, st
     if workload.is_batch:
         keys = {"unique", "column", *_TASK_KEYS} - (set() if workload.force_length else {"force_length"})
         reasons |= dict.fromkeys(keys, "with a batch file, whose requests are sent as they are written")
+    elif workload.file and all(entry.body for entry in workload.entries):
+        keys = {"unique", *_TASK_KEYS} - {"output_tokens", "force_length"}
+        reasons |= dict.fromkeys(keys, "because the file holds whole requests, which are sent as they are written")
     elif workload.file and workload.turns and workload.turns.highest > 1:
-        if all(len(entry.turns) == 1 for entry in workload.entries):
+        if all(len(entry.turns) <= 1 for entry in workload.entries):
             reasons["turns"] = "because every entry of the file has only one turn"
     elif all(stage.trace for stage in scenario.stages):
         keys = {"prompt_tokens", "output_tokens", "prefix", "turns", "batch_size", "documents"}

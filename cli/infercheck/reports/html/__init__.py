@@ -25,6 +25,7 @@ from infercheck.reports.html import latency_charts, load_charts, ranking_charts
 from infercheck.reports.html.markup import indented_json, with_code
 from infercheck.reports.html.timeline import timeline
 from infercheck.reports.outages import outage_table
+from infercheck.reports.replay import then_and_now
 from infercheck.reports.turns import turn_table
 from infercheck.results.probe import FAMILIES
 from infercheck.results.store import Reportable
@@ -49,6 +50,7 @@ def render_html(result: Reportable) -> str:
         workloads=workloads,
         content=content,
         turn_table=turn_table,
+        then_and_now=then_and_now,
         load_summary=load_summary,
         latency_charts=latency_charts,
         load_charts=load_charts,

@@ -2,6 +2,7 @@
 
 from infercheck.reports import content, load_summary, stages, workloads
 from infercheck.reports.outages import outage_table
+from infercheck.reports.replay import then_and_now
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.text import one_line, percent
 from infercheck.reports.turns import turn_table
@@ -56,6 +57,9 @@ def _stage(page: Page, stage: StageResult, title: str) -> None:
         page.labelled(f"  {label:<12}", text)
     page.gap()
     page.table(stages.latency_table(stage))
+    if stage.logged:
+        page.gap()
+        page.table(then_and_now(stage))
     if stage.parts:
         page.gap()
         page.table(stages.side_by_side("part", stage.parts))

@@ -1,16 +1,18 @@
 """Turns one row of a dataset into a conversation or a request, whichever of the common layouts it has."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import urlsplit
 
-from infercheck.inputs.expected import EXPECT_COLUMNS, ExpectedAnswer, expected_in
+from infercheck.inputs.expected import EXPECT_COLUMNS, expected_in
 from infercheck.inputs.tables import parse_count, plain_name
-
-CHARACTERS_PER_TOKEN = 4
-"""For English; used only where the server cannot be asked."""
+from infercheck.inputs.traffic.bodies import PARAMETERS, as_sent, from_parts, route_by_shape, without_connection_fields
+from infercheck.inputs.traffic.entry import CHARACTERS_PER_TOKEN, Entry, Turn
+from infercheck.inputs.traffic.fields import objects_in, unpacked
 
 PROMPT_COLUMNS = ("prompt", "text", "question", "instruction", "input", "query", "text_input", "texts")
+CONTENT_COLUMNS = " | ".join((*PROMPT_COLUMNS, "turns", "conversation", "conversations", "messages", "body", "request"))
 # Alpaca, Dolly, SQuAD and LongBench keep the task in one column and the text that it is about in another.
 _TASK_COLUMNS, _MATERIAL_COLUMNS = ("question", "instruction", "input", "query"), ("input", "context")
 _SYSTEM_COLUMNS = ("system", "systemprompt")
@@ -19,59 +21,97 @@ _LENGTH_COLUMNS = ("outputtokens", "maxtokens", "outputlength")
 _ANSWER_COLUMNS = ("output", "response", "answer", "completion", "reference", "solution", "target")
 # These would change the request although they hold no prose.
 _REQUEST_COLUMNS = frozenset(("image", "images", "audio", "audios", "video", "videos", "tools", "extra", "delay"))
+_NOT_OF_A_REQUEST = frozenset((*_ANSWER_COLUMNS, *EXPECT_COLUMNS, "id", "outputtokens", "outputlength"))
 _FEWEST_PROSE_CHARACTERS = 20
 
 _USER, _SYSTEM = ("human", "user"), ("system", "developer")
 _OTHERS = ("gpt", "assistant", "chatgpt", "bing", "bard", "model", "tool", "function", "functioncall", "observation")
+_UNKNOWN_ROLE = f"a message's from or role must be one of {', '.join((*_USER, *_SYSTEM, *_OTHERS))}"
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
-    prompt: str
-    output_tokens: int | None = None
+def entry_of(value: Any, columns: tuple[str, ...], is_body: bool = False, is_logged: bool = False) -> Entry | None:
+    """Returns None for a row with nothing to send, and raises ValueError for one that cannot be read.
 
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """Either a conversation of one or more turns, or a finished request."""
-
-    turns: tuple[Turn, ...] = ()
-    system: str | None = None
-    body: dict[str, Any] | None = None
-    url: str | None = None
-    expected: ExpectedAnswer | None = None
-    added_columns: tuple[str, ...] = field(default=(), compare=False)
-    """The columns that are sent with the prompt although `column` does not name them."""
-    unsent_columns: tuple[str, ...] = field(default=(), compare=False)
-    """The columns that hold text or media and are not sent."""
-    place: str = field(default="", compare=False)
-    """Where it stands in its file, such as "line 3"."""
-
-
-def entry_of(value: Any, columns: tuple[str, ...]) -> Entry | None:
-    """Returns None for a row with nothing to send, and raises ValueError for one that cannot be read."""
+    `is_body` says that the row may be a request as it was sent, and `is_logged` that it is the record of one.
+    """
     if isinstance(value, str):
-        return Entry((Turn(value.strip()),)) if value.strip() else None
+        return Entry(turns=(Turn(value.strip()),)) if value.strip() else None
+    if objects_in(value):
+        value = {"messages": value}
     if not isinstance(value, dict):
         raise ValueError("expected a JSON object or a string")
     row = _by_plain_name(value)
-    if isinstance(row.get("body"), dict):
-        if not isinstance(row.get("url"), str):
-            raise ValueError("a batch request needs a url, such as /v1/chat/completions")
-        return Entry(body=row["body"], url=row["url"], expected=expected_in(row))
+    row |= {name: unpacked(row[name]) for name in ("messages", "conversations", "body", "request") if name in row}
+    if not columns and (request := _whole_request(value, row, is_body, is_logged)):
+        return request._replace(expected=expected_in(row))
     used = _named_columns(row, columns) or _usual_columns(row, columns)
     added = [] if columns else used[1:]
     if isinstance(first := row[used[0]], list) and len(used) == 1 and used[0] != "texts":
         entry = _conversation(first)
     else:
-        entry = Entry((Turn(_joined(row, used), _output_tokens(row)),))
+        entry = Entry(turns=(Turn(_joined(row, used), _output_tokens(row)),))
     if entry is None:
         return None
     system = entry.system
     if not system and (name := next((name for name in _SYSTEM_COLUMNS if _has_text(row.get(name))), None)):
         system, added = (None, added) if name in used else (row[name].strip(), [*added, name])
     unsent = (*_unsent(value, [*used, *added], entry.turns[0].prompt), *entry.unsent_columns)
-    return Entry(entry.turns, system, expected=expected_in(row), added_columns=tuple(added), unsent_columns=unsent)
+    return entry._replace(system=system, expected=expected_in(row), added_columns=tuple(added), unsent_columns=unsent)
+
+
+def _whole_request(value: dict[str, Any], row: dict[str, Any], is_body: bool, is_logged: bool) -> Entry | None:
+    if isinstance(body := row.get("body", row.get("request")), dict):
+        if isinstance(url := row.get("url"), str) and not is_logged:
+            return Entry(body=without_connection_fields(body), route=urlsplit(url).path, is_batch=True)
+        body, route = as_sent(body.get("body", body), str(url))
+        if body is None:
+            raise ValueError("a batch request needs a url, such as /v1/chat/completions")
+        return Entry(body=body, route=route)
+    messages: Any = row.get("messages")
+    if objects_in(messages) and not is_logged and not _is_a_request(messages, row):
+        return None
+    is_answered = bool(objects_in(messages)) and _role_of(messages[-1]) == "assistant"
+    # A row for fine-tuning ends with the answer. In a request, a last message of the model's is to be continued.
+    is_example = is_answered and not (is_logged or (is_body and "model" in row) or "maxtokens" in row)
+    if is_body and not is_example and not row.keys() & _NOT_OF_A_REQUEST and route_by_shape(value):
+        body, route = as_sent(value)
+        return Entry(body=body, route=route)
+    if not objects_in(messages):
+        return None
+    # In a log, `user` is the logger's note of who asked.
+    settings = {key: cell for key, cell in value.items() if key != "user" or not is_logged}
+    body, route = from_parts(messages[:-1] if is_example else messages, settings)
+    answer = (
+        _tokens_in(json.dumps(messages[-1].get("tool_calls") or messages[-1].get("content"))) if is_example else None
+    )
+    return Entry(body=body, route=route, output_tokens=answer) if body else None
+
+
+def _is_a_request(messages: list[Any], row: dict[str, Any]) -> bool:
+    """False for a plain question, and for a recorded conversation, whose user's turns are asked one after another."""
+    if not all(isinstance(message, dict) and "role" in message for message in messages):
+        return False
+    if any(row[name] not in ("", []) for name in row.keys() & PARAMETERS.keys()):
+        return True
+    if any(message.keys() & {"tool_calls", "parts"} or _has_media(message) for message in messages):
+        return True
+    roles = list(map(_role_of, messages))
+    return roles[-1] != "assistant" and roles not in (["user"], ["system", "user"], ["system"])
+
+
+def _role_of(message: Any) -> str:
+    role = plain_name(str(message.get("role"))) if isinstance(message, dict) else ""
+    if role not in (*_USER, *_SYSTEM, *_OTHERS):
+        raise ValueError(_UNKNOWN_ROLE)
+    return "user" if role in _USER else role if role in (*_SYSTEM, "tool", "function") else "assistant"
+
+
+def _has_media(message: dict[str, Any]) -> bool:
+    return any("text" not in part for part in objects_in(message.get("content")))
+
+
+def _tokens_in(text: str) -> int:
+    return max(1, round(len(text) / CHARACTERS_PER_TOKEN))
 
 
 def _by_plain_name(value: dict[str, Any]) -> dict[str, Any]:
@@ -149,7 +189,7 @@ def _conversation(messages: list[Any]) -> Entry | None:
         fields = _by_plain_name(message) if isinstance(message, dict) else {"content": message}
         role = plain_name(str(fields.get("from", fields.get("role", "user"))))
         if role not in (*_USER, *_SYSTEM, *_OTHERS):
-            raise ValueError(f"a message's from or role must be one of {', '.join((*_USER, *_SYSTEM, *_OTHERS))}")
+            raise ValueError(_UNKNOWN_ROLE)
         content = next((fields[name] for name in ("value", "content", "text", "texts") if name in fields), None)
         if content is None and role in _OTHERS:
             continue
@@ -162,8 +202,8 @@ def _conversation(messages: list[Any]) -> Entry | None:
             turns += [Turn(text, _output_tokens(fields))] if text.strip() else []
             unsent |= {name: None for name in fields if name in _REQUEST_COLUMNS and fields[name]}
         elif text and turns and turns[-1].output_tokens is None:
-            turns[-1] = replace(turns[-1], output_tokens=max(1, round(len(text) / CHARACTERS_PER_TOKEN)))
-    return Entry(tuple(turns), system, unsent_columns=tuple(unsent)) if turns else None
+            turns[-1] = turns[-1]._replace(output_tokens=_tokens_in(text))
+    return Entry(turns=tuple(turns), system=system, unsent_columns=tuple(unsent)) if turns else None
 
 
 def _unsent(value: dict[str, Any], used: list[str], prompt: str) -> Iterator[str]:
