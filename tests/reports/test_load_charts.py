@@ -1,4 +1,5 @@
 from infercheck import api
+from infercheck.reports.html.chart import Axis, Chart, Dot, Line
 from infercheck.reports.html.latency_charts import curves
 from infercheck.reports.html.load_charts import grid_charts, throughput_chart
 from infercheck.results.base import Notice
@@ -33,3 +34,10 @@ def test_only_minor_warnings_go_below_the_result():
     ]
     page = api.render(result, "html")
     assert page.index("An outage.") < page.index("Capacity is 4 users") < page.index("Few samples.")
+
+
+def test_crowded_points_keep_only_the_labels_that_fit():
+    chart = Chart("", Axis(100, 25), lines=[Line("", "", [[(0, 100)]])])
+    for x, label in [(50, "1,024"), (58, "1,100"), (90, "2,048")]:
+        chart.add_dot(Dot((x, 50), label, "", ""))
+    assert [dot.label for dot in reversed(chart.dots)] == ["1,024", "", "2,048"]

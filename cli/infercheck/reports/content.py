@@ -37,13 +37,9 @@ def _distances(canaries: CanaryResult) -> str:
 
 
 def sweep_canary_summary(steps: Sequence[StageResult]) -> str:
-    return "; ".join(
-        f"{step.name}: {canaries.answered - canaries.wrong:,} of {canaries.answered:,} right{_distances(canaries)}"
-        if canaries.answered
-        else f"{step.name}: unchecked"
-        for step in steps
-        if (canaries := step.canaries)
-    )
+    """Names only the steps in which a canary was answered wrongly."""
+    missed = [(step.name, step.canaries) for step in steps if step.canaries and step.canaries.wrong]
+    return "; ".join(f"{name}: {each.wrong:,} of {each.answered:,} wrong" for name, each in missed)
 
 
 def all_replies(stage: StageResult) -> list[ShownReply]:

@@ -10,7 +10,8 @@ Point = tuple[float, float]
 
 _SERIES_COLOURS = 8
 _LOG_MARGIN = 4
-_LEAST_TICK_DISTANCE = 7
+_CHARACTER_WIDTH, _LABEL_HEIGHT = 2.6, 10
+"""In percent of the smallest plot."""
 
 
 def series_style(index: int, is_hollow: bool = False) -> str:
@@ -84,7 +85,8 @@ class LogAxis:
     def ticks(self) -> list[tuple[float, str]]:
         kept = [self.values[0]]
         for value in self.values:
-            if self.share(value) - self.share(kept[-1]) >= _LEAST_TICK_DISTANCE:
+            width = (len(amount(value)) + len(amount(kept[-1])) + 2) / 2 * _CHARACTER_WIDTH
+            if self.share(value) - self.share(kept[-1]) >= width:
                 kept.append(value)
         return [(value, amount(value)) for value in kept]
 
@@ -116,15 +118,16 @@ class Chart:
     def y(self) -> Axis:
         return Axis.covering(max([self.largest, *(limit * 1.12 for limit in self.limits)]), self.y_steps)
 
-    def is_near(self, one: Point, other: Point) -> bool:
-        """Whether labels at these two points would overlap."""
-        return abs(self.x.share(one[0]) - self.x.share(other[0])) < 5 and abs(self.y.share(one[1] - other[1])) < 6
-
     def add_dot(self, dot: Dot) -> None:
         """An earlier dot is drawn on top of a later one, which loses its label if there is no room for both."""
-        if any(other.label and self.is_near(other.at, dot.at) for other in self.dots):
+        if any(other.label and self._labels_overlap(other, dot) for other in self.dots):
             dot.label = ""
         self.dots.insert(0, dot)
+
+    def _labels_overlap(self, one: Dot, other: Dot) -> bool:
+        width = (len(one.label) + len(other.label) + 2) / 2 * _CHARACTER_WIDTH
+        apart = abs(self.x.share(one.at[0]) - self.x.share(other.at[0])), abs(self.y.share(one.at[1] - other.at[1]))
+        return apart[0] < width and apart[1] < _LABEL_HEIGHT
 
     def path(self, line: Line) -> str:
         """A run of one point gets a length, or it would not be drawn."""

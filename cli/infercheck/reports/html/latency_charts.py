@@ -98,23 +98,14 @@ def _curve(result: LoadResult, indexes: list[int], name: str) -> Chart:
         chart.lines.append(Line("baseline", "baseline", [before]))
     chart.lines.append(Line("current" if before else "", "first", [list(now.values())]))
     chart.limits = _limits(result, [gate for gate in gates if gate.metric == metric], name)
-    chart.dots = _steps(result, chart, now)
+    _add_steps(result, chart, now)
     return chart
 
 
-def _steps(result: LoadResult, chart: Chart, places: dict[int, Point]) -> list[Dot]:
-    """Steps crowd around the capacity, so it is labelled first, and neighbours that fared alike share a label."""
+def _add_steps(result: LoadResult, chart: Chart, places: dict[int, Point]) -> None:
+    """Steps crowd around the capacity, so it is labelled first."""
     best = {capacity.stage for capacity in result.capacity}
-    dots: list[Dot] = []
     for index, (x, y) in sorted(places.items(), key=lambda item: item[0] not in best):
         stage = result.stages[index]
         hover = f"{stage.name}: {figure(x)} {chart.x_title}, {figure(y)} ms, {percent(stage.error_rate)} errors"
-        dot = Dot((x, y), amount(stage.load), "best" if index in best else GATE_WORDS[stage.verdict], hover)
-        for other in dots:
-            if other.label and chart.is_near(other.at, dot.at):
-                if other.style == dot.style:
-                    other.label = f"{other.label.partition('-')[0]}-{dot.label}"
-                dot.label = ""
-                break
-        dots.append(dot)
-    return dots[::-1]
+        chart.add_dot(Dot((x, y), amount(stage.load), "best" if index in best else GATE_WORDS[stage.verdict], hover))

@@ -6,6 +6,7 @@ from infercheck.reports.terminal.page import Page
 from infercheck.reports.terminal.probe import write_probe
 from infercheck.reports.terminal.ranking import write_ranking
 from infercheck.reports.text import compared_runs
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import ProbeResult
 from infercheck.results.ranking.model import Ranking
 from infercheck.results.store import Reportable
@@ -23,8 +24,10 @@ def render_terminal(result: Reportable, width: int = 80, colour: bool = False, s
         write_load(page, result)
         headline = load_summary.headline(result)
     # The last lines are the ones in view, so the minor warnings come first.
+    # That a gate was met by few samples changes no decision, so only the saved reports say it.
     for warning in sorted(result.warnings, key=load_summary.is_minor, reverse=True):
-        page.notice("Warning  ", warning, "dim" if load_summary.is_minor(warning) else "yellow")
+        if warning.code != NoticeCode.WIDE_BOUNDS:
+            page.notice("Warning  ", warning, "dim" if load_summary.is_minor(warning) else "yellow")
     for problem in result.problems:
         page.notice("Problem  ", problem, "red")
     if saved_in is not None:

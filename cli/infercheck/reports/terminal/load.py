@@ -46,15 +46,16 @@ def write_load(page: Page, result: LoadResult) -> None:
         for table in load_summary.change_tables(result):
             page.gap()
             page.table(table)
-    if facts := stages.run_facts(result):
+    if result.unchecked_content:
         page.gap()
-        page.paragraph(" ".join(facts), style="dim")
+        page.paragraph(" ".join(result.unchecked_content), style="dim")
 
 
 def _stage(page: Page, stage: StageResult, title: str) -> None:
     page.heading(title)
     for label, text in stages.facts(stage):
-        page.labelled(f"  {label:<12}", text)
+        if label != "Canaries" or (stage.canaries and stage.canaries.wrong):
+            page.labelled(f"  {label:<12}", text)
     page.gap()
     page.table(stages.latency_table(stage))
     if stage.logged:
