@@ -14,6 +14,7 @@ from infercheck.commands.main import app
 from infercheck.inputs.yaml_file import read_yaml
 from infercheck.load.scenario import read_scenario
 from infercheck.probe.config import ProbeConfig
+from tests import reference
 from tests.mock import MockServer
 
 ROOT = Path(__file__).parents[1]
@@ -83,3 +84,9 @@ def test_the_yaml_of_a_page_loads(page, folder, monkeypatch):
 def test_the_links_of_a_page_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current_and_explains_everything():
+    page = reference.page()
+    assert (ROOT / "docs" / "reference.md").read_text() == page, "run `python -m tests.reference > docs/reference.md`"
+    assert [row for row in page.splitlines() if row.endswith("|  |")] == []

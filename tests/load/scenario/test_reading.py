@@ -38,12 +38,6 @@ def test_each_example_loads_for_a_user_a_worker_and_an_editor(path, editor):
     assert f"`{path.name}`" in (ROOT / "docs/load.md").read_text()
 
 
-def test_the_manual_names_every_key():
-    schema, manual = schema_for_editors(Scenario), (ROOT / "docs/load.md").read_text()
-    keys = {key for section in (schema, *schema["$defs"].values()) for key in section["properties"]}
-    assert {key for key in keys if not re.search(rf"\b{key}\b[`:]", manual)} == set()
-
-
 def test_an_editor_takes_short_forms_and_marks_mistakes(editor):
     stage = {"users": "${N}", "duration": 30}
     assert editor.is_valid({"format": 1, "target": {"model": 1.5}, "stages": stage, "gates": "e2e.p50 < 1s"})
