@@ -64,7 +64,8 @@ def _sections(schema):
             for name in _references(value, schema["$defs"]):
                 if name not in seen:
                     seen.add(name)
-                    pending.append((f"{path}.{key}".lstrip("."), schema["$defs"][name]))
+                    inner = f"{path}.{key}".lstrip(".")
+                    pending.append((f"{inner}[]" if inner in dict(pending) else inner, schema["$defs"][name]))
 
 
 def _references(node, definitions):

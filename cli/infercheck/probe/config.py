@@ -21,22 +21,24 @@ def _check_id(check: str) -> str:
 
 
 class TargetConfig(Section):
-    url: str
+    url: str = Field(description="The server, as you would type it.")
     api_key: str | None = Field(default=None, description="For this URL only. Write it as ${VARIABLE}.")
     forbidden_key: str | None = Field(default=None, description="A valid key that must not be let in.")
-    headers: dict[str, str] = {}
-    models: list[str] = []
+    headers: dict[str, str] = Field(default={}, description="Headers to send with every request.")
+    models: list[str] = Field(default=[], description="The models to probe, as for --model.")
     input_file: InputFile | None = Field(default=None, description="A valid request, as for --input.")
     template: TemplateSettings | None = Field(default=None, description="How to ask a text model over http-json.")
     extra: dict[str, Any] = Field(default={}, description="Fields to add to every request, as for --extra.")
 
 
 class Waiver(Section):
-    check: Annotated[str, AfterValidator(_check_id)]
-    protocol: ProtocolName | None = None
-    model: str | None = None
+    check: Annotated[str, AfterValidator(_check_id)] = Field(
+        description="The id of the check whose findings are accepted."
+    )
+    protocol: ProtocolName | None = Field(default=None, description="Only findings on this protocol.")
+    model: str | None = Field(default=None, description="Only findings for this model.")
     route: str | None = Field(default=None, description="As the report shows it, with or without the method.")
-    reason: str = Field(min_length=1)
+    reason: str = Field(min_length=1, description="Why it is accepted. Reports show this.")
     expires: Annotated[date, BeforeValidator(lambda typed: parse_day(str(typed)))] | None = Field(
         default=None, description="Its last day."
     )
@@ -44,5 +46,7 @@ class Waiver(Section):
 
 class ProbeConfig(Section):
     targets: list[TargetConfig] = Field(default=[], description="Probed if the command line names no URL.")
-    expect: list[Expectation] = []
-    waivers: list[Waiver] = []
+    expect: list[Expectation] = Field(
+        default=[], description="Requests of your own, with the answer or refusal they must get."
+    )
+    waivers: list[Waiver] = Field(default=[], description="Findings that are shown, but do not fail the run.")

@@ -30,15 +30,15 @@ class NamedKey(StrEnum):
 
 
 class Expectation(ExpectedAnswer):
-    name: str | None = None
+    name: str | None = Field(default=None, description="What reports show in place of the input.")
     url: str | None = Field(default=None, description="Only for this target. By default, each that has the model.")
-    protocol: ProtocolName
-    variant: str | None = None
+    protocol: ProtocolName = Field(description="The protocol to ask over, such as openai-chat.")
+    variant: str | None = Field(default=None, description="A dialect or task of the protocol.")
     model: str | None = Field(default=None, description="By default, each model that answers the protocol.")
     input: Any = Field(default=None, description="A prompt, a list of texts or rows, or a whole request body.")
     input_file: InputFile | None = Field(default=None, description="The same from a file: JSON if named .json.")
-    stream: bool = False
-    max_tokens: int = Field(default=64, ge=1, le=100_000)
+    stream: bool = Field(default=False, description="Stream the answer. Its pieces are joined before comparing.")
+    max_tokens: int = Field(default=64, ge=1, le=100_000, description="The limit on the answer's tokens.")
     refuses: str | None = Field(
         default=None,
         min_length=1,
@@ -47,8 +47,8 @@ class Expectation(ExpectedAnswer):
     status: int | None = Field(default=None, ge=400, le=599, description="The refusal's status. Default: 401 or 403.")
     reason: str | None = Field(default=None, min_length=1, description="A text that the refusal must contain.")
     reason_header: str | None = Field(default=None, min_length=1, description="The header that must give the reason.")
-    repeat: int = Field(default=1, ge=1, le=200)
-    parallel: bool = False
+    repeat: int = Field(default=1, ge=1, le=200, description="Send the request this many times.")
+    parallel: bool = Field(default=False, description="Send the repeats 32 at a time.")
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
