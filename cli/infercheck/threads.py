@@ -21,6 +21,20 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], width: int) -> list[
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def all_in_parallel(work: Callable[[T], R], items: Iterable[T], width: int) -> list[R]:
+    """Like `in_parallel`, but raises the first exception only once all the work has ended."""
+
+    def settle(item: T) -> Future[R]:
+        outcome: Future[R] = Future()
+        try:
+            outcome.set_result(work(item))
+        except Exception as error:
+            outcome.set_exception(error)
+        return outcome
+
+    return [outcome.result() for outcome in in_parallel(settle, items, width)]
+
+
 class Background(Generic[R]):
     """Starts `work` in a thread that does not keep the process alive."""
 

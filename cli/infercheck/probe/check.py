@@ -17,6 +17,8 @@ class Phase(Enum):
 
     VALID = auto()
     """Small valid requests. These checks may overlap."""
+    ANSWERS = auto()
+    """Checks of what the model says. They overlap with any other only if the model batches."""
     ALONE = auto()
     """Checks that must not overlap with any other."""
     INVALID_REQUESTS = auto()

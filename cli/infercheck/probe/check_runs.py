@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import NamedTuple
 
 from infercheck.errors import InfercheckError, own_failure
 from infercheck.probe.check import Check, Fault, Phase
-from infercheck.probe.client.observation import Declined, Inconclusive, Observation
+from infercheck.probe.client.batching import learn_width
+from infercheck.probe.client.evidence import Evidence, collecting_evidence
+from infercheck.probe.client.observation import Declined, Inconclusive
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
+from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
-from infercheck.probe.client.timeouts import collecting_timeouts
+from infercheck.probe.client.slots import MAX_IN_FLIGHT
 from infercheck.probe.progress import Progress
 from infercheck.probe.schedule import Job, Schedule
 from infercheck.results.base import Notice
@@ -24,6 +27,9 @@ _log = redacting_logger(__name__)
 
 _STOPPED = "the probe stopped early"
 _LEFT_OUT = "left out by --budget"
+_MOST_CHECKS_AT_ONCE = 128
+"""Far more than the requests in flight, since most checks only wait for a request that another has sent."""
+_MOST_CONFIRMATIONS = 8
 
 
 class CheckOutcome(NamedTuple):
@@ -41,9 +47,21 @@ class CheckRuns:
         self._progress = Progress(emit, filter(_applies, (Job(route, check) for route in routes for check in checks)))
 
     def run(self) -> None:
-        self._run_jobs(self._schedule.opening(self._session.budget.is_limited), is_early=True)
+        session, schedule = self._session, self._schedule
+        self._run_jobs(schedule.first_reviews(), is_early=True)
         with suppress(Stopped):
-            self._session.finish_sampling_replicas()
+            for route in schedule.main_routes() if session.settings.reaches("standard") else ():
+                learn_width(route)
+        for overlaps, jobs in groupby(schedule.opening(session.budget.is_limited), key=_is_in_a_batch):
+            if not overlaps:
+                self._run_jobs(list(jobs), is_early=True)
+            elif session.budget.is_limited:
+                self._run_side_by_side(list(jobs), is_early=True)
+        with suppress(Stopped):
+            session.finish_sampling_replicas()
+        self._run_side_by_side(list(filter(_is_in_a_batch, schedule.before_the_others())))
+        small = (*schedule.in_phase(Phase.ANSWERS), *schedule.in_phase(Phase.VALID))
+        self._run_side_by_side(list(filter(_is_in_a_batch, small)))
         for phase in Phase:
             self.run_phase(phase)
 
@@ -61,16 +79,52 @@ class CheckRuns:
         if is_review or self._session.is_out_of_time or not self._session.sender.stopped.is_set():
             in_parallel(lambda job: self._run_job(job, is_early), jobs, width)
 
+    def _run_side_by_side(self, jobs: list[Job], is_early: bool = False) -> None:
+        """Runs the jobs at once. A fault in a reply that had company counts only if the request shows it alone too."""
+        session, jobs = self._session, [job for job in jobs if self._is_due(job, is_early)]
+        if session.sender.stopped.is_set():
+            return
+
+        def run(job: Job) -> CheckOutcome:
+            if not _is_in_doubt(outcome := self._outcome_of(job)):
+                self._record(job, outcome, is_early)
+            return outcome
+
+        outcomes = in_parallel(run, jobs, _MOST_CHECKS_AT_ONCE)
+        session.is_confirming = True
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if _is_in_doubt(outcome):
+                self._record(job, self._confirmed(job, outcome), is_early)
+        session.is_confirming = False
+
+    def _confirmed(self, job: Job, outcome: CheckOutcome) -> CheckOutcome:
+        for _ in range(_MOST_CONFIRMATIONS):
+            if not _is_in_doubt(outcome) or self._session.sender.stopped.is_set():
+                break
+            blamed = outcome.faults[0].observation
+            was_shared = [route.forget(blamed) for route in job.route.probed.routes]
+            if not (any(was_shared) or job.check.phase is Phase.ANSWERS or blamed.refused):
+                break
+            again = self._outcome_of(job)
+            # A probe that stopped halfway has disproved nothing.
+            outcome = outcome if self._session.sender.stopped.is_set() and not again.faults else again
+        return outcome
+
+    def _is_due(self, job: Job, is_early: bool) -> bool:
+        session, earlier = self._session, self.outcomes.get((job.route, job.check.id))
+        is_over = is_early and (session.sender.stopped.is_set() or session.is_out_of_time)
+        return (earlier is None or earlier.run.partial) and _applies(job) and not is_over
+
     def _run_job(self, job: Job, is_early: bool) -> None:
+        if self._is_due(job, is_early):
+            self._record(job, self._outcome_of(job), is_early)
+
+    def _record(self, job: Job, outcome: CheckOutcome, is_early: bool) -> None:
         """A review that runs early gives a partial outcome, which the review at the end replaces."""
         route, check = job
         session, earlier = self._session, self.outcomes.get((route, check.id))
-        if (earlier and not earlier.run.partial) or not _applies(job):
-            return
-        if is_early and (session.sender.stopped.is_set() or session.is_out_of_time):
-            return
         # Once the time is up a check can send nothing, but it may find a fault in the requests that it shares.
-        run, faults = self._outcome_of(job)
+        run, faults = outcome
         if not session.is_out_of_time:
             run.partial = is_early and check.phase is Phase.REVIEW
         elif faults:
@@ -85,10 +139,10 @@ class CheckRuns:
     def _outcome_of(self, job: Job) -> CheckOutcome:
         route, check = job
         faults, notes = [], []
-        decided, timeouts = True, list[Observation]()
+        decided, evidence = True, Evidence()
         self._progress.starting(job)
         try:
-            with collecting_timeouts() as timeouts:
+            with collecting_evidence() as evidence:
                 for outcome in check.run(route):
                     if isinstance(outcome, Fault):
                         faults.append(outcome)
@@ -106,6 +160,7 @@ class CheckRuns:
             message = f"The check {check.id} could not run: {excerpt(failure.message)}."
             self.failed_checks[check.id] = Notice(code=NoticeCode.CHECK_FAILED, message=message, remedy=failure.hint)
             decided, notes = False, [f"infercheck itself failed ({excerpt(failure.message)})"]
+        timeouts = [each for each in evidence if each.hung]
         if decided and not faults and (timeouts or self._session.sender.stopped.is_set()):
             decided, notes = False, [f"{timeouts[0].case} timed out" if timeouts else _STOPPED, *notes]
         note = "; ".join(dict.fromkeys(notes)) or None
@@ -115,6 +170,15 @@ class CheckRuns:
 
 def _applies(job: Job) -> bool:
     return job.check.applies(job.route)
+
+
+def _is_in_a_batch(job: Job) -> bool:
+    return job.route.overlaps and job.check.phase in (Phase.VALID, Phase.ANSWERS)
+
+
+def _is_in_doubt(outcome: CheckOutcome) -> bool:
+    """One fault in a reply that had no company vouches for the check's others, which saves repeating them all."""
+    return bool(outcome.faults) and all(fault.observation.overlapped for fault in outcome.faults)
 
 
 def _left_out(check: Check) -> CheckOutcome:

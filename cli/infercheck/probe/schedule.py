@@ -17,6 +17,8 @@ _BROKEN_OUTPUT = (
 )
 # It sends the prompts over the limit, which cost a server that refuses them almost nothing.
 _FIRST_OVERFLOW = ("context.silent-truncation",)
+# Its requests reach every replica in turn only if no others come between them.
+_REPEATS = ("output.intermittent",)
 _ASKED_FOR = ("expect", "drift.reference")
 # The checks of each of these families share their requests.
 _INVALID_REQUESTS = ("status",)
@@ -36,16 +38,17 @@ class Schedule:
         self._main = [each for each in routes if _is_main(each)]
         self._others = [each for each in routes if each not in self._main]
 
+    def main_routes(self) -> list[ModelRoute]:
+        return [each for each in self._main if each.works]
+
+    def first_reviews(self) -> list[Job]:
+        return self._quick_reviews(self._main)
+
     def opening(self, has_budget: bool) -> list[Job]:
-        """What runs first, one check at a time."""
+        """What runs next, before the phases."""
         if not has_budget:
-            return [
-                *self._quick_reviews(self._main),
-                *self._jobs(self._main, _BROKEN_OUTPUT),
-                *self._quick_reviews(self._others),
-            ]
+            return [*self._jobs(self._main, _BROKEN_OUTPUT), *self._quick_reviews(self._others)]
         return [
-            *self._quick_reviews(self._main),
             *self.essential(),
             *self._quick_reviews(self._others),
             *self._jobs(self._others, _INVALID_REQUESTS),
@@ -61,6 +64,10 @@ class Schedule:
             *self._jobs(self._main, _FIRST_OVERFLOW, _INVALID_REQUESTS),
             *self._jobs(self._main, _OVERFLOW, _HIDDEN_ERRORS),
         ]
+
+    def before_the_others(self) -> list[Job]:
+        """Where checks overlap, these still come first."""
+        return self._jobs(self._routes, _REPEATS)
 
     def in_phase(self, phase: Phase) -> list[Job]:
         return [Job(route, check) for route in self._routes for check in self._checks if check.phase is phase]

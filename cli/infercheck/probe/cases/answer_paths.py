@@ -88,7 +88,11 @@ def repeats(route: ModelRoute) -> list[Repeat]:
 
     def send() -> list[Repeat]:
         goods, deadline = right_answers(route), time.monotonic() + _REPEATS_FOR_S
-        sent = _repeated(route, next(goods), deadline)
+        first = next(goods)
+        together = _repeated_at_once(route, first) if route.overlaps else []
+        if together and not any(each.is_broken for each in together):
+            return together
+        sent = _repeated(route, first, deadline)
         if any(each.is_broken for each in sent) and (second := next(goods, None)):
             sent += _repeated(route, second, float("inf"))
         return sent
@@ -96,14 +100,23 @@ def repeats(route: ModelRoute) -> list[Repeat]:
     return route.once("repeated question", send)
 
 
+def _repeated_at_once(route: ModelRoute, good: Answer) -> list[Repeat]:
+    count = min(route.session.sender.slots.width(route.model.name), _MOST_REPEATS)
+    return route.each(lambda number: _repeat(route, good, number), range(count))
+
+
+def _repeat(route: ModelRoute, good: Answer, number: int) -> Repeat:
+    # A gateway's response cache would answer an identical request itself.
+    spec = replace(good.spec, max_tokens=good.spec.max_tokens + 1 + number)
+    return Repeat(good, ask_again(route, "the same question several times in a row", good.question, spec))
+
+
 def _repeated(route: ModelRoute, good: Answer, deadline: float) -> list[Repeat]:
     sent: list[Repeat] = []
     while len(sent) < _MOST_REPEATS and sum(each.is_broken for each in sent) < _TRIES:
         if len(sent) >= _FEWEST_REPEATS and time.monotonic() > deadline:
             break
-        # A gateway's response cache would answer an identical request itself.
-        spec = replace(good.spec, max_tokens=good.spec.max_tokens + 1 + len(sent))
-        sent.append(Repeat(good, ask_again(route, "the same question several times in a row", good.question, spec)))
+        sent.append(_repeat(route, good, len(sent)))
         if not sent[-1].answer.observation.ran_the_model:
             break
     return sent

@@ -8,9 +8,9 @@ from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.server import ContextLimit
 from infercheck.probe.cases.sized_prompts import PromptSizer, SizedPrompt, calibrated_sizer, new_opening
 from infercheck.probe.cases.vector_truncation import Cut, find_cut
+from infercheck.probe.client.evidence import collecting_evidence
 from infercheck.probe.client.observation import Inconclusive, max_tokens_of
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.timeouts import collecting_timeouts
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option
@@ -95,7 +95,7 @@ def _fill_on_every_route(primary: ModelRoute) -> None:
     if (budget := session.sender.tokens) and not budget.affords(all_prompts // _PROMPTS_PER_ROUTE):
         return
     # Another route's timeout or refusal is for that route's own checks to report.
-    with collecting_timeouts(), suppress(Inconclusive):
+    with collecting_evidence(), suppress(Inconclusive):
         routes = [each for each in routes if _sizer(each).exact]
         for route in routes:
             route.working_stream()

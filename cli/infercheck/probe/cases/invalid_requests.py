@@ -6,7 +6,7 @@ from typing import Any
 
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.sender import MAX_IN_FLIGHT
+from infercheck.probe.client.slots import MAX_IN_FLIGHT
 from infercheck.protocols.core.dialect import sibling_of
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.fields import ABSENT, field_paths, get_field, with_field

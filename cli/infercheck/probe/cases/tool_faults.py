@@ -37,6 +37,7 @@ _UNRESOLVED_REFERENCE = Diagnosis(
 def call_faults(route: ModelRoute, *kinds: Kind) -> Iterator[Fault | Note]:
     """The confirmed faults of these kinds. Raises Inconclusive if there are none because the model never calls."""
     cases = call_cases(route)
+    route.prepare(lambda case: _confirmed(route, case), cases)
     found = [each for case in cases for each in _confirmed(route, case).items()]
     for (kind, streamed), fault in found:
         if kind in kinds:

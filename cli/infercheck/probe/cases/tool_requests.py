@@ -102,7 +102,7 @@ def spec_of(case: CallCase, wording: int = 0) -> RequestSpec:
 def both_ways(route: ModelRoute, case: CallCase, wording: int = 0) -> list[Observation]:
     """The unstreamed request and, where the route can stream, its streamed twin."""
     ways = (False, True) if route.working_stream() else (False,)
-    return [send_call(route, case.name, spec_of(case, wording), stream) for stream in ways]
+    return route.each(lambda stream: send_call(route, case.name, spec_of(case, wording), stream), ways)
 
 
 def with_options(case: CallCase, name: str, options: Mapping[Option, Any]) -> CallCase:

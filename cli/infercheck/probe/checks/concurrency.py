@@ -12,10 +12,11 @@ from infercheck.probe.cases.metadata import V2_PROTOCOLS
 from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
 from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.client.ask import room_to_reason
+from infercheck.probe.client.evidence import note_evidence
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose, quoted, written
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.sender import MAX_IN_FLIGHT, Stopped
-from infercheck.probe.client.timeouts import note_timeouts
+from infercheck.probe.client.sender import Stopped
+from infercheck.probe.client.slots import MAX_IN_FLIGHT
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Option
@@ -198,7 +199,7 @@ def overload(route: ModelRoute) -> Iterator[Fault | Note]:
     attempts = [replace(route.attempt(case, spec), timeout_s=timeout_s) for spec in specs]
     burst = in_parallel(lambda attempt: session.sender.send(route.protocol, attempt), attempts, width=_BURST)
     session.suspect(route.protocol, route.model.name, burst)
-    note_timeouts(burst)
+    note_evidence(burst)
     is_chance = session.intermittent[route.model.name].may_explain
     for streamed in (False, True):
         if failures := [

@@ -1,6 +1,7 @@
 """Whether the pixels of each image reach the model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from infercheck.probe.cases.images import (
     EARLIER_TURN,
@@ -34,7 +35,17 @@ def takes_images(route: ModelRoute) -> bool:
     return route.works and route.protocol.takes_images
 
 
-# This check comes first, because a cache may hold only the last image.
+def wait_for_stale_image(route: ModelRoute) -> None:
+    """A cache may hold only the last image, so no other is sent until each route has been tried for that."""
+    for each in filter(takes_images, route.probed.routes if route.overlaps else ()):
+        with suppress(Inconclusive):
+            _stale_image(each)
+
+
+def _stale_image(route: ModelRoute) -> list[Fault]:
+    return route.once("stale image", lambda: list(_answers_about_an_earlier_image(route)))
+
+
 @check(
     "media.stale-image",
     "error",
@@ -42,10 +53,15 @@ def takes_images(route: ModelRoute) -> bool:
     why="One user gets an answer about another user's image, and a test with one image never shows it.",
     fix="Turn off the prefix cache, the image cache and any response cache in turn to find which it is. Its key must "
     "include a hash of the pixels, and not only the image's size or its placeholder tokens.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=takes_images,
 )
 def stale_image(route: ModelRoute) -> Iterator[Fault]:
+    wait_for_stale_image(route)
+    yield from _stale_image(route)
+
+
+def _answers_about_an_earlier_image(route: ModelRoute) -> Iterator[Fault]:
     green = first_image(route)
     answer_unless_declined(green)
     red = ask(route, FIRST, "red")
@@ -68,10 +84,11 @@ def stale_image(route: ModelRoute) -> Iterator[Fault]:
     why="The model answers as if the image were not there, and the reply looks normal.",
     fix="Check that the route's conversion of messages, and the chat template, keep every image of every turn. A "
     "request with more images than the server takes should get a 400.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=takes_images,
 )
 def lost_image(route: ModelRoute) -> Iterator[Fault | Note]:
+    wait_for_stale_image(route)
     answer_unless_declined(first_image(route))
     if not sees(route):
         yield _first_image_is_lost(route)
@@ -134,10 +151,11 @@ def _further_image(
     why="The pixels are changed on their way to the model, so its answers about every image are worse.",
     fix="Check the image processor's channel order and normalization, that the image encoder belongs to this model, "
     "and that it does not overflow in half precision. If the model is not meant to describe images, waive this check.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=takes_images,
 )
 def wrong_color(route: ModelRoute) -> Iterator[Fault]:
+    wait_for_stale_image(route)
     answer_unless_declined(first_image(route))
     if names_colors(route):
         return

@@ -11,7 +11,7 @@ from infercheck.probe.cases.known_answers import Answer, ask, generates_first, m
 from infercheck.probe.check import Fault, Phase, check
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute, all_routes
-from infercheck.probe.client.sender import MAX_IN_FLIGHT
+from infercheck.probe.client.slots import MAX_IN_FLIGHT
 from infercheck.probe.hints import PLAIN_ENGINE, Hint
 from infercheck.threads import in_parallel
 

@@ -72,6 +72,7 @@ def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
     ways = [(stream, True) for stream in (modes(route)[-1:] if short.reply.text.strip() else modes(route))]
     if option is Option.JSON_SCHEMA and can_switch_thinking_off(route):
         ways += [(stream, False) for stream in modes(route)]
+    route.prepare(lambda way: _send(route, option, _PROMPTS[0], *way), ways)
     for way in ways:
         first = _send(route, option, _PROMPTS[0], *way)
         if (problem := _problem(first, option)) and _problem(_send(route, option, _PROMPTS[1], *way), option):
@@ -93,7 +94,7 @@ def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
     why="The client parses the reply's content without looking, and fails on it.",
     fix="For endless white space, use a grammar that limits it. For JSON in the reasoning field, have the grammar "
     "begin after the reasoning, or switch thinking off. Otherwise try another grammar backend.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=lambda route: route.works and not route.protocol.options.isdisjoint(FORMATS),
     fixer="configuration",
     harm="wrong-answer",
@@ -112,7 +113,8 @@ def _faults(route: ModelRoute, option: Option) -> Iterator[Fault]:
     ],
 )
 def unusable_json(route: ModelRoute) -> Iterator[Fault | Note]:
-    shorts = {option: short_json(route, option) for option in FORMATS if option in route.protocol.options}
+    offered = [option for option in FORMATS if option in route.protocol.options]
+    shorts = dict(zip(offered, route.each(lambda option: short_json(route, option), offered), strict=True))
     # The `parameter` family reports a format that is ignored altogether.
     applied = [
         option

@@ -161,7 +161,7 @@ def _forgotten(route: ModelRoute, missed: Answer, prose: str, tokens: int, prefi
     why="The first request works. Those that share its system prompt or history get garbage, or an earlier answer.",
     fix="Turn prefix caching off to confirm it, then upgrade the server. Hybrid and sliding-window models, KV "
     "offloading and gateways with a semantic cache are the usual causes.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=generates_first,
     fixer="configuration",
     harm="wrong-answer",

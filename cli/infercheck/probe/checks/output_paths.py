@@ -34,7 +34,7 @@ _EARLIER_TURNS = (Message("user", "Hello."), Message("assistant", "Hello! How ca
     why="Some share of all replies is garbage, and a test with one request passes more often than not.",
     fix="Probe each replica directly, and restart the one that fails. If only the first reply is right, turn prefix "
     "caching off.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=generates_first,
     fixer="configuration",
     harm="wrong-answer",
@@ -106,14 +106,16 @@ def _together(route: ModelRoute, working: list[Path]) -> Path:
     why="The plain request of a smoke test works, while the requests that real clients send get garbage.",
     fix="The request named under Sent shows the parameter. Turn off speculative decoding and custom sampling kernels, "
     "and check the default sampling values in generation_config.json.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=generates_first,
     fixer="configuration",
     harm="wrong-answer",
 )
 def with_parameter(route: ModelRoute) -> Iterator[Fault | Note]:
     good, working, faults = next(right_answers(route)), [], []
-    for path in _feature_paths(route).values():
+    paths = _feature_paths(route).values()
+    route.prepare(lambda path: ask(route, path.case, good.question, path.change(good)), paths)
+    for path in paths:
         # The `parameter` and `response` families report a parameter that is refused, or that causes an error.
         if ask(route, path.case, good.question, path.change(good)).is_judged:
             with suppress(Declined):

@@ -39,7 +39,7 @@ def _damage(route: ModelRoute, stream: bool, characters: str) -> str | None:
     "Emoji and other multi-byte characters arrive damaged",
     why="Replies in English look right, while those with emoji, accents or Asian scripts are corrupted.",
     fix="Decode the bytes of all tokens together, with the model's own tokenizer. In a gateway, read bodies as UTF-8.",
-    phase=Phase.ALONE,
+    phase=Phase.ANSWERS,
     applies=lambda route: route.works and generates(route),
     harm="wrong-answer",
 )

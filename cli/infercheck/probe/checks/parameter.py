@@ -119,7 +119,7 @@ def _stopped(route: ModelRoute, stream: bool) -> tuple[Observation, str]:
     harm="conformance",
 )
 def stop_string(route: ModelRoute) -> Iterator[Fault]:
-    tried = [_stopped(route, stream) for stream in (False, True)]
+    tried = route.each(lambda stream: _stopped(route, stream), (False, True))
     for observation, stop in tried:
         # Some servers end with the token that completes the stop string, which is a leak but still a stop.
         if observation.answered and len(observation.reply.text.partition(stop)[2].split()) > 1:

@@ -188,7 +188,7 @@ def _rounds(route: ModelRoute, case: CallCase, wording: int) -> dict[bool, tuple
     """Each reply that has sound calls and the reply that follows it, by whether they were streamed."""
     called = (each for each in both_ways(route, case, wording) if each.reply.ok and each.reply.tool_calls)
     sound = (each for each in called if not reached_max_tokens(each) and not defects_of(each, route.protocol.name))
-    return {each.streamed: (each, _next_round(route, each)) for each in sound}
+    return dict(route.each(lambda first: (first.streamed, (first, _next_round(route, first))), sound))
 
 
 def _flaw_in_answer(route: ModelRoute, observation: Observation) -> str | None:
@@ -216,7 +216,9 @@ def next_round(route: ModelRoute) -> Iterator[Fault]:
     require_tools(route)
     if not chooses_to_call(route):
         raise Inconclusive("the model chose to call no tool")
-    for case in (CHOSEN, PARALLEL, NO_PARAMETERS):
+    cases = (CHOSEN, PARALLEL, NO_PARAMETERS)
+    route.prepare(lambda case: _rounds(route, case, 0), cases)
+    for case in cases:
         for streamed, (first, second) in _rounds(route, case, 0).items():
             if _broke(second) or _refused(second):
                 yield Fault(second, "an answer to the tool's result", answer=shown(first.reply))

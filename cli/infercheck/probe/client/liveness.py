@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
 from infercheck.probe.client.observation import Attempt, Observation
-from infercheck.probe.client.sender import MAX_IN_FLIGHT, Sender
+from infercheck.probe.client.sender import Sender
+from infercheck.probe.client.slots import MAX_IN_FLIGHT
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import RequestSpec
 from infercheck.threads import in_parallel

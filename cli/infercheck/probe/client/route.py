@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
@@ -10,10 +11,10 @@ from infercheck.discovery.dialects import learn_from_refusal, refuses_max_tokens
 from infercheck.discovery.sample_requests import small_request
 from infercheck.discovery.server import ContextLimit, ListedModel
 from infercheck.discovery.server_kinds import ignores_forced_length
+from infercheck.probe.client.evidence import Evidence, collecting_evidence, note_evidence
 from infercheck.probe.client.observation import NO_LIMIT, Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
-from infercheck.probe.client.timeouts import collecting_timeouts, note_timeouts
 from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.protocols.core.fields import merged
@@ -21,8 +22,10 @@ from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
 from infercheck.results.fingerprint import Fingerprint
 from infercheck.results.probe import RouteState
+from infercheck.threads import all_in_parallel
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # Overlapping requests share the model, so each may be this many times slower than the first was alone.
 _SLOWDOWN = 6
@@ -71,7 +74,7 @@ class ModelRoute:
     observations: list[Observation] = field(default_factory=list)
     _reported: set[Hashable] = field(default_factory=set)
     _results: dict[Hashable, Any] = field(default_factory=dict)
-    _timeouts: dict[Hashable, list[Observation]] = field(default_factory=dict)
+    _evidence: dict[Hashable, Evidence] = field(default_factory=dict)
     _locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
     _learning: threading.Lock = field(default_factory=threading.Lock)
     _cannot_adapt: bool = False
@@ -93,7 +96,7 @@ class ModelRoute:
 
     def sent(self, *purposes: Purpose) -> list[Observation]:
         sent = [observation for observation in self.observations if observation.attempt.purpose in purposes]
-        note_timeouts(sent)
+        note_evidence(sent)
         return sent
 
     def note_reported(self, observation: Observation) -> None:
@@ -118,15 +121,39 @@ class ModelRoute:
             raise Stopped
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._results:
-                with collecting_timeouts() as self._timeouts[key]:
+                with collecting_evidence() as self._evidence[key]:
                     try:
                         self._results[key] = work()
                     except Inconclusive as reason:
                         self._results[key] = reason
-        note_timeouts(self._timeouts[key])
+        note_evidence(self._evidence[key])
         if isinstance(self._results[key], Inconclusive):
             raise self._results[key]
         return cast(T, self._results[key])
+
+    def forget(self, observation: Observation) -> bool:
+        """Makes `once` work out afresh all that rests on this reply. Returns whether anything did."""
+        resting = [key for key in self._results if observation in self._evidence[key]]
+        for key in resting:
+            del self._results[key]
+        return bool(resting)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether independent requests are sent side by side."""
+        return self.session.sender.slots.batches(self.model.name) and not self.session.is_confirming
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Does independent pieces of work: side by side if the model batches, and otherwise in order."""
+        if not self.overlaps:
+            return [work(item) for item in items]
+        return all_in_parallel(work, items, self.session.sender.slots.width(self.model.name))
+
+    def prepare(self, work: Callable[[T], object], items: Iterable[T]) -> None:
+        """If the model batches, sends side by side the requests that a check is about to ask for one by one."""
+        if self.overlaps:
+            with suppress(Inconclusive):
+                self.each(work, items)
 
     def attempt(
         self, case: str, spec: RequestSpec, purpose: Purpose = Purpose.VALID, dialect: Dialect | None = None

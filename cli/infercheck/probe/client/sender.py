@@ -4,8 +4,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import NoReturn
@@ -14,6 +13,7 @@ from infercheck.discovery.diagnosis import no_response
 from infercheck.discovery.server import Server
 from infercheck.errors import CouldNotTell
 from infercheck.probe.client.observation import Attempt, Observation
+from infercheck.probe.client.slots import Slots
 from infercheck.probe.client.token_costs import OverBudget, billed_tokens, expense_of
 from infercheck.probe.token_budget import TokenBudget
 from infercheck.protocols.core.exchange import Ending, Exchange
@@ -24,9 +24,6 @@ from infercheck.results.probe import ProbeCost
 from infercheck.results.redaction import redacting_logger
 from infercheck.transport.client import Transport
 from infercheck.transport.http.client import Watcher
-
-MAX_IN_FLIGHT = 4
-"""Requests in flight at once."""
 
 _OUR_ID = re.compile("[0-9a-f]{32}")
 _REQUEST_ID = re.compile(rb'"id":"([0-9a-f]{32})"')
@@ -52,6 +49,7 @@ class Sender:
         self.was_over_budget = False
         """A request was left out to save tokens."""
         self.stopped = threading.Event()
+        self.slots = Slots()
         self.shed_load = False
         """A request was turned away as overload, and taken when it was sent again."""
         self.gave_up: CouldNotTell | None = None
@@ -60,22 +58,12 @@ class Sender:
         self._ids: set[str] = set()
         self._server = server
         self._transport = transport
-        self._slots = threading.Semaphore(MAX_IN_FLIGHT)
-        self._turn = threading.Lock()
         self._counting = threading.Lock()
         self._in_flight = 0
 
-    @contextmanager
-    def slot(self, alone: bool = False) -> Iterator[None]:
+    def alone(self) -> AbstractContextManager[None]:
         self.require_running()
-        wanted = MAX_IN_FLIGHT if alone else 1
-        with self._turn:
-            for _ in range(wanted):
-                self._slots.acquire()
-        try:
-            yield
-        finally:
-            self._slots.release(wanted)
+        return self.slots.alone()
 
     def send_with_backoff(self, protocol: Protocol, attempt: Attempt, waits_out_503: bool = True) -> Observation:
         """Waits and sends again after a 429 or 503. A 503 that claims no overload can be returned at once."""

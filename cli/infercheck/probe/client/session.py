@@ -10,13 +10,13 @@ from typing import NoReturn
 
 from infercheck.discovery.health import says_ready
 from infercheck.discovery.server import KeyRefused, Server
+from infercheck.probe.client.evidence import note_evidence
 from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
 from infercheck.probe.client.liveness import KnownGood
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Sender, Stopped
 from infercheck.probe.client.suspects import ServerDeath, Suspects
 from infercheck.probe.client.time_budget import TimeBudget
-from infercheck.probe.client.timeouts import note_timeouts
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.exchange import Exchange, Request
 from infercheck.protocols.core.protocol import Protocol
@@ -55,6 +55,8 @@ class Session:
     death: ServerDeath | None = None
     interrupted: bool = False
     """After an interrupt nothing more is sent, and requests in flight are not waited for."""
+    is_confirming: bool = False
+    """A check is running again, alone, because it found a fault in a reply that had company."""
     known_good: dict[str, KnownGood] = field(default_factory=dict)
     """For each model, a small request that it has answered."""
     intermittent: dict[str, IntermittentFailures] = field(default_factory=lambda: defaultdict(IntermittentFailures))
@@ -101,30 +103,34 @@ class Session:
 
     def call(self, protocol: Protocol, model: str, attempt: Attempt) -> Observation:
         """Sends a request. A failure is returned only if the server is alive and the failure is the request's own."""
-        with self.sender.slot():
+        self.sender.require_running()
+        with self.sender.slots.shared(model):
             observation = self._send((protocol, model), attempt)
-        if self._may_be_chance(model, observation) and not self._is_confirmed(model, observation):
+            if observation.overlapped and (observation.turned_away or observation.hung):
+                self.sender.slots.narrow(model)
+            is_settled = self._is_confirmed(model, observation) or self._is_refused_again(protocol, model, observation)
+        if self._may_be_chance(model, observation) and not is_settled:
             # With no other request between them, the repeats go to different replicas under round robin.
-            with self.sender.slot(alone=True):
+            with self.sender.alone():
                 observation = self._repeat((protocol, model), attempt, observation)
             if crash := _crash_of(model, observation):
                 self._confirmed_crashes.add(crash)
         if observation.turned_away and not observation.turned_away.overloaded:
             self._look_for_replica_behind_503(model)
         if self._refused_our_key(observation):
-            with self.sender.slot(alone=True):
+            with self.sender.alone():
                 self._require_working_key(model)
-        note_timeouts([observation])
+        note_evidence([observation])
         return observation
 
     def confirm_alive(self, model: str) -> Observation | None:
         """Sends the model's known-good request alone. If it keeps failing, the probe of this target ends."""
-        with self.sender.slot(alone=True):
+        with self.sender.alone():
             return self._confirm_alive(model)
 
     def sample_replicas(self, model: str) -> None:
         """Sends the known-good request many times in a row, to find a bad replica before it meets another request."""
-        with self.sender.slot(alone=True):
+        with self.sender.alone():
             started = time.monotonic()
             if owed := self._sample_replicas(model, self._samples_due, FEWEST_SAMPLES, _FIRST_SAMPLING_S):
                 self._samples_owed[model] = owed, _SAMPLING_S - (time.monotonic() - started)
@@ -132,7 +138,7 @@ class Session:
     def finish_sampling_replicas(self) -> None:
         """Sends the samples that were put off so that a slow model's first findings would come soon."""
         for model, (owed, left_s) in self._samples_owed.items():
-            with self.sender.slot(alone=True):
+            with self.sender.alone():
                 self._sample_replicas(model, owed, 0, left_s)
 
     def says_ready(self) -> bool | None:
@@ -165,6 +171,14 @@ class Session:
         """Whether the same mistake got the same error on another route, or streamed, and was repeated there."""
         is_known = _crash_of(model, observation) in self._confirmed_crashes
         return is_known and not self.intermittent[model].failures
+
+    def _is_refused_again(self, protocol: Protocol, model: str, observation: Observation) -> bool:
+        """Waiting for a whole batch to end would cost too much for each refusal. One that is blamed is sent alone."""
+        is_a_surprise = observation.refused and not (observation.busy or observation.attempt.expects_refusal)
+        if not (is_a_surprise and observation.overlapped and self.sender.slots.batches(model)):
+            return False
+        is_steady = not self.intermittent[model].failures
+        return is_steady and self._send((protocol, model), observation.attempt).status == observation.status
 
     def _may_be_chance(self, model: str, observation: Observation) -> bool:
         is_a_surprise = observation.refused and not observation.attempt.expects_refusal
@@ -212,11 +226,12 @@ class Session:
             return
         if failure.overlapped and not failure.unreachable:
             self._failed_under_concurrency.append((place, failure))
+            self.sender.slots.narrow(model)
             self._sample_replicas_once(model)
         elif failure.hung and failure.attempt.purpose is Purpose.VALID and model not in self._slow_once:
             # The first use of a feature may compile a grammar or a kernel. A second timeout is not excused.
             self._slow_once.add(model)
-            note_timeouts([failure])
+            note_evidence([failure])
         else:
             self.intermittent[model].add(place, failure)
 
@@ -236,7 +251,7 @@ class Session:
         """Waiting out a 503 that claims no overload would hide a dead replica which the first samples missed."""
         if model in self.known_good and model not in self._sampled_after_503 and self._samples_due:
             self._sampled_after_503.add(model)
-            with self.sender.slot(alone=True):
+            with self.sender.alone():
                 self._sample_replicas(model, self._samples_due, self._samples_due, 0)
 
     def _sample_replicas(self, model: str, most: int, fewest: int, within_s: float) -> int:

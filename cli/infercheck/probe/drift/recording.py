@@ -13,8 +13,8 @@ from infercheck.answers.fingerprint.reading import ALTERNATIVES, is_unsure, shor
 from infercheck.probe.client.observation import Inconclusive, Observation
 from infercheck.probe.client.reproduce import command_for
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.sender import MAX_IN_FLIGHT
 from infercheck.probe.client.session import FEWEST_SAMPLES
+from infercheck.probe.client.slots import MAX_IN_FLIGHT
 from infercheck.probe.drift.replies import answer_of
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
