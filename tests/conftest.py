@@ -30,6 +30,7 @@ def clean_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
     monkeypatch.setenv("INFERCHECK_DEBUG", "1")
+    monkeypatch.setenv("INFERCHECK_WORKER_SECRET", "a secret for the tests alone")
     with secret_scope():
         yield
 

@@ -24,6 +24,7 @@ Extra = Mapping[str, Any] | Sequence[str] | str | None
 """A dictionary, or texts that are each a JSON object or "KEY=VALUE"."""
 
 DEFAULT_WORKER_PORT = 5557
+_SHORTEST_WORKER_SECRET = 16
 
 ChoiceT = TypeVar("ChoiceT", bound=str)
 
@@ -82,11 +83,10 @@ def extra(value: Extra) -> dict[str, Any]:
     """In KEY=VALUE, a dotted key makes nested objects, and a value that is not JSON is a string."""
     from infercheck.inputs.json_file import parse_json
     from infercheck.protocols.core.fields import merged, with_field
+    from infercheck.transport.secret_names import keep_fields_secret
 
-    if isinstance(value, Mapping):
-        return dict(value)
-    fields: dict[str, Any] = {}
-    for text in listed(value):
+    fields: dict[str, Any] = dict(value) if isinstance(value, Mapping) else {}
+    for text in () if isinstance(value, Mapping) else listed(value):
         name, equals, typed = text.partition("=")
         if text.lstrip().startswith("{"):
             given = parse_json(text, Path("--extra"))
@@ -97,6 +97,7 @@ def extra(value: Extra) -> dict[str, Any]:
         else:
             given = with_field({}, name.strip(), typed.strip())
         fields = merged(fields, given)
+    keep_fields_secret(fields)
     return fields
 
 
@@ -118,6 +119,20 @@ def key_for_run(typed: str | None, file: PathLike | None, command: str | None) -
         raise InputError("give only one of --api-key, --api-key-file and --api-key-command")
     with RenewedKey(KeyCommand(command or "") if file is None else KeyFile(Path(file))) as renewed:
         yield renewed
+
+
+def worker_secret(typed: str | None) -> str:
+    from infercheck.results.redaction import keep_secret
+
+    secret = (key(typed, "INFERCHECK_WORKER_SECRET") or "").strip()
+    if len(secret) < _SHORTEST_WORKER_SECRET:
+        problem = f"has fewer than {_SHORTEST_WORKER_SECRET} characters" if secret else "is not set"
+        raise InputError(
+            f"a master and its workers on other machines need a shared secret, and INFERCHECK_WORKER_SECRET {problem}",
+            "Make one with `openssl rand -hex 32`, and set it to that on each machine. --workers N needs none.",
+        )
+    keep_secret(secret)
+    return secret
 
 
 def address(typed: str) -> tuple[str, int]:

@@ -1,5 +1,6 @@
 """`load`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,6 +56,7 @@ def load(
     workers: int | None = None,
     expect_workers: int = 0,
     bind: str = DEFAULT_BIND,
+    worker_secret: str | None = None,
     web: bool = False,
     web_port: int = DEFAULT_WEB_PORT,
     api_key: str | None = None,
@@ -122,6 +124,7 @@ def load(
             role="alone",
             host=host,
             port=port,
+            secret=arguments.worker_secret(worker_secret) if expect_workers else os.urandom(32).hex(),
             web_port=arguments.whole_number("--web-port", web_port, 65535) if web else None,
             connection=arguments.connection(key, header, ca_bundle, client_cert, client_key, insecure),
         )

@@ -96,6 +96,7 @@ def load(
         int, _engine("Wait for this many `infercheck worker` commands to join.", metavar="N", show_default=False)
     ] = 0,
     bind: Annotated[str, _engine("Listen on this address for remote workers.", metavar="HOST:PORT")] = DEFAULT_BIND,
+    worker_secret: options.WorkerSecret = None,
     web: Annotated[bool, _engine("Serve Locust's live page on 127.0.0.1.", "--web")] = False,
     web_port: Annotated[int, _engine("Serve the live page on this port.", metavar="PORT")] = DEFAULT_WEB_PORT,
     api_key: options.ApiKey = None,
@@ -165,6 +166,7 @@ def load(
             workers=workers,
             expect_workers=expect_workers,
             bind=bind,
+            worker_secret=worker_secret,
             web=web,
             web_port=web_port,
             api_key=api_key,

@@ -102,6 +102,15 @@ Out = Annotated[
         rich_help_panel=_OUTPUT,
     ),
 ]
+WorkerSecret = Annotated[
+    str | None,
+    typer.Option(
+        envvar="INFERCHECK_WORKER_SECRET",
+        metavar="SECRET",
+        help="The secret that a master with --expect-workers shares with its workers. Prefer the variable.",
+        rich_help_panel="Workers",
+    ),
+]
 SaveReplies = Annotated[
     bool,
     typer.Option(

@@ -17,6 +17,7 @@ def worker(
         str,
         typer.Argument(metavar="HOST:PORT", help="The address on which `infercheck load --expect-workers` listens."),
     ] = f"127.0.0.1:{arguments.DEFAULT_WORKER_PORT}",
+    worker_secret: options.WorkerSecret = None,
     api_key: options.ApiKey = None,
     api_key_file: options.ApiKeyFile = None,
     api_key_command: options.ApiKeyCommand = None,
@@ -31,19 +32,21 @@ def worker(
 
     The master never sends keys, ${VAR} values or data files, so this machine needs its own.
 
-    Use a network that you trust: the link has no authentication, and a worker sends its key wherever the master says.
+    It takes orders only from a master that has the same INFERCHECK_WORKER_SECRET, over an encrypted link.
 
     \b
     Example:
+      export INFERCHECK_WORKER_SECRET=...  # the same on every machine
       infercheck load chat.yaml --expect-workers 2 --bind 10.0.0.5:5557
       infercheck worker 10.0.0.5:5557     # on each of two other machines
     """
     host, port = arguments.address(master)
+    secret = arguments.worker_secret(worker_secret)
     with arguments.key_for_run(api_key, api_key_file, api_key_command) as key:
-        _serve(host, port, arguments.connection(key, header, ca_bundle, client_cert, client_key, insecure))
+        _serve(host, port, secret, arguments.connection(key, header, ca_bundle, client_cert, client_key, insecure))
 
 
-def _serve(host: str, port: int, connection: "ConnectionFlags") -> None:
+def _serve(host: str, port: int, secret: str, connection: "ConnectionFlags") -> None:
     from queue import SimpleQueue
 
     from infercheck.commands.console import show_error
@@ -54,7 +57,7 @@ def _serve(host: str, port: int, connection: "ConnectionFlags") -> None:
     child = Child()
     try:
         child.listen(reports)
-        child.send(ProcessConfig(role="worker", host=host, port=port, connection=connection))
+        child.send(ProcessConfig(role="worker", host=host, port=port, secret=secret, connection=connection))
         show_error(f"Looking for the master at {host}:{port}")
         for report in map(read_report, iter(reports.get, b"")):
             if isinstance(report, Failed):

@@ -16,6 +16,7 @@ from infercheck.protocols.core.fields import merged
 from infercheck.results.redaction import keep_secret
 from infercheck.transport.endpoint import Endpoint, Tls
 from infercheck.transport.renewed_key import ChangingKey
+from infercheck.transport.secret_names import keep_fields_secret, secret_fields
 
 _LARGEST_TEXT_MIB = 16
 
@@ -70,13 +71,15 @@ def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations:
     endpoint = Endpoint.parse(url, key, headers, defaults.tls, defaults.timeout_s)
     forbidden_key = _secret(own.forbidden_key or defaults.forbidden_key)
     input_file = own.input_file or defaults.input_file
-    mine = (each for each in expectations if not each.url or Endpoint.parse(each.url).url == endpoint.url)
+    mine = [each for each in expectations if not each.url or Endpoint.parse(each.url).url == endpoint.url]
     sample = read_json(input_file) if input_file else None
     extra = merged(defaults.extra, own.extra)
     if "stream" in extra:
         raise InputError("`extra` cannot set `stream`", "The probe sends both streamed and unstreamed requests.")
+    given = [extra, sample, own.template and own.template.body, *(each.input for each in mine)]
+    keep_fields_secret(given)
     return ProbeTarget(
-        endpoint,
+        replace(endpoint, body_secrets={value: name for name, value in secret_fields(given)}),
         tuple(own.models or defaults.models),
         sample,
         forbidden_key,

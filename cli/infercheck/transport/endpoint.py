@@ -18,7 +18,13 @@ from infercheck.errors import InputError
 from infercheck.protocols.core.exchange import Request
 from infercheck.results.redaction import keep_private, keep_secret
 from infercheck.transport.renewed_key import ChangingKey
-from infercheck.transport.secret_names import is_credential_header, is_secret_header, query_parameters
+from infercheck.transport.secret_names import (
+    is_credential_header,
+    is_secret_header,
+    keep_value_secret,
+    looks_like_a_key,
+    query_parameters,
+)
 
 LOCAL_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM})
 """Connection failures that are this machine's fault."""
@@ -63,6 +69,8 @@ class Endpoint:
     """Where there is one, `api_key` is only its first value."""
     ends_with_slash: bool = False
     """The URL was typed with a trailing slash, which is part of an `http-json` route."""
+    body_secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The secret values among the user's fields for this server, each with its field's name."""
 
     @classmethod
     def parse(
@@ -94,6 +102,8 @@ class Endpoint:
             basic = b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
             all_headers.setdefault("authorization", f"Basic {basic}")
         _keep_query_secret(parts.query)
+        for segment in filter(looks_like_a_key, parts.path.split("/")):
+            keep_secret(segment)
         changing_key = api_key if isinstance(api_key, ChangingKey) else None
         key = api_key.value if isinstance(api_key, ChangingKey) else (api_key or "").strip() or None
         _check_headers(all_headers, key)
@@ -146,7 +156,7 @@ class Endpoint:
 
     @property
     def has_secret_headers(self) -> bool:
-        return bool(self.api_key) or any(map(is_secret_header, self.headers))
+        return bool(self.api_key) or any(is_secret_header(name, value) for name, value in self.headers.items())
 
     def url_for(self, path: str) -> str:
         return self.url + path + (("&" if "?" in path else "?") + self.query if self.query else "")
@@ -191,7 +201,5 @@ def _check_headers(headers: Mapping[str, str], api_key: str | None) -> None:
             raise InputError("a header's name holds a character that HTTP forbids", "Write headers as 'Name: value'.")
         if not _HEADER_VALUE.fullmatch(value):
             raise InputError(f"the header {name} holds a line break or a character outside ASCII")
-        if is_secret_header(name):
-            keep = keep_secret if is_credential_header(name, value) else keep_private
-            keep(value)
-            keep(value.rpartition(" ")[2])
+        if is_secret_header(name, value):
+            keep_value_secret(name, value)

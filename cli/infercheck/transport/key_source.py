@@ -12,10 +12,16 @@ from tempfile import TemporaryFile
 from infercheck.errors import InputError
 from infercheck.inputs.text_file import read_text
 from infercheck.results.redaction import MASK, excerpt, keep_secret
+from infercheck.transport.secret_names import is_secret_header
 
 COMMAND_TIMEOUT_S = 30.0
 _LONGEST_KEY = 16_384
-_KEY = re.compile(r"(?:Bearer +)?([!#-~]+)", re.IGNORECASE)
+_KEY = re.compile(r"(?:Bearer +)?(?!')([!#-~]+)", re.IGNORECASE)
+_NAMED_KEY = re.compile(
+    r"""(?:export +|set +|\$env:)?(?P<name>[A-Za-z_][\w.-]*) *= *(?P<quote>["']?)(?P<value>[^=\n].*?)(?P=quote)"""
+)
+"""A line of a .env file. The equals signs that pad base64 have nothing after them."""
+_NAME_ALONE = re.compile(r"[A-Z_]*(KEY|TOKEN|SECRET)=")
 _LIKE_A_KEY = re.compile(r"(?=[\w.~+=-]*\d)[\w.~+=-]{16,}")
 
 
@@ -88,6 +94,13 @@ def _only_key(text: str, subject: str) -> str:
         raise InputError(f"{subject} no key")
     if len(text) > _LONGEST_KEY:
         raise InputError(f"{subject} more than the limit of {_LONGEST_KEY:,} characters")
+    if named := _NAMED_KEY.fullmatch(text):
+        name, text = named["name"], named["value"].strip()
+        if not (is_secret_header(name) or (name.isupper() and "_" in name)):
+            hint = "Keep only the key there, or name it as in API_KEY=value. If all of it is the key, use --api-key."
+            raise InputError(f"{subject} NAME=value, with a name that does not say that it is a key", hint)
+    elif _NAME_ALONE.fullmatch(text):
+        raise InputError(f"{subject} a name, and no key after it")
     if not (match := _KEY.fullmatch(text)):
         hint = "The key must stand alone on one line, without quotes, spaces or JSON around it."
         raise InputError(f"{subject} something other than one key", hint)

@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.forms import Upload, form_fields
+from infercheck.results.redaction import redact
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.grpc import proto_files
 from infercheck.transport.secret_names import is_secret_header, query_parameters, secret_variable
@@ -44,17 +45,17 @@ def curl_line(
         if not (request.is_form and header.startswith("'content-type:")):
             words += ["-H", header]
     if request.is_form:
-        source, fields = _form_words(request, save)
-        return source + " ".join(words + fields)
+        source, fields = _form_words(endpoint, request, save)
+        return source + _with_variables(endpoint, " ".join(words + fields))
     if request.body is None:
         return " ".join(words + (["-X", request.method] if request.method != "GET" else []))
-    source, body = body_words(request, save)
+    source, body = body_words(endpoint, request, save)
     return source + " ".join([*words, "--data-binary", body or "@-"])
 
 
 def header_words(endpoint: Endpoint, request: Request, key_variable: str | None = KEY_VARIABLE) -> Iterator[str]:
     for name, value in endpoint.headers_for(request).items():
-        if name in endpoint.headers and is_secret_header(name):
+        if name in endpoint.headers and is_secret_header(name, value):
             yield shlex.quote(f"{name}: ") + _variable(name)
         elif endpoint.api_key and key_variable and name in ("authorization", request.key_header):
             yield f'"{name}: {"Bearer " if name == "authorization" else ""}${key_variable}"'
@@ -62,7 +63,7 @@ def header_words(endpoint: Endpoint, request: Request, key_variable: str | None 
             yield shlex.quote(f"{name}: {value}")
 
 
-def body_words(request: Request, save: SaveBody | None = None) -> tuple[str, str | None]:
+def body_words(endpoint: Endpoint, request: Request, save: SaveBody | None = None) -> tuple[str, str | None]:
     """A short body as ("", one word); any other as (a pipeline that writes it, None).
 
     An argument cannot hold a NUL or more than 128 kB, so those go through standard input.
@@ -73,6 +74,27 @@ def body_words(request: Request, save: SaveBody | None = None) -> tuple[str, str
     content = (
         request.body if isinstance(request.body, bytes) else json.dumps(request.body, separators=(",", ":")).encode()
     )
+    filling = ""
+    for value, name in endpoint.body_secrets.items():
+        if (written := json.dumps(value).encode()) in content:
+            content = content.replace(written, f'"{_placeholder(name)}"'.encode())
+            filling += f'sed "s|{_placeholder(name)}|${secret_variable(name)}|g" | '
+    source, word = _literal_words(content, save)
+    return (source + filling, None) if word is None else ("", _with_variables(endpoint, word))
+
+
+def _placeholder(name: str) -> str:
+    """Its brackets make the shell word around it a quoted one."""
+    return f"<{secret_variable(name)}>"
+
+
+def _with_variables(endpoint: Endpoint, quoted_words: str) -> str:
+    for name in endpoint.body_secrets.values():
+        quoted_words = quoted_words.replace(_placeholder(name), f"'{_variable(name)}'")
+    return quoted_words
+
+
+def _literal_words(content: bytes, save: SaveBody | None) -> tuple[str, str | None]:
     text = content.decode(errors="replace")
     if text.isascii() and (text.isprintable() or not text) and not (save and ";base64," in text):
         longest = _LONGEST_READABLE if save else _LONGEST_INLINE
@@ -86,10 +108,12 @@ def body_words(request: Request, save: SaveBody | None = None) -> tuple[str, str
 def _pipeline(content: bytes, suffix: str, save: SaveBody | None) -> str:
     if save and (path := save(content, suffix)):
         return f"cat {shlex.quote(str(path))} | "
+    # Once it is packed, no later masking could find a key in it.
+    content = redact(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     return f"echo {base64.b64encode(gzip.compress(content, mtime=0)).decode()} | base64 -d | gunzip | "
 
 
-def _form_words(request: Request, save: SaveBody | None) -> tuple[str, list[str]]:
+def _form_words(endpoint: Endpoint, request: Request, save: SaveBody | None) -> tuple[str, list[str]]:
     """A pipeline that writes the form's one file, and the arguments for its fields."""
     source, words = "", []
     for name, value in form_fields(request.body):
@@ -97,6 +121,7 @@ def _form_words(request: Request, save: SaveBody | None) -> tuple[str, list[str]
             source = _pipeline(value.data, PurePath(value.filename).suffix or ".bin", save)
             words += ["-F", shlex.quote(f"{name}=@-;filename={value.filename};type={value.media_type}")]
         else:
+            value = _placeholder(endpoint.body_secrets[value]) if value in endpoint.body_secrets else value
             # With -F, a value that begins with @ or < would name a local file.
             words += ["--form-string", shlex.quote(f"{name}={value}")]
     return source, words
@@ -147,7 +172,7 @@ def grpcurl_line(
         words += ["-authority", shlex.quote(authority)]
     for header in header_words(replace(endpoint, headers=headers), request, key_variable):
         words += ["-H", header]
-    source, body = body_words(request, save)
+    source, body = body_words(endpoint, request, save)
     return source + " ".join(
         [*words, "-d", body or "@", shlex.quote(endpoint.host_and_port), shlex.quote(request.path[1:])]
     )

@@ -1,16 +1,38 @@
-"""Decides from its name whether a header or a query parameter is secret, and whether it is a credential.
+"""Decides whether a header, a cookie, a query parameter or a body's field is secret, and whether it is a credential.
 
 A secret is kept out of every output. A credential is a secret that authenticates the caller, so the `auth` checks
 expect a request without it to be refused. A session id that a gateway routes by is a secret but no credential.
 """
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password|signature|credential|session|jwt")
-_CREDENTIAL = re.compile(r"auth(?!or\b|ority)|key|token(?!s|izer)|secret|password|signature|credential|jwt")
+from infercheck.results.redaction import keep_private, keep_secret
+
+_WORDS = "auth|key|token|secret|cookie|passw(or)?d|passphrase|signature|credential|session|jwt|bearer"
+_SECRET_NAME = re.compile(_WORDS)
+_NOT_A_CREDENTIAL = re.compile(r"author\b|authority|tokens|tokenizer|cookie|session")
+# A body has fields such as `keywords` and `token_healing`, so there the name must end in the word.
+_SECRET_FIELD = re.compile(
+    rf"\b(api|access|private|secret|auth|o)?({_WORDS}|authorization|credentials|cookies)( id| value| \d+)?$"
+    r"|secret|password"
+)
+_MODEL_SETTING = re.compile(
+    r"\b(cache key|token id|(eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end|special|first|per|max|min|image) token)$"
+)
+_DATA = ("properties", "$defs", "instances", "inputs", "dataframe_records")
+"""The fields inside these are named by a schema or a table."""
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+_KEY_LIKE_VALUE = re.compile(
+    r"(Bearer|Basic) \S{8,}|(sk|hf|gsk|nvapi|xai|ghp|glpat|r8)[-_](?=[\w-]*[\dA-Z])[\w-]{16,}|AIza[\w-]{30,}"
+    r"|eyJ[\w-]+\.[\w-]+\.[\w-]*|\w+://[^/\s:]*:[^/\s]+@\S+"
+)
+"""These are secret under any name."""
+_PART_OF_A_VALUE = re.compile(r"""(?:([^\s;,="]+)=(?!=|$))?"?([^\s;,"]+)""")
 _NOT_FOR_AUTHENTICATION = re.compile(
     r"idempoten|rout(e|ing)[-_]?key|cache|affinity|sticky|partition|shard|hash|trace|request[-_]?key|session[-_]?key"
     r"|[cx]srf|limit|budget"
@@ -59,8 +81,64 @@ def query_parameters(query: str) -> Iterator[QueryParameter]:
     return map(QueryParameter.parse, filter(None, query.split("&")))
 
 
-def is_secret_header(name: str) -> bool:
-    return _SECRET_HEADER.search(name.lower()) is not None
+def is_secret_header(name: str, value: str = "") -> bool:
+    return _SECRET_NAME.search(name.lower()) is not None or looks_like_a_key(value)
+
+
+def is_secret_field(name: str, value: Any, parent: str = "") -> bool:
+    """For a field of JSON or YAML, inside the one named `parent`. All that a secret field holds is secret."""
+    if value is None or isinstance(value, bool) or parent in _DATA:
+        return False
+    if parent.lower().endswith("headers"):
+        return is_secret_header(name, str(value))
+    words = _WORD_BREAK.sub(" ", name).lower().strip()
+    is_named_so = _SECRET_FIELD.search(words) is not None and not _MODEL_SETTING.search(words)
+    return is_named_so or (isinstance(value, str) and looks_like_a_key(value))
+
+
+def looks_like_a_key(value: str) -> bool:
+    return _KEY_LIKE_VALUE.fullmatch(value.strip()) is not None
+
+
+def secret_fields(node: Any, name: str = "", parent: str = "", is_inside: bool = False) -> Iterator[tuple[str, str]]:
+    """The name and the value of each secret in a JSON value."""
+    is_secret = is_inside or is_secret_field(name, node, parent)
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield from secret_fields(value, str(key), name, is_secret)
+    elif isinstance(node, list):
+        for item in node:
+            yield from secret_fields(item, name, parent, is_secret)
+    elif is_secret and node is not None and not isinstance(node, bool):
+        yield name, str(node)
+
+
+def without_secret_fields(node: Any, name: str = "") -> Any:
+    """What another server may be sent of the user's JSON."""
+    if isinstance(node, dict):
+        kept = (key for key, value in node.items() if not is_secret_field(str(key), value, name))
+        return {key: without_secret_fields(node[key], str(key)) for key in kept}
+    return [without_secret_fields(item, name) for item in node] if isinstance(node, list) else node
+
+
+def keep_fields_secret(node: Any) -> None:
+    for name, value in secret_fields(node):
+        keep_value_secret(name, value)
+
+
+def keep_value_secret(name: str, value: str) -> None:
+    """Masks a secret header or field in every output, and also its parts, since a server may echo just one."""
+    keep = keep_secret if is_credential_header(name, value) or looks_like_a_key(value) else keep_private
+    keep(value)
+    for part_name, part in _PART_OF_A_VALUE.findall(value):
+        is_credential = _LOGIN_COOKIE.search(f"{part_name}=") if part_name else value.endswith(f" {part}")
+        for spelling in (part, unquote(part)):
+            (keep if is_credential else keep_private)(spelling)
+    if value.lower().startswith("basic "):
+        with suppress(ValueError):
+            keep_secret(b64decode(value[6:].strip()).decode().partition(":")[2])
+    elif password := re.match(r"\w+://[^/:]*:([^/]+)@", value):
+        keep_secret(password[1])
 
 
 def is_credential_header(name: str, value: str) -> bool:
@@ -68,9 +146,10 @@ def is_credential_header(name: str, value: str) -> bool:
 
 
 def secret_variable(name: str) -> str:
-    """The environment variable that stands for a secret header or query value in curl lines and on workers."""
+    """The environment variable that stands for a secret header, field or query value in curl lines and on workers."""
     return "INFERCHECK_SECRET_" + re.sub(r"[^A-Z0-9]", "_", name.upper() or "QUERY")
 
 
 def _names_a_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name.lower())) and not _NOT_FOR_AUTHENTICATION.search(name.lower())
+    name = name.lower()
+    return bool(_SECRET_NAME.search(_NOT_A_CREDENTIAL.sub(" ", name))) and not _NOT_FOR_AUTHENTICATION.search(name)

@@ -1,11 +1,11 @@
-"""`infercheck worker`, joined through a relay that can record or hold what crosses the link."""
+"""`infercheck worker`, joined through a relay that can record what crosses the link."""
 
+import select
 import socket
 import threading
 from contextlib import contextmanager, suppress
 
 import pytest
-from msgspec import msgpack
 
 from infercheck.api.arguments import address as parse_address
 from infercheck.errors import InputError
@@ -14,20 +14,20 @@ from tests.mock import MockServer
 
 
 @contextmanager
-def recording_relay(port, heard, holds=lambda _: False):
-    def pump(source, sink):
-        unsent = b""
+def recording_relay(port, heard):
+    def pump(source, sink, pause_s=0):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 heard.append(data)
-                unsent += data
-                if not holds(unsent):
-                    sink.sendall(unsent)
-                    unsent = b""
+                # The master's welcome then arrives together with its job, which a worker must not miss.
+                while select.select([source], [], [], pause_s)[0] and (more := source.recv(1 << 16)):
+                    heard.append(more)
+                    data += more
+                sink.sendall(data)
 
     def accept():
         with suppress(OSError), listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
-            threading.Thread(target=pump, args=(far, near), daemon=True).start()
+            threading.Thread(target=pump, args=(far, near, 0.3), daemon=True).start()
             pump(near, far)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -66,25 +66,32 @@ def test_a_worker_joins_without_being_sent_secrets_and_its_loss_spoils_the_run(t
     assert "worker-lost" in codes(result["problems"])
     assert result["stages"][0]["requests"]["ok"] == len(records(tmp_path))
     assert teams == {"the-masters-team", "its-own"}
-    assert b"${TEAM}" in link
-    assert not [word for word in (b"literal-key", b"in-the-query", b"in-a-header", b"masters-team") if word in link]
+    assert b"CURVE" in link
+    assert not [word for word in (b"literal-key", b"in-the-query", b"x-team", b"infercheck-order") if word in link]
 
 
-def test_a_worker_takes_a_job_that_arrives_together_with_the_masters_welcome(tmp_path):
-    heard, welcome, job = [], msgpack.encode("ack"), msgpack.encode("infercheck-order")
+def test_only_a_worker_with_the_secret_joins_and_its_key_goes_to_no_open_server(tmp_path):
     flags = ["--workers", 0, "--expect-workers", 1, "--bind", ":0"]
     with (
         MockServer("vllm") as server,
         started(*arguments(tmp_path, *flags, target=server.url, stages={"users": 1, "requests": 2})) as master,
     ):
-        _, port = parse_address(master.stderr.readline().split()[-1])
-        with (
-            recording_relay(port, heard, lambda unsent: welcome in unsent and job not in unsent) as address,
-            started("worker", address),
-        ):
+        address = master.stderr.readline().split()[-1]
+        with started("worker", address, INFERCHECK_WORKER_SECRET="the secret of another team") as stranger:
+            assert "does not share this worker's secret" in stranger.communicate(timeout=90)[1]
+            assert (stranger.wait(), records(tmp_path)) == (2, [])
+        with started("worker", address, INFERCHECK_API_KEY="a-key-for-another-server"):
             master.wait(90)
-    assert welcome in b"".join(heard)
+        assert not any("authorization" in request.headers for request in server.log)
     assert saved(tmp_path)["stages"][0]["requests"]["ok"] == 2
+
+
+@pytest.mark.parametrize("words", [["worker"], ["load", "localhost:1", "--expect-workers", "1"]])
+@pytest.mark.parametrize(("secret", "problem"), [("", "is not set"), ("too short", "fewer than 16")])
+def test_nothing_listens_or_joins_without_a_secret(words, secret, problem, cli, monkeypatch):
+    monkeypatch.setenv("INFERCHECK_WORKER_SECRET", secret)
+    outcome = cli(*words)
+    assert (outcome.code, problem in " ".join(outcome.err.split())) == (2, True)
 
 
 def test_addresses():

@@ -152,6 +152,7 @@ def test_a_literal_credential_is_used_but_never_saved(read, text, monkeypatch):
     if "?" in text:
         monkeypatch.setenv("UNSET_HERE", "https://h?key=own")
         monkeypatch.setenv("INFERCHECK_SECRET_API_KEY", "own")
+    monkeypatch.setenv("INFERCHECK_SECRET_API_KEY", "its-own")
     on_a_worker = scenario_from_written(loaded.written, loaded.folder).parts[0].target.endpoint()
     assert on_a_worker.address[0] == "h"
     assert "redacted" not in on_a_worker.query

@@ -30,7 +30,7 @@ def prompt_text(body: Any) -> str:
     if isinstance(body, bytes):
         return f"({len(body):,} bytes)"
     fields = [body[name] for name in _PROMPT_FIELDS if name in body] if isinstance(body, dict) else []
-    return shortened(_readable(without_credentials(fields or body)))
+    return shortened(_readable(without_credentials(fields or body, is_free_form=True)))
 
 
 def reply_text(reply: Reply) -> str:

@@ -35,6 +35,8 @@ class ProcessConfig(Struct, tag=True, kw_only=True):
     host: str = "127.0.0.1"
     port: int = 0
     """Where the master listens."""
+    secret: str = ""
+    """What the master and its workers prove to each other that they know."""
     workers: int = 1
     web_port: int | None = None
     connection: ConnectionFlags = ConnectionFlags()

@@ -20,7 +20,7 @@ from locust.runners import MASTER_HEARTBEAT_TIMEOUT
 from msgspec.structs import replace
 
 from infercheck.errors import CouldNotTell, InputError
-from infercheck.load.engine import messages
+from infercheck.load.engine import link, messages
 from infercheck.load.engine.master import REPORT, Master, QueuingWorkerRunner
 from infercheck.load.engine.messages import Dismissed, Failed, Joined, Listening, ProcessConfig, Report
 from infercheck.load.engine.shared_key import KEY_FRAME, ParentsKey
@@ -120,11 +120,13 @@ def _run_alone(config: ProcessConfig, parent: _Parent) -> None:
 
 def _run_master(config: ProcessConfig, parent: _Parent) -> None:
     environment = _environment()
+    link.secure_master(config.secret)
     try:
         runner = environment.create_master_runner(config.host, config.port)
     except (SystemExit, RPCError):
         message = f"cannot listen for workers on {config.host}:{config.port}"
         raise InputError(message, "Give a free port on one of this machine's addresses with --bind.") from None
+    link.require_secured(runner.server)
     parent.report(Listening(runner.server.port, _serve_page(environment, config.web_port)))
     master = Master(runner, config.workers, parent.report)
     for payload in parent.commands:
@@ -144,11 +146,19 @@ def _run_worker(config: ProcessConfig, parent: _Parent) -> None:
 
 def _serve_master(environment: Environment, config: ProcessConfig, parent: _Parent) -> None:
     address = f"{config.host}:{config.port}"
+
+    def leave_refused() -> None:
+        hint = "Give both the same INFERCHECK_WORKER_SECRET, and the same release of infercheck."
+        parent.report(Failed(f"the master at {address} does not share this worker's secret", hint, input_at_fault=True))
+        parent.leave()
+
+    link.secure_worker(config.secret, (config.host, config.port), leave_refused)
     try:
         environment.runner = runner = QueuingWorkerRunner(environment, config.host, config.port)
     except Exception:
         parent.report(failure(CouldNotTell(f"no master answers at {address}", "Start `load` with --expect-workers.")))
         return
+    link.require_secured(runner.client)
 
     def report(what: Report) -> None:
         runner.send_message(REPORT, messages.encode(what))  # type: ignore[arg-type]

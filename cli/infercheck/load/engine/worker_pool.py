@@ -187,7 +187,7 @@ def wait_for_workers(pool: WorkerPool, config: ProcessConfig, emit: Listener) ->
             case Listening(port=port, web_port=web_port):
                 if pool.remote:
                     host = socket.gethostname() if config.host in EVERY_ADDRESS else config.host
-                    emit(Announcement(f"Workers join with: infercheck worker {host}:{port}"))
+                    emit(Announcement(f"Workers that share the secret join with: infercheck worker {host}:{port}"))
                 if web_port:
                     emit(Announcement(f"Live page: http://127.0.0.1:{web_port}"))
             case Joined(count=count):

@@ -32,6 +32,7 @@ class WorkerSetup:
         if job.version != __version__:
             raise InputError(f"a worker runs infercheck {__version__}, and the master {job.version}")
         self.scenario = scenario = _scenario(job, config)
+        scenario.keep_fields_secret()
         self.canaries = job.canaries
         self.may_have_live_page = config.role != "alone" or config.web_port is not None
         self.endpoints = endpoints = list(_endpoints(scenario, job, config))
@@ -75,7 +76,8 @@ def _endpoints(scenario: Scenario, job: Job, config: ProcessConfig) -> Iterator[
         if needs_credentials and not (endpoint.has_secret_headers or endpoint.has_credentials):
             hint = "Keys are never sent to workers: give it --api-key, --api-key-file, --api-key-command or --header."
             raise InputError(f"a worker has no credentials for {url}", hint)
-        yield endpoint
+        # The master reached this URL without a key, so a key in this machine's environment is meant for another.
+        yield endpoint if needs_credentials else replace(endpoint, api_key=None, changing_key=None)
 
 
 def _scenario(job: Job, config: ProcessConfig) -> Scenario:

@@ -96,7 +96,7 @@ def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError |
     """The result of a run that ended before its first stage. CI jobs expect reports whatever happened."""
     scenario = loaded.value
     result = LoadResult(
-        verdict="invalid", scenario=loaded.written, name=scenario.name, tags=without_credentials(scenario.tags)
+        verdict="invalid", scenario=loaded.written, name=scenario.name, tags=without_credentials(scenario.tags, "tags")
     )
     if isinstance(error, KeyboardInterrupt):
         result.interrupted = True
@@ -144,7 +144,7 @@ def _header(
     ]
     return RunHeader(
         name=scenario.name,
-        tags=without_credentials(scenario.tags),
+        tags=without_credentials(scenario.tags, "tags"),
         gpus=scenario.gpus,
         gpu_hour_price=scenario.gpu_hour_price,
         workloads=workloads,

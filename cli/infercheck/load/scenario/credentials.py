@@ -6,30 +6,36 @@ from typing import Any
 
 from infercheck.inputs.variables import VARIABLE
 from infercheck.results.redaction import MASK
-from infercheck.transport.secret_names import QueryParameter, is_secret_header, secret_variable
+from infercheck.transport.secret_names import QueryParameter, is_secret_field, secret_variable
 
-# Narrower than for headers, since a body has fields such as max_tokens.
-_SECRET_FIELD = re.compile(
-    r"(api|access|private)[-_]?key|secret|password|credential|authorization|(^|access|auth|api|session|hf)[-_]?token$"
-)
 _ONLY_VARIABLE = re.compile(r"((Bearer|Basic|Token) )?\$\{\w+(:-)?\}", re.IGNORECASE)
+_FREE_FORM_KEYS = ("extra", "headers", "tags", "body", "template")
+"""The sections whose keys the user names."""
+_DROPPED_IN = ("target", "headers", "tags")
 _URL_KEYS = ("url", "target", "metrics")
 _USER_INFO = re.compile(r"^(\w+://)?(.*)@", re.DOTALL)
 _QUERY_PARAMETER = re.compile(r"([?&])((?:\$\{[^}]*\}|[^&])+)")
 _MASKED_PARAMETER = re.compile(rf"([?&](?:([^=&?]+)=)?){re.escape(MASK)}")
 
 
-def without_credentials(node: Any, key: str = "", parent: str = "") -> Any:
+def without_credentials(node: Any, key: str = "", parent: str = "", is_free_form: bool = False) -> Any:
     """A value that only names a variable stays, and is read again wherever the scenario is used."""
-    if isinstance(node, dict):
-        return {name: without_credentials(value, name, key) for name, value in node.items()}
-    if isinstance(node, list):
-        return [without_credentials(item, key, parent) for item in node]
-    if node is not None and (is_secret_header(key) if parent == "headers" else _SECRET_FIELD.search(key.lower())):
-        return _masked(str(node))
     if isinstance(node, str) and key in _URL_KEYS:
         return _clean_url(node)
+    if (is_free_form or key == "api_key") and is_secret_field(key, node, parent):
+        return _all_masked(node)
+    if isinstance(node, dict):
+        is_inside = is_free_form or key in _FREE_FORM_KEYS
+        return {name: without_credentials(value, name, key, is_inside) for name, value in node.items()}
+    if isinstance(node, list):
+        return [without_credentials(item, key, parent, is_free_form) for item in node]
     return node
+
+
+def _all_masked(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {name: _all_masked(value) for name, value in node.items()}
+    return list(map(_all_masked, node)) if isinstance(node, list) else _masked(str(node))
 
 
 def _with_defaults(text: str, edit: Callable[[str], str]) -> str:
@@ -61,10 +67,13 @@ def _clean_parameter(text: str) -> str:
 def without_masks(node: Any, key: str = "") -> Any:
     """Prepares a scenario for a worker, which must never send the mask.
 
-    A masked key or header is dropped, so the worker uses its own. A masked query value is read from its environment.
+    A masked key or header is dropped, so the worker uses its own. Any other value is read from its environment.
     """
     if isinstance(node, dict):
-        return {name: without_masks(value, name) for name, value in node.items() if value != MASK}
+        kept = {name: value for name, value in node.items() if value != MASK or key not in _DROPPED_IN}
+        return {name: without_masks(value, name) for name, value in kept.items()}
+    if node == MASK and key not in ("url", "target"):
+        return f"${{{secret_variable(key)}}}"
     if isinstance(node, list):
         return [without_masks(item, key) for item in node]
     if isinstance(node, str) and key in ("url", "target"):

@@ -18,6 +18,8 @@ from infercheck.load.scenario.target import TargetSettings, TargetSettingsOrUrl,
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.metrics import CAPACITY, COST, PER_GPU
+from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.secret_names import keep_fields_secret, without_secret_fields
 
 _LONGEST_NAME = 80
 
@@ -165,9 +167,16 @@ class Scenario(Section):
         entries = self.mix or [MixEntry()]
         total = sum(entry.weight for entry in entries)
         return [
-            Part(entry.name, entry.weight / total, self._target_of(entry), _overlaid(self.workload, entry.workload))
+            Part(entry.name, entry.weight / total, self._target_of(entry), self._workload_of(entry))
             for entry in entries
         ]
+
+    def keep_fields_secret(self) -> None:
+        """Masks the secrets among the user's own fields in every output. Each process must call it."""
+        sections = [self.workload, *(each.workload for each in self.mix), *(each.workload for each in self.stages)]
+        keep_fields_secret([each.extra for each in sections if each])
+        for part in self.parts:
+            keep_fields_secret([part.target.sample, part.target.template and part.target.template.body])
 
     def with_workload(self, override: WorkloadSettings) -> Self:
         """A copy without stages or a grid, in which these keys replace those of the workload and of the mix."""
@@ -186,6 +195,13 @@ class Scenario(Section):
         for number, stage in enumerate(self.stages):
             for index, rule in enumerate(stage.gates):
                 yield ("stages", number, "gates", index), parse_gate(rule)
+
+    def _workload_of(self, entry: MixEntry) -> WorkloadSettings:
+        shared, urls = self.workload, (self.target.url, entry.target and entry.target.url)
+        # A secret field was written for the scenario's own server, and must not follow an entry to another.
+        if all(urls) and len({Endpoint.parse(url).address for url in urls if url}) > 1:
+            shared = shared.model_copy(update={"extra": without_secret_fields(shared.extra)})
+        return _overlaid(shared, entry.workload)
 
     def _target_of(self, entry: MixEntry) -> TargetSettings:
         own = entry.target

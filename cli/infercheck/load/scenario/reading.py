@@ -49,6 +49,7 @@ def read_scenario(
         for part in workload.parts:
             _ = part.target.sample
             protocol_for(workload, part)
+    scenario.keep_fields_secret()
     return replace(loaded, written=without_credentials(loaded.written))
 
 

@@ -63,7 +63,7 @@ def _with_flags(target: dict[str, Any], headers: Mapping[str, str], tls: Tls) ->
     flags |= {"insecure": True} if tls.insecure else {}
     merged = flags | target
     if all_headers := {
-        name: MASK if is_secret_header(name) else literal(value.strip()) for name, value in headers.items()
+        name: MASK if is_secret_header(name, value) else literal(value.strip()) for name, value in headers.items()
     }:
         merged["headers"] = all_headers | (target.get("headers") or {})
     return {key: merged[key] for key in TargetSettings.model_fields if key in merged}

@@ -14,7 +14,7 @@ from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.http_json.sample import HTTP_JSON
 from infercheck.results.gates import DEFAULT_RULE
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.secret_names import is_secret_header, query_parameters
+from infercheck.transport.secret_names import is_secret_header, query_parameters, secret_fields
 
 _MOST_MODELS_SHOWN = 8
 _ITEMS = {
@@ -68,7 +68,7 @@ def _target(found: Resolved, input_file: Path | None, folder: Path) -> list[str]
     lines += ["# No key is written here: set INFERCHECK_API_KEY, or pass --api-key."] if endpoint.api_key else []
     lines += ["headers:"] if endpoint.headers else []
     for name, value in endpoint.headers.items():
-        lines.append(f"  {_quoted(name)}: {_variable(name) if is_secret_header(name) else _quoted(value)}")
+        lines.append(f"  {_quoted(name)}: {_variable(name) if is_secret_header(name, value) else _quoted(value)}")
     return lines
 
 
@@ -83,7 +83,10 @@ def _workload(found: Resolved) -> list[str]:
 
 
 def _extra(extra: dict[str, Any] | None) -> list[str]:
-    return [f"extra: {literal(json.dumps(extra, ensure_ascii=False))}  # added to every request"] if extra else []
+    text = literal(json.dumps(extra, ensure_ascii=False))
+    for name, value in secret_fields(extra):
+        text = text.replace(literal(json.dumps(value, ensure_ascii=False)), f'"{_variable(name)}"')
+    return [f"extra: {text}  # added to every request"] if extra else []
 
 
 def _url(endpoint: Endpoint, route: str) -> str:

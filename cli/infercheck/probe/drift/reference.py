@@ -15,6 +15,7 @@ from infercheck.probe.drift.matching import NotComparable, compare_model, counte
 from infercheck.probe.drift.recording import fingerprints_of
 from infercheck.probe.settings import ProbeTarget, Reference, Settings
 from infercheck.transport.client import open_transport
+from infercheck.transport.secret_names import without_secret_fields
 
 OTHER = "the reference"
 
@@ -78,8 +79,9 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     settings = Settings("gentle", own.protocols, prompt_budget=own.prompt_budget, tokens=own.tokens)
     session = Session(server, transport, ProbeTarget(server.endpoint), settings)
     target.resources.callback(session.sender.stopped.set)
-    dialect = replace(listed.model.dialect, extra=route.model.dialect.extra)
-    probed = ProbedModel(replace(listed, model=replace(listed.model, sample=route.model.sample, dialect=dialect)), [])
+    dialect = replace(listed.model.dialect, extra=without_secret_fields(route.model.dialect.extra))
+    sample = without_secret_fields(route.model.sample)
+    probed = ProbedModel(replace(listed, model=replace(listed.model, sample=sample, dialect=dialect)), [])
     probed.target_models.append(probed)
     detect_protocols(session, probed)
     return probed

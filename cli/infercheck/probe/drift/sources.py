@@ -11,6 +11,7 @@ from infercheck.probe.settings import Reference
 from infercheck.results.probe import ProbeResult
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
+from infercheck.transport.secret_names import without_secret_fields
 
 
 def saved_reference(result: ProbeResult, model: str | None) -> Reference:
@@ -23,6 +24,9 @@ def saved_reference(result: ProbeResult, model: str | None) -> Reference:
 def live_reference(endpoint: Endpoint, model: str | None, own: OwnRequest | None = None) -> Reference:
     """Identifies the server now, so that a wrong URL or key does not show only at the end of a long probe."""
     endpoint = replace(endpoint, tls=replace(endpoint.tls, client_cert=None, client_key=None))
+    if own:
+        template = own.template and own.template.model_copy(update={"body": without_secret_fields(own.template.body)})
+        own = replace(own, sample=without_secret_fields(own.sample), template=template)
     try:
         with closing(open_transport(endpoint, allow_http2=True)) as transport:
             server = identify(endpoint, transport, [model] if model else [], own)
