@@ -47,5 +47,7 @@ def own_failure(error: Exception) -> CouldNotTell:
     """Wraps an unexpected exception. With INFERCHECK_DEBUG set, the exception is raised again to show its traceback."""
     if os.environ.get("INFERCHECK_DEBUG"):
         raise error
+    if isinstance(error, MemoryError):
+        return CouldNotTell("this machine ran out of memory", "Use smaller files or fewer users, or give it more.")
     hint = None if isinstance(error, OSError) else "This is a bug. INFERCHECK_DEBUG=1 shows where."
     return CouldNotTell(f"{type(error).__name__}: {error}", hint)

@@ -112,7 +112,11 @@ BOMB = "extra:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n}: &a{n} [*a{n - 1}, *a{n -
         ("extra: &a {b: *a}", "alias has no anchor"),
         (BOMB, "limit of 100,000 values"),
         ("#" * (2 << 20), "limit of 1 MiB"),
-        ("items: []".encode("utf-16"), "not UTF-8"),
+        ("items: []".encode("utf-32"), "not UTF-8"),
+        *(
+            (f"items: {text}".encode(), "may mark thousands")
+            for text in ("[1,024]", "[1,500, 2,500]", "[{size: 1,500}]")
+        ),
         ("items: []\nextra: \x00", "f.yaml:2: not valid YAML"),
     ],
     ids=lambda value: str(value)[:20],

@@ -18,7 +18,8 @@ NARROW = {"protocol": "openai-chat", "only": "response.server-error,health.not-r
 @pytest.fixture
 def listing(tmp_path):
     def write(content):
-        (tmp_path / "targets").write_text(content if isinstance(content, str) else json.dumps(content))
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        (tmp_path / "targets").write_bytes(text if isinstance(text, bytes) else text.encode())
         return tmp_path / "targets"
 
     return write
@@ -43,6 +44,23 @@ def service(name, ready="True", **status):
         ("http://a/v1?x=1,2&y=3\tchat", [("chat", "http://a/v1?x=1,2&y=3")]),
         ('["a:1", {"name": "b", "url": "b:2"}]', [(None, "a:1"), ("b", "b:2")]),
         ("[::1]:8000", [(None, "[::1]:8000")]),
+        (
+            "llama-3.1-8b,http://a:8000\nhttp://b,qwen2.5-coder",
+            [("llama-3.1-8b", "http://a:8000"), ("qwen2.5-coder", "http://b")],
+        ),
+        ("name;url\nchat.prod;a.example.com\nllama:3;b:8000", [("chat.prod", "a.example.com"), ("llama:3", "b:8000")]),
+        (
+            "Model,Host,Port\nphi-3.5,gpu1,8000\nphi-4,a.example.com,443,",
+            [("phi-3.5", "gpu1:8000"), ("phi-4", "https://a.example.com:443")],
+        ),
+        ("| URL | Port | Name |\n|---|---|---|\n| http://a/v1 | 81 | chat |", [("chat", "http://a:81/v1")]),
+        ("HOST   PORT  SCHEME\n10.0.0.5  8001  grpc", [(None, "grpc://10.0.0.5:8001")]),
+        (
+            '[{"name": "a", "host": "gpu1", "port": 8000}, {"url": "http://b", "port": 81}]',
+            [("a", "gpu1:8000"), (None, "http://b:81")],
+        ),
+        ("chat http://a:8000 4096 12:30", [("chat", "http://a:8000")]),
+        ("chat,http://a\r\n".encode("utf-16"), [("chat", "http://a")]),
     ],
 )
 def test_a_list_as_people_type_it(text, expected, listing):
@@ -53,13 +71,22 @@ def test_a_list_as_people_type_it(text, expected, listing):
     ("content", "message"),
     [
         ("a:1\nour other servers", ":2: this line holds no URL"),
+        *((line, ":1: this line holds no URL") for line in ("llama-3.1-8b", "chat qwen2.5-coder", "phi.gguf")),
+        *((line, "may be a name or a host") for line in ("chat.prod,http://a", "a.io, b.io", "llama:3,gpu1:8000")),
+        *((line, "may be a port") for line in ("chat,10.0.0.5,8000", "a.example.com 8000", "8000,http://a")),
+        ("name,url\nhttp://a,chat.prod", "URL in the column of names"),
+        ("url,port\na:8000,8001", "two different ports"),
+        ("host,port\na.io,eighty", "not a number"),
+        ("host port\nchat a.io 8000", "has 3 columns"),
+        (["llama-3.1-8b"], "item 1 is neither"),
+        ("http://a".encode("utf-32"), "not UTF-8"),
         ("chat a:1\nchat b:2", "gives the name 'chat' to 2 URLs"),
         ("NAME  URL  READY  AGE\nchat  http://a  True  1d", "kubectl's table"),
         ({"kind": "List", "items": []}, "lists no targets"),
         ({"kind": "List", "items": [{"kind": "Pod", "metadata": {"name": "a"}}]}, "item 1 is neither"),
         ("\n".join(f"a:{port}" for port in range(1, 1002)), "limit of 1,000"),
     ],
-    ids=range(6),
+    ids=lambda value: str(value)[:30],
 )
 def test_a_list_that_cannot_be_used(content, message, listing):
     with pytest.raises(InputError, match=message):

@@ -67,3 +67,12 @@ Duration = Annotated[
 Share = Annotated[
     float, BeforeValidator(parse_share), WithJsonSchema({"type": ["string", "number"], "examples": ["10%", 0.1]})
 ]
+
+
+def has_thousands_separator(listing: str) -> bool:
+    """Whether a comma in a list of numbers may be inside one of them, as in `1,024` or `1,500, 2,500`."""
+    if not re.fullmatch(r"[\d\s,.]+", listing):
+        return False
+    groups = re.findall(r"(?<=\d),(\d{3})(?!\d)", listing)
+    has_spaced_commas = re.search(r",\s+\d", listing) is not None
+    return any(has_spaced_commas or group.startswith("0") for group in groups)

@@ -1,10 +1,12 @@
 """Opening the user's files, with failures that name the file."""
 
 import gzip
+import json
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import TextIO
 
@@ -31,9 +33,15 @@ def content_suffix(path: Path) -> str:
 def open_text(path: Path) -> Iterator[TextIO]:
     with (
         _naming_failures(path),
-        gzip.open(path, "rt", encoding="utf-8-sig") if is_gzip(path) else path.open(encoding="utf-8-sig") as file,
+        gzip.open(path) if is_gzip(path) else path.open("rb") as content,
+        TextIOWrapper(content, _encoding(content.peek(4))) as file,
     ):
         yield file
+
+
+def _encoding(opening: bytes) -> str:
+    """PowerShell's `>` writes UTF-16 with a byte-order mark. Anything else must be UTF-8."""
+    return "utf-16" if json.detect_encoding(opening) == "utf-16" else "utf-8-sig"
 
 
 def read_standard_input(limit_mib: int) -> str:
@@ -44,7 +52,7 @@ def read_standard_input(limit_mib: int) -> str:
         content = sys.stdin.buffer.read(limit + 1)
         if len(content) > limit:
             raise InputError(f"{STANDARD_INPUT} is larger than the limit of {limit_mib} MiB")
-        return content.decode("utf-8-sig")
+        return content.decode(_encoding(content))
 
 
 def read_text(path: Path, limit_mib: int) -> str:
@@ -71,10 +79,17 @@ def check_unpacked_size(path: Path) -> None:
         )
 
 
+def out_of_memory(path: Path | str) -> InputError:
+    hint = "Use a file with fewer rows, or give infercheck more memory."
+    return InputError(f"this machine ran out of memory while reading {path}", hint)
+
+
 @contextmanager
 def _naming_failures(path: Path | str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise out_of_memory(path) from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text", NOT_TEXT_HINT) from None
     except (gzip.BadGzipFile, EOFError, zlib.error):

@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from infercheck.inputs.quantities import has_thousands_separator
 from infercheck.inputs.text_file import FENCE_ADVICE
 from infercheck.inputs.variables import VARIABLE
 
@@ -24,6 +25,7 @@ KeyPath = tuple[str | int, ...]
 _BRACES, _STAND_INS = "{}", "\U0010fffc\U0010fffd"
 _HIDE, _RESTORE = str.maketrans(_BRACES, _STAND_INS), str.maketrans(_STAND_INS, _BRACES)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_THOUSANDS = "a comma here may mark thousands; write numbers without commas, and a space after each comma of a list"
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -127,19 +129,27 @@ class _Builder:
 
     def _list(self, path: KeyPath) -> list[Any]:
         items: list[Any] = []
+        numbers, previous = "", None
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             self._tree.lines[(*path, len(items))] = _line(event)
             items.append(self._value(event, (*path, len(items))))
+            numbers += ("," if _follows_at_once(previous, event) else ", " if previous else "") + _bare_text(event)
+            previous = event
+        if has_thousands_separator(numbers):
+            raise Unreadable(_line(previous), _THOUSANDS)
         return items
 
     def _mapping(self, path: KeyPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
+        previous = None
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise Unreadable(_line(event), "a key must be plain text; is this a {{ template }} left unfilled?")
             key = event.value.translate(_RESTORE)
-            value = self._value(next(self._events), (*path, key))
+            if _follows_at_once(previous, event) and re.fullmatch(r"\d+,\d{3}", f"{_bare_text(previous)},{key}"):
+                raise Unreadable(_line(event), _THOUSANDS)
+            value = self._value(previous := next(self._events), (*path, key))
             sources = value if isinstance(value, list) else [value]
             if key == "<<" and all(isinstance(source, dict) for source in sources):
                 for source in sources:
@@ -162,6 +172,16 @@ class _Builder:
         if not isinstance(value, str):
             for item in (*value, *value.values()) if isinstance(value, dict) else value:
                 self._count(item, depth + 1, event)
+
+
+def _bare_text(event: Any) -> str:
+    return event.value if isinstance(event, yaml.ScalarEvent) and not event.style else "?"
+
+
+def _follows_at_once(previous: Any, event: Any) -> bool:
+    """Only a comma stands between them."""
+    start = event.start_mark
+    return previous is not None and (previous.end_mark.line, previous.end_mark.column + 1) == (start.line, start.column)
 
 
 def _line(event: Any) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from infercheck.errors import InputError
+from infercheck.inputs.quantities import has_thousands_separator
 from infercheck.inputs.validation_errors import shown
 from infercheck.inputs.yaml_file import as_yaml_value
 from infercheck.inputs.yaml_tree import KeyPath, Plain, Tree, Unreadable, parse_tree
@@ -107,7 +108,7 @@ def _set_length(tree: Tree, name: str, value: Any) -> None:
 
 def _comma_list(name: str, text: str) -> list[Plain]:
     items = [item.strip() for item in text.strip("[]").split(",") if item.strip()]
-    if not items or any(re.fullmatch(r"0\d\d", item) for item in items):
+    if not items or has_thousands_separator(text.strip("[]")) or any(re.fullmatch(r"0\d\d", item) for item in items):
         hint = "Commas separate the values of a list, so write numbers without them, as in 1024,2048."
         raise InputError(f"{_flag(name)} {text[:40]} is not a list of numbers", hint)
     return [Plain(item) for item in items]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from infercheck.inputs.expected import Expect
 from infercheck.inputs.quantities import Duration, Share
+from infercheck.inputs.text_file import out_of_memory
 from infercheck.inputs.traffic.contents import Contents
 from infercheck.inputs.traffic.entry import MAX_TOKENS, Entry
 from infercheck.inputs.traffic.reader import COLUMNS, Traffic, checked_columns
@@ -122,7 +123,10 @@ class WorkloadSettings(Section):
         key = repr((self.file, self.file_format, self.column, self.columns))
         if key not in self._datasets:
             traffic = Traffic(self.file, self.columns, prompt_columns=self.column or (), file_format=self.file_format)
-            self._datasets[key] = traffic.held(), traffic.contents
+            try:
+                self._datasets[key] = traffic.held(), traffic.contents
+            except MemoryError:
+                raise out_of_memory(self.file) from None
         return self._datasets[key]
 
     @property
