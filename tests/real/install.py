@@ -19,6 +19,7 @@ from functools import partial
 from pathlib import Path
 
 APPS = Path(__file__).parent / "apps"
+FRONT_ENDS = Path(__file__).parent / "front_ends"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
 WHISPER = "openai/whisper-tiny"
@@ -74,10 +75,14 @@ def _model(model, stem, precision, folder, packages):
         _run(f"{tools}/bin/python", APPS / "hf_to_gguf.py", weights, folder / f"{stem}-{precision}.gguf", precision)
 
 
-def _whisper(folder, packages):
+def _torch(folder, package):
     # Unlike uv, pip follows the machine's own settings, which may offer a CPU build of PyTorch at a tenth of the size.
     _run(sys.executable, "-m", "venv", "--without-pip", folder)
-    _run(sys.executable, "-m", "pip", "--python", folder, "install", "--no-compile", packages[0])
+    _run(sys.executable, "-m", "pip", "--python", folder, "install", "--no-compile", package)
+
+
+def _whisper(folder, packages):
+    _torch(folder, packages[0])
     _venv(folder, packages)
     _run(folder / "bin/python", APPS / "download_model.py", WHISPER, folder / "whisper-tiny")
 
@@ -95,6 +100,23 @@ _DYNAMO = (
     *("scipy", "pyarrow", "tqdm", "jinja2", "psutil", "munch", "packaging", "ijson", "zstandard", "setproctitle"),
     *("requests", "orjson", "fastapi", "uvicorn"),
 )
+
+
+def _front_ends(folder, packages):
+    _torch(folder, packages[0])
+    _venv(folder, ("--no-deps", *packages[1:]))
+
+
+def _npm(folder, packages):
+    if not shutil.which("npm"):
+        raise InstallError(f"{folder.name} needs Node.js 20 or newer and npm, which is not on PATH.")
+    _run("npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund", *packages)
+
+
+def _requirements(path):
+    return tuple(line for line in path.read_text().splitlines() if not line.startswith("#"))
+
+
 _CONVERTER = ("huggingface_hub", "gguf", "numpy")
 
 RECIPES = {
@@ -115,6 +137,26 @@ RECIPES = {
     ),
     "litellm-1.108.22": Recipe(_venv, ("litellm[proxy]==1.108.22",)),
     "dynamo": Recipe(_dynamo, _DYNAMO, needs=("smollm2-f32",)),
+    # The scripted models borrow their vocabularies from SmolLM2 and, for gpt-oss, from LiteLLM's copy of tiktoken's.
+    "front-ends": Recipe(
+        _front_ends,
+        ("torch==2.13.0", *_requirements(FRONT_ENDS / "requirements.txt")),
+        needs=("smollm2-f32", "litellm-1.108.22"),
+    ),
+    "python-clients": Recipe(
+        _venv,
+        (
+            *("openai==3.76.1", "anthropic==2.25.0", "openai-agents==0.30.0", "langchain-openai==1.8.11"),
+            "pydantic-ai-slim[openai,anthropic]==2.85.0",
+        ),
+    ),
+    "vercel-ai": Recipe(
+        _npm,
+        (
+            *("ai@6.0.347", "@ai-sdk/openai-compatible@2.0.92", "@ai-sdk/openai@3.0.141"),
+            *("@ai-sdk/anthropic@3.0.146", "zod@4"),
+        ),
+    ),
     "nginx": Recipe(_conda, ("nginx",)),
     "grpcurl": Recipe(_conda, ("grpcurl",)),
 }

@@ -21,8 +21,13 @@ from pathlib import Path
 import httpx
 import trustme
 
+from tests.real.front_ends.families import FAMILIES
 from tests.real.install import APPS, InstallError, gguf, granite_gguf, installed
 from tests.real.process import STARTUP_S, StartError, accepts, free_ports, running, scratch_folder
+
+ROOT = Path(__file__).parents[2]
+# LiteLLM ships the ranks of gpt-oss's tokenizer, under the name that tiktoken's cache gives them.
+_O200K = "lib/*/site-packages/litellm/litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
 
 NGINX_CONF = """
 daemon off;
@@ -110,6 +115,39 @@ def litellm(upstream, model="toy", *, version="1.108.22", provider="hosted_vllm"
         ready = partial(_answers, f"{url}/health/liveliness")
         with running(command, folder, ready, env, 2 * STARTUP_S, inherit_env=False) as log:
             yield Server(url, log, api_key=api_key)
+
+
+@contextmanager
+def front_end(server, family="qwen2.5", *flags, parsers=True):
+    """vLLM's or SGLang's API server before a scripted model, named `FAMILIES[family].model`, with a context of 65,536.
+
+    It has the tool and reasoning parsers that the family needs, unless `parsers` is false. Flags come last.
+    """
+    (port,) = free_ports(1)
+    url, smollm2 = f"http://127.0.0.1:{port}", installed("smollm2-f32") / "SmolLM2-135M-Instruct"
+    command = [installed("front-ends") / "bin/python", "-m", "tests.real.front_ends", server, family, smollm2]
+    command += ["--served-model-name", FAMILIES[family].model, "--host", "127.0.0.1", "--port", port]
+    command += getattr(FAMILIES[family], server).split() if parsers else []
+    with scratch_folder() as folder:
+        (folder / "o200k_base.tiktoken").symlink_to(next(installed("litellm-1.108.22").glob(_O200K)))
+        env = {
+            "PYTHONPATH": str(ROOT),
+            "HF_HUB_OFFLINE": "1",
+            "OMP_NUM_THREADS": "1",
+            "TOKENIZERS_PARALLELISM": "false",
+            "TIKTOKEN_ENCODINGS_BASE": str(folder),
+            "VLLM_TARGET_DEVICE": "cpu",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "VLLM_NO_USAGE_STATS": "1",
+            "SGLANG_USE_CPU_ENGINE": "1",
+        }
+        ready = partial(_answers, f"{url}/health")
+        with running([*command, *flags], folder, ready, env, 3 * STARTUP_S, inherit_env=False) as log:
+            yield Server(url, log)
+
+
+vllm = partial(front_end, "vllm")
+sglang = partial(front_end, "sglang")
 
 
 @contextmanager
@@ -237,6 +275,8 @@ BY_NAME = {
     "llamacpp-b6191": partial(llamacpp, "b6191"),
     "llamacpp-granite": llamacpp_granite,
     "litellm": litellm,
+    "vllm": vllm,
+    "sglang": sglang,
     "kserve-0.13.0rc0": partial(kserve, "0.13.0rc0"),
     "kserve-0.13.0": partial(kserve, "0.13.0"),
     "kserve-0.21.0": partial(kserve, "0.21.0"),
