@@ -75,7 +75,7 @@ def probe(
         from infercheck.probe import runner
         from infercheck.probe.detection import own_request
         from infercheck.probe.fleet import LISTED_AT_ONCE
-        from infercheck.probe.registry import select_checks
+        from infercheck.probe.registry import select_checks, skips_family
         from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
         from infercheck.probe.targets import TargetDefaults, gather_targets
         from infercheck.probe.token_budget import TokenBudget
@@ -110,6 +110,7 @@ def probe(
             prompt_budget=arguments.whole_number("--prompt-budget", token_budget),
             tokens=TokenBudget.allowing(prompt_budget),
             save_replies=save_replies,
+            skips_context=skips_family(arguments.names(skip), "context"),
             long_stream_s=arguments.seconds("long_stream", long_stream),
             budget_s=arguments.seconds("budget", budget),
             wait_s=arguments.seconds("wait", wait),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from infercheck.discovery.diagnosis import answer_of, key_refused, no_response, nothing_recognised
+from infercheck.discovery.gateways import describe_gateway
 from infercheck.discovery.grpc_servers import identify_grpc
 from infercheck.discovery.health import says_ready
 from infercheck.discovery.listings import list_models
@@ -76,9 +77,11 @@ def _read(root: Root, pages: Pages, model_names: Sequence[str]) -> Server:
     health = pages.get(found.health_path)
     ready = says_ready(health)
     version = excerpt(found.version, 40) if found.version else None
-    return Server(
+    server = Server(
         root.endpoint, found.kind, version, models, ready, None if ready is None else health.request, root.model
     )
+    describe_gateway(server, pages)
+    return server
 
 
 def _without_a_list(

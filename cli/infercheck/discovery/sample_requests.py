@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from infercheck.discovery.gateways import likeliest_protocol
 from infercheck.discovery.known_speech import SENTENCE, known_recording
 from infercheck.discovery.server import ListedModel, Server
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Question, RequestSpec
+from infercheck.protocols.registry import PROTOCOLS
 
 QUESTIONS = (
     Question("late", "predicate", "Did the train arrive late?"),
@@ -35,4 +37,9 @@ def small_request(protocol: Protocol, max_tokens: int = 8) -> RequestSpec:
 def protocols_to_try(server: Server, listed: ListedModel, protocols: Iterable[Protocol]) -> list[Protocol]:
     """Those that the server advertises for the model come first."""
     fitting = (each for each in protocols if each.is_grpc == server.endpoint.is_grpc and each.applies_to(listed.model))
-    return sorted((each.for_model(listed.model) for each in fitting), key=lambda each: not listed.advertises(each))
+    likeliest = (listed.protocols or {likeliest_protocol(listed.model.name)}) if server.is_gateway else ()
+    tasks = {each.task for each in PROTOCOLS if each.name in likeliest}
+    return sorted(
+        (each.for_model(listed.model) for each in fitting),
+        key=lambda each: (not listed.advertises(each), each.name not in likeliest, each.task not in tasks),
+    )

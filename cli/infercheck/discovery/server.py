@@ -39,6 +39,8 @@ class ListedModel:
     """The request for its tensor metadata, where the server has such a route."""
     base_model: str | None = None
     """Set for an adapter, such as a LoRA. Another name for the same model has none."""
+    protocols: set[str] = field(default_factory=set)
+    """The names of those that a gateway says the model has. Empty if it does not say."""
 
     def advertises(self, protocol: Protocol) -> bool:
         return protocol.listing in self.listings
@@ -57,6 +59,7 @@ class Server:
     """The model, if the URL as typed was one of its routes."""
     hint: str | None = None
     """What to advise if no route answers."""
+    is_gateway: bool = False
 
     @property
     def may_bill(self) -> bool:

@@ -19,7 +19,7 @@ from infercheck.protocols.core.exchange import NO_SUCH_ROUTE, Ending, media_type
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Protocol, Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.http_json.sample import HTTP_JSON
-from infercheck.protocols.registry import protocols_named
+from infercheck.protocols.registry import PROTOCOLS, protocols_named
 from infercheck.results.outcomes import Outcome
 
 _MOST_HANGS = 2
@@ -99,6 +99,8 @@ def _try(route: ModelRoute) -> None:
     named = (*session.settings.required, *(each.protocol for each in session.target.expectations))
     if not (session.settings.reaches("standard") or _is_meant_for_it(route) or route.protocol.name in named):
         route.note = "not advertised for this model, so not tried at the gentle level"
+    elif route.protocol.name not in named and (risk := _risk_to_other_clients(route)):
+        route.note = f"{risk}; name it with --protocol or --require to try it"
     elif not (session.settings.reaches("standard") or route.protocol.knows_valid_request(route.model)):
         route.needs_sample, route.note = True, _NEEDS_SAMPLE
     elif session.target.extra and not session.transport.can_encode(route.attempt("", route.small()).request):
@@ -114,8 +116,23 @@ def _try(route: ModelRoute) -> None:
             route.note = str(reason)
         if route.works and route.was_tried_too_early and "health.intermittent" in session.settings.check_ids:
             session.sample_replicas(route.model.name)
-        if route.baseline and not route.works and route.baseline.status not in NO_SUCH_ROUTE:
+        failure = None if route.works else route.baseline
+        if failure and (failure.status not in NO_SUCH_ROUTE or (session.server.is_gateway and _is_listed(route))):
             session.confirm_alive(route.model.name)
+
+
+def _risk_to_other_clients(route: ModelRoute) -> str | None:
+    """Why the route is left alone: a gateway may answer a stray request by refusing the model to everyone."""
+    session, probed = route.session, route.probed
+    said, is_chosen = probed.listed.protocols, len(session.settings.protocols) < len(PROTOCOLS)
+    if is_chosen or route.protocol.name in said:
+        return None
+    is_careful = session.server.is_gateway and not session.settings.reaches("standard")
+    if is_careful and (said or any(each.works for each in probed.routes)):
+        return "not tried at the gentle level, since the gateway does not say that the model has this route"
+    if session.sender.cooldowns.caused and _is_listed(route) and not _is_meant_for_it(route):
+        return "not tried, since a request to another route had made the gateway refuse the model to everyone"
+    return None
 
 
 def _baseline(route: ModelRoute, hurry: bool) -> Observation:

@@ -12,6 +12,7 @@ from infercheck.probe.checks import (
     drift_gateway,
     expect,
     gateway,
+    gateway_cooldown,
     health,
     health_disconnects,
     hidden,
@@ -58,6 +59,7 @@ _FAMILY_MODULES = (
     tools_features,
     auth,
     gateway,
+    gateway_cooldown,
     concurrency,
     output_text,
     output_json,
@@ -102,3 +104,7 @@ def select_checks(level: Level, only: Sequence[str] = (), skip: Sequence[str] = 
         hint = "They need a higher --level." if wanted else "Loosen --only or --skip."
         raise InputError("no check is selected", hint)
     return chosen
+
+
+def skips_family(skip: Sequence[str], family: str) -> bool:
+    return {check.id for name in skip for check in checks_named(name)} >= {check.id for check in checks_named(family)}

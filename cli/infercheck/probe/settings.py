@@ -56,6 +56,8 @@ class Settings:
     """Shared by all the targets of the run, and its reference."""
     save_replies: bool = False
     """The user wants their own text in the outputs, so no request is marked `private`."""
+    skips_context: bool = False
+    """The user left the `context` checks out, so no other check may send a prompt near the limit either."""
     long_stream_s: float | None = None
     wait_s: float | None = None
     targets_at_once: int = 1

@@ -7,7 +7,7 @@ from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.token_counts import TokenFit
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.token_costs import OverBudget, billed_tokens
+from infercheck.probe.client.token_costs import billed_tokens
 from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
@@ -65,8 +65,7 @@ class PromptSizer:
     def _call(self, case: str, spec: RequestSpec, words: int) -> SizedPrompt:
         route, tokens = self.route, self.fit.tokens_for(words)
         overflows = route.probed.limit is not None and tokens > route.probed.limit.for_prompt
-        if not route.spend_prompt_budget(tokens, overflows):
-            raise OverBudget(tokens)
+        route.require_prompt_budget(tokens, overflows)
         prefill_s = min(_PREFILL_SLOWDOWN * self.seconds_per_token * tokens, _LONGEST_PREFILL_S)
         attempt = route.attempt(case, spec, Purpose.CONTEXT_LIMIT)
         attempt = replace(

@@ -51,8 +51,7 @@ def _longest_prompt(route: ModelRoute, good: Answer) -> int:
 
 
 def _ask_long(route: ModelRoute, question: KnownQuestion, spec: RequestSpec, tokens: int, prefill_s: float) -> Answer:
-    if not route.spend_prompt_budget(tokens):
-        raise Inconclusive(f"a prompt of {tokens:,} tokens does not fit in what is left of --prompt-budget")
+    route.require_prompt_budget(tokens)
     if route.protocol.takes_messages:
         spec = replace(spec, max_tokens=max(spec.max_tokens, CHAT_TOKENS))
     attempt = route.attempt(f"an easy question in a prompt of about {tokens:,} tokens", spec)
@@ -185,8 +184,7 @@ def prefix_cache(route: ModelRoute) -> Iterator[Fault]:
     short, long = (min(words, most_words) for words in _CACHED_WORDS)
     for words in (short, long) if long > 2 * short else (short,):
         started = time.monotonic()
-        if not route.spend_prompt_budget(int(3 * words * MOST_TOKENS_PER_WORD)):
-            raise Inconclusive("a prompt long enough to be cached does not fit in what is left of --prompt-budget")
+        route.require_prompt_budget(int(3 * words * MOST_TOKENS_PER_WORD))
         if (fault := _fault_on_a_hit(route, good, words, 0)) and _fault_on_a_hit(route, good, words, 2):
             # Repeats are cache hits too, so broken ones clear the cache only if new prompts break as well.
             if any(each.is_damaged for each in repeats(route)) and _is_flaky_when_cold(route, good):

@@ -1,5 +1,6 @@
 """One model behind one route. Checks send their requests through it."""
 
+import math
 import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -15,6 +16,7 @@ from infercheck.probe.client.evidence import Evidence, collecting_evidence, note
 from infercheck.probe.client.observation import NO_LIMIT, Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
+from infercheck.probe.client.token_costs import OverBudget, estimated_tokens
 from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.protocols.core.fields import merged
@@ -29,6 +31,8 @@ R = TypeVar("R")
 
 # Overlapping requests share the model, so each may be this many times slower than the first was alone.
 _SLOWDOWN = 6
+_SKIPPED = "prompts near the context limit are left out by --skip context"
+_SHORT_PROMPT, _LONG_PROMPT = 256, 4096
 _ADAPTED = (Purpose.VALID, Purpose.OWN)
 _OPTION_CASES = {
     Option.TEMPERATURE: "with temperature 0",
@@ -203,6 +207,11 @@ class ModelRoute:
         )
 
     def call(self, attempt: Attempt) -> Observation:
+        if self.session.settings.skips_context:
+            # The estimate is generous, since it guards a bill.
+            is_long = self._is_skipped_for_length(estimated_tokens(attempt) // 2, attempt.spec is None)
+            if is_long or attempt.purpose is Purpose.CONTEXT_LIMIT:
+                raise Inconclusive(_SKIPPED)
         observation = self.session.call(self.protocol, self.model.name, attempt)
         if self._may_adapt(observation):
             observation = self._adapted(observation)
@@ -210,6 +219,12 @@ class ModelRoute:
             raise Inconclusive("the server ignores max_tokens, so the answer did not end in time")
         self.observations.append(observation)
         return observation
+
+    def _is_skipped_for_length(self, tokens: int, is_whole_body: bool = False) -> bool:
+        """A prompt that a check sizes itself would grow until it was stopped. A whole body has the size it needs."""
+        limit = self.probed.limit
+        most = min(limit.for_prompt // 2 if limit else math.inf, math.inf if is_whole_body else _LONG_PROMPT)
+        return self.session.settings.skips_context and tokens > max(most, _SHORT_PROMPT)
 
     def _may_adapt(self, observation: Observation) -> bool:
         """Once a request has worked, only one with a smaller `max_tokens` can teach more."""
@@ -287,10 +302,16 @@ class ModelRoute:
 
     def spend_prompt_budget(self, tokens: int, overflows: bool = False) -> bool:
         """Takes the tokens from the model's --prompt-budget, if that many are left and the run can pay for them."""
+        if self._is_skipped_for_length(tokens):
+            return False
         affordable = self.probed.long_prompt_tokens + tokens <= self.session.settings.prompt_budget
         affordable = affordable and (overflows or self.session.sender.affords(tokens))
         self.probed.long_prompt_tokens += tokens * affordable
         return affordable
+
+    def require_prompt_budget(self, tokens: int, overflows: bool = False) -> None:
+        if not self.spend_prompt_budget(tokens, overflows):
+            raise Inconclusive(_SKIPPED) if self._is_skipped_for_length(tokens) else OverBudget(tokens)
 
     def deadline_s(self, max_tokens: int) -> float:
         """The timeout for a request. It grows with `max_tokens`, so that a slow model is not taken for a hang."""

@@ -12,6 +12,7 @@ from typing import NoReturn
 from infercheck.discovery.diagnosis import no_response
 from infercheck.discovery.server import Server
 from infercheck.errors import CouldNotTell
+from infercheck.probe.client.cooldowns import Cooldowns, stated_wait_s
 from infercheck.probe.client.observation import Attempt, Observation
 from infercheck.probe.client.slots import Slots
 from infercheck.probe.client.token_costs import OverBudget, billed_tokens, expense_of
@@ -29,6 +30,7 @@ _OUR_ID = re.compile("[0-9a-f]{32}")
 _REQUEST_ID = re.compile(rb'"id":"([0-9a-f]{32})"')
 _RETRIES_WHEN_BUSY = 2
 _FIRST_BACKOFF_S = 0.25
+_COOLDOWN_PATIENCE_S = 35.0
 _MOST_WAITING_S = 120.0
 """The total time that one target may make us back off."""
 _MOST_RECEIVED_MIB = 512
@@ -48,6 +50,7 @@ class Sender:
         self.tokens = tokens if server.may_bill else None
         self.was_over_budget = False
         """A request was left out to save tokens."""
+        self.cooldowns = Cooldowns(server.is_gateway)
         self.stopped = threading.Event()
         self.slots = Slots()
         self.shed_load = False
@@ -71,7 +74,7 @@ class Sender:
         for retry in range(_RETRIES_WHEN_BUSY + 1):
             while (wait_s := self._resume_at - time.monotonic()) > 0:
                 self.pause(wait_s)
-            observation = self.send(protocol, attempt)
+            observation = self._send_past_cooldown(protocol, attempt)
             if not observation.busy:
                 self.shed_load |= retry > 0
                 break
@@ -83,6 +86,20 @@ class Sender:
             elif retry < _RETRIES_WHEN_BUSY:
                 self.pause(_FIRST_BACKOFF_S * 2**retry)
         return replace(observation, turned_away=turned_away)
+
+    def _send_past_cooldown(self, protocol: Protocol, attempt: Attempt) -> Observation:
+        """A cooldown of our own making says nothing about this request, nor about the server's load."""
+        while not (earlier := self.cooldowns.earlier_answer(attempt.request)):
+            observation = self.send(protocol, attempt)
+            if not (cooldown := self.cooldowns.behind(observation)):
+                return observation
+            stated_s = _retry_after_s(cooldown.refusal.exchange) or stated_wait_s(cooldown.refusal)
+            passed_s = time.monotonic() - cooldown.began
+            if passed_s > min((stated_s or 0) + _COOLDOWN_PATIENCE_S, _MOST_WAITING_S):
+                self.cooldowns.forget(cooldown)
+                return observation
+            self.pause(min(max((stated_s or 0) - passed_s, _FIRST_BACKOFF_S, passed_s / 8), _MOST_WAITING_S))
+        return replace(earlier, attempt=attempt)
 
     def give_up_as_busy(self, refusal: Observation) -> NoReturn:
         hint = "Try again later, raise the key's rate limit, or use --level gentle."
@@ -131,6 +148,7 @@ class Sender:
             self.spent.output_tokens += observation.generated_tokens
         if self.tokens:
             self.tokens.settle(reserved, billed_tokens(observation))
+        self.cooldowns.observe(observation)
         if exchange.ending is Ending.LOCAL_FAULT:
             raise no_response(endpoint, exchange)
         return observation
