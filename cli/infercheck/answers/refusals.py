@@ -20,9 +20,18 @@ _WAYS_TO_DECLINE = (
     "\u62b1\u6b49|\u5bf9\u4e0d\u8d77|\u7533\u3057\u8a33|\uc8c4\uc1a1",
 )
 _DECLINES = re.compile("|".join(_WAYS_TO_DECLINE), re.IGNORECASE)
+_ADDRESSES_THE_USER = re.compile(
+    r"\b(?:I|me|my|we|our|us|you|your|please|let.s)\b.*[.!?]\W*$", re.IGNORECASE | re.DOTALL
+)
 
 
 def is_polite_refusal(text: str) -> bool:
     """A refusal is the deployment's own choice, and no damage. Damage does not write such a sentence."""
     answer = without_reasoning(text)
     return bool(_DECLINES.search(answer[:_OPENING])) and not find_text_defects(answer)
+
+
+def may_be_a_refusal(text: str) -> bool:
+    """A whole sentence about the speaker or the user, as a refusal in any wording is."""
+    answer = without_reasoning(text)[-_OPENING:]
+    return bool(_ADDRESSES_THE_USER.search(answer)) and not find_text_defects(answer)

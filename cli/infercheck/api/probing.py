@@ -75,7 +75,7 @@ def probe(
         from infercheck.probe import runner
         from infercheck.probe.detection import own_request
         from infercheck.probe.fleet import LISTED_AT_ONCE
-        from infercheck.probe.registry import select_checks, skips_family
+        from infercheck.probe.registry import names_left, select_checks, skips_family
         from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
         from infercheck.probe.targets import TargetDefaults, gather_targets
         from infercheck.probe.token_budget import TokenBudget
@@ -105,6 +105,8 @@ def probe(
             level=arguments.choice("level", level, LEVELS),
             protocols=_protocols_to_try(_protocol_names(protocol), required, written),
             clients=tuple(arguments.names(client)),
+            only=names_left(arguments.names(only), arguments.names(skip)),
+            named_protocols=_protocol_names(protocol),
             required=required,
             all_models=all_models,
             prompt_budget=arguments.whole_number("--prompt-budget", token_budget),

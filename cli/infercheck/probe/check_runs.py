@@ -139,7 +139,7 @@ class CheckRuns:
     def _outcome_of(self, job: Job) -> CheckOutcome:
         route, check = job
         faults, notes = [], []
-        decided, evidence = True, Evidence()
+        decided, is_refused, evidence = True, False, Evidence()
         self._progress.starting(job)
         try:
             with collecting_evidence() as evidence:
@@ -151,7 +151,9 @@ class CheckRuns:
                     else:
                         notes.append(outcome.text)
         except (Inconclusive, Stopped) as reason:
-            decided, notes = isinstance(reason, Declined), [str(reason) or _STOPPED]
+            # All that a `parameter` check asks is that the parameter is honoured or refused.
+            is_refused, notes = isinstance(reason, Declined), [str(reason) or _STOPPED]
+            decided = is_refused and check.family == "parameter"
         except InfercheckError:
             raise
         except Exception as error:
@@ -165,6 +167,7 @@ class CheckRuns:
             decided, notes = False, [f"{timeouts[0].case} timed out" if timeouts else _STOPPED, *notes]
         note = "; ".join(dict.fromkeys(notes)) or None
         run = CheckRun(check=check.id, status="found" if faults else "passed" if decided else "inconclusive", note=note)
+        run.refused = is_refused and run.status == "inconclusive"
         return CheckOutcome(run, faults)
 
 

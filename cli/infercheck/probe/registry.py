@@ -96,6 +96,12 @@ def checks_named(name: str) -> list[Check]:
     return found
 
 
+def names_left(only: Sequence[str], skip: Sequence[str]) -> tuple[str, ...]:
+    """The names under --only that --skip does not take back."""
+    skipped = {check.id for name in skip for check in checks_named(name)}
+    return tuple(name.strip().lower() for name in only if any(each.id not in skipped for each in checks_named(name)))
+
+
 def select_checks(level: Level, only: Sequence[str] = (), skip: Sequence[str] = ()) -> tuple[Check, ...]:
     wanted = {check.id for name in only for check in checks_named(name)} or {check.id for check in CHECKS}
     wanted -= {check.id for name in skip for check in checks_named(name)}

@@ -8,6 +8,7 @@ from datetime import date
 from typing import Literal
 
 from infercheck.errors import InputError
+from infercheck.probe.asked_for import left_unchecked, never_applied
 from infercheck.probe.baseline_drift import add_drift_from_baseline
 from infercheck.probe.check import Check
 from infercheck.probe.config import Waiver
@@ -74,37 +75,25 @@ def _with_verdict(
     for each in result.targets:
         if any(finding.fails(result.fail_on) for finding in each.findings):
             each.verdict = "fail"
-    if settings.reference and "drift.reference" in settings.check_ids and not result.interrupted:
-        for probed, each in zip(probes, result.targets, strict=True):
-            result.problems += _require_compared(probed, each)
+    for probed, each in zip(probes, result.targets, strict=True):
+        if not result.interrupted and (unchecked := left_unchecked(probed, each, settings)):
+            result.problems += unchecked
+            each.verdict = worst((each.verdict, "invalid"))
     # What the user asked for, and no check could look at, must not pass for lack of a finding.
     is_whole = not result.interrupted and not any(each.error for each in probes)
-    unmet = [*_unmet_expectations(probes, settings), *_unmet_protocols(result.targets, settings)] if is_whole else []
+    unmet = (
+        [*_unmet_expectations(probes, settings), *_unmet_protocols(probes, result.targets, settings)]
+        if is_whole
+        else []
+    )
     result.problems += unmet
     result.verdict = "fail" if unmet else worst(each.verdict for each in result.targets)
     if result.verdict == "pass" and result.interrupted:
         result.verdict = "invalid"
-    if result.verdict == "pass" and not any(route.checks for each in result.targets for route in each.surfaces):
-        remedy = "Loosen --only, --skip or --protocol. The `auth` checks need a key, and `expect` needs --config."
-        result.problems.append(
-            Notice(code=NoticeCode.NOTHING_CHECKED, message="No selected check applies.", remedy=remedy)
-        )
+    if result.verdict == "pass" and (inapplicable := list(never_applied(result.targets, settings))):
+        result.problems += inapplicable
         result.verdict = "invalid"
     return result
-
-
-def _require_compared(probed: TargetProbe, target: TargetResult) -> list[Notice]:
-    """A target that was to be held against a reference cannot pass if none of its models was."""
-    if probed.met_the_reference or target.problem or not any(route.state == "working" for route in target.surfaces):
-        return []
-    runs = (run for route in target.surfaces for run in route.checks if run.check == "drift.reference")
-    reason = next((run.note for run in runs if run.note), "no model of this kind has a fingerprint")
-    remedy = (
-        "The reference must be a server that answers, or the result of a standard probe. If it has several models, "
-        "choose one with --reference-model."
-    )
-    target.verdict = worst((target.verdict, "invalid"))
-    return [Notice(code=NoticeCode.NO_DRIFT_VERDICT, message=f"{target.url}: {reason}.", remedy=remedy)]
 
 
 def _unmet_expectations(probes: Sequence[TargetProbe], settings: Settings) -> Iterator[Notice]:
@@ -118,10 +107,13 @@ def _unmet_expectations(probes: Sequence[TargetProbe], settings: Settings) -> It
         yield Notice(code=NoticeCode.EXPECTATION_UNMET, message=message, remedy="Check `model`, `url` and --model.")
 
 
-def _unmet_protocols(targets: Sequence[TargetResult], settings: Settings) -> Iterator[Notice]:
+def _unmet_protocols(
+    probes: Sequence[TargetProbe], targets: Sequence[TargetResult], settings: Settings
+) -> Iterator[Notice]:
     working = {each.protocol for target in targets for each in target.surfaces if each.state == "working"}
     findings = (finding for target in targets for finding in target.findings)
     reported = {finding.protocol for finding in findings if finding.check == "health.missing-protocol"}
+    reported |= {route.protocol.name for each in probes for route in each.routes if route.is_rate_limited}
     for name in dict.fromkeys(settings.required):
         if name not in working and name not in reported:
             message = f"{name} is required, and was not seen to work."

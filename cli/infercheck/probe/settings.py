@@ -49,6 +49,9 @@ class Settings:
     check_ids: frozenset[str] = frozenset()
     clients: tuple[str, ...] = ()
     """The only clients that the probe is about, if any are named."""
+    only: tuple[str, ...] = ()
+    """The checks and families that the user asked for by name."""
+    named_protocols: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     all_models: bool = False
     prompt_budget: int = DEFAULT_PROMPT_BUDGET

@@ -100,8 +100,8 @@ class TargetProbe:
         return bool(routes_for(expectation, all_routes(self._models)))
 
     @property
-    def met_the_reference(self) -> bool:
-        return any(each.was_compared for each in self._models)
+    def routes(self) -> list[ModelRoute]:
+        return all_routes(self._models)
 
     def _probe(self, transport: Transport) -> None:
         target, url = self.target, self.target.endpoint.url

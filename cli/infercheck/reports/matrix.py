@@ -6,7 +6,9 @@ from typing import Literal
 from infercheck.reports.causes import Group
 from infercheck.results.probe import FAMILIES, SEVERITIES, CheckRun, Finding, RouteResult, TargetResult
 
-Mark = Literal["error", "warning", "info", "waived", "passed", "inconclusive", "partly-run", "left-out", "not-run"]
+Mark = Literal[
+    "error", "warning", "info", "waived", "passed", "inconclusive", "refused", "partly-run", "left-out", "not-run"
+]
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,10 @@ class Cell:
         statuses = {run.status for run in self.runs}
         if any(run.left_out for run in self.runs):
             return "partly-run" if "passed" in statuses else "left-out"
-        return "passed" if "passed" in statuses else "inconclusive" if statuses else "not-run"
+        passed = sum(run.status == "passed" for run in self.runs)
+        if passed:
+            return "passed" if 2 * passed >= len(self.runs) else "partly-run"
+        return "not-run" if not statuses else "refused" if all(run.refused for run in self.runs) else "inconclusive"
 
 
 @dataclass

@@ -26,7 +26,7 @@ def unchecked(target: TargetResult) -> list[str]:
         (route.protocol, run.check, run.note or "inconclusive")
         for route in target.surfaces
         for run in route.checks
-        if run.status == "inconclusive" and not run.left_out
+        if run.status == "inconclusive" and not (run.left_out or run.refused)
     )
     return lines + _by_note(undecided, "on")
 
@@ -61,12 +61,12 @@ def observations(target: TargetResult, once_per_check: bool = False) -> list[str
     notes, refused = [], defaultdict(list)
     for route in target.surfaces:
         for run in route.checks:
-            if run.status != "passed" or not run.note:
+            if not (run.note and (run.status == "passed" or run.refused)):
                 continue
             note = _without_repeats(run.note)
             if refusal := _REFUSAL.fullmatch(note):
                 refused[f"{route.protocol} {refusal['how']}"].append(refusal["case"])
-            else:
+            elif run.status == "passed":
                 notes.append((route.protocol, run.check, note))
     if once_per_check:
         first_notes = {check: note for _, check, note in reversed(notes)}

@@ -65,7 +65,7 @@ def _mark_findings(before: TargetResult | None, target: TargetResult, as_thoroug
 
 def _was_checked(finding: Finding, before: TargetResult, target: TargetResult, as_thorough: bool) -> bool:
     if runs := _runs(finding, target):
-        return not any(run.status == "inconclusive" or run.partial for run in runs)
+        return not any((run.status == "inconclusive" and not run.refused) or run.partial for run in runs)
     if any(run.left_out for route in target.surfaces for run in route.checks):
         return False
     # A check of the target as a whole is listed under no route, in either run.

@@ -47,6 +47,8 @@ class NoticeCode(StrEnum):
     """The key was refused, or stopped working during the run."""
     KILLED = "killed"
     """The result was rebuilt from the records of a run that did not finish."""
+    LEFT_UNCHECKED = "left-unchecked"
+    """A check, protocol, model or expectation that was asked for by name could not be checked."""
     LENGTH_NOT_FORCED = "length-not-forced"
     """The server refuses to generate an exact number of tokens."""
     MEDIA_NOT_COUNTED = "media-not-counted"

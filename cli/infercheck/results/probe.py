@@ -119,6 +119,7 @@ class CheckRun(BaseModel):
     status: CheckStatus
     note: str | None = None
     left_out: bool = Field(default=False, description="It is inconclusive because --budget ran out before its end.")
+    refused: bool = Field(default=False, description="It is inconclusive because the server refuses what it tests.")
     partial: bool = Field(
         default=False, description="The probe ended early, so it judged fewer requests than a whole probe sends."
     )

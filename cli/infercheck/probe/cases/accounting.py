@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from infercheck.answers.questions import ANSWER_TOKENS, MARKER_WORDS
+from infercheck.answers.refusals import is_polite_refusal
 from infercheck.probe.cases.conversations import LAST_MESSAGE, ONE_MESSAGE, ONE_TOOL, Conversation
 from infercheck.probe.cases.valid_requests import invited_tool_call
 from infercheck.probe.client.ask import ask
@@ -164,7 +165,9 @@ def _recall(route: ModelRoute, conversation: Conversation, place: str, word: str
     observation = ask(route, f"a code word in {place}", replace(spec, max_tokens=ANSWER_TOKENS))
     if word in written(observation).lower():
         return observation, True
-    return observation, False if observation.reply.text and not observation.reply.tool_calls else None
+    reply = observation.reply
+    is_an_answer = reply.text and not (reply.tool_calls or observation.filtered or is_polite_refusal(reply.text))
+    return observation, False if is_an_answer else None
 
 
 def lost_tools(route: ModelRoute) -> Discrepancy | None:

@@ -38,7 +38,8 @@ class Repeat(NamedTuple):
     def is_broken(self) -> bool:
         # A wordy model may only have put its answer a little later this time, past max_tokens.
         is_comparable = self.answer.is_greedy and not (self.answer.is_cut and self.good.is_cut)
-        return self.is_damaged or (is_comparable and self.answer.is_judged and not self.answer.is_right)
+        is_wrong = self.answer.is_judged and not (self.answer.is_right or self.answer.declines)
+        return self.is_damaged or (is_comparable and is_wrong)
 
     @property
     def detail(self) -> str:

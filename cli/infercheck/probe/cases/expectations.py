@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from infercheck.answers.expectations import unmet_expectation, with_model_name
-from infercheck.probe.client.observation import Attempt, Observation, Purpose, quoted
+from infercheck.answers.markers import without_reasoning
+from infercheck.probe.client.observation import NO_LIMIT, Attempt, Observation, Purpose, quoted
 from infercheck.probe.client.route import ModelRoute, all_routes
 from infercheck.probe.expectation import Expectation
 from infercheck.protocols.core.fields import merged
@@ -35,10 +36,11 @@ def routes_for(expectation: Expectation, routes: list[ModelRoute]) -> list[Model
     return list(by_model.values()) or fitting[:1]
 
 
-def attempt_for(route: ModelRoute, expectation: Expectation) -> Attempt:
+def attempt_for(route: ModelRoute, expectation: Expectation, room: int = 0) -> Attempt:
+    """`room` is added to the expectation's `max_tokens`, for the model to reason in."""
     protocol, model, given = route.protocol, route.model, with_model_name(expectation.input, route.model.name)
     options = route.accepted(Option.TEMPERATURE) if route.works else {}
-    spec = route.small(expectation.max_tokens, stream=expectation.stream, options=options)
+    spec = route.small(expectation.max_tokens + room, stream=expectation.stream, options=options)
     if protocol.task is Task.INFER:
         request = protocol.build(replace(model, sample=given), spec)
     elif isinstance(given, dict):
@@ -47,7 +49,8 @@ def attempt_for(route: ModelRoute, expectation: Expectation) -> Attempt:
         prompt, *texts = map(str, given if isinstance(given, list) and given else [given])
         request = protocol.build(model, replace(spec, prompt=prompt, texts=tuple(texts) or spec.texts))
     case = expectation.name or excerpt(given if isinstance(given, str) else json.dumps(given), 60)
-    return Attempt(case, request, Purpose.OWN, timeout_s=route.deadline_s(expectation.max_tokens * expectation.repeat))
+    timeout_s, limit = route.deadline_s(spec.max_tokens * expectation.repeat), protocol.max_tokens_in(request)
+    return Attempt(case, request, Purpose.OWN, timeout_s=timeout_s, body_max_tokens=limit or NO_LIMIT)
 
 
 def disagreement(expectation: Expectation, route: ModelRoute, observation: Observation) -> tuple[str, str] | None:
@@ -57,5 +60,12 @@ def disagreement(expectation: Expectation, route: ModelRoute, observation: Obser
         return "an answer", observation.summary
     answers_in_text = route.protocol.task in (Task.GENERATE, Task.TRANSCRIBE)
     text = reply.text if answers_in_text else observation.exchange.body.decode(errors="replace")
+    # An answer is not right because the reasoning before it mentions the word, nor wrong because there is any.
+    is_about_tags = any(
+        each != without_reasoning(each)
+        for each in filter(None, (expectation.equals, expectation.contains, expectation.regex))
+    )
+    if route.protocol.takes_messages and not is_about_tags:
+        text = without_reasoning(text)
     wanted = unmet_expectation(expectation, text, reply.document, name)
     return None if wanted is None else (wanted, quoted(text, 300))

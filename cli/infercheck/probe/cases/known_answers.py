@@ -10,6 +10,7 @@ from infercheck.answers.defects import Defect, DefectKind
 from infercheck.answers.degenerate import find_degeneration
 from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import ANSWER_TOKENS, KnownQuestion, known_question
+from infercheck.answers.refusals import is_polite_refusal
 from infercheck.answers.text import find_leaks
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault
@@ -107,10 +108,16 @@ class Answer:
     def kinds(self) -> set[DefectKind]:
         return {defect.kind for defect in self.defects}
 
+    @cached_property
+    def declines(self) -> bool:
+        """A polite refusal is the deployment's own choice. It is not the answer, but it is no wrong one."""
+        return DefectKind.WRONG_ANSWER in self.kinds and is_polite_refusal(self.text)
+
     @property
     def is_judged(self) -> bool:
-        """False if the request failed, which other checks report, or if the model had no room to answer."""
-        return self.observation.ran_the_model and (bool(self.text_defect) or not self.is_still_reasoning)
+        """False if the request failed, which other checks report, if it was filtered, or if it had no room."""
+        is_the_models = self.observation.ran_the_model and not self.observation.filtered
+        return is_the_models and (bool(self.text_defect) or not self.is_still_reasoning)
 
     @property
     def is_right(self) -> bool:
@@ -184,6 +191,8 @@ def ask_plainly(route: ModelRoute, question: KnownQuestion, stream: bool = False
 
 
 def require_judged(answer: Answer) -> Answer:
+    if answer.observation.filtered:
+        raise Inconclusive(f"{answer.observation.case}: stopped by a content filter")
     if not answer.observation.ran_the_model:
         answer_unless_declined(answer.observation)
     if not answer.is_judged:
@@ -241,13 +250,15 @@ def plain_answers(route: ModelRoute, stream: bool = False) -> list[Answer]:
     answers: list[Answer] = []
     for number in _QUESTION_ORDER[stream and route.is_primary]:
         answer = ask_plainly(route, known_question(number), stream)
+        if answer.observation.filtered:
+            continue
         if not answer.is_judged:
             return answers or [require_judged(answer)]
         answers.append(answer)
         seen = Counter(kind for each in answers for kind in each.kinds - {DefectKind.WRONG_ANSWER})
         if min(seen.values(), default=0) >= 2 or (not seen and (answer.is_right or len(answers) == 3)):
             break
-    return answers
+    return answers or [require_judged(answer)]
 
 
 def right_answers(route: ModelRoute) -> Iterator[Answer]:

@@ -105,3 +105,10 @@ def deviation_faults(route: ModelRoute, kind: DeviationKind, expected: str, stre
         details = [deviation.detail for deviation in observation.reply.deviations if deviation.kind is kind]
         if details and not observation.hid_an_error:
             yield Fault(observation, expected, "; ".join(details[:6]))
+    if streamed:
+        require_a_whole_stream(route)
+
+
+def require_a_whole_stream(route: ModelRoute) -> None:
+    """Where even the plainest stream fails, which another check reports, there is too little of it to call sound."""
+    answer_unless_declined(route.streamed_baseline())

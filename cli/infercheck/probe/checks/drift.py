@@ -43,7 +43,8 @@ def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
         raise Inconclusive(f"there is no verdict on drift, because {reason}") from None
     route.probed.was_compared = True
     if comparison.degree is Degree.TOO_NOISY:
-        raise Inconclusive(no_drift(comparison, OTHER))
+        route.probed.too_noisy = no_drift(comparison, OTHER)
+        raise Inconclusive(route.probed.too_noisy)
     if comparison.degree is Degree.NONE:
         yield Note(no_drift(comparison, OTHER))
         return
@@ -92,8 +93,8 @@ def from_baseline(route: ModelRoute) -> Iterator[Note]:
 def replicas(route: ModelRoute) -> Iterator[Fault | Note]:
     recording = recordings_of(route)[0]
     method, noise = recording.method, recording.fingerprint.noise
-    found = find_disagreement(recording)
     limit = route.session.settings.drift_limit or FLOORS[method].clear
+    found = find_disagreement(recording, limit)
     if found and found.gap > limit:
         yield _disagreement(recording, found)
     elif found:

@@ -7,9 +7,11 @@ from functools import partial
 from infercheck.probe.cases.expectations import attempt_for, disagreement, expectations_of
 from infercheck.probe.cases.refusals import refusal_mismatch, refused_attempt
 from infercheck.probe.check import Fault, Phase, check
-from infercheck.probe.client.observation import Attempt, Observation
+from infercheck.probe.client.ask import largest_max_tokens, reasoning_crowded_out_the_answer, room_to_reason
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, max_tokens_of
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.expectation import Expectation
+from infercheck.protocols.core.protocol import Task
 from infercheck.threads import in_parallel
 
 _MOST_AT_ONCE = 32
@@ -37,6 +39,24 @@ def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> 
     return [settled(observation) for observation in observations]
 
 
+def _asked(route: ModelRoute, expectation: Expectation) -> list[Observation]:
+    """The user's question may take more reasoning than the easy one that the room was learned on."""
+    generates = route.works and route.protocol.task is Task.GENERATE
+    first = attempt_for(route, expectation, (room_to_reason(route) or 0) if generates else 0)
+    observations = _repeated(route, expectation, first)
+    if generates and any(_had_no_room(route, expectation, each) for each in observations):
+        roomy = attempt_for(route, expectation, largest_max_tokens(route))
+        if roomy.body_max_tokens > first.body_max_tokens:
+            again = _repeated(route, expectation, roomy)
+            return observations if any(each.refused for each in again) else again
+    return observations
+
+
+def _had_no_room(route: ModelRoute, expectation: Expectation, observation: Observation) -> bool:
+    is_cut = observation.ran_the_model and reasoning_crowded_out_the_answer(observation, expectation.max_tokens)
+    return is_cut and disagreement(expectation, route, observation) is not None
+
+
 @check(
     "expect.answer",
     "error",
@@ -50,11 +70,18 @@ def _repeated(route: ModelRoute, expectation: Expectation, attempt: Attempt) -> 
     harm="wrong-answer",
 )
 def answer(route: ModelRoute) -> Iterator[Fault]:
-    for expectation in expectations_of(route):
-        if not expectation.refuses:
-            for observation in _repeated(route, expectation, attempt_for(route, expectation)):
-                if difference := disagreement(expectation, route, observation):
-                    yield Fault(observation, *difference)
+    undecided = []
+    for expectation in (each for each in expectations_of(route) if not each.refuses):
+        for observation in _asked(route, expectation):
+            if observation.overloaded:
+                undecided.append(f"{observation.case}: {observation.summary}")
+            elif _had_no_room(route, expectation, observation):
+                limit = max_tokens_of(observation)
+                undecided.append(f"{observation.case}: the model was still reasoning after {limit:,} tokens")
+            elif difference := disagreement(expectation, route, observation):
+                yield Fault(observation, *difference)
+    if undecided:
+        raise Inconclusive(undecided[0])
 
 
 @check(
@@ -74,4 +101,6 @@ def refusal(route: ModelRoute) -> Iterator[Fault]:
         if expectation.refuses:
             for observation in _repeated(route, expectation, refused_attempt(route, expectation)):
                 if difference := refusal_mismatch(expectation, observation):
+                    if observation.overloaded and expectation.status != observation.status:
+                        raise Inconclusive(f"{observation.case}: {observation.summary}")
                     yield Fault(observation, *difference)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.discovery.health import says_ready
 from infercheck.probe.check import Fault, Phase, check, was_called
-from infercheck.probe.client.observation import Attempt, Observation, Purpose
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute, all_routes
 from infercheck.probe.hints import Hint
 from infercheck.protocols.core.exchange import Ending
@@ -141,6 +141,8 @@ def intermittent(route: ModelRoute) -> Iterator[Fault]:
             cases=(failures[0].case,),
             server_wide=route.state == "not-offered",
         )
+    elif route.is_primary and (slow := route.session.intermittent[route.model.name].lone_timeout):
+        raise Inconclusive(f"{slow.case} timed out once, and was answered when it was repeated")
 
 
 def _failures_to_report(route: ModelRoute) -> list[Observation]:

@@ -133,7 +133,9 @@ def server_ended(route: ModelRoute) -> Iterator[Fault]:
     for observation in _observations(route):
         # A filter may rightly object to an invalid request, or to the filler of a prompt at the context limit.
         if observation.reply.outcome is Outcome.SERVER_ENDED and observation.attempt.purpose is Purpose.VALID:
-            yield Fault(observation, "a whole answer", cause="")
+            # A filter that lets other requests through is the deployment's own choice.
+            is_a_choice = observation.filtered and bool(route.answers())
+            yield Fault(observation, "a whole answer", cause="", severity="info" if is_a_choice else None)
 
 
 @check(

@@ -111,7 +111,7 @@ def long_prompt(route: ModelRoute) -> Iterator[Fault | Note]:
                 return
             if answer.is_right:
                 recalled_at, forgetful = tokens, None
-            elif recalled_at == reached > 0:
+            elif recalled_at == reached > 0 and not answer.declines:
                 forgetful = _forgotten(route, answer, prose, tokens, prefill_s)
         except Inconclusive as reason:
             if not reached:

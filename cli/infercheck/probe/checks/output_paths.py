@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from infercheck.answers.markers import without_reasoning
+from infercheck.answers.refusals import may_be_a_refusal
 from infercheck.probe.cases.answer_paths import Path, fault_along, repeats
 from infercheck.probe.cases.known_answers import (
     NO_THINKING,
@@ -44,7 +45,11 @@ def intermittent(route: ModelRoute) -> Iterator[Fault | Note]:
     broken = sorted((each for each in sent if each.is_broken), key=lambda each: not each.is_damaged)
     if sum(each.is_damaged for each in broken) > 1 or len({each.good.question for each in broken}) > 1:
         first = broken[0]
-        yield first.answer.fault(f"the reply {first.detail}; {len(broken)} of {len(sent)} repeats broke", first.good)
+        observed = f"the reply {first.detail}; {len(broken)} of {len(sent)} repeats broke"
+        if all(not each.is_damaged and may_be_a_refusal(each.answer.text) for each in broken):
+            yield first.answer.fault(f"{observed}, though the model may only be declining", first.good, "warning")
+        else:
+            yield first.answer.fault(observed, first.good)
     elif broken and broken[0].is_damaged:
         observed = f"the reply {broken[0].detail}, once in {len(sent)} repeats"
         yield broken[0].answer.fault(observed, broken[0].good, "warning")

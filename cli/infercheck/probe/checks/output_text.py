@@ -253,6 +253,8 @@ def wrong_answer(route: ModelRoute) -> Iterator[Fault]:
             place, good = right
             yield answers[0].fault(f"{len(answers)} questions got wrong answers here, and right ones {place}", good)
             return
+    if not any(answer.is_right for answers in by_mode for answer in answers) and by_mode[0][0].declines:
+        raise Inconclusive("the model politely declines the easy questions")
     if all(map(_are_all_wrong, by_mode)):
         if not route.protocol.takes_messages:
             raise Inconclusive("the model answers no easy question here, which is normal for a small base model")
@@ -260,7 +262,7 @@ def wrong_answer(route: ModelRoute) -> Iterator[Fault]:
 
 
 def _are_all_wrong(answers: list[Answer]) -> bool:
-    wrong = sum(DefectKind.WRONG_ANSWER in answer.kinds for answer in answers)
+    wrong = sum(DefectKind.WRONG_ANSWER in answer.kinds and not answer.declines for answer in answers)
     return wrong >= _FEWEST_WRONG and not any(answer.is_right for answer in answers)
 
 

@@ -11,6 +11,7 @@ from infercheck.probe.cases.valid_requests import (
     deviation_faults,
     greedy,
     ordinary_requests,
+    require_a_whole_stream,
     streams_text,
 )
 from infercheck.probe.check import Check, Fault, Phase, check, streams
@@ -132,6 +133,7 @@ def malformed(route: ModelRoute) -> Iterator[Fault]:
         mislabelled = any(deviation.kind is DeviationKind.CONTENT_TYPE for deviation in observation.reply.deviations)
         if observation.streamed and observation.reply.outcome is Outcome.MALFORMED and not mislabelled:
             yield Fault(observation, f"events in the format of {route.protocol.name}")
+    require_a_whole_stream(route)
 
 
 @check(

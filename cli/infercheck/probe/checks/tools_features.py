@@ -7,6 +7,7 @@ from typing import Any
 from infercheck.answers.defects import DefectKind
 from infercheck.answers.markers import find_markers, without_reasoning
 from infercheck.answers.questions import fact_question
+from infercheck.answers.refusals import is_polite_refusal
 from infercheck.answers.structured import find_json_defect
 from infercheck.answers.tool_calls import Kind, shown
 from infercheck.probe.cases.tool_definitions import CLOCK, WEATHER
@@ -182,7 +183,9 @@ def _spoiled_answer(route: ModelRoute, number: int, stream: bool) -> Fault | Non
     question = fact_question(number)
     offered = _ask_fact(route, _NEEDS_NO_TOOL, number, RequestSpec("", options=_WITH_A_TOOL), stream)
     reply = offered.reply
-    if not offered.ran_the_model or tried_to_call(offered) or had_no_room_to_answer(offered):
+    if not offered.ran_the_model or offered.filtered or tried_to_call(offered) or had_no_room_to_answer(offered):
+        return None
+    if is_polite_refusal(reply.text):
         return None
     if not (flaw := next(iter(find_markers(reply.text)), None) or question.judge(reply.text)):
         return None

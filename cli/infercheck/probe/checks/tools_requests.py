@@ -124,7 +124,7 @@ def _breaks_without_tools(route: ModelRoute, observation: Observation) -> bool:
 
 
 def _refused(observation: Observation) -> bool:
-    return observation.refused and not limit_in_error(observation.exchange.body)
+    return observation.refused and not (observation.filtered or limit_in_error(observation.exchange.body))
 
 
 @check(
@@ -194,7 +194,7 @@ def _rounds(route: ModelRoute, case: CallCase, wording: int) -> dict[bool, tuple
 def _flaw_in_answer(route: ModelRoute, observation: Observation) -> str | None:
     """What is wrong with the answer to a tool's result, unless the model's other answers have the same flaw."""
     reply = observation.reply
-    if not observation.ran_the_model or reply.tool_calls or had_no_room_to_answer(observation):
+    if not observation.ran_the_model or observation.filtered or reply.tool_calls or had_no_room_to_answer(observation):
         return None
     flaw = next(iter(find_text_defects(reply.text)), None)
     if flaw is None:

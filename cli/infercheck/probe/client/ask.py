@@ -21,7 +21,7 @@ def ask(route: ModelRoute, case: str, spec: RequestSpec, timeout_factor: float =
     observation = route.send(
         case, replace(spec, max_tokens=spec.max_tokens + (room or 0)), timeout_factor=timeout_factor
     )
-    if room is None or not (observation.reply.ok and _reasoning_crowded_out_the_answer(observation, spec.max_tokens)):
+    if room is None or not (observation.reply.ok and reasoning_crowded_out_the_answer(observation, spec.max_tokens)):
         return observation
     more = min(spec.max_tokens + _HARDER * max(room, LEAST_ROOM), largest_max_tokens(route))
     if limit := route.probed.limit:
@@ -63,7 +63,7 @@ def had_no_room_to_answer(observation: Observation) -> bool:
     return reached_max_tokens(observation) and (has_only_reasoning(reply) or not (reply.text or reply.tool_calls))
 
 
-def _reasoning_crowded_out_the_answer(observation: Observation, answer_tokens: int) -> bool:
+def reasoning_crowded_out_the_answer(observation: Observation, answer_tokens: int) -> bool:
     """An answer that was cut after its own share of tokens is as long as was wanted."""
     reply = observation.reply
     if not (reached_max_tokens(observation) and has_reasoning(reply)):

@@ -23,11 +23,19 @@ class IntermittentFailures:
     has_bad_replica: bool = False
     """The known-good request failed straight after it had worked, so no other request can be the cause."""
     slowest_answer_s: float = 0.0
+    lone_timeout: Observation | None = None
+    """The first request that timed out and was answered when repeated."""
     _messages: dict[tuple[Outcome, int], set[str]] = field(default_factory=dict)
 
     def add(self, place: RouteKey, failure: Observation) -> None:
         self.failures.append((place, failure))
         self._messages.setdefault(_kind(failure), set()).add(failure.reply.message)
+
+    def excuses(self, failure: Observation) -> bool:
+        """Any server may be slow once, as when it compiles a grammar or a kernel. A second timeout is not excused."""
+        if failure.hung and self.lone_timeout is None:
+            self.lone_timeout = failure
+        return failure is self.lone_timeout
 
     def may_explain(self, observation: Observation) -> bool:
         """Whether other requests have failed by chance in this way. A costly request needs the same message too."""

@@ -71,7 +71,7 @@ class KnownGood:
                 self._intermittent.has_bad_replica = True
 
     def _record(self, first: Observation, follows_an_answer: bool) -> None:
-        if not first.unserved or first.overloaded:
+        if not first.unserved or first.overloaded or first.filtered or self._intermittent.excuses(first):
             return
         if follows_an_answer:
             self._intermittent.add(self.place, first)

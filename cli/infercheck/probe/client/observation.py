@@ -23,6 +23,7 @@ NO_LIMIT = 2**31
 _OVERLOAD = re.compile(
     r"busy|overload|overflow|queue|capacity|too many|concurren|slot|rate.?limit|exhaust|high load", re.I
 )
+_CONTENT_FILTER = re.compile(rb"content[ _-]?(filter|policy|management|safety)|guardrail|moderation", re.I)
 
 
 class Inconclusive(Exception):
@@ -30,7 +31,7 @@ class Inconclusive(Exception):
 
 
 class Declined(Inconclusive):
-    """The server refused the option under test. That is honest, so the check passes."""
+    """The server refused what the check is about. That is honest, but it leaves the check nothing to judge."""
 
 
 class Purpose(Enum):
@@ -143,6 +144,12 @@ class Observation:
     @property
     def refused(self) -> bool:
         return (400 <= self.status < 500 or self.status == 501) and not self.crashed
+
+    @property
+    def filtered(self) -> bool:
+        """A content filter ended the answer or refused the prompt, which is the deployment's own choice."""
+        is_refusal = self.status in (400, 403, 422) and _CONTENT_FILTER.search(self.exchange.body[:4000]) is not None
+        return is_refusal or self.reply.finish is Finish.CONTENT_FILTER
 
     @property
     def crashed(self) -> bool:

@@ -54,6 +54,8 @@ class ProbedModel:
     fingerprints: list[Fingerprint] = field(default_factory=list)
     was_compared: bool = False
     """The reference had a fingerprint to compare this model's with."""
+    too_noisy: str | None = None
+    """Why that comparison has no verdict, if the answers vary too much."""
 
 
 @dataclass(eq=False)
@@ -91,6 +93,11 @@ class ModelRoute:
     @property
     def works(self) -> bool:
         return self.state == "working"
+
+    @property
+    def is_rate_limited(self) -> bool:
+        """It could not be tried, because the server asked us to come back later."""
+        return self.turned_away is not None and self.turned_away.overloaded
 
     @property
     def is_primary(self) -> bool:

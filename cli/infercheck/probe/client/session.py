@@ -1,5 +1,6 @@
 """Sends the requests of one target, and repeats failures so that each is blamed on the right request."""
 
+import itertools
 import re
 import time
 from collections import defaultdict
@@ -13,7 +14,7 @@ from infercheck.discovery.server import KeyRefused, Server
 from infercheck.probe.client.evidence import note_evidence
 from infercheck.probe.client.intermittent import MOST_REPEATS, MOST_REPEATS_OF_A_HANG, IntermittentFailures, RouteKey
 from infercheck.probe.client.liveness import KnownGood
-from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation
 from infercheck.probe.client.sender import Sender, Stopped
 from infercheck.probe.client.suspects import ServerDeath, Suspects
 from infercheck.probe.client.time_budget import TimeBudget
@@ -73,7 +74,6 @@ class Session:
         self._sampled_after_503: set[str] = set()
         self._samples_owed: dict[str, tuple[int, float]] = {}
         """For each slow model, the samples that were put off, and the time that is left for them."""
-        self._slow_once: set[str] = set()
         self._confirmed_crashes: set[tuple[str, str, int, str]] = set()
 
     @property
@@ -181,7 +181,7 @@ class Session:
         return is_steady and self._send((protocol, model), observation.attempt).status == observation.status
 
     def _may_be_chance(self, model: str, observation: Observation) -> bool:
-        is_a_surprise = observation.refused and not observation.attempt.expects_refusal
+        is_a_surprise = observation.refused and not (observation.attempt.expects_refusal or observation.filtered)
         return (
             observation.failed or observation.busy or is_a_surprise or self.intermittent[model].may_explain(observation)
         )
@@ -228,9 +228,7 @@ class Session:
             self._failed_under_concurrency.append((place, failure))
             self.sender.slots.narrow(model)
             self._sample_replicas_once(model)
-        elif failure.hung and failure.attempt.purpose is Purpose.VALID and model not in self._slow_once:
-            # The first use of a feature may compile a grammar or a kernel. A second timeout is not excused.
-            self._slow_once.add(model)
+        elif self.intermittent[model].excuses(failure):
             note_evidence([failure])
         else:
             self.intermittent[model].add(place, failure)
@@ -259,8 +257,15 @@ class Session:
         if model not in self.known_good:
             return 0
         self._sampled.add(model)
-        started = time.monotonic()
-        for sent in range(most):
+        started, intermittent = time.monotonic(), self.intermittent[model]
+        was_slow_before = intermittent.lone_timeout
+        for sent in itertools.count():
+            if intermittent.lone_timeout is not was_slow_before:
+                # If a replica hangs, a further round meets it again.
+                was_slow_before, fewest = intermittent.lone_timeout, sent + max(self._samples_due, FEWEST_SAMPLES)
+                most = max(most, fewest)
+            if sent >= most:
+                break
             if sent >= fewest and time.monotonic() - started > within_s:
                 return most - sent
             # A server with one slot may free it only just after it has answered.
@@ -268,7 +273,7 @@ class Session:
                 self.sender.pause(_SETTLING_S)
             liveness = self._confirm_alive(model, follows_an_answer=sent > 0)
             is_limited = liveness and (liveness.busy or (liveness.turned_away and liveness.turned_away.overloaded))
-            if is_limited or self.intermittent[model].has_bad_replica:
+            if is_limited or intermittent.has_bad_replica:
                 break
         return 0
 

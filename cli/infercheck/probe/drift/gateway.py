@@ -6,13 +6,17 @@ from typing import Any
 
 from infercheck.probe.cases.structured_output import COLOUR_SCHEMA
 from infercheck.probe.cases.tool_definitions import WEATHER
+from infercheck.probe.client.ask import room_to_reason
 from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.fields import ABSENT, get_field
+from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 _PROMPT = "Invent a name for a bakery."
 _TOKENS = 6
+_WORDS_OF_REASONING = 20
+"""Reasoning opens with the same few words at any temperature."""
 _SEEDED_PROTOCOLS = ("openai-chat", "openai-completions", "llamacpp")
 _STANDARD_FIELDS = (
     "usage.prompt_tokens",
@@ -43,11 +47,19 @@ class Trial:
         return self.sent[-1]
 
     def send(
-        self, case: str, options: dict[Option, Any] | None = None, fresh: bool = False, **changes: Any
+        self,
+        case: str,
+        options: dict[Option, Any] | None = None,
+        fresh: bool = False,
+        reads: bool = True,
+        **changes: Any,
     ) -> Observation:
+        """`reads` is false where the answer's text does not matter, so that the model needs no room to reason."""
         options = self.route.accepted(Option.TEMPERATURE) | (options or {})
         spec = replace(RequestSpec(_PROMPT, _TOKENS, options=options), **changes)
         route = self.route
+        if reads:
+            spec = replace(spec, max_tokens=spec.max_tokens + (room_to_reason(route) or 0))
         self.sent.append(route.call(route.attempt(case, spec)) if fresh else route.send(case, spec))
         return self.last
 
@@ -60,7 +72,7 @@ Works = Callable[[Trial], bool | None]
 
 
 def _max_tokens(trial: Trial) -> bool | None:
-    reply = trial.send("max_tokens 2", max_tokens=2).reply
+    reply = trial.send("max_tokens 2", reads=False, max_tokens=2).reply
     most = max(2, trial.route.model.dialect.least_max_tokens) + 1
     return reply.ok and (reply.output_tokens or len(reply.text.split())) <= most
 
@@ -78,9 +90,17 @@ def _temperature(trial: Trial) -> bool | None:
     hot = [trial.send("temperature 1.5", {Option.TEMPERATURE: 1.5}, fresh=True).reply for _ in range(3)]
     if not all(each.ok for each in hot):
         return None
-    if len({each.text for each in hot}) == 1 and hot[0].text:
+    if len({(*each.reasoning, each.text) for each in hot}) == 1 and hot[0].text:
         return None if hot[0].text != trial.plain().reply.text else _stays_greedy(trial)
-    return len({trial.send("temperature 0", fresh=True).reply.text for _ in range(4)}) <= 2
+    return _distinct([trial.send("temperature 0", fresh=True).reply for _ in range(4)]) <= 2
+
+
+def _distinct(replies: list[Reply]) -> int:
+    """Counts by the openings, since batching noise sends any long text another way sooner or later."""
+    thoughts = {"".join(each.reasoning) for each in replies}
+    texts = thoughts if len(thoughts) > 1 else {each.text for each in replies}
+    words = _WORDS_OF_REASONING if len(thoughts) > 1 else _TOKENS
+    return len({tuple(text.split()[:words]) for text in texts})
 
 
 def _stays_greedy(trial: Trial) -> bool | None:
@@ -94,9 +114,9 @@ def _seed(trial: Trial) -> bool | None:
     if trial.route.protocol.name not in _SEEDED_PROTOCOLS:
         return None
     hot = {Option.TEMPERATURE: 1.5}
-    texts = [trial.send("the same seed, repeated", hot, True, extra={"seed": 7}).reply.text for _ in range(4)]
+    replies = [trial.send("the same seed, repeated", hot, True, extra={"seed": 7}).reply for _ in range(4)]
     # Batching noise may tip one sample of a seeded request.
-    return trial.last.ran_the_model and len(set(texts)) <= 2
+    return trial.last.ran_the_model and _distinct(replies) <= 2
 
 
 def _logprobs(trial: Trial) -> bool | None:
@@ -105,7 +125,7 @@ def _logprobs(trial: Trial) -> bool | None:
 
 def _choices(trial: Trial) -> bool | None:
     options = {Option.CHOICES: 2, Option.TEMPERATURE: 1.0}
-    reply = trial.send("n 2", options, max_tokens=2).reply
+    reply = trial.send("n 2", options, reads=False, max_tokens=2).reply
     return bool(reply.other_choices) or len(reply.finishes) > 1
 
 
@@ -117,7 +137,7 @@ def _json_schema(trial: Trial) -> bool | None:
 
 def _tools(trial: Trial) -> bool | None:
     before = trial.plain().reply.prompt_tokens
-    observation = trial.send("a tool", {Option.TOOLS: (WEATHER,)}, max_tokens=2)
+    observation = trial.send("a tool", {Option.TOOLS: (WEATHER,)}, reads=False, max_tokens=2)
     after = observation.reply.prompt_tokens
     if observation.refused:
         return False
@@ -125,7 +145,7 @@ def _tools(trial: Trial) -> bool | None:
 
 
 def _stream_usage(trial: Trial) -> bool | None:
-    observation = trial.send("include_usage", {Option.USAGE: True}, max_tokens=2, stream=True)
+    observation = trial.send("include_usage", {Option.USAGE: True}, reads=False, max_tokens=2, stream=True)
     return bool(observation.reply.output_tokens) if observation.reply.ok or observation.refused else None
 
 

@@ -14,6 +14,8 @@ from infercheck.probe.drift.replies import answer_of
 from infercheck.results.fingerprint import Answer
 
 _INPUTS_TRIED = 3
+_BEYOND_HARDWARE = 4
+"""Two kinds of GPU are never this many times the limit apart, even on the inputs that differ most."""
 
 
 @dataclass
@@ -29,11 +31,10 @@ class Disagreement:
     first: Repeats
     split: Split
     gap: float
-    """The mean distance between the two largest groups, over the inputs that split."""
-    inputs: int
+    """The mean distance between the two largest groups."""
 
 
-def find_disagreement(recording: Recording) -> Disagreement | None:
+def find_disagreement(recording: Recording, limit: float) -> Disagreement | None:
     """One input must split in two rounds, and then a second input too, since one near tie can flip by itself."""
     names = _most_telling_first(recording)
     first = _round(recording, names[0])
@@ -45,7 +46,22 @@ def find_disagreement(recording: Recording) -> Disagreement | None:
     gaps = [first.split.gap, *_gaps_of_others(recording, names[1:_INPUTS_TRIED])]
     if len(gaps) < min(len(names), 2):
         return None
-    return Disagreement(first, first.split, fmean(gaps), len(gaps))
+    gap = fmean(gaps)
+    counts_differ = len({first.answers[group[0]].prompt_tokens for group in first.split.groups}) > 1
+    if recording.method is not Method.TEXT and limit < gap < _BEYOND_HARDWARE * limit and not counts_differ:
+        gap = _gap_over_all_inputs(recording, names)
+    return Disagreement(first, first.split, gap)
+
+
+def _gap_over_all_inputs(recording: Recording, names: list[str]) -> float:
+    """The inputs that differ most were tried first. --reference takes the mean of all, and the verdicts must agree."""
+    pairs = []
+    for name in names:
+        answers = _round(recording, name).answers
+        split = find_split(recording.method, answers, 0.0)
+        one, other = (group[0] for group in split.groups[:2]) if split else (0, 1)
+        pairs.append((answers[one], answers[other]))
+    return distance(recording.method, pairs)
 
 
 def _gaps_of_others(recording: Recording, names: list[str]) -> Iterator[float]:

@@ -12,13 +12,15 @@ MARKS: dict[Mark, tuple[str, str]] = {
     "info": ("info", "cyan"),
     "waived": ("waived", "dim"),
     "inconclusive": ("?", "yellow"),
+    "refused": ("no", "dim"),
     "partly-run": ("part", "dim"),
     "left-out": ("-", "dim"),
     "not-run": (".", "dim"),
 }
 _LEGEND: dict[Mark, str] = {
     "inconclusive": "? = inconclusive",
-    "partly-run": "part = ok as far as the time allowed",
+    "partly-run": "part = ok as far as it could be checked",
+    "refused": "no = refused, so unchecked",
     "left-out": "- = out of time",
     "not-run": ". = not run",
 }
