@@ -136,8 +136,15 @@ def test_a_restart_is_not_blamed_on_the_requests_that_overlapped(monkeypatch):
 
 def test_one_dead_worker_among_several():
     count = itertools.count(1)
+    with serving(EMBEDDINGS, answering(hang, lambda request: next(count) % 10 == 3)) as server:
+        assert found(probe(server, EMBEDDINGS, "health", timeout_s=1)) == {"health.intermittent"}
+
+
+def test_one_slow_reply_is_no_bad_replica():
+    count = itertools.count(1)
     with serving(EMBEDDINGS, answering(hang, lambda request: next(count) == 3)) as server:
-        assert found(probe(server, EMBEDDINGS, "health", "context", timeout_s=1)) == {"health.intermittent"}
+        result = probe(server, EMBEDDINGS, "health", timeout_s=1)
+    assert (found(result), run_of(result, "health.intermittent").status) == (set(), "inconclusive")
 
 
 def test_a_first_request_that_waits_for_the_model_to_load_is_no_fault():

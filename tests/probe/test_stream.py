@@ -85,10 +85,15 @@ def test_comments_other_line_ends_and_extra_fields_are_legal():
     assert worst(planted("openai-chat", "stream", setting(frame=frame), extended)) == {}
 
 
-def test_refusing_to_stream_passes():
+def test_refusing_to_stream_is_no_fault_and_no_pass():
     result = planted("openai-chat", "stream", only_streamed(lambda request, answer: error(request, 400)))
     assert worst(result) == {}
-    assert {each.status for each in result.surfaces[0].checks} == {"passed"}
+    assert {each.status for each in result.surfaces[0].checks} == {"inconclusive"}
+
+
+def test_no_check_of_a_stream_passes_where_every_stream_fails():
+    result = planted("openai-chat", "stream", only_streamed(lambda request, answer: cut_after(answer(request), 2)))
+    assert "passed" not in {each.status for each in result.surfaces[0].checks}
 
 
 DAMAGE = {

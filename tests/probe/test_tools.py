@@ -128,9 +128,12 @@ def test_what_a_weak_model_does_both_ways_is_a_warning():
     assert worst(planted(CHAT, "tools.wrong-arguments", invents)) == {"tools.wrong-arguments": "warning"}
 
 
-def test_refusing_all_tools_passes_and_never_calling_is_inconclusive():
+def test_refusing_all_tools_and_never_calling_are_inconclusive():
     result = planted(CHAT, "tools", failing(400, b'"tools"'))
-    assert (result.findings, run_of(result, "tools.refused").status) == ([], "passed")
+    assert (result.findings, {(run.status, run.refused) for run in result.surfaces[0].checks}) == (
+        [],
+        {("inconclusive", True)},
+    )
     result = planted("ollama-chat", "tools", ignores_prompt=True)
     assert (result.findings, run_of(result, "tools.broken-call").status) == ([], "inconclusive")
 

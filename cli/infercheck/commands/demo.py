@@ -60,12 +60,14 @@ def demo(
 
 
 def _probe_and_load(url: str, folder: Path, scratch: Path) -> None:
-    from infercheck.commands.output import exit_with, print_result_of
+    from infercheck.commands.output import SUMMARY, exit_with, print_result_of
 
     probe_out, load_out = (folder / name for name in DEMO_FOLDERS)
     show(f"$ infercheck probe {url}\n\n")
     found = print_result_of(
-        lambda progress: api.probe(url, api_key="", forbidden_key="", out=probe_out, progress=progress), probe_out
+        lambda progress: api.probe(url, api_key="", forbidden_key="", out=probe_out, progress=progress),
+        probe_out,
+        SUMMARY,
     )
     if found.verdict == "invalid":
         raise CouldNotTell("the demo's own server could not be probed")

@@ -128,11 +128,12 @@ Baseline = Annotated[
 ]
 
 
-def _start_logging(verbose: bool) -> None:
+def _start_logging(verbose: bool) -> bool:
     if verbose:
         from infercheck.commands.console import log_to_stderr
 
         log_to_stderr()
+    return verbose
 
 
 Verbose = Annotated[
@@ -141,7 +142,7 @@ Verbose = Annotated[
         "--verbose",
         "-v",
         callback=_start_logging,
-        help="Log each request and decision to standard error.",
+        help="Log each request and decision to standard error, and print a probe's report in full.",
         rich_help_panel=_OUTPUT,
     ),
 ]

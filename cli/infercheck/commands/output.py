@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 ResultT = TypeVar("ResultT", bound="Reportable")
 
+SUMMARY = "summary"
+"""The format in which `probe` prints by default."""
+
 
 def print_result_of(call: Callable[[Listener], ResultT], out: Path | None, print_format: str = "terminal") -> ResultT:
     """The result is printed even if the run was interrupted, or its files could not be saved."""
@@ -39,11 +42,14 @@ def print_result_of(call: Callable[[Listener], ResultT], out: Path | None, print
 
 def print_result(result: "Reportable", saved_in: Path | None, print_format: str = "terminal") -> None:
     from infercheck.reports.files import RENDERERS
-    from infercheck.reports.terminal import render_terminal
+    from infercheck.reports.terminal import render_probe_summary, render_terminal
 
     _append_step_summary(result)
     if print_format in RENDERERS:
         show(RENDERERS[print_format](result))
+    elif print_format == SUMMARY and result.kind == "probe":
+        show(render_probe_summary(result, page_width(), wants_colour(), str(saved_in) if saved_in else None))
+        return
     elif not _why_no_stage_ran(result):
         show(render_terminal(result, page_width(), wants_colour(), str(saved_in) if saved_in else None))
         return

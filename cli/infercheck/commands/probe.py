@@ -203,7 +203,7 @@ def probe(
       kubectl get inferenceservices -o json | infercheck probe --targets - --level gentle
       infercheck probe localhost:5000/invocations --input request.json
     """
-    from infercheck.commands.output import exit_with, print_result_of
+    from infercheck.commands.output import SUMMARY, exit_with, print_result_of
 
     if level is Level.disruptive and not yes and sys.stdin.isatty():
         _confirm_disruptive()
@@ -244,8 +244,9 @@ def probe(
         baseline=baseline,
         save_replies=save_replies,
     )
+    shown = chosen_format(as_json) if as_json or verbose else SUMMARY
     with folder_for_run(out, required=False) as folder:
-        exit_with(print_result_of(lambda progress: run(out=folder, progress=progress), folder, chosen_format(as_json)))
+        exit_with(print_result_of(lambda progress: run(out=folder, progress=progress), folder, shown))
 
 
 def _confirm_disruptive() -> None:

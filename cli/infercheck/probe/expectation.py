@@ -38,7 +38,9 @@ class Expectation(ExpectedAnswer):
     input: Any = Field(default=None, description="A prompt, a list of texts or rows, or a whole request body.")
     input_file: InputFile | None = Field(default=None, description="The same from a file: JSON if named .json.")
     stream: bool = Field(default=False, description="Stream the answer. Its pieces are joined before comparing.")
-    max_tokens: int = Field(default=64, ge=1, le=100_000, description="The limit on the answer's tokens.")
+    max_tokens: int = Field(
+        default=64, ge=1, le=100_000, description="The limit on the answer's tokens. Reasoning gets room on top."
+    )
     refuses: str | None = Field(
         default=None,
         min_length=1,

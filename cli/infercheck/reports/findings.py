@@ -35,6 +35,10 @@ def related(group: Group) -> dict[str, str]:
     }
 
 
+def clients_hurt(group: Group) -> str:
+    return listing(name for finding in group.all_findings for name in finding.clients)
+
+
 def baseline_advice(result: ProbeResult, is_saved: bool = True) -> str | None:
     """How to gate on new findings only, for a first run that fails on what it found."""
     whole = (target for target in result.targets if target.problem is None)
@@ -101,9 +105,18 @@ def headline(result: ProbeResult) -> str:
     if left_out := sum(run.left_out for target in targets for route in target.surfaces for run in route.checks):
         parts += [] if parts else [f"no findings in {count(_checks_passed(result), 'check')}"]
         parts.append(f"{count(left_out, 'check')} left out by --budget")
+    if skipped := len(_skipped_protocols(result)):
+        parts += [] if parts else [f"no findings in {count(_checks_passed(result), 'check')}"]
+        parts.append(f"{count(skipped, 'protocol')} unchecked")
     if result.has_baseline:
         parts.append(f"against the baseline {count_against_baseline(*targets)}")
     return "; ".join(parts) or f"no findings in {count(_checks_passed(result), 'check')}"
+
+
+def _skipped_protocols(result: ProbeResult) -> set[str]:
+    """Those that the server was asked about, or lists, and that nothing could be learned of."""
+    whole = (target for target in result.targets if target.problem is None and result.level != "gentle")
+    return {route.protocol for target in whole for route in target.surfaces if route.state == "unknown"}
 
 
 def _checks_passed(result: ProbeResult) -> int:

@@ -12,6 +12,27 @@ _REFUSAL = re.compile(r"(?P<case>[^;]+): (?P<how>refused with \w+)")
 
 def unchecked(target: TargetResult) -> list[str]:
     """Lists what could not be checked, with whole models and protocols first."""
+    return _models_and_protocols(target) + _by_note(_undecided(target), "on")
+
+
+def unchecked_in_brief(target: TargetResult) -> list[str]:
+    """Names the checks without their reasons. A family is named only if none of its checks came to a verdict."""
+    runs = [run for route in target.surfaces for run in route.checks]
+    decided = {run.check for run in runs if run.status != "inconclusive"}
+    every_check, lines = {run.check for run in runs}, _models_and_protocols(target)
+    kinds = {
+        "refused by the server": [run.check for run in runs if run.refused],
+        "inconclusive": [check for _, check, _ in _undecided(target)],
+    }
+    for reason, checks in kinds.items():
+        if never := [check for check in checks if check not in decided]:
+            lines.append(f"{reason}: {listing(_by_family(never, every_check), 6)}")
+    if short_of_time := [run.check for run in runs if run.left_out]:
+        lines.append(f"left out by --budget: {listing(_by_family(short_of_time, every_check), 6)}")
+    return lines
+
+
+def _models_and_protocols(target: TargetResult) -> list[str]:
     lines = []
     if target.models_left_out:
         lines.append(f"Models left out (name one with --model): {listing(target.models_left_out, 6)}")
@@ -22,13 +43,16 @@ def unchecked(target: TargetResult) -> list[str]:
     for note, places in unknown.items():
         protocols, models = zip(*places, strict=True)
         lines.append(f"{listing(protocols, 2)} for {listing(models, 2)}: {note}")
-    undecided = (
+    return lines
+
+
+def _undecided(target: TargetResult) -> Iterable[tuple[str, str, str]]:
+    return (
         (route.protocol, run.check, run.note or "inconclusive")
         for route in target.surfaces
         for run in route.checks
         if run.status == "inconclusive" and not (run.left_out or run.refused)
     )
-    return lines + _by_note(undecided, "on")
 
 
 def left_out(target: TargetResult) -> list[str]:

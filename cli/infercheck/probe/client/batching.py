@@ -17,7 +17,7 @@ _WIDTHS = (MAX_IN_FLIGHT, 8, WIDEST)
 _USUAL_ANSWER_TOKENS = 32
 _WORTH_OVERLAPPING_S = 0.4
 """A probe whose usual request is quicker than this is short anyway."""
-_TRIAL_S = 0.5
+_TRIAL_S = 1.0
 _FEWEST_TOKENS, _MOST_TOKENS = 8, 128
 _MOST_SLOWDOWN = 1.6
 """A server that runs only half of the requests at once takes twice as long."""

@@ -4,12 +4,34 @@ from infercheck.reports import findings, load_summary
 from infercheck.reports.terminal.load import write_load
 from infercheck.reports.terminal.page import Page
 from infercheck.reports.terminal.probe import write_probe
+from infercheck.reports.terminal.probe_summary import write_probe_summary
 from infercheck.reports.terminal.ranking import write_ranking
 from infercheck.reports.text import compared_runs
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import ProbeResult
 from infercheck.results.ranking.model import Ranking
 from infercheck.results.store import Reportable
+
+SCREEN_LINES = 60
+_MOST_NOTICES = 2
+_LINES_OF_A_NOTICE = 3
+
+
+def render_probe_summary(
+    result: ProbeResult, width: int = 80, colour: bool = False, saved_in: str | None = None
+) -> str:
+    """At most one screen, whatever was found."""
+    page, ending = Page(width, colour), Page(width, colour)
+    for label, notices, style in (("Warning  ", result.warnings, "yellow"), ("Problem  ", result.problems, "red")):
+        for notice in notices[:_MOST_NOTICES]:
+            ending.notice(label, notice, style, _LINES_OF_A_NOTICE)
+        if more := notices[_MOST_NOTICES:]:
+            ending.paragraph(f"and {len(more)} more", len(label), "dim")
+    _end(ending, result, findings.headline(result), saved_in)
+    write_probe_summary(page, result, saved_in, SCREEN_LINES - len(ending) - 1)
+    page.gap()
+    page.extend(ending)
+    return str(page)
 
 
 def render_terminal(result: Reportable, width: int = 80, colour: bool = False, saved_in: str | None = None) -> str:
@@ -30,6 +52,11 @@ def render_terminal(result: Reportable, width: int = 80, colour: bool = False, s
             page.notice("Warning  ", warning, "dim" if load_summary.is_minor(warning) else "yellow")
     for problem in result.problems:
         page.notice("Problem  ", problem, "red")
+    _end(page, result, headline, saved_in)
+    return str(page)
+
+
+def _end(page: Page, result: Reportable, headline: str | None, saved_in: str | None) -> None:
     if saved_in is not None:
         page.gap()
         page.spans(("Saved in ", "dim"), (saved_in, None))
@@ -38,4 +65,3 @@ def render_terminal(result: Reportable, width: int = 80, colour: bool = False, s
         page.paragraph(compared_runs(result))
     if headline is not None:
         page.verdict(result.verdict, headline)
-    return str(page)

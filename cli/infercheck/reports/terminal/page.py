@@ -19,6 +19,16 @@ class Page:
     def __str__(self) -> str:
         return without_runner_commands("\n".join(self._lines).strip("\n")) + "\n"
 
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def blank(self) -> "Page":
+        """An empty page like this one."""
+        return Page(self.width, self._colour)
+
+    def extend(self, other: "Page", most_lines: int | None = None) -> None:
+        self._lines += other._lines[:most_lines]
+
     def _paint(self, text: str, style: str | None) -> str:
         ink = text.rstrip()
         return f"\x1b[{_STYLES[style]}m{ink}\x1b[0m{text[len(ink) :]}" if self._colour and style and ink else text
@@ -39,10 +49,18 @@ class Page:
     def paragraph(self, text: str, indent: int = 0, style: str | None = None) -> None:
         self.labelled(" " * indent, text, None, style)
 
-    def labelled(self, label: str, text: str, label_style: str | None = "dim", style: str | None = None) -> None:
+    def labelled(
+        self,
+        label: str,
+        text: str,
+        label_style: str | None = "dim",
+        style: str | None = None,
+        most_lines: int | None = None,
+    ) -> None:
         """Wraps the text in a column of its own beside the label."""
         room = max(self.width - len(label), 20)
-        for number, line in enumerate(textwrap.wrap(one_line(text), room, break_on_hyphens=False) or [""]):
+        lines = textwrap.wrap(one_line(text), room, break_on_hyphens=False, max_lines=most_lines, placeholder=" ...")
+        for number, line in enumerate(lines or [""]):
             self.spans((" " * len(label) if number else label, label_style), (line, style))
 
     def command(self, text: str, indent: int) -> None:
@@ -68,11 +86,11 @@ class Page:
             ]
             self.spans((" " * indent + name.ljust(widths[0]), style), *figures)
 
-    def notice(self, label: str, notice: Notice, style: str) -> None:
+    def notice(self, label: str, notice: Notice, style: str, most_lines: int | None = None) -> None:
         self.gap()
-        self.labelled(label, notice.message, style)
+        self.labelled(label, notice.message, style, most_lines=most_lines)
         if notice.remedy:
-            self.paragraph(notice.remedy, len(label))
+            self.labelled(" " * len(label), notice.remedy, most_lines=most_lines)
 
     def verdict(self, verdict: Verdict, headline: str) -> None:
         self.gap()

@@ -1,57 +1,66 @@
-"""A probe result in the terminal. The index comes last, so that it is on screen when the output stops."""
+"""A probe result in the terminal, in full. The index comes last, so that it is on screen when the output stops."""
 
 import re
 import textwrap
+from collections import Counter
 
 from infercheck.reports import findings, probe_notes
 from infercheck.reports.causes import Group, group
 from infercheck.reports.matrix import blocks
+from infercheck.reports.terminal.client_rows import write_clients
 from infercheck.reports.terminal.matrix import MARKS, write_matrix
 from infercheck.reports.terminal.page import VERDICT_STYLES, Page
 from infercheck.reports.text import VERDICT_WORDS, listing, one_line
 from infercheck.results.probe import Fixer, ProbeResult, TargetResult
 
-_MOST_NOTES = 2
 _LONGEST_NOTE = 220
 _PACKED_FILE = re.compile(r"(echo [\w+/]{16})[\w+/=]{300,}")
-# The most harmful findings are explained in full. Every finding keeps what came back, its fix and its command.
-_MOST_IN_FULL = 3
-_ONLY_FOR_THE_FIRST = ("Client", "Why")
-_NOT_FOR_MINOR = ("Sent", "Expected", *_ONLY_FOR_THE_FIRST)
 _SHORT_FIXERS: dict[Fixer, str] = {"configuration": "config", "gateway": "gateway", "makers": "makers"}
 _FIXER_LEGEND = "(Who can fix it: your configuration, your gateway, or the server's makers.)"
 
 
 def write_probe(page: Page, result: ProbeResult, saved_in: str | None = None) -> None:
-    if len(result.targets) > 1:
-        page.heading("Targets")
-        for target in findings.worst_first(result):
-            label = f"  {VERDICT_WORDS[target.verdict]:<9}"
-            summary = one_line(findings.target_summary(target), 120)
-            page.labelled(label, f"{target.label}: {summary}", VERDICT_STYLES[target.verdict])
+    write_targets(page, result)
     for target in result.targets:
-        _target(page, target, result)
+        _target(page, target)
     if advice := findings.baseline_advice(result, is_saved=saved_in is not None):
         page.gap()
         page.paragraph(advice.replace("`", ""))
 
 
-def _target(page: Page, target: TargetResult, result: ProbeResult) -> None:
-    groups = group(target.findings)
+def write_targets(page: Page, result: ProbeResult, most: int | None = None) -> None:
+    """A line for each of several targets, the worst first."""
+    if len(result.targets) < 2:
+        return
+    page.heading("Targets")
+    targets = findings.worst_first(result)
+    for target in targets[:most]:
+        label = f"  {VERDICT_WORDS[target.verdict]:<9}"
+        summary = one_line(findings.target_summary(target), 120)
+        page.labelled(label, f"{target.label}: {summary}", VERDICT_STYLES[target.verdict], most_lines=most and 2)
+    if most and (rest := Counter(VERDICT_WORDS[target.verdict] for target in targets[most:])):
+        page.paragraph(f"and {listing(f'{number} more {word}' for word, number in rest.items())}", 2, "dim")
+
+
+def write_heading(page: Page, target: TargetResult) -> None:
     details = findings.target_details(target)
     page.heading(f"{target.label} ({details})" if details else target.label)
     if target.surfaces:
         page.paragraph(f"Spent {findings.spent(target)}.", style="dim")
+
+
+def _target(page: Page, target: TargetResult) -> None:
+    groups = group(target.findings)
+    write_heading(page, target)
+    write_clients(page, target, in_full=True)
+    if target.surfaces:
         write_matrix(page, blocks(target, groups))
     _notes(page, "Notes", [*target.notes, *_brief(probe_notes.observations(target, once_per_check=True))])
     _notes(page, "Could not be checked", _brief(probe_notes.unchecked(target)))
     _notes(page, "Left out by --budget", probe_notes.left_out(target))
-    some_fail = any(each.first.fails(result.fail_on) for each in groups)
     for each in groups:
         if not each.is_accepted:
-            is_minor = some_fail and not each.first.fails(result.fail_on)
-            left_out = _NOT_FOR_MINOR if is_minor else () if each.number <= _MOST_IN_FULL else _ONLY_FOR_THE_FIRST
-            _finding(page, each, target, left_out)
+            _finding(page, each, target)
     _index(page, groups)
     page.gap()
     for line in findings.fixed(target):
@@ -60,7 +69,7 @@ def _target(page: Page, target: TargetResult, result: ProbeResult) -> None:
         page.notice("Problem  ", target.problem, "red")
 
 
-def _finding(page: Page, group: Group, target: TargetResult, left_out: tuple[str, ...]) -> None:
+def _finding(page: Page, group: Group, target: TargetResult) -> None:
     finding = group.first
     page.gap()
     page.labelled(
@@ -74,23 +83,24 @@ def _finding(page: Page, group: Group, target: TargetResult, left_out: tuple[str
         **findings.answers(finding),
         **findings.related(group),
         "Client": finding.client_view or "",
+        "Hits": findings.clients_hurt(group),
         "Why": finding.why,
         "Fix": finding.fix,
     }
     width = max(10, *(len(label) + 2 for label in details))
     for label, text in details.items():
-        if text and label not in left_out:
+        if text:
             page.labelled(f"  {label:<{width}}", text)
     if finding.curl:
-        _command(page, finding.curl)
+        write_command(page, finding.curl, 2)
 
 
-def _command(page: Page, command: str) -> None:
+def write_command(page: Page, command: str, indent: int) -> None:
     shown = _PACKED_FILE.sub(r"\1...", command)
-    page.command(shown, 2)
+    page.command(shown, indent)
     if shown != command:
         page.paragraph(
-            "The body is shortened here. --out saves it in a file, and --json has the whole command.", 2, "dim"
+            "The body is shortened here. --out saves it in a file, and --json has the whole command.", indent, "dim"
         )
 
 
@@ -113,9 +123,7 @@ def _index(page: Page, groups: list[Group]) -> None:
 
 
 def _brief(lines: list[str]) -> list[str]:
-    rest = len(lines) - _MOST_NOTES
-    shown = [textwrap.shorten(one_line(line), _LONGEST_NOTE, placeholder=" ...") for line in lines]
-    return shown if rest <= 1 else [*shown[:_MOST_NOTES], f"and {rest} more: see --json, or report.html with --out"]
+    return [textwrap.shorten(one_line(line), _LONGEST_NOTE, placeholder=" ...") for line in lines]
 
 
 def _notes(page: Page, title: str, notes: list[str]) -> None:
