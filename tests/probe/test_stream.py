@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tests.mock import drop_events, error, on
+from tests.mock import cut_after, drop_events, error, on
 from tests.mock.messages import encode, sse
 from tests.mock.tampering import changing, editing, ignoring, omitting, only_streamed, rewording
 from tests.probe.planting import GENERATING, but, planted, run_of, worst

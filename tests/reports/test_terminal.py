@@ -3,9 +3,11 @@ from itertools import takewhile
 
 import pytest
 
-from infercheck.reports.terminal import render_terminal
+from infercheck.probe.registry import CHECKS
+from infercheck.reports.terminal import render_probe_summary, render_terminal
+from infercheck.results.base import Notice
 from infercheck.results.load import Distribution
-from infercheck.results.probe import FAMILIES, CheckRun, ProbeResult
+from infercheck.results.probe import FAMILIES, CheckRun, ClientRow, ProbeResult
 from tests.reports import examples
 
 
@@ -187,3 +189,37 @@ def test_a_sweep_is_one_table_by_rising_load():
     assert steps == [("1", "met"), ("4", "met"), ("16", "met"), ("32", "missed"), ("64", "missed")]
     assert "MISSED" not in report
     assert report.endswith("PASS  capacity 16 users\n")
+
+
+def crowded_target(**changes):
+    findings = [
+        examples.finding(each.id, title=each.title, fix=each.fix, observed="long " * 99, clients=["codex"])
+        for each in CHECKS
+    ]
+    rows = [
+        ClientRow(name=f"client-{number}", protocol=protocol, model="m", verdict=verdict, reason="why " * 40)
+        for number in range(10)
+        for protocol, verdict in (("openai-chat", "works"), ("openai-responses", "breaks"))
+    ]
+    return examples.target(findings, clients=rows, notes=["note " * 99] * 9, **changes)
+
+
+@pytest.mark.parametrize("width", [40, 80])
+@pytest.mark.parametrize("targets", [1, 2, 50])
+def test_the_summary_fits_on_one_screen_whatever_was_found(targets, width):
+    notices = [Notice(code="interrupted", message="word " * 99, remedy="word " * 99)] * 5
+    result = ProbeResult(verdict="fail", targets=[crowded_target()] * targets, warnings=notices, problems=notices)
+    lines = render_probe_summary(result, width, saved_in="out").splitlines()
+    assert len(lines) <= 60
+    assert any(line.startswith("FAIL  ") for line in lines[-8:])
+
+
+def test_the_summary_leads_with_the_clients_and_then_what_the_reader_can_fix():
+    theirs = examples.finding("status.server-error", fix="Their fix.")
+    mine = examples.finding("gateway.html-error", severity="warning", fix="My fix.")
+    rows = [ClientRow(name="codex", protocol="openai-responses", model="m", verdict="breaks", reason="It loses tools")]
+    result = ProbeResult(verdict="fail", targets=[examples.target([theirs, mine], clients=rows)])
+    summary = render_probe_summary(result)
+    places = [summary.index(text) for text in ("codex", "It loses tools", "My fix.", "status.server-error")]
+    assert places == sorted(places)
+    assert ("Their fix." in summary, "Their fix." in render_terminal(result)) == (False, True)

@@ -74,7 +74,7 @@ class Session:
         self._sampled_after_503: set[str] = set()
         self._samples_owed: dict[str, tuple[int, float]] = {}
         """For each slow model, the samples that were put off, and the time that is left for them."""
-        self._confirmed_crashes: set[tuple[str, str, int, str]] = set()
+        self._confirmed_errors: set[tuple[str, str, int, str]] = set()
 
     @property
     def is_out_of_time(self) -> bool:
@@ -106,15 +106,14 @@ class Session:
         self.sender.require_running()
         with self.sender.slots.shared(model):
             observation = self._send((protocol, model), attempt)
-            if observation.overlapped and (observation.turned_away or observation.hung):
-                self.sender.slots.narrow(model)
-            is_settled = self._is_confirmed(model, observation) or self._is_refused_again(protocol, model, observation)
-        if self._may_be_chance(model, observation) and not is_settled:
+        if observation.overlapped and (observation.turned_away or observation.hung):
+            self.sender.slots.narrow(model)
+        if self._may_be_chance(model, observation) and not self._is_confirmed(model, observation):
             # With no other request between them, the repeats go to different replicas under round robin.
             with self.sender.alone():
                 observation = self._repeat((protocol, model), attempt, observation)
-            if crash := _crash_of(model, observation):
-                self._confirmed_crashes.add(crash)
+            if error := self._error_of(model, observation):
+                self._confirmed_errors.add(error)
         if observation.turned_away and not observation.turned_away.overloaded:
             self._look_for_replica_behind_503(model)
         if self._refused_our_key(observation):
@@ -168,17 +167,20 @@ class Session:
             self._confirm_alive(model if model in self.known_good else next(iter(self.known_good)))
 
     def _is_confirmed(self, model: str, observation: Observation) -> bool:
-        """Whether the same mistake got the same error on another route, or streamed, and was repeated there."""
-        is_known = _crash_of(model, observation) in self._confirmed_crashes
+        """Whether another request got the same error for the same reason, and was repeated alone."""
+        is_known = self._error_of(model, observation) in self._confirmed_errors
         return is_known and not self.intermittent[model].failures
 
-    def _is_refused_again(self, protocol: Protocol, model: str, observation: Observation) -> bool:
-        """Waiting for a whole batch to end would cost too much for each refusal. One that is blamed is sent alone."""
-        is_a_surprise = observation.refused and not (observation.busy or observation.attempt.expects_refusal)
-        if not (is_a_surprise and observation.overlapped and self.sender.slots.batches(model)):
-            return False
-        is_steady = not self.intermittent[model].failures
-        return is_steady and self._send((protocol, model), observation.attempt).status == observation.status
+    def _error_of(self, model: str, observation: Observation) -> tuple[str, str, int, str] | None:
+        """Identifies an error that need be repeated only once. Numbers, such as a position in the body, may differ."""
+        invalid, words = observation.attempt.invalid, re.sub(r"\d+", "", observation.reply.message)
+        if observation.busy:
+            return None
+        if invalid and observation.crashed:
+            return model, invalid.case, observation.status, words
+        # To wait for a whole batch to end would cost too much for each request with a feature that is refused.
+        is_refused = observation.refused and self.sender.slots.batches(model)
+        return (model, "", observation.status, words) if is_refused else None
 
     def _may_be_chance(self, model: str, observation: Observation) -> bool:
         is_a_surprise = observation.refused and not (observation.attempt.expects_refusal or observation.filtered)
@@ -311,14 +313,6 @@ class Session:
         self.death = self.death or self._suspects.death(place, failed_request)
         self.sender.stopped.set()
         raise Stopped
-
-
-def _crash_of(model: str, observation: Observation) -> tuple[str, str, int, str] | None:
-    """Identifies the server error that an invalid request got. Numbers, such as a position in the body, may differ."""
-    invalid = observation.attempt.invalid
-    if invalid is None or not observation.crashed or observation.busy:
-        return None
-    return model, invalid.case, observation.status, re.sub(r"\d+", "", observation.reply.message)
 
 
 def _is_better(repeat: Observation, failure: Observation) -> bool:

@@ -83,7 +83,7 @@ def _finding(page: Page, group: Group, target: TargetResult) -> None:
         **findings.answers(finding),
         **findings.related(group),
         "Client": finding.client_view or "",
-        "Hits": findings.clients_hurt(group),
+        "Hurts": findings.clients_hurt(group),
         "Why": finding.why,
         "Fix": finding.fix,
     }

@@ -56,11 +56,9 @@ def _write(page: Page, result: ProbeResult, saved_in: str | None, detail: _Detai
     page.gap()
     if any(target.surfaces for target in result.targets):
         if saved_in is None:
-            page.paragraph("For every finding and check in full, add --verbose.", style="dim")
+            page.paragraph("For the whole report, add --verbose.", style="dim")
         else:
-            page.paragraph(
-                "For every finding and check in full, run `infercheck report` on the saved folder.", 0, "dim"
-            )
+            page.paragraph("For the whole report, run `infercheck report` on the saved folder.", 0, "dim")
     if advice := findings.baseline_advice(result, is_saved=saved_in is not None):
         page.paragraph(advice.replace("`", ""), style="dim")
 
@@ -113,15 +111,15 @@ def _explained(page: Page, each: Group, target: TargetResult) -> None:
     label, style = MARKS[finding.severity]
     page.labelled(f"  {label:<7}", finding.title, style, "bold")
     _cut(page, " " * 9, listing([f"{finding.check} on {findings.place(each, target)}", *each.marks]), 1, "dim")
-    _cut(page, "    Sent ", listing(each.cases, 2, "; "), 1)
-    _cut(page, "    Saw  ", finding.observed, _LINES_OF_EVIDENCE)
+    _cut(page, "   Sent  ", listing(each.cases, 2, "; "), 1)
+    _cut(page, "   Saw   ", finding.observed, _LINES_OF_EVIDENCE)
     if answer := findings.answers(finding).get("Answer"):
-        _cut(page, "    Text ", answer, 1)
+        _cut(page, "   Text  ", answer, 1)
     if hurt := findings.clients_hurt(each):
-        _cut(page, "    Hits ", hurt, 1)
-    _cut(page, "    Fix  ", finding.fix, _LINES_OF_A_FIX)
+        _cut(page, "   Hurts ", hurt, 1)
+    _cut(page, "   Fix   ", finding.fix, _LINES_OF_A_FIX)
     if finding.curl and "\n" not in finding.curl:
-        write_command(page, finding.curl, 4)
+        write_command(page, finding.curl, 3)
     page.gap()
 
 
