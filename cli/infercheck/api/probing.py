@@ -75,6 +75,7 @@ def probe(
         from infercheck.probe import runner
         from infercheck.probe.detection import own_request
         from infercheck.probe.fleet import LISTED_AT_ONCE
+        from infercheck.probe.profiles.profile import client_names, protocols_of
         from infercheck.probe.registry import names_left, select_checks, skips_family
         from infercheck.probe.settings import DEFAULT_PROMPT_BUDGET, Settings
         from infercheck.probe.targets import TargetDefaults, gather_targets
@@ -100,13 +101,14 @@ def probe(
         listed = [] if targets is None else read_target_list(Path(targets))
         probed = gather_targets(arguments.listed(url), written, defaults, listed, waits=wait is not None)
         required = _protocol_names(require)
+        clients = client_names(arguments.names(client) or written.clients)
         token_budget = DEFAULT_PROMPT_BUDGET if prompt_budget is None else prompt_budget
         settings = Settings(
             level=arguments.choice("level", level, LEVELS),
-            protocols=_protocols_to_try(_protocol_names(protocol), required, written),
-            clients=tuple(arguments.names(client)),
             only=names_left(arguments.names(only), arguments.names(skip)),
             named_protocols=_protocol_names(protocol),
+            protocols=_protocols_to_try(protocols_of(clients, _protocol_names(protocol)), required, written),
+            clients=clients,
             required=required,
             all_models=all_models,
             prompt_budget=arguments.whole_number("--prompt-budget", token_budget),
@@ -121,7 +123,7 @@ def probe(
             drift_limit=checked_limit(drift_limit),
             save_body=folder.save_body if folder.path else None,
         )
-        checks = select_checks(settings.level, arguments.names(only), arguments.names(skip))
+        checks = select_checks(settings.level, arguments.names(only), arguments.names(skip), clients)
         fail_on = "warning" if arguments.choice("fail_on", fail_on, ("error", "warning")) == "warning" else "error"
         if reference is not None and not any(check.family == "drift" for check in checks):
             raise InputError("--reference is given, but no `drift` check is selected", "Loosen --only or --skip.")

@@ -64,6 +64,8 @@ class Fault:
     """A request that must be sent first to reproduce the fault."""
     needs: tuple[str, ...] = ()
     """The features without which the fault goes away. Faults with different needs are different findings."""
+    identity: tuple[str, ...] = ()
+    """Tells a check's findings on one route apart where `needs` does not. It is part of the id."""
     keeps_id: bool = False
     """The needs are no part of the finding's id, because a release has reported this fault without them."""
 

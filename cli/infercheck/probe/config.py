@@ -10,12 +10,20 @@ from infercheck.inputs.body_template import TemplateSettings
 from infercheck.inputs.tables import parse_day
 from infercheck.inputs.yaml_file import InputFile, Section
 from infercheck.probe.expectation import Expectation, ProtocolName
+from infercheck.probe.profiles.profile import client_names
 from infercheck.probe.registry import find_check
 
 
 def _check_id(check: str) -> str:
     try:
         return find_check(check).id
+    except InputError as error:
+        raise ValueError(error.with_hint) from None
+
+
+def _client_names(typed: list[str]) -> list[str]:
+    try:
+        return list(client_names(typed))
     except InputError as error:
         raise ValueError(error.with_hint) from None
 
@@ -46,6 +54,9 @@ class Waiver(Section):
 
 class ProbeConfig(Section):
     targets: list[TargetConfig] = Field(default=[], description="Probed if the command line names no URL.")
+    clients: Annotated[list[str], AfterValidator(_client_names)] = Field(
+        default=[], description="Probe only as these clients, unless --client names others."
+    )
     expect: list[Expectation] = Field(
         default=[], description="Requests of your own, with the answer or refusal they must get."
     )

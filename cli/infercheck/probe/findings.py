@@ -25,14 +25,18 @@ class _Scope(NamedTuple):
     needs: tuple[str, ...]
 
 
-def findings_of(check: Check, faults: list[tuple[ModelRoute, Fault]]) -> list[Finding]:
+Found = tuple[Finding, list[tuple[ModelRoute, Fault]]]
+
+
+def found_by(check: Check, faults: list[tuple[ModelRoute, Fault]]) -> list[Found]:
+    """Each finding, with the faults that it stands for."""
     groups: dict[_Scope, list[tuple[ModelRoute, Fault]]] = {}
     for route, fault in sorted(faults, key=lambda pair: SEVERITIES.index(pair[1].severity or check.severity)):
         label = fault.route or route.protocol.route(route.model, fault.observation.streamed)
         protocol, model = (None, None) if fault.server_wide else (route.protocol.name, route.model.name)
-        needs = () if fault.keeps_id else tuple(sorted(fault.needs))
+        needs = () if fault.keeps_id else (*sorted(fault.needs), *fault.identity)
         groups.setdefault(_Scope(protocol, model, label, needs), []).append((route, fault))
-    return [_finding(check, scope, group) for scope, group in groups.items()]
+    return [(_finding(check, scope, group), group) for scope, group in groups.items()]
 
 
 def unready_finding(error: Unready) -> Finding:

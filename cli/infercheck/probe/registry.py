@@ -6,6 +6,7 @@ from infercheck.errors import InputError, did_you_mean
 from infercheck.probe.check import Check
 from infercheck.probe.checks import (
     auth,
+    client,
     concurrency,
     context,
     drift,
@@ -39,6 +40,7 @@ from infercheck.probe.checks import (
     tools_requests,
     usage,
 )
+from infercheck.probe.profiles.impact import bears_on
 from infercheck.results.probe import FAMILIES, LEVELS, Level
 
 _FAMILY_MODULES = (
@@ -75,6 +77,7 @@ _FAMILY_MODULES = (
     drift,
     drift_gateway,
     expect,
+    client,
 )
 
 CHECKS = tuple(value for module in _FAMILY_MODULES for value in vars(module).values() if isinstance(value, Check))
@@ -102,10 +105,17 @@ def names_left(only: Sequence[str], skip: Sequence[str]) -> tuple[str, ...]:
     return tuple(name.strip().lower() for name in only if any(each.id not in skipped for each in checks_named(name)))
 
 
-def select_checks(level: Level, only: Sequence[str] = (), skip: Sequence[str] = ()) -> tuple[Check, ...]:
-    wanted = {check.id for name in only for check in checks_named(name)} or {check.id for check in CHECKS}
+def select_checks(
+    level: Level, only: Sequence[str] = (), skip: Sequence[str] = (), clients: Sequence[str] = ()
+) -> tuple[Check, ...]:
+    """Naming clients selects their own checks at any level, and of the others only those that bear on them."""
+    wanted = {check.id for name in only for check in checks_named(name)}
+    wanted = wanted or {check.id for check in CHECKS if not clients or bears_on(check, clients)}
     wanted -= {check.id for name in skip for check in checks_named(name)}
     chosen = tuple(each for each in CHECKS if each.id in wanted and LEVELS.index(each.level) <= LEVELS.index(level))
+    if clients:
+        own = [check for check in checks_named("client") if not any(check in checks_named(name) for name in skip)]
+        chosen = tuple(dict.fromkeys((*chosen, *own)))
     if not chosen:
         hint = "They need a higher --level." if wanted else "Loosen --only or --skip."
         raise InputError("no check is selected", hint)

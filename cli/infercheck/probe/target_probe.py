@@ -23,7 +23,8 @@ from infercheck.probe.client.time_budget import BudgetedTransport, TimeBudget
 from infercheck.probe.detection import choose_models, detect_protocols, is_silent, own_request
 from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
-from infercheck.probe.findings import findings_of, unready_finding
+from infercheck.probe.findings import unready_finding
+from infercheck.probe.profiles.impact import judge_by_clients
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.probe.token_budget import left_out_note
 from infercheck.protocols.core.exchange import Exchange
@@ -219,11 +220,15 @@ class TargetProbe:
         for route in routes_to_report(all_routes(self._models)):
             checks = [runs[route, check.id].run for check in self.checks if (route, check.id) in runs]
             result.surfaces.append(route_result(route, checks))
-        for check in self.checks:
-            ran = (route for route in all_routes(self._models) if (route, check.id) in runs)
-            result.findings += findings_of(
-                check, [(each, fault) for each in ran for fault in runs[each, check.id].faults]
-            )
+        routes = all_routes(self._models)
+        faults = {
+            check: [
+                (each, fault) for each in routes if (each, check.id) in runs for fault in runs[each, check.id].faults
+            ]
+            for check in self.checks
+        }
+        findings, result.clients = judge_by_clients(faults, routes, self.settings.clients)
+        result.findings += findings
         if session.death and not any(finding.check == "health.died" for finding in result.findings):
             result.verdict = "fail"
             message = f"{result.url} stopped answering after: {session.death.suspects[0].case}."

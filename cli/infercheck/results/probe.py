@@ -45,6 +45,7 @@ FAMILIES = {
     "concurrency": "mixes up or fails overlapping requests, or sheds load poorly",
     "output": "sends a well-formed reply whose content is broken",
     "drift": "computes something other than its reference, or than its other replicas",
+    "client": "refuses, drops or garbles something that a real client library or coding agent relies on",
     "expect": "answers otherwise than the config file says it should",
 }
 """Each completes "The endpoint ..."."""

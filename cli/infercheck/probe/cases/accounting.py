@@ -36,6 +36,20 @@ class Discrepancy:
     answer: str | None = None
     """What the model said when asked for a word that stood in this place."""
 
+    @property
+    def expected(self) -> str:
+        if self.counts is None:
+            return f"the code word from {self.place}"
+        return f"a prompt that grows by about {ADDED_WORDS} words when they are added to {self.place}"
+
+    @property
+    def observed(self) -> str:
+        if self.counts is None:
+            return f"the model recalls a code word from the last message, but not from {self.place}"
+        before, after = self.counts
+        change = f"stayed at {before} tokens" if before == after else f"went from {before} to {after} tokens"
+        return f"with {ADDED_WORDS} more words in {self.place}, the prompt {change}"
+
 
 def expressible(route: ModelRoute, conversations: tuple[Conversation, ...]) -> list[Conversation]:
     return [each for each in conversations if not each.protocols or route.protocol.name in each.protocols]
@@ -43,17 +57,17 @@ def expressible(route: ModelRoute, conversations: tuple[Conversation, ...]) -> l
 
 def fewest_tokens(route: ModelRoute) -> int:
     """The smallest `max_tokens` that the route takes, for requests whose answer does not matter."""
-    spec = replace(ONE_MESSAGE.build(lambda _: _note(0)), max_tokens=1)
+    spec = replace(ONE_MESSAGE.build(lambda _: padded_note(0)), max_tokens=1)
     return _FEWEST_TOKENS_ELSEWHERE if route.send(ONE_MESSAGE.name, spec).refused else 1
 
 
-def _note(words: int) -> str:
+def padded_note(words: int) -> str:
     return f"It is a{' very' * words} nice day."
 
 
 def send_padded(route: ModelRoute, conversation: Conversation, words: Mapping[str, int] | None = None) -> Observation:
     """Sends the conversation with this many words added to each named place."""
-    spec = conversation.build(lambda place: _note((words or {}).get(place, 0)))
+    spec = conversation.build(lambda place: padded_note((words or {}).get(place, 0)))
     return route.send(conversation.name, replace(spec, max_tokens=fewest_tokens(route)))
 
 
@@ -161,7 +175,7 @@ def can_recall(route: ModelRoute) -> bool:
 
 def _recall(route: ModelRoute, conversation: Conversation, place: str, word: str) -> tuple[Observation, bool | None]:
     """Asks for a word that stands only in this place. The verdict is None if the model gave no answer in words."""
-    spec = conversation.build(lambda each: f"The code word is {word}." if each == place else _note(0))
+    spec = conversation.build(lambda each: f"The code word is {word}." if each == place else padded_note(0))
     observation = ask(route, f"a code word in {place}", replace(spec, max_tokens=ANSWER_TOKENS))
     if word in written(observation).lower():
         return observation, True

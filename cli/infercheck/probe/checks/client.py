@@ -33,11 +33,15 @@ def _client_check(
                 trial.judge_size()
             yield from (fault for fault in trial.faults if fault.trouble is trouble)
         # The rows say which clients are unchecked, so one check is enough to stand for that.
-        if trouble is Trouble.UNREADABLE and (why_not := [it.unchecked for it in trials if not it.is_broken and it.unchecked]):
+        if trouble is Trouble.UNREADABLE and (
+            why_not := [it.unchecked for it in trials if not it.is_broken and it.unchecked]
+        ):
             raise Inconclusive(why_not[0])
 
     phase = Phase.CONTEXT_LIMIT if trouble is Trouble.TOO_LARGE else Phase.VALID
-    declare = check(id, severity, title, why=why, fix=fix, phase=phase, applies=applies, fixer=fixer, harm=harm, hints=hints)
+    declare = check(
+        id, severity, title, why=why, fix=fix, phase=phase, applies=applies, fixer=fixer, harm=harm, hints=hints
+    )
     return declare(run)
 
 
@@ -103,7 +107,9 @@ no_tools = _client_check(
     why="Agents cannot work at all, and libraries only for plain chat.",
     fix="If clients are meant to call tools, serve a model and chat template that support them.",
     fixer="configuration",
-    hints=[Hint("vllm", "To offer tools, start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.")],
+    hints=[
+        Hint("vllm", "To offer tools, start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.")
+    ],
 )
 cors = _client_check(
     Trouble.CROSS_ORIGIN,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from infercheck.probe.cases.accounting import (
-    ADDED_WORDS,
     Discrepancy,
     can_recall,
     discrepancies,
@@ -46,18 +45,15 @@ def chats(route: ModelRoute) -> bool:
 
 
 def _fault(found: Discrepancy) -> Fault:
-    severity: Severity | None = None
-    if found.counts is None:
-        expected = f"the code word from {found.place}"
-        observed = f"the model recalls a code word from the last message, but not from {found.place}"
-        severity = "warning"
-    else:
-        before, after = found.counts
-        expected = f"a prompt that grows by about {ADDED_WORDS} words when they are added to {found.place}"
-        change = f"stayed at {before} tokens" if before == after else f"went from {before} to {after} tokens"
-        observed = f"with {ADDED_WORDS} more words in {found.place}, the prompt {change}"
+    severity: Severity | None = None if found.counts else "warning"
     return Fault(
-        found.observation, expected, observed, found.place, severity, cases=(found.place,), answer=found.answer
+        found.observation,
+        found.expected,
+        found.observed,
+        found.place,
+        severity,
+        cases=(found.place,),
+        answer=found.answer,
     )
 
 

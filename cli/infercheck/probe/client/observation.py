@@ -194,6 +194,11 @@ class Observation:
         return without_private_text(sentence, request, self.reply, self.exchange.body) if request.private else sentence
 
     @property
+    def failure(self) -> Hashable:
+        """Equal for requests that failed in the same way. Numbers, such as a position in the body, may differ."""
+        return self.reply.outcome, self.status, re.sub(r"\d+", "", self.reply.message)
+
+    @property
     def summary(self) -> str:
         reply, status = self.reply, self.exchange.status_name
         if self.dropped:

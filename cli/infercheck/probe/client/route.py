@@ -1,7 +1,6 @@
 """One model behind one route. Checks send their requests through it."""
 
 import math
-import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
@@ -141,6 +140,10 @@ class ModelRoute:
         if isinstance(self._results[key], Inconclusive):
             raise self._results[key]
         return cast(T, self._results[key])
+
+    def known(self, key: Hashable) -> Any:
+        """What `once` has worked out under this key, or None."""
+        return self._results.get(key)
 
     def forget(self, observation: Observation) -> bool:
         """Makes `once` work out afresh all that rests on this reply. Returns whether anything did."""
@@ -331,8 +334,8 @@ class ModelRoute:
 
 def _failure_of(observation: Observation) -> Hashable:
     """Equal for one failure of requests of one kind. Two plain requests may get the same words for two reasons."""
-    subject, reply = observation.attempt.subject, observation.reply
-    return (subject, reply.outcome, observation.status, re.sub(r"\d+", "", reply.message)) if subject else observation
+    subject = observation.attempt.subject
+    return (subject, observation.failure) if subject else observation
 
 
 def all_routes(models: Iterable[ProbedModel]) -> list[ModelRoute]:

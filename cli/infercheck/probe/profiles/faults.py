@@ -20,6 +20,9 @@ class Trouble(Enum):
     CROSS_ORIGIN = auto()
 
 
+UNSERVED = (Trouble.REFUSED, Trouble.FAILED)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClientFault(Fault):
     trouble: Trouble

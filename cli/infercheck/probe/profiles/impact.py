@@ -101,7 +101,9 @@ def judge_by_clients(
     faults: dict[Check, list[tuple[ModelRoute, Fault]]], routes: Sequence[ModelRoute], named: Sequence[str]
 ) -> tuple[list[Finding], list[ClientRow]]:
     """Turns every check's faults into findings, and gives the rows if the `client` checks are among them."""
-    general = [_Judged(*each) for check in faults if check.family != "client" for each in found_by(check, faults[check])]
+    general = [
+        _Judged(*each) for check in faults if check.family != "client" for each in found_by(check, faults[check])
+    ]
     own: list[Found] = []
     for check in (each for each in faults if each.family == "client"):
         own += found_by(check, [pair for pair in faults[check] if not _fold(*pair, general)])
@@ -211,7 +213,9 @@ def _rows(judged: list[_Judged], routes: Sequence[ModelRoute], named: Sequence[s
 
 
 def _row(profile: Profile, route: ModelRoute, judged: list[_Judged]) -> ClientRow:
-    hits = [(hit, each.finding) for each in judged for hit in each.hits if hit.profile is profile and hit.route is route]
+    hits = [
+        (hit, each.finding) for each in judged for hit in each.hits if hit.profile is profile and hit.route is route
+    ]
     hits.sort(key=lambda pair: (pair[0].hurt != "breaks", pair[0].fault is None))
     trial = finished_trial(route, profile.name)
     verdict: ClientVerdict

@@ -40,7 +40,9 @@ def lost_parts(client: StandIn, loop: ToolLoop, with_later_turns: bool) -> Itera
     if not (is_counted or can_recall(route)):
         raise Inconclusive("the server's token counts do not show whether the whole request reaches the model")
     build = whole if is_counted else texts_only
-    conversation = Conversation(f"{client.profile.name}: its request", lambda fill: _spec(client, build(fill)), (protocol,))
+    conversation = Conversation(
+        f"{client.profile.name}: its request", lambda fill: _spec(client, build(fill)), (protocol,)
+    )
     yield from (_fault(client, each) for each in discrepancies(route, conversation) if each.kind != "repeated")
     if not (short := send_padded(route, conversation)).ran_the_model:
         raise Inconclusive(f"its request could not be counted: {short.summary}")
@@ -60,7 +62,9 @@ def lost_image(client: StandIn) -> Iterator[ClientFault]:
     if (expected := images.image_tokens(route)) and added is not None and added < expected / 2:
         observed = f"the image adds {max(added, 0)} tokens in a tool result, and {expected} in a user's message"
         reason = f"{case} never reaches the model"
-        yield client.fault(Trouble.LOST, shown, "an image that the model sees", reason, observed=observed, needs=(case,))
+        yield client.fault(
+            Trouble.LOST, shown, "an image that the model sees", reason, observed=observed, needs=(case,)
+        )
 
 
 def _spec(client: StandIn, body: Body) -> RequestSpec:

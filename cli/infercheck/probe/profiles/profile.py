@@ -1,6 +1,6 @@
 """The format of a client profile, and the profiles in `data/`. A new client is one more file there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal
@@ -110,3 +110,12 @@ def client_names(typed: Iterable[str]) -> tuple[str, ...]:
             hint = f"{did_you_mean(name, list(profiles())) or ''} The clients are {', '.join(profiles())}."
             raise InputError(f"unknown client {name!r}", hint.strip())
     return names
+
+
+def protocols_of(clients: Sequence[str], chosen: tuple[str, ...]) -> tuple[str, ...]:
+    """The protocols to probe: the clients' own, or those of them that the user has chosen."""
+    for name in clients:
+        if chosen and not (own := profiles()[name].protocols).keys() & set(chosen):
+            raise InputError(f"{name} speaks none of the chosen protocols", f"It speaks {', '.join(own)}.")
+    spoken = dict.fromkeys(protocol for name in clients for protocol in profiles()[name].protocols)
+    return tuple(each for each in spoken if not chosen or each in chosen) if clients else chosen

@@ -1,16 +1,18 @@
 """Whether a coding agent's first request, of tens of kilobytes, fits. With --client it is sent, and else estimated."""
 
+import json
 from dataclasses import replace
 
 from infercheck.probe.cases.accounting import ADDED_WORDS, padded_note, tokens_per_word
 from infercheck.probe.check import Diagnosis
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
-from infercheck.probe.profiles.faults import Broken, ClientFault, Trouble
+from infercheck.probe.profiles.faults import UNSERVED, Broken, ClientFault, Trouble
 from infercheck.probe.profiles.requests import Wording
 from infercheck.probe.profiles.stand_in import StandIn, is_served, tokens_in
 from infercheck.probe.profiles.tool_loop import FIRST_REQUEST, ToolLoop
 from infercheck.results.redaction import excerpt
 
+_MARK = "<place>"
 _LARGE_TOKENS = 2_000
 _TOKENS_OF_A_FIRST_STEP = 1_000
 """An agent has to fit an answer and a tool's result too."""
@@ -45,7 +47,7 @@ def run_at_real_size(client: StandIn, short: Observation) -> bool:
         assert loop.first
         return _require_whole(large, loop.first)
     except Broken as broken:
-        if broken.fault.trouble not in (Trouble.REFUSED, Trouble.FAILED):
+        if broken.fault.trouble not in UNSERVED:
             raise
         failed = broken.fault.observation
         if failed.hung:
@@ -59,15 +61,14 @@ def _require_whole(client: StandIn, first: Observation) -> bool:
     """Words added to the end of every text must all be counted. A server that cuts the prompt counts the same."""
     if not (rate := tokens_per_word(client.route)):
         return False
-    places: list[str] = []
-    client.body(Wording(client.usage, fill=lambda place: places.append(place) or ""), False)  # type: ignore[func-returns-value]
+    places = json.dumps(client.body(Wording(client.usage, fill=lambda place: _MARK), False)).count(_MARK)
 
     def count(added_words: int) -> int | None:
         body = client.body(_real_wording(client, added_words), False)
         return client.send_briefly("its request, to be counted", body).reply.prompt_tokens
 
     def lost_words(before: int | None) -> float:
-        return ADDED_WORDS * len(places) - ((after or 0) - (before or 0)) / rate
+        return ADDED_WORDS * places - ((after or 0) - (before or 0)) / rate
 
     after = count(ADDED_WORDS)
     # A gateway may count a stream by rules of its own, so only an unstreamed count can show a loss.

@@ -36,6 +36,8 @@ class StandIn:
     """Those that the client has outlived, or that we have worked round to see more."""
     left_out: set[str] = field(default_factory=set)
     """The fields that were refused, and that later requests go without."""
+    is_real_size: bool = False
+    """Such a request costs too much to be repeated, or shrunk."""
     prefill_s_per_token: float = 0.0
 
     @property
@@ -51,7 +53,9 @@ class StandIn:
         """Clients allow an answer of any length. This is how much of it we wait for."""
         baseline = self.route.baseline
         reasons = baseline is not None and has_reasoning(baseline.reply)
-        return largest_max_tokens(self.route) if reasons else self.route.model.dialect.with_thinking_room(_ANSWER_TOKENS)
+        return (
+            largest_max_tokens(self.route) if reasons else self.route.model.dialect.with_thinking_room(_ANSWER_TOKENS)
+        )
 
     def headers(self) -> dict[str, str]:
         origin = {"origin": self.profile.origin} if self.profile.origin else {}
@@ -79,7 +83,8 @@ class StandIn:
         attempt = self.route.body_attempt(f"{self.profile.name}: {case}", body, headers, query)
         tokens = tokens_in(attempt)
         timeout_s = self.route.deadline_s(self.room) + self.prefill_s_per_token * tokens
-        return replace(attempt, timeout_s=timeout_s, disconnect_after=self.room, prompt_tokens=tokens)
+        attempt = replace(attempt, timeout_s=timeout_s, disconnect_after=self.room, prompt_tokens=tokens)
+        return replace(attempt, repeatable=not self.is_real_size)
 
     def send(self, case: str, body: Body, is_known_to_end: bool = False) -> Observation:
         """Raises Broken unless the server takes the request. Any limit of ours is added only where it has to be."""
@@ -119,7 +124,9 @@ class StandIn:
         reason = f"its default of {limit:,} output tokens is refused"
         observed = f"{reason}: {refusal.summary}"
         expected = "an answer, cut at the context limit if need be"
-        return self.fault(Trouble.TOO_LARGE, refusal, expected, reason, observed=observed, identity=(self.profile.name,))
+        return self.fault(
+            Trouble.TOO_LARGE, refusal, expected, reason, observed=observed, identity=(self.profile.name,)
+        )
 
     def failure(self, observation: Observation, needs: tuple[str, ...] = ()) -> ClientFault:
         """A request that was refused, or that failed."""
@@ -141,7 +148,7 @@ class StandIn:
         """Shrinks the request to the parts that its failure needs."""
         self.route.note_reported(failed)
         # An error inside a stream may come at any token, so only a status can be reproduced without the answer.
-        if failed.hung or failed.exchange.succeeded or not self.route.works:
+        if failed.hung or failed.exchange.succeeded or self.is_real_size or not self.route.works:
             return self.failure(failed)
         # The limit goes first and `stream` last, since only a stream can be left once a large limit is taken.
         features = sorted(features_of(body), key=lambda each: (each == "stream") - (each == self.limit_field))

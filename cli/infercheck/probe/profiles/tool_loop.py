@@ -113,7 +113,9 @@ class ToolLoop:
             return None
         protocol = self.client.route.protocol.name
         try:
-            reading = read_as(self.client.profile.reader_for(protocol), protocol, observation.exchange, observation.reply)
+            reading = read_as(
+                self.client.profile.reader_for(protocol), protocol, observation.exchange, observation.reply
+            )
         except Objection as objection:
             raise Broken(objection_fault(self.client, observation, objection)) from None
         if not observation.ran_the_model and not (reading.text or reading.calls):

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 
 from infercheck.probe.cases.accounting import lost_tools, send_padded
 from infercheck.probe.cases.conversations import ONE_TOOL
+from infercheck.probe.client.evidence import collecting_evidence
 from infercheck.probe.client.observation import Inconclusive, Observation
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.client.sender import MAX_IN_FLIGHT
 from infercheck.probe.profiles.cross_origin import call_from_a_page
-from infercheck.probe.profiles.faults import Broken, ClientFault, Trouble
+from infercheck.probe.profiles.faults import UNSERVED, Broken, ClientFault, Trouble
 from infercheck.probe.profiles.losses import CALL, lost_image, lost_parts
 from infercheck.probe.profiles.profile import Profile, chosen_profiles
 from infercheck.probe.profiles.real_size import estimated_fault, is_large, run_at_real_size
 from infercheck.probe.profiles.requests import TASKS, Wording
 from infercheck.probe.profiles.stand_in import StandIn
-from infercheck.probe.profiles.tool_loop import ToolLoop, objection_fault
-from infercheck.threads import in_parallel
+from infercheck.probe.profiles.tool_loop import NEXT_REQUEST, ToolLoop, objection_fault
+from infercheck.threads import all_in_parallel
 
 
 @dataclass
@@ -66,7 +66,8 @@ def trials_on(route: ModelRoute) -> list[Trial]:
     def try_once(profile: Profile) -> Trial:
         return route.once(("client", profile.name), lambda: _tried(StandIn(route, profile)))
 
-    return in_parallel(try_once, clients_on(route), MAX_IN_FLIGHT)
+    clients = clients_on(route)
+    return all_in_parallel(try_once, clients, len(clients) or 1)
 
 
 def finished_trial(route: ModelRoute, client: str) -> Trial | None:
@@ -75,7 +76,8 @@ def finished_trial(route: ModelRoute, client: str) -> Trial | None:
 
 def _tried(client: StandIn) -> Trial:
     trial = Trial(client)
-    with trial.step():
+    # A trial confirms its own faults, so it is not run again when another check doubts a reply that they share.
+    with collecting_evidence(), trial.step():
         if client.profile.origin:
             call_from_a_page(client)
         if client.usage.tool:
@@ -111,14 +113,16 @@ def _require_tools(client: StandIn) -> None:
 
 def _try_with_tools(trial: Trial) -> None:
     client, usage = trial.client, trial.client.usage
-    loops = [ToolLoop(client, streamed, Wording(usage)) for streamed in (True, False)[: 1 + (usage.unstreamed is not None)]]
-    in_parallel(lambda loop: _run(trial, loop), loops, len(loops))
+    loops = [
+        ToolLoop(client, streamed, Wording(usage)) for streamed in (True, False)[: 1 + (usage.unstreamed is not None)]
+    ]
+    all_in_parallel(lambda loop: _run(trial, loop), loops, len(loops))
     trial.faults.sort(key=lambda fault: not fault.observation.streamed)
     loop = loops[0]
     if not all(each.saw_a_call for each in loops):
         trial.unchecked = trial.unchecked or "the model called no tool, so its tool loop was not seen"
     trial.short_request = loop.first
-    if any(fault.trouble in (Trouble.REFUSED, Trouble.FAILED) and fault.hurt == "breaks" for fault in trial.faults):
+    if any(fault.trouble in UNSERVED and fault.hurt == "breaks" for fault in trial.faults):
         _blame_damage(trial, loop)
         return
     takes_later_turns = _try_other_requests(trial, loop)
@@ -176,8 +180,12 @@ def _blame_damage(trial: Trial, loop: ToolLoop) -> None:
     if not (loop.call.damage and loop.first):
         return
     fault = objection_fault(trial.client, loop.first, loop.call.damage)
-    refused = (Trouble.REFUSED, Trouble.FAILED)
-    effects = [each for each in trial.faults if (each.trouble in refused and each.observation.case.count("after")) or CALL in each.reason]
+    next_round = f"{trial.client.profile.name}: {NEXT_REQUEST}, streamed"
+    effects = [
+        each
+        for each in trial.faults
+        if (each.trouble in UNSERVED and each.observation.case == next_round) or each.reason.startswith(CALL)
+    ]
     trial.faults[:] = [each for each in trial.faults if each not in effects]
     if effects:
         ending = "drops" if effects[0].trouble is Trouble.LOST else "refuses"

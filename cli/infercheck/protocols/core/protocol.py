@@ -141,7 +141,8 @@ class Protocol(ABC):
         return model.api_root
 
     def build(self, model: Model, spec: RequestSpec) -> Request:
-        return self.wrap(model, self.valid_body(model, spec), spec.stream and self.streams)
+        request = self.wrap(model, self.valid_body(model, spec), spec.stream and self.streams)
+        return replace(request, headers={**request.headers, **spec.headers}) if spec.headers else request
 
     def valid_body(self, model: Model, spec: RequestSpec) -> Any:
         """The body in the model's dialect, with the extra fields."""

@@ -106,6 +106,8 @@ class RequestSpec:
     """Options that the protocol cannot express are left out of the request."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Merged into the body last."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Besides the protocol's own, with lower-case names."""
     images: tuple[Image, ...] = ()
     """The images that go with the prompt."""
     audio: Upload | None = None

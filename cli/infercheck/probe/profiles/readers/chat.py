@@ -32,7 +32,10 @@ def _reading(message: Document, finish: Any) -> Reading:
     return Reading(
         text_of(message.get("content")),
         next((text_of(message[name]) for name in REASONING_FIELDS if message.get(name)), ""),
-        [ToolCall(text_of(it.get("name")), text_of(it.get("arguments")), text_of(call.get("id"))) for call, it in calls],
+        [
+            ToolCall(text_of(it.get("name")), text_of(it.get("arguments")), text_of(call.get("id")))
+            for call, it in calls
+        ],
         [message],
         finish,
     )
@@ -87,7 +90,9 @@ def _by_position(calls: list[Document], piece: Document) -> Document:
     if not isinstance(index, int) or not 0 <= index <= len(calls):
         raise Objection(DeviationKind.TOOL_DELTA, "call-index", "the tool calls' `index` does not count up from 0")
     if index < len(calls) and piece.get("type", calls[index].get("type")) != calls[index].get("type"):
-        raise Objection(DeviationKind.TOOL_DELTA, "call-type", "a later delta of a tool call has a null or empty `type`")
+        raise Objection(
+            DeviationKind.TOOL_DELTA, "call-type", "a later delta of a tool call has a null or empty `type`"
+        )
     return calls[index] if index < len(calls) else _new(calls)
 
 

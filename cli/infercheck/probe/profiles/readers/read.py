@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Sequence
+from dataclasses import astuple
 
 from infercheck.probe.profiles.profile import Reader
 from infercheck.probe.profiles.readers.chat import CHAT
@@ -64,7 +65,7 @@ def is_usable(call: ToolCall) -> bool:
 def _require_same_content(reading: Reading, reply: Reply) -> None:
     if reply.text.strip() and not reading.text.strip():
         raise Objection(DeviationKind.INCONSISTENT_CHUNKS, "text", "the text is not where the client reads it")
-    sent = set(reply.tool_calls.values())
+    sent = list({astuple(call): call for call in reply.tool_calls.values()}.values())
     is_unmergeable = any(each.kind is DeviationKind.TOOL_DELTA for each in reply.deviations)
     # A call that the judge cannot use either may be the model's own mistake, which the caller looks into.
     if not (is_unmergeable or all(map(is_usable, sent))):

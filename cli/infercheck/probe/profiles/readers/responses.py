@@ -161,7 +161,10 @@ def _changing_item(events: list[Document]) -> str | None:
         later += [each for each in last if _identity(each) == _identity(item)]
         if not later:
             return "an item is announced and never finished"
-        if any(_identity(each) != _identity(item) or (item.get("id") is not None and each.get("id") != item["id"]) for each in later):
+        if any(
+            _identity(each) != _identity(item) or (item.get("id") is not None and each.get("id") != item["id"])
+            for each in later
+        ):
             return "an item's id changes within the stream"
     return None
 
