@@ -12,6 +12,8 @@ inputs:
     description: The server. For probe, one or more separated by spaces; for load, it replaces the scenario's.
   scenario:
     description: The scenario file, for load.
+  client:
+    description: For probe, fail only for what these clients would meet, such as "codex claude-code".
   api-key:
     description: The server's key. Give it from a secret.
   wait:
@@ -64,6 +66,7 @@ runs:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_URL: ${{ inputs.url }}
         INPUT_SCENARIO: ${{ inputs.scenario }}
+        INPUT_CLIENT: ${{ inputs.client }}
         INPUT_API_KEY: ${{ inputs.api-key }}
         INPUT_WAIT: ${{ inputs.wait }}
         INPUT_BASELINE: ${{ inputs.baseline }}
@@ -76,7 +79,9 @@ runs:
         case "$INPUT_COMMAND" in
           probe)
             IFS=$' \t\n' read -r -d '' -a urls <<< "$INPUT_URL" || true
+            IFS=$' \t\n' read -r -d '' -a clients <<< "$INPUT_CLIENT" || true
             words+=("${urls[@]}")
+            for client in "${clients[@]}"; do words+=("--client=$client"); done
             ;;
           load) words+=(${INPUT_SCENARIO:+"$INPUT_SCENARIO"} ${INPUT_URL:+"--url=$INPUT_URL"}) ;;
           *)

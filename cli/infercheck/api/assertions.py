@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from infercheck.api.arguments import PathLike
+from infercheck.api.arguments import Names, PathLike
 from infercheck.api.loading import load
 from infercheck.api.probing import probe
 from infercheck.errors import InfercheckError
@@ -24,8 +24,17 @@ class Deployment:
     A method returns its result if the verdict is `pass`, and otherwise fails the test.
     """
 
-    def __init__(self, url: str, *, model: str | None = None, protocol: str | None = None, **connection: Any) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        model: str | None = None,
+        protocol: str | None = None,
+        client: Names = None,
+        **connection: Any,
+    ) -> None:
         self._url = url
+        self._client = client
         self._options = {"model": model, "protocol": protocol, **connection}
 
     def expect_answer(self, input: Any = None, **expectation: Any) -> "ProbeResult":
@@ -42,9 +51,9 @@ class Deployment:
         return self._expect("expect.refusal", {"input": input, "refuses": key or "", **expectation})
 
     def require_clean_probe(self, **options: Any) -> "ProbeResult":
-        """Probes the server. The keywords are those of `probe`."""
+        """Probes the server. The keywords are those of `probe`; with `client`, only what it would meet counts."""
         __tracebackhide__ = True
-        return _passing(lambda: probe(self._url, **self._options | options))
+        return _passing(lambda: probe(self._url, **{"client": self._client} | self._options | options))
 
     def require_gates(
         self, *gates: str, scenario: PathLike | Mapping[str, Any] | None = None, **options: Any
@@ -59,7 +68,8 @@ class Deployment:
         protocol = entry.get("protocol") or self._options["protocol"] or _DEFAULT_PROTOCOL
         model = entry.get("model") or self._options["model"]
         config = {"expect": [_literal(entry | {"protocol": protocol, "model": model})]}
-        result = self.require_clean_probe(config=config, only=check, level="gentle", protocol=protocol, model=model)
+        options = {"protocol": protocol, "model": model, "client": None}
+        result = self.require_clean_probe(config=config, only=check, level="gentle", **options)
         # A probe may pass with a check that it could not decide. This test has no other check, so it must not.
         runs = [run for target in result.targets for route in target.surfaces for run in route.checks]
         if undecided := [run.note for run in runs if run.check == check and run.status != "passed"]:

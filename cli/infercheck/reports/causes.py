@@ -14,7 +14,7 @@ FIXER_WORDS: dict[Fixer, str] = {
 
 
 FAMILY_ORDER = (
-    *("health", "auth", "output", "expect", "template", "drift", "media", "tools", "context", "hidden"),
+    *("health", "auth", "output", "expect", "template", "drift", "media", "tools", "client", "context", "hidden"),
     *("concurrency", "gateway", "status", "mismatch", "parameter", "response", "stream", "usage"),
 )
 """Orders findings of the same severity and harm."""

@@ -9,7 +9,7 @@ from infercheck.reports.matrix import route_label
 from infercheck.reports.text import listing, one_line, printable
 from infercheck.results.load import LoadResult
 from infercheck.results.notice_codes import NoticeCode
-from infercheck.results.probe import Finding, ProbeResult, TargetResult, distinct_labels
+from infercheck.results.probe import ClientRow, Finding, ProbeResult, TargetResult, distinct_labels
 from infercheck.results.store import AnyResult
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
@@ -72,7 +72,8 @@ def _run_case(result: AnyResult, cases: list[_Case], headline: str) -> _Case:
 
 
 def _target_cases(target: TargetResult, result: ProbeResult) -> list[_Case]:
-    cases = [_finding_case(finding, result) for finding in target.findings]
+    cases = [_client_case(row, target, result) for row in target.clients if row.verdict != "not-offered"]
+    cases += [_finding_case(finding, result) for finding in target.findings]
     for route in target.surfaces:
         group = f"{route_label(route)} {route.model}"
         for run in route.checks:
@@ -85,6 +86,14 @@ def _target_cases(target: TargetResult, result: ProbeResult) -> list[_Case]:
     return cases
 
 
+def _client_case(row: ClientRow, target: TargetResult, result: ProbeResult) -> _Case:
+    """It fails only where a finding that hurts the client fails the run."""
+    fails = any(each.id in row.findings and each.fails(result.fail_on) for each in target.findings)
+    outcome: Outcome = "failure" if fails else "passed" if row.verdict == "works" else "skipped"
+    message = f"{row.verdict}: {row.reason}" if row.reason else ""
+    return _Case(f"clients {row.model}", f"{row.name} on {row.protocol}", outcome, message)
+
+
 def _finding_case(finding: Finding, result: ProbeResult) -> _Case:
     fields = {
         "Route": finding.route,
@@ -92,6 +101,7 @@ def _finding_case(finding: Finding, result: ProbeResult) -> _Case:
         "Expected": finding.expected,
         "Observed": finding.observed,
         **findings.answers(finding),
+        "Hurts": ", ".join(finding.clients),
         "Why": finding.why,
         "Fix": finding.fix,
         "Reproduce": finding.curl,

@@ -4,6 +4,7 @@ import re
 
 from infercheck.reports import causes, content, findings, load_summary, probe_notes, ranking, stages, trend, workloads
 from infercheck.reports.causes import Group
+from infercheck.reports.clients import client_lines, hurt_by
 from infercheck.reports.outages import outage_table
 from infercheck.reports.replay import then_and_now
 from infercheck.reports.text import VERDICT_WORDS, Table, compared_runs, one_line, printable, without_runner_commands
@@ -127,6 +128,8 @@ def _target(target: TargetResult) -> list[str]:
     blocks = [f"**Target** {_code(target.label)}" + (f" ({_text(details, 160)})" if details else "")]
     if target.problem:
         blocks.append(_notice("Problem", target.problem))
+    lines = [[line.name, line.verdict.replace("-", " "), line.summary] for line in client_lines(target)]
+    blocks.append(_table(Table(["Client", "Verdict", "Why"], lines), "---"))
     rows = [_row(group, [group.first.severity, *(["waived"] if group.waiver else group.marks)]) for group in groups]
     rows += [_row(group, ["fixed"]) for group in causes.group(target.fixed)]
     blocks.append(_table(Table(["Severity", "Finding", "Who can fix it", "Check", "On"], rows), "---"))
@@ -137,12 +140,14 @@ def _target(target: TargetResult) -> list[str]:
 
 def _row(group: Group, marks: list[str]) -> list[str]:
     checks = ", ".join(dict.fromkeys(finding.check for finding in group.all_findings))
-    return [", ".join(marks), group.first.title, group.fixer_in_words, checks, group.where]
+    hurts = f" (hurts {hurt_by(group)})" if hurt_by(group) else ""
+    return [", ".join(marks), group.first.title + hurts, group.fixer_in_words, checks, group.where]
 
 
 def _details(group: Group) -> str:
     finding = group.first
     fields = {"Sent": "; ".join(group.cases[:1]), "Expected": finding.expected, "Observed": finding.observed}
+    fields["Hurts"] = hurt_by(group)
     shown = {label: _text(text) for label, text in fields.items()}
     shown |= {label: _code(text) for label, text in findings.answers(finding).items()} | {"Fix": _text(finding.fix)}
     lines = [f"- **{label}:** {text}" for label, text in shown.items() if text]

@@ -192,11 +192,7 @@ def logprobs(route: ModelRoute) -> Iterator[Fault]:
         yield Fault(observation, "2 alternatives for each token", "fewer", severity="warning")
 
 
-# A late addition there, which common clients do not send, so ignoring it is a warning.
-_RARELY_ASKED_FOR_A_SCHEMA = ("anthropic-messages",)
-
-
-def _format_faults(route: ModelRoute, option: Option, expected: str, severity: Severity | None) -> Iterator[Fault]:
+def _format_faults(route: ModelRoute, option: Option, expected: str) -> Iterator[Fault]:
     observation = short_json(route, option)
     text = answer_unless_declined(observation).text.strip()
     if fault := endless_white_space(route, option):
@@ -204,7 +200,7 @@ def _format_faults(route: ModelRoute, option: Option, expected: str, severity: S
     elif not text or had_no_room_to_answer(observation):
         raise Inconclusive("the model wrote no answer within max_tokens")
     elif not has_the_format(observation, option):
-        yield Fault(observation, expected, quoted(text), cause="", severity=severity)
+        yield Fault(observation, expected, quoted(text), cause="")
 
 
 @check(
@@ -231,7 +227,7 @@ def _format_faults(route: ModelRoute, option: Option, expected: str, severity: S
     ],
 )
 def json_object(route: ModelRoute) -> Iterator[Fault]:
-    return _format_faults(route, Option.JSON_OBJECT, "a JSON object", None)
+    return _format_faults(route, Option.JSON_OBJECT, "a JSON object")
 
 
 @check(
@@ -253,8 +249,7 @@ def json_object(route: ModelRoute) -> Iterator[Fault]:
     ],
 )
 def json_schema(route: ModelRoute) -> Iterator[Fault]:
-    severity: Severity | None = "warning" if route.protocol.name in _RARELY_ASKED_FOR_A_SCHEMA else None
-    return _format_faults(route, Option.JSON_SCHEMA, "JSON that fits the schema", severity)
+    return _format_faults(route, Option.JSON_SCHEMA, "JSON that fits the schema")
 
 
 @check(

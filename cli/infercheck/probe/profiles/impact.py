@@ -61,7 +61,7 @@ _FEATURES = {
 }
 """The checks of one feature, by its name under `uses` in a profile."""
 _TOO_SLOW_FOR_A_CLIENT_PROBE = ("output.json", "output.long-prompt", "tools.choice-ignored")
-_ANY_CLIENT_SENDS = (Option.TEMPERATURE, Option.USAGE, Option.NO_LIMIT, Option.TOOLS)
+_ANY_CLIENT_SENDS = ("temperature", "usage", "no_limit", "tools")
 _JUDGED_BY_READERS = ("stream.event-order",)
 _CONFIGURED_LIMITS = (Trouble.NO_TOOLS, Trouble.TOO_LARGE)
 """The server says honestly what it does not offer. Whether that is a fault depends on who is meant to use it."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -75,7 +76,7 @@ def _spec(client: StandIn, body: Body) -> RequestSpec:
 
 def _with_arguments(turns: list[Any], text: str) -> list[Any]:
     """A copy in which the first call has this text for its argument."""
-    turns = json.loads(json.dumps(turns))
+    turns = deepcopy(turns)
     call = next(_calls_in(turns))
     call.update({"input": {"city": text}} if "input" in call else {"arguments": json.dumps({"city": text})})
     return turns

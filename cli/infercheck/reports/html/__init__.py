@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from infercheck.reports import (
     causes,
+    clients,
     content,
     findings,
     load_summary,
@@ -42,6 +43,7 @@ def render_html(result: Reportable) -> str:
     environment.globals.update(
         text=text,
         causes=causes,
+        clients=clients,
         findings=findings,
         matrix=matrix,
         probe_notes=probe_notes,
