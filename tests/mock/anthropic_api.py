@@ -13,7 +13,7 @@ BLOCK = by_type(
 )
 PROMPT = {
     "model": TEXT,
-    "messages": list_of({"role": one_of("user", "assistant"), "content": either(str, list_of(BLOCK))}),
+    "messages": list_of({"role": one_of("user", "assistant", "system"), "content": either(str, list_of(BLOCK))}),
     "system?": CONTENT,
 }
 BODY = (

@@ -10,9 +10,15 @@ from tests.mock.openai_api import forced_length, new_id, text_of
 
 CONTENT = either(str, list_of(by_type(input_text={"text": str}, output_text={"text": str})))
 ITEM = either(
-    by_type(function_call={"name": str, "arguments": str}, function_call_output={"output": CONTENT}, reasoning={}),
+    by_type(
+        function_call={"name": str, "arguments": str},
+        function_call_output={"output": CONTENT},
+        reasoning={},
+        item_reference={"id": TEXT},
+    ),
     {"role": one_of("system", "developer", "user", "assistant"), "content": CONTENT},
 )
+FUNCTION = {"name": TEXT, "parameters?": dict}
 BODY = SAMPLING | {
     "model": TEXT,
     "input": either(TEXT, list_of(ITEM)),
@@ -21,7 +27,7 @@ BODY = SAMPLING | {
     "stream?": bool,
     "top_logprobs~": integer(0, 20),
     "ignore_eos~": bool,
-    "tools~": list_of({"type": one_of("function"), "name": TEXT, "parameters?": dict}, 0),
+    "tools~": list_of(by_type(function=FUNCTION, namespace={"tools": list_of(FUNCTION)}, web_search={}), 0),
     "tool_choice~": either(one_of("auto", "none", "required"), {"type": one_of("function"), "name": TEXT}),
     "text~": {"format?": by_type(text={}, json_object={}, json_schema={"name": str, "schema": dict})},
 }
@@ -48,7 +54,7 @@ def _ask(body):
         at_least=forced_length({"ignore_eos": body.get("ignore_eos")}),
         schema=form["schema"] if form["type"] == "json_schema" else {"json_object": {}}.get(form["type"]),
         tool_choice=choice if isinstance(choice, str) else choice["name"],
-    ).offer(body.get("tools", []))
+    ).offer([each for tool in body.get("tools", []) for each in tool.get("tools", [tool]) if "name" in each])
 
 
 def _events(body, generation):

@@ -122,7 +122,8 @@ class MockServer:
         except Refusal as refusal:
             response = self.flavour.error(request, refusal)
         response = response if isinstance(response, Response) else Response(response)
-        response.headers = self.flavour.headers | response.headers
+        cross_origin = {"access-control-allow-origin": "*"} if "origin" in request.headers else {}
+        response.headers = self.flavour.headers | cross_origin | response.headers
         return response
 
     def _route(self, request):
@@ -132,6 +133,8 @@ class MockServer:
             method, pattern = _compile(route)
             if not (match := pattern.fullmatch(unquote(path or "/"))):
                 continue
+            if request.method == "OPTIONS" and "origin" in request.headers:
+                return Response(b"", headers={"access-control-allow-headers": "authorization, content-type"})
             if method != request.method.replace("HEAD", "GET"):
                 refusal = Refusal(405, "Method Not Allowed", "route")
                 continue

@@ -11,7 +11,9 @@ def run(url, *only, level="standard", protocols=(), key=None, timeout_s=10, targ
     """The result for one URL. Naming checks and protocols keeps a test quick."""
     chosen = tuple(each for each in PROTOCOLS if not protocols or each.name in protocols)
     targets = [ProbeTarget(Endpoint.parse(url, key, timeout_s=timeout_s), **(target or {}))]
-    return probe(targets, Settings(level=level, protocols=chosen, **settings), select_checks(level, only)).targets[0]
+    # The mock's small context keeps tests quick, and holds no coding agent.
+    checks = select_checks(level, only, () if only else ["client.too-large"])
+    return probe(targets, Settings(level=level, protocols=chosen, **settings), checks).targets[0]
 
 
 def found(result, severity=None):

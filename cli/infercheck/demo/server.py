@@ -67,6 +67,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             body = self._read_body()
             allowed, respond = self._route(urlsplit(self.path).path, body)
+            if self.command == "OPTIONS" and "Origin" in self.headers:
+                return self._send(200, {})
             if self.command not in allowed.split(", "):
                 raise Refusal(f"This route takes {allowed}.", 405)
             respond()
@@ -122,6 +124,11 @@ class _Handler(BaseHTTPRequestHandler):
             # PLANTED FAULT: chat serves more context than its model was trained on, and past that it babbles.
             job = replace(job, answer="the " * CONTEXT_TOKENS)
         return self._stream(streamed(job)) if job.stream else self._send(200, whole(job))
+
+    def end_headers(self) -> None:
+        self.send_header("Access-Control-Allow-Origin", "*")
+        self.send_header("Access-Control-Allow-Headers", "authorization, content-type")
+        super().end_headers()
 
     def _send(self, status: int, body: Json, allow: str | None = None) -> None:
         content = json.dumps(body).encode()

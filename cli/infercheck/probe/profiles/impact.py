@@ -204,7 +204,12 @@ def _is_alone_on_its_route(judged: _Judged) -> bool:
 
 
 def _rows(judged: list[_Judged], routes: Sequence[ModelRoute], named: Sequence[str]) -> Iterator[ClientRow]:
-    for probed in dict.fromkeys(route.probed for route in routes):
+    """Models that do not chat are left out, unless there are no others."""
+    models = list(dict.fromkeys(route.probed for route in routes))
+    chatting = [
+        each for each in models if any(it.protocol.takes_messages and it.state != "not-offered" for it in each.routes)
+    ]
+    for probed in chatting or models[:1]:
         for profile in chosen_profiles(named):
             for protocol in profile.protocols:
                 variants = [route for route in probed.routes if route.protocol.name == protocol]
