@@ -53,7 +53,8 @@ class Deployment:
     def require_clean_probe(self, **options: Any) -> "ProbeResult":
         """Probes the server. The keywords are those of `probe`; with `client`, only what it would meet counts."""
         __tracebackhide__ = True
-        return _passing(lambda: probe(self._url, **{"client": self._client} | self._options | options))
+        options.setdefault("client", self._client)
+        return _passing(lambda: probe(self._url, **self._options | options))
 
     def require_gates(
         self, *gates: str, scenario: PathLike | Mapping[str, Any] | None = None, **options: Any
