@@ -40,7 +40,7 @@ from infercheck.probe.checks import (
     tools_requests,
     usage,
 )
-from infercheck.probe.profiles.impact import bears_on
+from infercheck.probe.impact import bears_on
 from infercheck.results.probe import FAMILIES, LEVELS, Level
 
 _FAMILY_MODULES = (

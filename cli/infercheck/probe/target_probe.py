@@ -24,7 +24,7 @@ from infercheck.probe.detection import choose_models, detect_protocols, is_silen
 from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
 from infercheck.probe.findings import unready_finding
-from infercheck.probe.profiles.impact import judge_by_clients
+from infercheck.probe.impact import judge_by_clients
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.probe.token_budget import left_out_note
 from infercheck.protocols.core.exchange import Exchange

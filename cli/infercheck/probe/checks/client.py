@@ -1,4 +1,4 @@
-"""Whether real client libraries and coding agents would work. `profiles/impact.py` sets each finding's severity."""
+"""Whether real client libraries and coding agents would work. `probe/impact.py` sets each finding's severity."""
 
 from collections.abc import Iterator, Sequence
 
@@ -87,8 +87,7 @@ too_large = _client_check(
     "The context is too small for a client's request",
     why="A coding agent's first request is 30 to 80 KB before the user has typed anything, and some clients ask for "
     "up to 32,000 output tokens on top.",
-    fix="Give the model a context of 64,000 tokens or more. If only the output limit is refused, lower it in the "
-    "client: CLAUDE_CODE_MAX_OUTPUT_TOKENS, `limit.output` in opencode, or a library's `max_tokens`.",
+    fix="Give the model a context of 64,000 tokens or more. If no coding agent uses it, waive this check.",
     fixer="configuration",
     hints=[
         Hint(
@@ -96,6 +95,8 @@ too_large = _client_check(
             "Set OLLAMA_CONTEXT_LENGTH, or `num_ctx` in the Modelfile, to 64000 or more. Clients cannot set it on "
             "the /v1 routes.",
         ),
+        Hint("vllm", "Raise --max-model-len to 64000 or more, if the model and the GPU's memory allow it."),
+        Hint("sglang", "Raise --context-length to 64000 or more, if the model and the GPU's memory allow it."),
         Hint("llama.cpp", "Raise --ctx-size, so that each of the --parallel slots has 64,000 tokens or more."),
     ],
 )

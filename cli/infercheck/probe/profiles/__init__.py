@@ -1,1 +1,1 @@
-"""Client profiles: what real libraries and agents send, how strictly they read, and which findings hurt them."""
+"""Client profiles: what real libraries and agents send, and how strictly they read."""

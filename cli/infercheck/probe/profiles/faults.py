@@ -30,6 +30,8 @@ class ClientFault(Fault):
     reason: str
     """For the client's row."""
     hurt: Hurt = "breaks"
+    rule: str | None = None
+    """The rule of the client's reader that the reply breaks."""
     is_same_as: Callable[[str, Fault], bool] = lambda check, fault: False
     """Whether another check's fault on this route is the same defect, so that one finding stands for both."""
 

@@ -64,8 +64,8 @@ class Usage(_Data, frozen=True):
     """A request besides the task's, without which the client goes on."""
     retries_without: tuple[str, ...] = ()
     """The fields that it leaves out once the server has refused them."""
-    retries_unstreamed: bool = False
-    """It asks again without streaming when it cannot read a stream."""
+    retries_unstreamed: tuple[str, ...] = ()
+    """The rules of its reader whose breach makes it ask again without streaming."""
     reader: Reader = Reader()
     reads_like: str | None = None
     """The client whose reader it has built in."""

@@ -1,6 +1,7 @@
 """Whether a coding agent's first request, of tens of kilobytes, fits. With --client it is sent, and else estimated."""
 
 import json
+import re
 from dataclasses import replace
 
 from infercheck.probe.cases.accounting import ADDED_WORDS, padded_note, tokens_per_word
@@ -17,10 +18,12 @@ _LARGE_TOKENS = 2_000
 _TOKENS_OF_A_FIRST_STEP = 1_000
 """An agent has to fit an answer and a tool's result too."""
 _SLOWEST_PREFILL_S_PER_TOKEN = 0.045
-_BODY_LIMIT = Diagnosis(
-    "A request size limit blocks a coding agent",
-    why="Its first request is refused before the model sees it, although the same request with less text is served.",
-    fix="Raise the limit on request bodies in the gateway to several megabytes (nginx: client_max_body_size).",
+_ABOUT_THE_CONTEXT = re.compile(r"context|token|prompt|too long", re.I)
+_OTHER_LIMIT = Diagnosis(
+    "A coding agent's request is too large for the server or its gateway",
+    why="The agent's first request fails, although the same request with less text and fewer tools is served.",
+    fix="Look for a limit on the size of a body (nginx: client_max_body_size), on the number of tools, or on the "
+    "length of their descriptions, and raise it.",
     fixer="gateway",
 )
 
@@ -53,7 +56,7 @@ def run_at_real_size(client: StandIn, short: Observation) -> bool:
         if failed.hung:
             raise Inconclusive(f"{failed.case} timed out; raise --timeout") from None
         reason = f"its request of {_size(failed)} gets {excerpt(failed.summary, 100)}"
-        diagnosis = _BODY_LIMIT if failed.status == 413 else None
+        diagnosis = None if _ABOUT_THE_CONTEXT.search(failed.reply.message) else _OTHER_LIMIT
         raise Broken(replace(_too_large(client, failed, reason), diagnosis=diagnosis)) from None
 
 
@@ -61,7 +64,9 @@ def _require_whole(client: StandIn, first: Observation) -> bool:
     """Words added to the end of every text must all be counted. A server that cuts the prompt counts the same."""
     if not (rate := tokens_per_word(client.route)):
         return False
-    places = json.dumps(client.body(Wording(client.usage, fill=lambda place: _MARK), False)).count(_MARK)
+    places = json.dumps(client.body(Wording(client.usage, fill=lambda place: _MARK, is_real_size=True), False)).count(
+        _MARK
+    )
 
     def count(added_words: int) -> int | None:
         body = client.body(_real_wording(client, added_words), False)
@@ -79,7 +84,9 @@ def _require_whole(client: StandIn, first: Observation) -> bool:
     if lost_words(before) < ADDED_WORDS / 2:
         return True
     reason = f"only a part of its request of {_size(first)} reaches the model, which reads {before:,} tokens"
-    raise Broken(_too_large(client, first, reason))
+    limit = client.route.probed.limit
+    has_room = limit is not None and limit.for_prompt > 1.3 * tokens_in(first.attempt)
+    raise Broken(replace(_too_large(client, first, reason), diagnosis=_OTHER_LIMIT if has_room else None))
 
 
 def estimated_fault(client: StandIn, short: Observation) -> ClientFault | None:

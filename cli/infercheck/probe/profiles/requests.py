@@ -86,7 +86,7 @@ class Wording:
             count = node["$tools"]
             size = node["bytes"] // count - len(json.dumps(self._tool(Tool("", "", _SCHEMA_OF_OTHER_TOOLS))))
             for number in range(1 if self.is_real_size else count, count + 1):
-                text = self._text(size - number, self.fill(node["place"]) if number == count else "")
+                text = self._text(size - number, self.fill(node["place"]))
                 # The size tells the groups of one request apart, so that no two tools share a name.
                 yield self._tool(Tool(f"workspace_{node['bytes']}_{number}", text, _SCHEMA_OF_OTHER_TOOLS))
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from infercheck.answers.reasoning import has_reasoning
 from infercheck.probe.cases.accounting import fewest_tokens
-from infercheck.probe.check import Fault
+from infercheck.probe.check import Diagnosis, Fault
 from infercheck.probe.client.ask import largest_max_tokens
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
@@ -26,6 +26,12 @@ _ANSWER_TOKENS = 96
 _BYTES_PER_TOKEN = 4.2
 """Of a coding agent's prompt, which is mostly prose."""
 _MOST_TRIES = 24
+_OUTPUT_LIMIT = Diagnosis(
+    "A client's default output limit is refused",
+    why="The client asks for that many tokens whatever the question, so its requests fail until the limit is lowered.",
+    fix="Give the model a context that holds the prompt and this limit together, or lower the limit in the client: "
+    "CLAUDE_CODE_MAX_OUTPUT_TOKENS, the model's `limit.output` in opencode, or a library's `max_tokens`.",
+)
 
 
 @dataclass
@@ -122,11 +128,9 @@ class StandIn:
     def limit_fault(self, refusal: Observation) -> ClientFault:
         limit = self.usage.body.get(self.limit_field, 0)
         reason = f"its default of {limit:,} output tokens is refused"
-        observed = f"{reason}: {refusal.summary}"
-        expected = "an answer, cut at the context limit if need be"
-        return self.fault(
-            Trouble.TOO_LARGE, refusal, expected, reason, observed=observed, identity=(self.profile.name,)
-        )
+        expected, observed = "an answer, cut at the context limit if need be", f"{reason} ({refusal.summary})"
+        fault = self.fault(Trouble.TOO_LARGE, refusal, expected, reason, observed=observed, cause="limit")
+        return replace(fault, needs=(self.limit_field,), diagnosis=_OUTPUT_LIMIT)
 
     def failure(self, observation: Observation, needs: tuple[str, ...] = ()) -> ClientFault:
         """A request that was refused, or that failed."""
@@ -168,7 +172,7 @@ class StandIn:
 
         shrunk = shrink_parts(features, still_fails, Tries(_MOST_TRIES))
         needs = shrunk.parts if shrunk.is_minimal else ()
-        implied = ("tools", *["stream"] * (self.limit_field in needs)) if len(needs) > 1 else ()
+        implied = ("tools", "system", *["stream"] * (self.limit_field in needs)) if len(needs) > 1 else ()
         return self.failure(smallest, tuple(each for each in needs if each not in implied))
 
 

@@ -174,6 +174,7 @@ def objection_fault(client: StandIn, observation: Observation, objection: Object
         "a reply that the client can read",
         objection.observed,
         observed=objection.observed,
-        identity=(objection.rule,),
+        identity=(objection.identity,),
+        rule=objection.rule,
         is_same_as=is_same_as,
     )

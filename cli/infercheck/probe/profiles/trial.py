@@ -144,17 +144,12 @@ def _run(trial: Trial, loop: ToolLoop) -> None:
             loop.run()
         except Broken as broken:
             fault = broken.fault
-            if not (loop.streamed and trial.client.usage.retries_unstreamed and _is_retried(fault)):
+            if not (loop.streamed and fault.rule in trial.client.usage.retries_unstreamed):
                 raise
             reason = f"{fault.reason}, so it repeats each request unstreamed"
             trial.faults.append(replace(fault, hurt="degraded", reason=reason))
             loop.streamed, loop.turns, loop.wording = False, [], replace(loop.wording, task=TASKS[0])
             loop.run()
-
-
-def _is_retried(fault: ClientFault) -> bool:
-    """A client notices a stream that is out of order, but not a call that is lost or wrong."""
-    return fault.identity in (("named-events",), ("mark",), ("events",), ("opening",), ("deltas-fit-blocks",))
 
 
 def _try_other_requests(trial: Trial, loop: ToolLoop) -> bool:

@@ -26,7 +26,7 @@ protocols:
         - role: system
           content: [{type: text, text: {$text: 9400, place: a turn with the role `system`}, cache_control: *cached}]
       tools:
-        - {$tools: 18, bytes: 61000, place: the description of its last tool}
+        - {$tools: 18, bytes: 61000, place: a built-in tool's description}
         - $task_tools
         - {name: placeholder, description: Stands for tools that load later., input_schema: {type: object, properties: {}}, defer_loading: true}
       metadata: {user_id: '{"device_id":"5f0c9b1e7a3d48c2b6e1f4a9d07c3e85a2b7f6d1c4e90a38b5d2f7c6e1a04b93","account_uuid":"","session_id":"0b6f3c1e-5d2a-4e87-9c41-7a8e2f5d6b30"}'}
@@ -56,7 +56,7 @@ protocols:
             tool_use_id: callview1
             content: [{type: image, source: {type: base64, media_type: image/png, data: $image}}]
     retries_without: [context_management]
-    retries_unstreamed: true
+    retries_unstreamed: [events, named-events, opening, deltas-fit-blocks]
     reader:
       merges: stopped-blocks
       rules: [named-events, opening, announced-blocks, deltas-fit-blocks, call-ids, distinct-call-ids]

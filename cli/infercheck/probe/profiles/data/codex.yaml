@@ -33,7 +33,7 @@ protocols:
         - {type: message, id: msg_a6016de3-e7bd-51e8-af4f-000000000004, role: user, content: [{type: input_text, text: $task}]}
       tools:
         - $task_tools
-        - {$tools: 3, bytes: 3000, place: the description of its last tool}
+        - {$tools: 3, bytes: 3000, place: a built-in tool's description}
         - type: namespace
           name: helpers
           description: Tools that start and follow other workers.

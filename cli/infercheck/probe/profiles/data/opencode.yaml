@@ -8,7 +8,7 @@ protocols:
     body:
       max_tokens: 32000
       messages: [{role: system, content: {$text: 9500, place: the system message}}, {role: user, content: $task}]
-      tools: [{$tools: 8, bytes: 20500, place: the description of its last tool}, $task_tools]
+      tools: [{$tools: 8, bytes: 20500, place: a built-in tool's description}, $task_tools]
       tool_choice: auto
     streamed: {stream: true, stream_options: {include_usage: true}}
     unstreamed: null

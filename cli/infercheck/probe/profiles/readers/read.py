@@ -29,7 +29,7 @@ def read_as(reader: Reader, protocol: str, exchange: Exchange, reply: Reply) -> 
             require_fields(event, reader.needs.get(kind, {}), "a chunk" if form is CHAT else f"`{kind}`")
         for name in reader.rules:
             if (rule := form.rules.get(name)) and (problem := rule.problem(events)):
-                raise Objection(rule.kind, name, problem)
+                raise Objection(rule.kind, name, problem, is_fixed_text=True)
         reading = form.streamed(events, reader)
     else:
         document = _parsed(exchange.body)
@@ -52,7 +52,9 @@ def _events(reader: Reader, exchange: Exchange, events: Sequence[Event]) -> list
         raise Objection(DeviationKind.CONTENT_TYPE, "events", "the reply to a streamed request holds no events")
     if "named-events" in reader.rules:
         if exchange.body.startswith(BOM_UTF8):
-            raise Objection(DeviationKind.FRAMING, "mark", "a byte-order mark hides the first event from the client")
+            raise Objection(
+                DeviationKind.FRAMING, "named-events", "a byte-order mark hides the first event from the client"
+            )
         if any(not each.name and each.data != b"[DONE]" for each in events):
             raise Objection(DeviationKind.FRAMING, "named-events", "the client skips events without an `event:` line")
     return [_parsed(each.data) for each in events if each.data != b"[DONE]"]

@@ -13,12 +13,13 @@ Document = dict[str, Any]
 class Objection(Exception):
     """The client raises an error on the reply, or makes something wrong of it."""
 
-    def __init__(self, kind: DeviationKind | None, rule: str, observed: str) -> None:
+    def __init__(self, kind: DeviationKind | None, rule: str, observed: str, is_fixed_text: bool = False) -> None:
         super().__init__(observed)
         self.kind = kind
         """The kind of deviation under which the general checks know the same thing, if they do."""
         self.rule = rule
-        """Names the objection, in words that do not depend on the reply."""
+        self.identity = observed if is_fixed_text else rule
+        """The same in every run, and for all the clients that mind the same thing."""
         self.observed = observed
 
 
