@@ -102,3 +102,49 @@ def test_closed_streams_change_no_exit_code(redirection, words, code, tmp_path):
     with MockServer() as server:
         line = shlex.join([*COMMAND, "probe", server.url, *words, "--only", "health", "--out", str(tmp_path)])
         assert subprocess.run(f"{line} {redirection}", shell=True, check=False).returncode == code
+
+
+@pytest.mark.parametrize("name", [*NAMES, "scenario-used.yaml"])
+def test_a_file_of_the_users_stops_a_run_before_any_traffic(name, tmp_path, cli):
+    (tmp_path / name).write_text('{"format": 1, "prompt": "mine"}\n')
+    with MockServer() as server:
+        outcome = cli("load", server.url, "--out", tmp_path)
+    assert (outcome.code, name in outcome.err, server.log, files_in(tmp_path)) == (2, True, [], [name])
+    assert "mine" in (tmp_path / name).read_text()
+
+
+def test_a_probe_leaves_alone_the_files_whose_names_it_does_not_need(tmp_path, cli):
+    theirs = ["request-0123456789ab.json", "requests.jsonl", "scenario-used.yaml"]
+    for name in theirs:
+        (tmp_path / name).write_text("mine")
+    with MockServer() as server:
+        assert cli("probe", server.url, *NARROW, "--only", "health", "--out", tmp_path).code == 0
+    assert [(tmp_path / name).read_text() for name in theirs] == ["mine"] * 3
+
+
+def test_a_saved_scenario_is_replaced_only_until_someone_edits_it(tmp_path):
+    for users in (1, 2):
+        with OutFolder(tmp_path, also_writes=["scenario-used.yaml"]) as out:
+            saved = out.save_scenario(f"# The scenario that this run used.\nusers: {users}\n")
+    saved.write_text(saved.read_text().replace("users: 2", "users: 3"))
+    with pytest.raises(api.InputError, match="edited"), OutFolder(tmp_path, also_writes=["scenario-used.yaml"]):
+        pass
+    assert "users: 3" in saved.read_text()
+
+
+def test_the_command_saves_a_probe_unasked_and_the_api_does_not(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with MockServer() as server:
+        api.probe(server.url, protocol="openai-chat", level="gentle", only="health")
+        assert not list(tmp_path.iterdir())
+        outcome = cli("probe", server.url, *NARROW, "--only", "health")
+    (folder,) = (tmp_path / "infercheck-results").iterdir()
+    assert (api.read_result(folder).verdict, folder.name in outcome.out) == ("pass", True)
+
+
+def test_a_probe_goes_on_where_it_cannot_save_unasked(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "infercheck-results").write_text("in the way")
+    with MockServer() as server:
+        outcome = cli("probe", server.url, *NARROW, "--only", "health")
+    assert (outcome.code, "will not be saved" in outcome.err) == (0, True)

@@ -97,6 +97,7 @@ def probe(
             models=arguments.listed(model),
             input_file=arguments.path(input),
             extra=arguments.extra(extra),
+            save_replies=save_replies,
         )
         listed = [] if targets is None else read_target_list(Path(targets))
         probed = gather_targets(arguments.listed(url), written, defaults, listed, waits=wait is not None)

@@ -3,11 +3,12 @@
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from infercheck.errors import InputError
 from infercheck.inputs.expected import ExpectedAnswer
 from infercheck.inputs.yaml_file import InputFile
+from infercheck.protocols.core.own_text import OwnText
 from infercheck.protocols.registry import protocols_named
 
 
@@ -51,6 +52,18 @@ class Expectation(ExpectedAnswer):
     reason_header: str | None = Field(default=None, min_length=1, description="The header that must give the reason.")
     repeat: int = Field(default=1, ge=1, le=200, description="Send the request this many times.")
     parallel: bool = Field(default=False, description="Send the repeats 32 at a time.")
+
+    _own_text: OwnText | None = PrivateAttr(default=None)
+
+    @property
+    def own_text(self) -> OwnText | None:
+        """Set if its input is to be kept out of the outputs."""
+        return self._own_text
+
+    def with_input(self, given: Any, own_text: OwnText | None) -> Self:
+        copy = self.model_copy(update={"input": given})
+        copy._own_text = own_text
+        return copy
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -12,7 +12,9 @@ from infercheck.inputs.text_file import read_text
 from infercheck.probe.config import ProbeConfig, TargetConfig
 from infercheck.probe.expectation import Expectation, NamedKey
 from infercheck.probe.settings import ProbeTarget
+from infercheck.protocols.core.exchange import Origin
 from infercheck.protocols.core.fields import merged
+from infercheck.protocols.core.own_text import OwnText
 from infercheck.results.redaction import keep_secret
 from infercheck.transport.endpoint import Endpoint, Tls
 from infercheck.transport.renewed_key import ChangingKey
@@ -33,6 +35,7 @@ class TargetDefaults:
     models: Sequence[str] = ()
     input_file: Path | None = None
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    save_replies: bool = False
 
 
 def gather_targets(
@@ -47,7 +50,7 @@ def gather_targets(
     chosen = [*map(ListedTarget, dict.fromkeys(urls)), *listed] or [ListedTarget(each.url) for each in config.targets]
     if not chosen:
         raise InputError("no URL to probe", "Give one, as in: infercheck probe localhost:8000")
-    expectations = [_with_input(each) for each in config.expect]
+    expectations = [_with_input(each, number, defaults.save_replies) for number, each in enumerate(config.expect, 1)]
     known = {*configured, *(Endpoint.parse(each.url).url for each in chosen if each.url is not None)}
     for url in (Endpoint.parse(each.url).url for each in expectations if each.url):
         if url not in known:
@@ -78,6 +81,10 @@ def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations:
         raise InputError("`extra` cannot set `stream`", "The probe sends both streamed and unstreamed requests.")
     given = [extra, sample, own.template and own.template.body, *(each.input for each in mine)]
     keep_fields_secret(given)
+    own_texts = [each.own_text for each in mine if each.own_text]
+    if input_file and not defaults.save_replies:
+        own_texts.append(OwnText.of_sample(sample, input_file))
+    endpoint = replace(endpoint, own_texts=tuple(own_texts))
     return ProbeTarget(
         replace(endpoint, body_secrets={value: name for name, value in secret_fields(given)}),
         tuple(own.models or defaults.models),
@@ -89,14 +96,15 @@ def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations:
     )
 
 
-def _with_input(expectation: Expectation) -> Expectation:
+def _with_input(expectation: Expectation, number: int, is_shown: bool) -> Expectation:
     if expectation.refuses not in tuple(NamedKey):
         _secret(expectation.refuses)
-    file = expectation.input_file
-    if file is None:
-        return expectation
-    given = read_json(file) if file.suffix.lower() == ".json" else read_text(file, _LARGEST_TEXT_MIB).strip()
-    return expectation.model_copy(update={"input": given})
+    file, given = expectation.input_file, expectation.input
+    is_json = file is not None and file.suffix.lower() == ".json"
+    if file:
+        given = read_json(file) if is_json else read_text(file, _LARGEST_TEXT_MIB).strip()
+    own = OwnText.of(given, Origin("the config", f"expectation {number}"), file if is_json else None)
+    return expectation.with_input(given, own if own.texts and not is_shown else None)
 
 
 def _secret(key: str | None) -> str | None:

@@ -31,6 +31,7 @@ class _RenewingTransport:
         self._inner = inner
 
     def send(self, endpoint: Endpoint, request: Request, timeout_s: float, watch: Watcher | None = None) -> Exchange:
+        request = endpoint.marked(request)
         changing, key = endpoint.changing_key, endpoint.current_key
         if not (changing and key):
             return self._send(endpoint, request, timeout_s, watch)

@@ -16,6 +16,7 @@ import httpx
 from infercheck import __version__
 from infercheck.errors import InputError
 from infercheck.protocols.core.exchange import Request
+from infercheck.protocols.core.own_text import OwnText
 from infercheck.results.redaction import keep_private, keep_secret
 from infercheck.transport.renewed_key import ChangingKey
 from infercheck.transport.secret_names import (
@@ -71,6 +72,8 @@ class Endpoint:
     """The URL was typed with a trailing slash, which is part of an `http-json` route."""
     body_secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The secret values among the user's fields for this server, each with its field's name."""
+    own_texts: tuple[OwnText, ...] = field(default=(), repr=False, compare=False)
+    """The user's samples for this server. A request that holds text of theirs is private."""
 
     @classmethod
     def parse(
@@ -157,6 +160,11 @@ class Endpoint:
     @property
     def has_secret_headers(self) -> bool:
         return bool(self.api_key) or any(is_secret_header(name, value) for name, value in self.headers.items())
+
+    def marked(self, request: Request) -> Request:
+        for own in self.own_texts:
+            request = own.marked(request)
+        return request
 
     def url_for(self, path: str) -> str:
         return self.url + path + (("&" if "?" in path else "?") + self.query if self.query else "")

@@ -68,7 +68,7 @@ def body_words(endpoint: Endpoint, request: Request, save: SaveBody | None = Non
 
     An argument cannot hold a NUL or more than 128 kB, so those go through standard input.
     """
-    if origin := request.private:
+    if origin := endpoint.marked(request).private:
         unknown = f'cat "${{REQUEST_BODY:?name a file that holds the request of {_UNSAFE.sub("_", str(origin))}}}"'
         return f"{origin.body_command or unknown} | ", None
     content = (

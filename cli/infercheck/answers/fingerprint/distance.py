@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from statistics import fmean
 
-from infercheck.answers.fingerprint.reading import MOST_NUMBERS, is_unsure
+from infercheck.answers.fingerprint.reading import MOST_NUMBERS, hashed, is_unsure
 from infercheck.results.fingerprint import Answer, Output, Position
 
 Pair = tuple[Answer, Answer]
@@ -100,7 +100,7 @@ def output_distances(one: Answer, other: Answer) -> dict[str, float]:
 
 
 def _output_distance(one: Output, other: Output) -> float:
-    if (one.size, one.labels, len(one.numbers)) != (other.size, other.labels, len(other.numbers)):
+    if (one.size, hashed(one.labels), len(one.numbers)) != (other.size, hashed(other.labels), len(other.numbers)):
         return 1.0
     if one.numbers == other.numbers:
         return 0.0

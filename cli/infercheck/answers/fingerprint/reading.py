@@ -105,7 +105,7 @@ def _output(values: list[Any]) -> Output:
     texts = (each.decode(errors="replace") if isinstance(each, bytes) else each for each in values)
     labels = ", ".join(str(each) for each in texts if not _is_number(each))
     if len(labels) > _LONGEST_TEXT:
-        labels = f"hash {short_hash(labels)}"
+        labels = hashed(labels)
     kept = _projected(numbers) if len(numbers) > MOST_NUMBERS else numbers
     rounded = [number if number.is_integer() else float(f"{number:.5g}") for number in kept]
     return Output(size=len(values), numbers=rounded, labels=redact(labels, from_server=True))
@@ -122,6 +122,11 @@ def _projected(numbers: list[float]) -> list[float]:
     for number, byte in zip(numbers, hashlib.shake_128(b"fingerprint").digest(len(numbers)), strict=True):
         sums[byte % MOST_NUMBERS] += number if byte & 0x80 else -number
     return sums
+
+
+def hashed(text: str) -> str:
+    """Stands for a text that is too long or too private to keep. Hashing it again changes nothing."""
+    return text if not text or re.fullmatch("hash [0-9a-f]{12}", text) else f"hash {short_hash(text)}"
 
 
 def short_hash(text: str) -> str:

@@ -52,6 +52,7 @@ class ResolvedTargets:
         for part in workload.parts:
             target = part.target
             endpoint = endpoint_of(target, connection, min(self._timeout_s, _PREFLIGHT_TIMEOUT_S))
+            endpoint = replace(endpoint, own_texts=() if scenario.save_replies else target.own_texts)
             emit(Status(f"{'Waiting for' if wait_s else 'Checking'} {endpoint.url}"))
             with closing(open_transport(endpoint)) as transport:
                 find = partial(

@@ -9,6 +9,7 @@ from infercheck.errors import InputError
 from infercheck.inputs.body_template import TemplateSettings
 from infercheck.inputs.traffic.samples import sample_in
 from infercheck.inputs.yaml_file import InputFile, Section
+from infercheck.protocols.core.own_text import OwnText
 from infercheck.protocols.registry import PROTOCOL_NAMES, protocols_named
 from infercheck.transport.endpoint import Endpoint, Tls
 from infercheck.transport.renewed_key import ChangingKey
@@ -74,6 +75,10 @@ class TargetSettings(Section):
     @property
     def sample(self) -> Any:
         return sample_in(self.input_file) if self.input_file else None
+
+    @property
+    def own_texts(self) -> tuple[OwnText, ...]:
+        return (OwnText.of_sample(self.sample, self.input_file),) if self.input_file else ()
 
     def endpoint(
         self,

@@ -45,6 +45,7 @@ class PartCalls:
         self._file = (
             FilePrompts(part.workload, scenario.seed, self._identity, self._protocol) if part.workload.file else None
         )
+        self._target = part.target
         self._is_private = not scenario.save_replies
         images = part.workload.images
         self._images = ImageSource(images, self._identity) if images and self._protocol.takes_images else None
@@ -103,6 +104,8 @@ class PartCalls:
             images=self._images.images(place.stage, place.number) if self._images and not place.turn else (),
         )
         call = self._call(place, self._protocol.build(self._prepared.model, spec), expected=prompt.expected)
+        if self._is_private and spec.images and settings.images and (path := settings.images.path):
+            call.request = replace(call.request, private=call.request.private or Origin(path.name, "an image"))
         # Answers, tools and images add to a prompt, which leaves no figure to hold the server's count against.
         is_plain = prompt.is_last and not (place.turn or settings.tools or spec.images)
         call.asked_prompt_tokens = prompt.tokens if is_plain else None
@@ -141,6 +144,8 @@ class PartCalls:
         spec = RequestSpec("", audio=recording, extra=self._settings.extra)
         call = self._call(place, self._protocol.build(self._prepared.model, spec))
         call.audio_s = recording.seconds
+        if self._is_private and (audio := self._settings.audio) and audio.path:
+            call.request = replace(call.request, private=Origin(audio.path.name, "a recording"))
         return call
 
     def _whole(self, place: RequestPosition, prompts: list[Prompt]) -> Call:
@@ -209,7 +214,8 @@ class PartCalls:
         spec = RequestSpec(
             passage(self._identity, _QUERY_WORDS), rows=self._settings.batch_size, extra=self._settings.extra
         )
-        return self._protocol.build(self._prepared.model, spec)
+        request = self._protocol.build(self._prepared.model, spec)
+        return next((own.marked(request) for own in self._target.own_texts if self._is_private), request)
 
     @cached_property
     def _questions(self) -> tuple[Question, ...]:

@@ -48,7 +48,10 @@ def attempt_for(route: ModelRoute, expectation: Expectation, room: int = 0) -> A
     else:
         prompt, *texts = map(str, given if isinstance(given, list) and given else [given])
         request = protocol.build(model, replace(spec, prompt=prompt, texts=tuple(texts) or spec.texts))
-    case = expectation.name or excerpt(given if isinstance(given, str) else json.dumps(given), 60)
+    if own := expectation.own_text:
+        request, case = own.marking(request), expectation.name or own.origin.place
+    else:
+        case = expectation.name or excerpt(given if isinstance(given, str) else json.dumps(given), 60)
     timeout_s, limit = route.deadline_s(spec.max_tokens * expectation.repeat), protocol.max_tokens_in(request)
     return Attempt(case, request, Purpose.OWN, timeout_s=timeout_s, body_max_tokens=limit or NO_LIMIT)
 
@@ -68,4 +71,6 @@ def disagreement(expectation: Expectation, route: ModelRoute, observation: Obser
     if route.protocol.takes_messages and not is_about_tags:
         text = without_reasoning(text)
     wanted = unmet_expectation(expectation, text, reply.document, name)
+    if wanted and (own := expectation.own_text):
+        return f"the answer that {own.origin} describes", "another answer, which --save-replies would show"
     return None if wanted is None else (wanted, quoted(text, 300))

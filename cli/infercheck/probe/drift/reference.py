@@ -73,6 +73,7 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     listed_names = [each.model.name for each in server.models]
     names = [server.named_in_url] if server.named_in_url and not chosen else listed_names
     listed = server.find(counterpart(route.model.name, _own_models(route), names, OTHER, chosen))
+    server = replace(server, endpoint=replace(server.endpoint, own_texts=target.server.endpoint.own_texts))
     transport = BudgetedTransport(open_transport(server.endpoint, allow_http2=True), target.budget)
     target.resources.callback(transport.close)
     own = target.settings

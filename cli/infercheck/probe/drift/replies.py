@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from infercheck.answers.fingerprint.reading import json_fields, kept_text, outputs_of, positions_of
+from infercheck.answers.fingerprint.reading import hashed, json_fields, kept_text, outputs_of, positions_of
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.fingerprint import Answer
 
@@ -12,11 +12,14 @@ _OPENING_TAG = re.compile(r"^\s*<\w+>")
 
 
 def answer_of(reply: Reply) -> Answer:
+    outputs = outputs_of(_named_values(reply))
+    for output in outputs.values() if reply.is_private else ():
+        output.labels = hashed(output.labels)
     return Answer(
         prompt_tokens=reply.prompt_tokens or None,
         text=kept_text(_OPENING_TAG.sub("", "".join(reply.reasoning) + reply.text).rstrip("\ufffd")),
         positions=positions_of(reply.logprobs),
-        outputs=outputs_of(_named_values(reply)),
+        outputs=outputs,
     )
 
 

@@ -46,7 +46,7 @@ class Judge:
         headers: Mapping[str, str],
         keep_events: bool = False,
     ) -> None:
-        self.reply = Reply(status=status)
+        self.reply = Reply(status=status, is_private=request.private is not None)
         self._protocol = protocol
         self._request = request
         self._headers = headers

@@ -37,11 +37,11 @@ def plain_opening(message: str, request: Request) -> str:
         words = [each[0] for each in chunks[index : index + _ECHO_WORDS]]
         if _COUNT.fullmatch(chunk[0]):
             # After a colon comes what was quoted, which may be a reply. A status code is spared.
-            is_plain = not before.endswith(":") or before.lower() == "code:"
-            is_plain = is_plain and f" {_searchable(chunk[0]).strip()} " not in sent
+            may_show = not before.endswith(":") or before.lower() == "code:"
+            may_show = may_show and f" {_searchable(chunk[0]).strip()} " not in sent
         else:
-            is_plain = _is_plain(chunk[0])
-        if not is_plain or (len(words) == _ECHO_WORDS and _searchable(words) in sent):
+            may_show = is_plain(chunk[0])
+        if not may_show or (len(words) == _ECHO_WORDS and _searchable(words) in sent):
             return message[: chunk.start()] + WITHHELD
     return message
 
@@ -55,12 +55,12 @@ def without_private_text(sentence: str, request: Request, reply: Reply, received
     private = _searchable([request.body, said, received])
 
     def quotation(found: re.Match[str]) -> str:
-        is_a_name = " " not in found[2] and _is_plain(found[2])
+        is_a_name = " " not in found[2] and is_plain(found[2])
         return WITHHELD if not is_a_name and _searchable(found[2]).strip() in private else found[0]
 
     def word(found: re.Match[str]) -> str:
         chunk = found[0]
-        if _is_plain(chunk) or (_COUNT.fullmatch(chunk) and len(chunk.strip("()[].,;:")) <= 3):
+        if is_plain(chunk) or (_COUNT.fullmatch(chunk) and len(chunk.strip("()[].,;:")) <= 3):
             return chunk
         words = _searchable(chunk).split()
         # A word that was cut short still begins a private one. An escape may stand for any character.
@@ -70,7 +70,13 @@ def without_private_text(sentence: str, request: Request, reply: Reply, received
     return _RUN_OF_WITHHELD.sub(WITHHELD, _CHUNK.sub(word, _QUOTED.sub(quotation, sentence)))
 
 
-def _is_plain(chunk: str) -> bool:
+def shares_a_word(sentence: str, private: str) -> bool:
+    """Plain words and single characters do not count."""
+    words = set(_searchable(sentence).split()) & set(_searchable(private).split())
+    return any(len(word) > 1 and word not in PLAIN_WORDS for word in words)
+
+
+def is_plain(chunk: str) -> bool:
     return all(word.lower() in PLAIN_WORDS for word in _WORD.findall(_INDEX.sub("", chunk)))
 
 

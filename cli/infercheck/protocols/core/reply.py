@@ -100,6 +100,8 @@ class Reply:
     """How an error under a success status was delivered, such as "an `error:` field"."""
     malformed: str | None = None
     request_id: str | None = None
+    is_private: bool = False
+    """It answers a private request, so no output may quote it."""
 
     pieces: list[str] = field(default_factory=list)
     """The answer's text as it arrived; of the first choice only."""
