@@ -14,6 +14,9 @@ _TOKEN_REPEATS = 8
 _PHRASE_REPEATS = 3
 _STUTTER = re.compile(r"(?<!\S)([^\W\d]\S{0,30})(?:\s+\1(?!\S)){3,}")
 _FEWEST_NOISY_WORDS = 6
+_FEWEST_SALAD_WORDS = 12
+_GLUED = re.compile(r"[a-z]{2}[A-Z]|[A-Z]{3}[a-z]{3}|[a-z]{19}")
+_PUNCTUATED = re.compile(r"[,.:;)] ")
 
 _ODD_WORDS = {
     "identifier": re.compile(r"[a-z]{2}[A-Z][a-z]|^[a-z][A-Z]|(?<![^\W_])_[A-Za-z]+$|[a-z]_[a-z]"),
@@ -38,7 +41,7 @@ def find_degeneration(text: str) -> Defect | None:
     if not text.strip():
         return Defect(DefectKind.BLANK, "is only white space" if text else "has no text")
     tail = text[-_TAIL:]
-    return find_replacement_characters(tail) or _repetition(tail) or _noise(tail)
+    return find_replacement_characters(tail) or _repetition(tail) or find_noise(tail)
 
 
 def find_replacement_characters(text: str) -> Defect | None:
@@ -91,16 +94,29 @@ def _final_loop(text: str) -> _Loop | None:
     return None
 
 
-def _noise(text: str) -> Defect | None:
+def find_noise(text: str) -> Defect | None:
     """Tokens drawn at random from a vocabulary mix scripts, identifiers and punctuation as no sentence does."""
     words = text.split()
     oddities = [_oddities(word) for word in words]
     kinds = set[str]().union(*oddities)
     odd_words = sum(map(bool, oddities))
     mixed = len(words) >= _FEWEST_NOISY_WORDS and len(kinds) >= 3 and 10 * odd_words >= 3 * len(words)
-    if mixed or len(kinds - _ODD_WORDS.keys()) >= 4:
+    if mixed or len(kinds - _ODD_WORDS.keys()) >= 4 or is_word_salad(words):
         return Defect(DefectKind.NOISE, "is a jumble of unrelated tokens")
     return None
+
+
+def is_word_salad(words: list[str]) -> bool:
+    """Random tokens of an English vocabulary are rare words, often glued together, with no grammar between them."""
+    count = len(words)
+    if (
+        count < _FEWEST_SALAD_WORDS
+        or len(set(words)) < 0.95 * count
+        or sum(len(word) <= 3 for word in words) > count / 4
+    ):
+        return False
+    text = " ".join(words)
+    return len(_GLUED.findall(text)) >= 2 and len(_PUNCTUATED.findall(text)) <= count / 10
 
 
 def _oddities(word: str) -> set[str]:

@@ -19,6 +19,7 @@ from infercheck.load.records.format import (
     StageBegin,
     StageEnd,
 )
+from infercheck.load.records.suspect_replies import SuspectReplies
 from infercheck.load.records.writer import RecordWriter
 from infercheck.load.stats.progress import Progress
 from infercheck.load.stats.table import output_tokens
@@ -40,6 +41,7 @@ class RunAggregator:
         self._writer = writer
         self._overhead = Overhead()
         self._cut_replies = CutReplies()
+        self._suspects = SuspectReplies()
         self._judged: list[JudgedStage] = []
         self._stage: StageJudge | None = None
         self._progress: Progress | None = None
@@ -51,7 +53,7 @@ class RunAggregator:
 
     def add(self, records: Sequence[Record]) -> None:
         """Records of a warm-up, and any that come after their stage has ended, count as overhead."""
-        self._add_decided(self._cut_replies.decided(records))
+        self._add_decided(self._cut_replies.decided(self._suspects.decided(records)))
 
     def _add_decided(self, records: Sequence[Record]) -> None:
         if self._writer:
@@ -92,7 +94,9 @@ class RunAggregator:
 
     def end_stage(self, end: StageEnd, server: ServerMetrics | None = None) -> StepOutcome:
         """Ends the stage, and returns whether a capacity search should try a higher load."""
-        self._add_decided(self._cut_replies.release())
+        self._add_decided(self._cut_replies.decided(self._suspects.release()) + self._cut_replies.release())
+        for sample in self._suspects.take_samples():
+            self.take(sample)
         measured = self._stage is not None
         self.take(msgspec.structs.replace(end, server=server.model_dump()) if server else end)
         return not measured or self._judged[-1].outcome

@@ -21,7 +21,7 @@ def canary_summary(stage: StageResult) -> str:
     if canaries is None:
         return ""
     if not canaries.sent:
-        return "none sent, since the stage had too little traffic; its content went unchecked"
+        return "none sent before the stage ended, so its content went unchecked"
     if not canaries.answered:
         return f"none of {canaries.sent:,} got an answer, so the stage's content went unchecked"
     text = f"{canaries.answered - canaries.wrong:,} of {canaries.answered:,} right"

@@ -50,6 +50,8 @@ def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -
     current.comparison = Comparison(
         min_effect=min_effect, verdict_alone=alone, changes=changes, baseline_stages=baseline.stages
     )
+    if lost := _lost_answers(baseline, current):
+        current.problems.append(lost)
     if regressions := [change for change in changes if change.judgement == "regression"]:
         current.problems.append(_regression(regressions, current))
     elif unsure := [change for change in changes if may_hide_regression(change)]:
@@ -63,6 +65,17 @@ def compare_load(baseline: LoadResult, current: LoadResult, min_effect: float) -
         remedy = "Both runs must be complete and valid, with at least 4 successful requests in a stage."
         current.problems.append(Notice(code=NoticeCode.NOT_COMPARED, message=f"Not compared: {reason}.", remedy=remedy))
     current.verdict = compared_verdict(alone, (each for each in current.problems if each.code in _OUR_CODES))
+
+
+def _lost_answers(baseline: LoadResult, current: LoadResult) -> Notice | None:
+    had_canaries = len(baseline.targets) == 1 and any(stage.canaries for stage in baseline.stages)
+    for before, now in zip(baseline.targets, current.targets, strict=False):
+        if (before.answers_canaries or had_canaries) and now.answers_canaries is False:
+            message = f"{now.model} answered the canaries' easy questions in the baseline, and no longer does."
+            return Notice(
+                code=NoticeCode.REGRESSION, message=message, remedy="Run `infercheck probe` to find the cause."
+            )
+    return None
 
 
 def _compares_speed(change: Change) -> bool:

@@ -10,11 +10,13 @@ class CanaryResult(BaseModel):
 
     sent: int = 0
     answered: int = Field(default=0, description="The rest got an error or no answer, which says nothing of content.")
+    along_path: int = Field(default=0, description="Those sent with the workload's sampling, prompt length and tools.")
     wrong: int = 0
     broken: bool = Field(default=False, description="Too many were wrong for chance, which fails the stage.")
     first_wrong_s: float | None = Field(default=None, description="Seconds into the stage.")
     defects: dict[str, int] = Field(default={}, description="The wrong answers, counted by what was wrong with them.")
     broken_parts: list[str] = Field(default=[], description="In a mix, the entries whose canaries broke.")
+    unchecked_parts: list[str] = Field(default=[], description="In a mix, the entries that had no canary answered.")
     distance: float | None = Field(default=None, description="In log probabilities, from the answers given alone.")
     distance_alone: float | None = Field(default=None, description="The same for repeats without load.")
     distance_tokens: int = Field(default=0, description="How many tokens `distance` is the mean of.")

@@ -261,6 +261,9 @@ class LoadTarget(BaseModel):
     template_tokens: float | None = Field(
         default=None, description="The tokens that the server adds to every prompt, if calibration measured them."
     )
+    answers_canaries: bool | None = Field(
+        default=None, description="Whether the model answered easy questions rightly before the load. Null if unknown."
+    )
 
 
 class LoadResult(Result):
@@ -279,7 +282,9 @@ class LoadResult(Result):
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
     recovered: bool | None = None
     overhead: Overhead = Overhead()
-    unchecked_content: list[str] = Field(default=[], description="Why a model got no canaries, in a sentence.")
+    unchecked_content: list[str] = Field(
+        default=[], description="Each model or stage that had no canary answered, and why."
+    )
     stages: list[StageResult] = []
     gates: list[GateResult] = []
     capacity: list[Capacity] = []

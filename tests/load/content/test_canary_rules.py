@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from infercheck.discovery.resolve import resolve
-from infercheck.load.content.canary import Answer, Canary, find_miss
+from infercheck.load.content.canary import Answer, Canary, find_miss, is_answer
 from infercheck.load.content.pacing import CanaryPacer
 from infercheck.load.content.selection import select_canaries
 from infercheck.load.records.format import CanaryMark
@@ -18,6 +18,7 @@ from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Tls
+from tests.answers.test_garbage import SALAD
 from tests.load.content.saying import says
 from tests.mock import MockServer, error, on
 
@@ -83,6 +84,26 @@ def test_canaries_that_break_only_when_repeated_are_kept_to_fail_the_stage(damag
 
     with MockServer("vllm", faults=[says(garbage_from_the_cache)]) as server:
         assert len(chosen_on(server)[0].canaries) == 5
+
+
+def test_a_polite_refusal_is_no_wrong_answer():
+    canary, refusal = Canary(question=0, prompt=""), "I can only help with questions about your account."
+    assert not is_answer(Task.GENERATE, canary, Reply(pieces=[refusal]))
+    with MockServer(
+        "vllm", faults=[says(lambda request: refusal if "capital" in str(request.json) else None)]
+    ) as server:
+        assert len(chosen_on(server)[0].canaries) == 4
+
+
+def test_token_noise_is_garbage_even_before_the_load():
+    with MockServer("vllm", faults=[says(lambda _: SALAD)]) as server:
+        assert chosen_on(server)[0].garbage_alone
+
+
+def test_along_the_workloads_path_only_misses_in_a_row_count():
+    assert not breaks(mark(n % 3, wrong=n % 8 > 0, along_path=True) for n in range(1000))
+    assert breaks(mark(n % 3, wrong=True, along_path=True) for n in range(12))
+    assert breaks(mark(n % 3, wrong=True, garbled=True, along_path=True) for n in range(3))
 
 
 def test_a_server_that_refuses_temperature_gets_canaries_that_may_miss_more():

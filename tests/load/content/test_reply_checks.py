@@ -5,6 +5,7 @@ import json
 import pytest
 
 from infercheck.errors import InputError
+from infercheck.load.content.canary import Habits
 from infercheck.load.content.reply_checks import check_reply
 from infercheck.load.content.samples import prompt_text, reply_text
 from infercheck.load.scenario.workload import WorkloadSettings
@@ -22,10 +23,10 @@ TOOLS = {"tools": [{"type": "function", "function": {"name": "weather", "paramet
 FORCED = TOOLS | {"tool_choice": "required"}
 
 
-def outcome(body, reply, protocol="openai-chat", expect=None):
-    call = Call(0, 0, protocols_named(protocol)[0], Request("POST", "/", {"max_tokens": 32} | body))
+def outcome(body, reply, protocol="openai-chat", expect=None, items=None):
+    call = Call(0, 0, protocols_named(protocol)[0], Request("POST", "/", {"max_tokens": 32} | body), items=items)
     call.expected = (WorkloadSettings(expect=expect).expect,) if expect else ()
-    check_reply(call, reply, "m")
+    check_reply(call, reply, "m", Habits(is_sound=True), own_prompt=False)
     return reply.outcome
 
 
@@ -59,6 +60,11 @@ def called(arguments, tokens=5, name="weather"):
         (TOOLS, said('<tool_call>{"name": "weather", "arguments": {}}</tool_call>')),
         ({}, Reply(vectors=[[0.1, 0.2], [0.1, float("nan")]])),
         ({}, Reply(scores=[(0, float("inf"))])),
+        ({}, Reply(vectors=[[0.1, 0.2], [0.0, 0.0]])),
+        ({}, Reply(vectors=[[0.1, 0.2], [0.1]])),
+        ({}, Reply(vectors=[[0.1, 0.2], [0.1, 0.2]])),
+        ({"ignore_eos": True}, said("!" * 32, Finish.LENGTH, 32)),
+        ({}, Reply(reasoning=["Let me see", "!" * 30], finishes={0: Finish.LENGTH})),
     ],
 )
 def test_what_is_never_right_fails(body, reply):
@@ -82,6 +88,30 @@ def test_what_is_never_right_fails(body, reply):
 )
 def test_what_a_healthy_server_may_send_passes(body, reply):
     assert outcome(body, reply) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("protocol", "body", "reply", "expected"),
+    [
+        ("openai-embeddings", {}, Reply(vectors=[[0.1, 0.2]]), "invalid_output"),
+        ("rerank", {}, Reply(scores=[(0, 0.5)]), "invalid_output"),
+        ("rerank", {"top_n": 1}, Reply(scores=[(0, 0.5)]), "ok"),
+    ],
+)
+def test_each_input_needs_its_output(protocol, body, reply, expected):
+    assert outcome(body, reply, protocol, items=2) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [(" Please open the door for me." * 9, "ok"), ("Thanks for watching!", "invalid_output")]
+)
+def test_the_transcript_of_the_built_in_recording_is_known(text, expected):
+    assert outcome({}, said(text), "openai-transcriptions") == expected
+
+
+def test_expect_is_about_the_answer_and_not_the_reasoning():
+    assert outcome({}, said("<think>Paris?</think>Rome"), expect="Paris") == "unexpected"
+    assert outcome({}, said("<think>Hm.</think>Paris"), expect={"equals": "Paris"}) == "ok"
 
 
 def test_a_base_model_may_continue_with_line_breaks():

@@ -1,6 +1,9 @@
 """Whole load runs against a server whose only fault is in what it says."""
 
 import json
+from itertools import count
+
+import pytest
 
 from infercheck.load.rebuild import rebuild
 from tests.load.content.saying import says
@@ -84,3 +87,43 @@ def test_without_save_replies_no_prompt_or_reply_reaches_any_output(tmp_path):
     assert result["stages"][0]["requests"]["failed"] == {"http_error": 2, "invalid_output": 2}
     assert "even without load" in result["unchecked_content"][0]
     assert not [path.name for path in tmp_path.iterdir() if path.is_file() and "confidential" in path.read_text()]
+
+
+def is_workload(request):
+    return request.json["max_tokens"] == 40
+
+
+@pytest.mark.parametrize(("broken", "failed"), [(1, {}), (8, {"invalid_output": 8})])
+def test_a_word_repeated_fails_only_on_unrelated_prompts(tmp_path, broken, failed):
+    numbers = count()
+    fault = says(lambda request: " the" * 40 if is_workload(request) and next(numbers) < broken else None)
+    with MockServer("vllm", faults=[fault]) as server:
+        code, result = load(tmp_path, target=server.url, workload=WORKLOAD, stages={"users": 2, "requests": 12})
+    (stage,) = result["stages"]
+    assert (code, stage["requests"]["failed"]) == (int(bool(failed)), failed)
+    assert any(sample["outcome"] == "invalid_output" for sample in stage["replies"]) == bool(failed)
+    assert (stage["canaries"]["answered"], result["unchecked_content"]) == (1, [])
+    assert rebuild(tmp_path / "requests.jsonl").stages[0].requests.failed == failed
+
+
+def test_garbage_that_only_sampling_brings_is_found_along_the_workloads_path(tmp_path):
+    fault = says(lambda request: "!" * 16 if "temperature" not in request.json and not is_workload(request) else None)
+    with MockServer("vllm", faults=[fault]) as server:
+        code, result = load(tmp_path, target=server.url, workload=WORKLOAD, stages={"users": 1, "requests": 1})
+    assert (code, codes(result["problems"])) == (1, {"wrong-answers"})
+    assert "workload's sampling" in result["problems"][0]["message"]
+
+
+def test_content_that_went_unchecked_cannot_pass_if_canaries_were_asked_for(tmp_path):
+    with MockServer("vllm", faults=[says(lambda _: "one two three")]) as server:
+        code, result = load(tmp_path, target=server.url, stages={"users": 1, "requests": 1}, canaries=True)
+    assert (code, codes(result["problems"])) == (3, {"unchecked-content"})
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [({}, "pass"), ({"output_tokens": 32}, "invalid")])
+def test_a_model_that_thinks_first_is_not_blamed_for_missing_expect(tmp_path, limit, verdict):
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": "What is the capital of France?", "expect": "Paris"}))
+    with MockServer("vllm", reasoning=True, reasoning_tokens=150, context=4096, itl=0) as server:
+        workload = {"file": "rows.jsonl", **limit}
+        _, result = load(tmp_path, target=server.url, workload=workload, stages={"users": 1, "requests": 2})
+    assert (result["verdict"], result["stages"][0]["requests"]["ok"]) == (verdict, 2)

@@ -10,11 +10,19 @@ from infercheck.answers.defects import DefectKind
 from infercheck.answers.degenerate import find_degeneration
 from infercheck.answers.fingerprint.distance import variations
 from infercheck.answers.fingerprint.reading import ALTERNATIVES, positions_of
+from infercheck.answers.garbage import Setting, find_garbage
 from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import known_question
+from infercheck.answers.refusals import is_polite_refusal
 from infercheck.answers.text import GARBLED
+from infercheck.answers.transcripts import is_transcript_of
 from infercheck.answers.vectors import cosine
+from infercheck.discovery.known_speech import SENTENCE, known_recording
 from infercheck.load.records.format import CanaryMark
+from infercheck.load.scenario.workload import WorkloadSettings
+from infercheck.load.workload.agent import agent_options
+from infercheck.load.workload.text import passage
+from infercheck.protocols.core import demands
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Finish, Reply
@@ -37,6 +45,15 @@ _SHAPES_OUTPUT = (
     *("frequency_", "presence_", "repetition_", "repeat_", "allowed_token", "top_n", "stream", "suffix", "thinking"),
     *("logprobs", "top_logprobs", "n_probs"),
 )
+_CHOOSES_PATH = (
+    *("temperature", "do_sample", "top_p", "top_k", "min_p", "frequency_", "presence_", "repetition_", "repeat_"),
+    "tools",
+)
+_ENDS_OR_FORMATS = (
+    *(each for each in _SHAPES_OUTPUT if each not in (*_CHOOSES_PATH, "tool", "min_")),
+    *("tool_choice", "min_tokens", "min_new_tokens"),
+)
+_HIGHEST_SOBER_TEMPERATURE = 1.2
 _REPLACES_INPUT = ("n", "text", "prompt", "messages", "input", "inputs", "query", "documents", "system", "instructions")
 
 
@@ -73,22 +90,51 @@ class Canary(Struct, frozen=True, kw_only=True):
     """How long the answer took alone."""
     tokens: int = 0
     """The tokens that the server had to compute for it."""
+    padding_words: int | None = None
+    """Set if it follows the workload's own path: with its sampling and tools, after this many new words."""
 
-    def request(self, protocol: Protocol, model: Model, stream: bool, extra: Mapping[str, Any]) -> Request:
+    def request(self, protocol: Protocol, model: Model, workload: WorkloadSettings) -> Request:
         # A stop string that never matches makes each request new to a gateway's response cache, without changing the
         # prompt, which is meant to hit the prefix cache.
         values = {Option.TEMPERATURE: 0, Option.LOGPROBS: ALTERNATIVES, Option.STOP: [f"~{secrets.token_hex(4)}"]}
         options = {option: values.get(option, True) for option in self.options}
+        prompt, extra = self.prompt, _fields_without(_SHAPES_OUTPUT, workload.extra)
+        if self.padding_words is not None:
+            prompt = f"{passage(secrets.token_hex(8), self.padding_words)}\n\n{prompt}".lstrip()
+            options |= {Option.TOOLS: tools} if (tools := agent_options(workload).get(Option.TOOLS)) else {}
+            extra = path_fields(workload)
+        audio = known_recording() if protocol.task is Task.TRANSCRIBE else None
         spec = RequestSpec(
-            self.prompt, self.max_tokens, stream, texts=self.texts, options=options, extra=_routing_fields(extra)
+            prompt,
+            self.max_tokens,
+            workload.stream and not audio,
+            texts=self.texts,
+            options=options,
+            extra=extra,
+            audio=audio,
         )
         return protocol.build(model, spec)
+
+
+class Habits(Struct, frozen=True, kw_only=True):
+    """What the model did without load, against which its ordinary replies are judged."""
+
+    is_sound: bool = False
+    """It answered the canaries rightly."""
+    defects: tuple[DefectKind, ...] = ()
+    """What it does to any prompt without being broken, as a simulator repeats one word."""
+    reasons: bool = False
+    obeys_forced_length: bool | None = None
 
 
 class CanarySet(Struct, frozen=True, kw_only=True):
     """The canaries of one part of the mix."""
 
     canaries: list[Canary] = []
+    along_path: list[Canary] = []
+    habits: Habits = Habits()
+    answers_wrongly: bool = False
+    garbage_along_path: bool = False
     sampled: bool = False
     """The model's answers are not reproducible, so it may miss by chance."""
     missing_because: str | None = None
@@ -123,7 +169,29 @@ def is_still_reasoning(canary: Canary, reply: Reply) -> bool:
 def is_answer(task: Task, canary: Canary, reply: Reply) -> bool:
     """Whether the reply can be judged. An error says nothing about content, but a success with no output does."""
     succeeded = reply.outcome in (Outcome.OK, Outcome.EMPTY)
-    return succeeded and not (task is Task.GENERATE and is_still_reasoning(canary, reply))
+    if not succeeded or task is not Task.GENERATE:
+        return succeeded
+    return not (reply.tool_calls or is_still_reasoning(canary, reply) or is_declined(canary, reply))
+
+
+def is_declined(canary: Canary, reply: Reply) -> bool:
+    """A polite refusal and a content filter are the deployment's own choices."""
+    if known_question(canary.question).is_answered_by(reply.text):
+        return False
+    return reply.finish is Finish.CONTENT_FILTER or is_polite_refusal(reply.text)
+
+
+def defects_from_sampling(body: Any) -> tuple[DefectKind, ...]:
+    """What a healthy model writes at the temperature that the request asks for."""
+    is_wild = isinstance(body, dict) and demands.temperature(body) > _HIGHEST_SOBER_TEMPERATURE
+    return (DefectKind.NOISE, DefectKind.REPLACEMENT_CHARACTERS) if is_wild else ()
+
+
+def path_fields(workload: WorkloadSettings) -> dict[str, Any]:
+    """The fields of the workload's requests that choose the model, the sampling and the tools."""
+    body = next((entry.body for entry in workload.entries[:1] if entry.body), {})
+    own = {key: value for key, value in body.items() if key.startswith(_CHOOSES_PATH)}
+    return own | _fields_without(_ENDS_OR_FORMATS, workload.extra)
 
 
 def mark_of(
@@ -141,6 +209,7 @@ def mark_of(
         defect=miss.defect if miss else None,
         garbled=bool(miss and miss.garbled),
         sampled=chosen.sampled,
+        along_path=canary.padding_words is not None,
         distances=canary.alone.distances_to(reply) if answered else [],
         distance_alone=chosen.distance_alone,
     )
@@ -148,10 +217,26 @@ def mark_of(
 
 def find_miss(task: Task, canary: Canary, reply: Reply, others: Sequence[Canary] = ()) -> Miss | None:
     """Judges an answer. `others` are the model's canaries, whose answers this one must not get."""
+    if task is Task.TRANSCRIBE:
+        is_right = is_transcript_of(SENTENCE, reply.text)
+        return None if is_right else Miss("wrong-transcript", "is not what the recording says", garbled=True)
     if task is Task.GENERATE:
         return _text_miss(canary, reply.text or "".join(reply.reasoning), others)
     found = Answer.of(reply)
     return _vector_miss(canary, found, others) if task is Task.EMBED else _score_miss(canary.alone, found)
+
+
+def find_path_miss(canary: Canary, reply: Reply, request: Request, chat: bool) -> Miss | None:
+    """Sampling and a long prompt can make a healthy model miss, so only a breakdown counts as garbage."""
+    for text in filter(None, ("".join(reply.reasoning), reply.text)):
+        found = find_garbage(text, Setting(chat, stopped=reply.finish is Finish.STOP))
+        if found and found.kind in GARBLED and found.kind not in defects_from_sampling(request.body):
+            return Miss(found.kind.value, found.detail, garbled=True)
+    question = known_question(canary.question)
+    # A model that did not answer it alone either has no `alone`.
+    if canary.alone.text and not question.is_answered_by(reply.text):
+        return Miss(DefectKind.WRONG_ANSWER.value, f'does not say "{question.answer}"')
+    return None
 
 
 def _text_miss(canary: Canary, text: str, others: Sequence[Canary]) -> Miss | None:
@@ -187,11 +272,11 @@ def _score_miss(alone: Answer, found: Answer) -> Miss | None:
     return Miss("wrong-scores", "scores the documents unlike it did alone", garbled=True)
 
 
-def _routing_fields(extra: Mapping[str, Any]) -> dict[str, Any]:
+def _fields_without(left_out: tuple[str, ...], extra: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _routing_fields(value)
+        key: _fields_without(left_out, value)
         if key in ("options", "parameters", "sampling_params") and isinstance(value, dict)
         else value
         for key, value in extra.items()
-        if not key.startswith(_SHAPES_OUTPUT) and key not in _REPLACES_INPUT
+        if not key.startswith(left_out) and key not in _REPLACES_INPUT
     }

@@ -33,6 +33,11 @@ def prompt_text(body: Any) -> str:
     return shortened(_readable(without_credentials(fields or body, is_free_form=True)))
 
 
+def whole_prompt(body: dict[str, Any]) -> str:
+    """For judging a reply, and never to be shown."""
+    return _readable([body[name] for name in _PROMPT_FIELDS if name in body])
+
+
 def reply_text(reply: Reply) -> str:
     parts = [f"(reasoning) {''.join(reply.reasoning)}"] if reply.reasoning else []
     parts += [answer_text(Answer.of(reply))]

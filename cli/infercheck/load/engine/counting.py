@@ -1,8 +1,7 @@
 """Fills in a record's token counts and finish reason, and compares a forced output length with what came."""
 
-from typing import Any
-
 from infercheck.load.records.format import ForcedLength, Record
+from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.call import Call, may_end_early
 from infercheck.load.workload.preparation import PreparedPart
 from infercheck.protocols.core.protocol import Task
@@ -12,13 +11,18 @@ from infercheck.protocols.core.token_counts import checked_output_count, prompt_
 
 _CONTEXT_MARGIN_TOKENS = 16
 _MOST_WORDS_PER_EVENT = 1.2
+_BRIEF_ANSWER_TOKENS = 4
+"""A name or a number needs no full stop to be a whole answer."""
 
 
 class ReplyCounter:
-    """For one part of the mix. `extra` holds the fields that its workload adds to each request."""
+    """For one part of the mix."""
 
-    def __init__(self, part: PreparedPart, extra: dict[str, Any]) -> None:
+    def __init__(self, part: PreparedPart, workload: WorkloadSettings, obeys_forced_length: bool | None) -> None:
+        extra = workload.extra
         self.forces_length = Option.FORCE_LENGTH in part.options and not may_end_early(extra)
+        self._obeys_forced_length = obeys_forced_length
+        self._may_answer_briefly = bool(workload.file) and not obeys_forced_length
         self._context_tokens = part.limit.tokens if part.limit else None
 
     def fill(self, record: Record, call: Call, reply: Reply) -> None:
@@ -40,7 +44,12 @@ class ReplyCounter:
         if request.stream and not count.tokens:
             words = len(reply.text.split()) + len("".join(reply.reasoning).split())
             record.several_tokens_per_event = words > _MOST_WORDS_PER_EVENT * len(reply.output_times)
-        if self.forces_length and reply.ok and not (reply.tool_calls or call.may_end_early):
+        if (
+            self.forces_length
+            and self._obeys_forced_length is not False
+            and reply.ok
+            and not (reply.tool_calls or call.may_end_early)
+        ):
             record.forced_length = self._forced_length(record, protocol.max_tokens_in(request), reply)
 
     def _forced_length(self, record: Record, asked: int | None, reply: Reply) -> ForcedLength | None:
@@ -60,4 +69,5 @@ class ReplyCounter:
         if got < asked - 1 and context_is_full:
             return None
         last = ("".join((reply.pieces or reply.reasoning)[-2:])).rstrip(" ")[-1:]
-        return ForcedLength(asked, got, mid_sentence=last.isalnum() or last == ",")
+        is_whole_answer = self._may_answer_briefly and got <= _BRIEF_ANSWER_TOKENS
+        return ForcedLength(asked, got, mid_sentence=(last.isalnum() or last == ",") and not is_whole_answer)

@@ -21,6 +21,7 @@ from infercheck.load.plan import StagePlan
 from infercheck.load.records.format import Record
 from infercheck.load.workload.source import Call
 from infercheck.protocols.core.exchange import Ending
+from infercheck.protocols.core.replica_names import replica_name
 from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
 from infercheck.transport.renewed_key import KEY_REFUSALS
@@ -53,6 +54,7 @@ class StageExecutor:
         self._keys = KeyWatch(worker_setup, self._keep, plan.outage_timeout_s)
         self._budget = _budget(plan, worker, workers)
         self._cut_s = math.inf
+        self._was_stopped = self._has_sent_closing_canaries = False
         self._began, self._cpu_before = time.monotonic(), time.process_time()
         self._began_at = time.time()
         worker_setup.poller.delays.clear()
@@ -84,7 +86,8 @@ class StageExecutor:
             self.closed.set()
         return True
 
-    def stop(self, drain_s: float) -> None:
+    def stop(self, drain_s: float, early: bool = True) -> None:
+        self._was_stopped |= early
         self.closed.set()
         self._cut_s = min(self._cut_s, self.now() + drain_s)
 
@@ -99,7 +102,7 @@ class StageExecutor:
     def finish(self) -> None:
         """Waits for the end of sending, then for the drain."""
         self.closed.wait(self.plan.duration_s if self.plan.users else None)
-        self.stop(self.plan.drain_s)
+        self.stop(self.plan.drain_s, early=False)
         # No batch may span the end of the window, or its tokens could count on the wrong side.
         for policy in self._batch_policies:
             policy.read_all_batches()
@@ -126,8 +129,9 @@ class StageExecutor:
             key, scheduled_s, due_s = endpoint.current_key, None, None
             self.health.resent_with_new_key += 1
             timed, reply = self._exchange(call, None)
-        self.content.check(call, reply, timed.elapsed_s)
+        checked = self.content.check(call, reply, timed.elapsed_s)
         record = self._record(call, timed, reply, scheduled_s, key)
+        self.content.describe(record, call, reply, checked, timed.sent)
         if due_s is not None:
             record.turnaround_ms = _milliseconds(max(record.sent_s - (timed.connect_s or 0) - due_s, 0))
         if self._keys.lost or (reply.status in KEY_REFUSALS and self._keys.should_stop(call.part)):
@@ -166,14 +170,22 @@ class StageExecutor:
         at_once = users or (self.in_flight + 1) * self.workers
         return self.content.has_canary(part, unearned=with_last_user and at_once >= _FEWEST_FOR_UNEARNED_CANARY)
 
-    def send_canaries(self, part: int) -> float:
+    def send_canaries(self, part: int, to_confirm: bool = False) -> float:
         """Sends those that are due, one after another, and returns the seconds that this took."""
         spent_s = 0.0
-        while self.has_canary(part):
+        while self.content.is_confirming(part) if to_confirm else self.has_canary(part):
             began_s = self.now()
             self.content.send_canary(part)
             spent_s += self.now() - began_s
         return spent_s
+
+    def send_closing_canaries(self) -> None:
+        """A model whose traffic was too light to earn a canary gets one while the last requests run."""
+        if self.worker == 0 and not (self._was_stopped or self._has_sent_closing_canaries):
+            self._has_sent_closing_canaries = True
+            for part in self.content.unchecked_parts:
+                self.content.send_canary(part)
+                self.send_canaries(part, to_confirm=True)
 
     def drop(self, call: Call, scheduled_s: float) -> None:
         record = self._blank_record(call, Outcome.DROPPED, scheduled_s, scheduled_s)
@@ -187,6 +199,7 @@ class StageExecutor:
         record = self._blank_record(call, reply.outcome, sent_s if scheduled_s is None else scheduled_s, sent_s)
         record.e2e_ms, record.connect_ms = round(timed.elapsed_s * 1000, 3), _milliseconds(timed.connect_s)
         record.status, record.message, record.request_id = reply.status, reply.message, reply.request_id
+        record.replica = replica_name(timed.response_headers, self._worker_setup.replica_header)
         self._worker_setup.counters[call.part].fill(record, call, reply)
         if times and call.request.stream:
             record.ttft_ms, record.ttfo_ms = _milliseconds(times[0]), _milliseconds(reply.first_answer_at)

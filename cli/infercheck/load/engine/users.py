@@ -32,6 +32,7 @@ class _StageUser(User):
     @task
     def work(self) -> None:
         self.stage.guarded(self.make_load)
+        self.stage.guarded(self.stage.send_closing_canaries)
         raise StopUser
 
     def pause_before(self, call: Call | None) -> float:

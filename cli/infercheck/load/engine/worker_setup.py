@@ -14,6 +14,7 @@ from infercheck.load.content.reply_checks import load_validator
 from infercheck.load.engine.counting import ReplyCounter
 from infercheck.load.engine.endpoints import endpoint_of
 from infercheck.load.engine.messages import LONGEST_CONNECTING_S, Job, ProcessConfig
+from infercheck.load.engine.prefixes import SeenPrefixes
 from infercheck.load.scenario import Scenario, scenario_from_written
 from infercheck.load.scenario.cells import expand
 from infercheck.load.workload.preparation import Preparation
@@ -56,11 +57,15 @@ class WorkerSetup:
         self.models = [part.model for part in preparation.parts]
         self.protocols = [part.wire_protocol for part in preparation.parts]
         self.counters = [
-            ReplyCounter(prepared, part.workload.extra)
-            for prepared, part in zip(preparation.parts, scenario.parts, strict=True)
+            ReplyCounter(prepared, part.workload, chosen.habits.obeys_forced_length)
+            for prepared, part, chosen in zip(preparation.parts, scenario.parts, job.canaries, strict=True)
         ]
         self.workload = Workload(scenario, preparation)
-        workloads = (part.workload for workload in expand(scenario).workloads for part in workload.parts)
+        self.workloads = expand(scenario).workloads
+        self.prefixes = SeenPrefixes()
+        self.shares_prefixes = [[part.shares_prefixes for part in parts] for parts in preparation.workloads]
+        self.replica_header = scenario.replica_header and scenario.replica_header.lower()
+        workloads = (part.workload for workload in self.workloads for part in workload.parts)
         load_validator(workloads, replays=any(stage.trace for stage in scenario.stages))
 
     def open_connections(self, users: int) -> None:

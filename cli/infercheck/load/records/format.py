@@ -20,6 +20,16 @@ class ForcedLength(Struct, array_like=True, gc=False):
     mid_sentence: bool
 
 
+class Suspicion(Struct, array_like=True):
+    """A reply looks broken, in a way that a healthy model shows now and then."""
+
+    defect: str
+    message: str
+    prompt: int
+    """A hash, to tell unrelated prompts from repeats of one."""
+    sample: "SampleMark | None" = None
+
+
 class Record(Struct, omit_defaults=True, gc=False):
     """Times ending in `_s` are seconds since the stage began; those in `_ms` count from `sent_s`."""
 
@@ -74,6 +84,16 @@ class Record(Struct, omit_defaults=True, gc=False):
     finish: Finish | None = None
     forced_length: ForcedLength | None = None
     """Goes from a worker to the aggregator, which uses it to find cut replies. It is not saved."""
+    suspicion: Suspicion | None = None
+    """Goes from a worker to the aggregator, which decides on it. It is not saved."""
+    expect_undecided: bool = False
+    """The model was still reasoning at the limit on output tokens, so `expect` could not be checked."""
+    replica: str | None = None
+    """The replica that answered, as a response header names it."""
+    is_repeat: bool = False
+    """The file ran out, and this prompt had been answered before."""
+    reusable_tokens: int | None = None
+    """The length of the longest prefix that an earlier, finished request had. None where no prefixes are shared."""
     cached_tokens: int | None = None
     asked_prompt_tokens: int | None = None
     asked_output_tokens: int | None = None
@@ -106,7 +126,11 @@ class RecordedPart(Struct, kw_only=True):
     no_canaries: str | None = None
     """Why it has none. Completes "Content went unchecked, because ..."."""
     garbage_alone: bool = False
-    """Before any load, its replies to easy questions were one sign again and again."""
+    """Before any load, its replies to easy questions were garbage."""
+    garbage_along_path: bool = False
+    """They were sound, but turned to garbage with the workload's sampling, prompt length and tools."""
+    answers_canaries: bool | None = None
+    """False if it gave wrong answers to them alone. None if it was not asked, or gave no answer."""
 
 
 class RecordedWorkload(Struct):
@@ -138,6 +162,9 @@ class RunHeader(Struct, kw_only=True):
     seed: int | None = None
     workers: int = 1
     waited_s: float | None = None
+    requires_canaries: bool = False
+    """The scenario says `canaries: true`, so content that went unchecked cannot pass."""
+    replica_header: str | None = None
     logged: dict[int, dict[str, dict[str, Any]]] = {}
     """For each of the scenario's stages that replays a log, the log's latencies as dumped `Distribution`s."""
 
@@ -209,6 +236,8 @@ class CanaryMark(Mark, tag="canary", omit_defaults=True):
     """The answer is wrong in a way that a slip of the model cannot explain."""
     sampled: bool = False
     """The model's answers varied even alone, so it is allowed more misses."""
+    along_path: bool = False
+    """It had the workload's sampling, prompt length and tools."""
 
 
 class SampleMark(Mark, tag="sample", omit_defaults=True):

@@ -15,7 +15,7 @@ from infercheck.load.engine.endpoints import tls_of
 from infercheck.load.engine.messages import Job, ProcessConfig
 from infercheck.load.engine.worker_pool import WorkerPool, send_job, wait_for_workers
 from infercheck.load.records.format import RecordedPart, RecordedWorkload, RunHeader
-from infercheck.load.runner.canaries import choose_canaries
+from infercheck.load.runner.canaries import choose_canaries, with_room_to_reason
 from infercheck.load.runner.estimate import describe_run
 from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import Scenario
@@ -71,6 +71,7 @@ def preflight(
     if baseline:
         require_same_workload(baseline.workload, signature)
     canaries = choose_canaries(scenario, targets, preparation, emit)
+    preparation = with_room_to_reason(scenario, preparation, canaries)
     header = _header(loaded, targets, preparation, canaries, signature, pool.size)
     emit(Announcement(describe_run(scenario, preparation, targets)))
     if not listens:
@@ -134,6 +135,8 @@ def _header(
             canaries=len(chosen.canaries),
             no_canaries=chosen.missing_because,
             garbage_alone=chosen.garbage_alone,
+            garbage_along_path=chosen.garbage_along_path,
+            answers_canaries=bool(chosen.canaries) if chosen.canaries or chosen.answers_wrongly else None,
         )
         for found, prepared, chosen in zip(targets.resolved, preparation.parts, canaries, strict=True)
     ]
@@ -157,6 +160,8 @@ def _header(
         seed=scenario.seed,
         workers=workers,
         waited_s=targets.waited_s,
+        requires_canaries=scenario.canaries and "canaries" in scenario.model_fields_set,
+        replica_header=scenario.replica_header,
         logged=preparation.logged,
     )
 

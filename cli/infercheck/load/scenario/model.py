@@ -151,7 +151,16 @@ class Scenario(Section):
     metrics_labels: dict[str, LabelValues] = Field(
         default={}, max_length=20, description="Read only the series with these labels, such as {pod: llama-*}."
     )
-    canaries: bool = Field(default=True, description="Ask known questions during each stage, to check the content.")
+    replica_header: str | None = Field(
+        default=None,
+        pattern=r"^[A-Za-z0-9_-]{1,80}$",
+        description="The response header that names the replica, if it is not one of those that gateways commonly set.",
+    )
+    canaries: bool = Field(
+        default=True,
+        description="Check what replies say, and ask known questions during each stage. False suits dummy weights. "
+        "If you write true, a run whose content went unchecked cannot pass.",
+    )
     save_replies: bool | None = Field(
         default=None,
         description="Whether the sample of replies shows text. By default it does for synthetic prompts, and for your "

@@ -12,6 +12,8 @@ _MISSES = 4
 _MISSES_IF_SAMPLED = WINDOW // 2
 _MISSED_QUESTIONS = 3
 _GARBLED_ANSWERS = 2
+_GARBLED_ALONG_PATH, _MISSES_ALONG_PATH = 3, 12
+"""In a row, since a sampled answer to a long prompt can be anything once."""
 
 SAMPLES_OF_A_KIND = 3
 _MOST_FAILED_SAMPLES = 12
@@ -29,9 +31,15 @@ class CanaryEvidence:
         self.broken = False
         self._recent: deque[CanaryMark] = deque(maxlen=WINDOW)
         self._garbled = 0
+        self.missed_along_path: list[CanaryMark] = []
+        """Since the last right answer there."""
 
     def add(self, canary: CanaryMark) -> None:
         if not canary.answered:
+            return
+        if canary.along_path:
+            self.missed_along_path = run = [*self.missed_along_path[-WINDOW:], canary] if canary.defect else []
+            self.broken |= len(run) >= _MISSES_ALONG_PATH or sum(each.garbled for each in run) >= _GARBLED_ALONG_PATH
             return
         self._recent.append(canary)
         if canary.defect is None:
@@ -65,6 +73,7 @@ class ContentStats:
         self._parts = parts
         self._quota = SampleQuota()
         self._canaries = CanaryResult()
+        self._checked: set[int] = set()
         self._distance_sum = self._distance_alone_sum = 0.0
         self._evidence: defaultdict[int, CanaryEvidence] = defaultdict(CanaryEvidence)
 
@@ -81,9 +90,11 @@ class ContentStats:
         if not any(part.canaries for part in self._parts):
             return None
         broken = [self._parts[part].name for part, evidence in sorted(self._evidence.items()) if evidence.broken]
-        return self._canaries.model_copy(
-            update={"broken": bool(broken), "broken_parts": broken if len(self._parts) > 1 else []}
-        )
+        unchecked = [each.name for part, each in enumerate(self._parts) if each.canaries and part not in self._checked]
+        total = self._canaries.model_copy(update={"broken": bool(broken)})
+        if len(self._parts) > 1:
+            total.broken_parts, total.unchecked_parts = broken, unchecked
+        return total
 
     def _add_canary(self, canary: CanaryMark) -> None:
         total = self._canaries
@@ -95,12 +106,23 @@ class ContentStats:
             total.distance_tokens += len(canary.distances)
             total.distance = round(self._distance_sum / total.distance_tokens, 4)
             total.distance_alone = round(self._distance_alone_sum / total.distance_tokens, 4)
-        if canary.defect:
-            total.wrong += 1
-            total.defects[canary.defect] = total.defects.get(canary.defect, 0) + 1
-            if total.first_wrong_s is None or canary.sent_s < total.first_wrong_s:
-                total.first_wrong_s = canary.sent_s
-        self._evidence[canary.part].add(canary)
+        total.along_path += canary.along_path
+        if canary.answered:
+            self._checked.add(canary.part)
+        evidence = self._evidence[canary.part]
+        evidence.add(canary)
+        if canary.defect and not canary.along_path:
+            self._add_wrong(canary)
+        elif evidence.broken:
+            while evidence.missed_along_path:
+                self._add_wrong(evidence.missed_along_path.pop())
+
+    def _add_wrong(self, canary: CanaryMark) -> None:
+        total, defect = self._canaries, canary.defect or ""
+        total.wrong += 1
+        total.defects[defect] = total.defects.get(defect, 0) + 1
+        if total.first_wrong_s is None or canary.sent_s < total.first_wrong_s:
+            total.first_wrong_s = canary.sent_s
 
     def _add_sample(self, mark: SampleMark) -> None:
         self.samples.append(

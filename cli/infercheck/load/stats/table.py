@@ -18,6 +18,7 @@ OUTCOMES = list(Outcome)
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(OUTCOMES)}
 _OK = _OUTCOME_NUMBERS[Outcome.OK]
 _MOST_CAUSES = 1000
+_MOST_REPLICAS = 256
 _BURST_US = 200
 """A mean gap between events below this is too short for any model: the stream arrived all at once."""
 _BURST_EVENTS = 8
@@ -68,6 +69,10 @@ class Row(NamedTuple):
     """1 if `output_tokens` counts events, for lack of a count from the server."""
     is_undercounted: float
     """1 if it counts events, although they plainly held several tokens each."""
+    expect_undecided: float
+    is_repeat: float
+    reusable_tokens: float
+    replica_number: float
     is_burst: float
     """1 if the stream arrived all at once. NaN if it is too short to tell."""
     is_untimed: float
@@ -93,7 +98,9 @@ def output_tokens(record: Record) -> int | None:
     return record.output_tokens or (None if record.ttft_ms is None else len(record.gaps_us) + 1)
 
 
-def row_of(record: Record, tokens_in_window: float = 0, cause_number: int = 0) -> Row:
+def row_of(
+    record: Record, tokens_in_window: float = 0, cause_number: int = 0, replica_number: int | None = None
+) -> Row:
     gaps_us, weight, tokens, streamed = (
         record.gaps_us,
         record.gap_weight,
@@ -140,6 +147,10 @@ def row_of(record: Record, tokens_in_window: float = 0, cause_number: int = 0) -
         weight,
         bool(tokens) and not record.output_tokens,
         record.several_tokens_per_event,
+        record.expect_undecided,
+        record.is_repeat,
+        record.reusable_tokens,
+        replica_number,
         streaming_us < min(_BURST_US * max(len(gaps_us), 1), record.e2e_ms * 50) if is_long else None,
         record.streamed_tokens == 0 and not record.hidden_reasoning_tokens,
     )
@@ -166,9 +177,13 @@ class RequestStore:
     def __init__(self) -> None:
         self.wide, self.narrow = array("d"), array("f")
         self.causes = {Cause(None, ""): 0}
+        self.replicas: dict[str, int] = {}
 
     def add(self, record: Record, tokens_in_window: float = 0) -> Row:
-        row = row_of(record, tokens_in_window, 0 if record.outcome == Outcome.OK else self._number_of_cause(record))
+        cause = 0 if record.outcome == Outcome.OK else self._number_of_cause(record)
+        if record.replica and len(self.replicas) <= _MOST_REPLICAS:
+            self.replicas.setdefault(record.replica, len(self.replicas))
+        row = row_of(record, tokens_in_window, cause, self.replicas.get(record.replica or ""))
         self.wide.extend(row[:_WIDE])
         self.narrow.extend(row[_WIDE:])
         return row
@@ -228,3 +243,7 @@ class RequestTable:
     def causes(self) -> list[Cause]:
         """By `cause_number`."""
         return list(self._store.causes)
+
+    def replicas(self) -> list[str]:
+        """By `replica_number`. A header with ever new values names something else, such as requests."""
+        return list(self._store.replicas) if len(self._store.replicas) <= _MOST_REPLICAS else []

@@ -50,12 +50,41 @@ def canary_warnings(stage: StageResult) -> Iterator[Notice]:
 def garbage_before_the_load(parts: Sequence[RecordedPart]) -> Iterator[Notice]:
     for part in parts:
         if part.garbage_alone:
-            message = f"{part.name}: even before the load, the model answered easy questions without a single word."
+            message = f"{part.name}: even before the load, the model answered easy questions with garbage."
+            yield Notice(code=NoticeCode.WRONG_ANSWERS, message=message, remedy=_CHECK_THE_MODEL)
+        elif part.garbage_along_path:
+            message = (
+                f"{part.name}: the model answers short, greedy questions rightly, but gives garbage once they have "
+                "this workload's sampling, prompt length and tools, even without load."
+            )
             yield Notice(code=NoticeCode.WRONG_ANSWERS, message=message, remedy=_CHECK_THE_MODEL)
 
 
-def unchecked_content(parts: Sequence[RecordedPart]) -> list[str]:
+def unchecked_content(parts: Sequence[RecordedPart], stages: Sequence[StageResult]) -> list[str]:
     reasons = [(part.name, part.no_canaries) for part in parts if part.no_canaries and not part.garbage_alone]
     if len(reasons) == len(parts) and len({reason for _, reason in reasons}) == 1:
         return [f"Content went unchecked, because {reasons[0][1]}."]
-    return [f"The content of {name} went unchecked, because {reason}." for name, reason in reasons]
+    sentences = [f"The content of {name} went unchecked, because {reason}." for name, reason in reasons]
+    for stage in stages:
+        if stage.requests.ok and (canaries := stage.canaries) and (canaries.unchecked_parts or not canaries.answered):
+            of_parts = f" ({', '.join(canaries.unchecked_parts)})" if canaries.unchecked_parts else ""
+            sentences.append(f"The content of {stage.name}{of_parts} went unchecked, because no canary got an answer.")
+    return sentences
+
+
+def unmet_request_to_check(unchecked: Sequence[str]) -> Notice:
+    return Notice(
+        code=NoticeCode.UNCHECKED_CONTENT,
+        message=f"The scenario asks for canaries. {unchecked[0]}",
+        remedy="Leave out `canaries: true` to accept that.",
+    )
+
+
+def undecided_expectations(stage: StageResult, count: int) -> Iterator[Notice]:
+    """Replies that could not be held to `expect` matter once they could have broken the default gate."""
+    if count > stage.requests.total / 100:
+        message = (
+            f"{stage.name}: in {count:,} of {stage.requests.ok:,} replies, the model's reasoning used up the output "
+            "tokens before its answer was whole, so `expect` could not be checked."
+        )
+        yield Notice(code=NoticeCode.UNCHECKED_CONTENT, message=message, remedy="Raise output_tokens, or leave it out.")

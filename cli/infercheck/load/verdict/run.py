@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from infercheck.load.records.format import RunEnd, RunHeader
-from infercheck.load.verdict.canaries import garbage_before_the_load, unchecked_content
+from infercheck.load.verdict.canaries import garbage_before_the_load, unchecked_content, unmet_request_to_check
 from infercheck.load.verdict.capacity import JudgedSweep, judge_capacity_gate, judge_sweep
 from infercheck.load.verdict.stage import JudgedStage
 from infercheck.results.base import Notice
@@ -57,6 +57,7 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
                 protocol=p.protocol,
                 model=p.model,
                 template_tokens=p.template_tokens,
+                answers_canaries=p.answers_canaries,
             )
             for p in header.parts
         ],
@@ -68,7 +69,7 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         waited_s=header.waited_s,
         recovered=end.recovered,
         overhead=overhead.model_copy(),
-        unchecked_content=unchecked_content(header.parts),
+        unchecked_content=unchecked_content(header.parts, [each.stage for each in judged if not each.stage.superseded]),
         stages=[each.stage for each in judged],
         gates=[gate for each in judged for gate in each.gates],
         problems=[*([_INTERRUPTED] if end.interrupted else []), *(Notice(**problem) for problem in end.problems)],
@@ -76,6 +77,8 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
     if not judged and not result.problems:
         result.problems.append(_NOTHING_MEASURED)
     result.problems += garbage_before_the_load(header.parts)
+    if header.requires_canaries and result.unchecked_content and not end.interrupted:
+        result.problems.append(unmet_request_to_check(result.unchecked_content))
     for each in judged:
         if each.stage.sweep is None:
             result.problems += each.problems

@@ -11,7 +11,7 @@ from infercheck.load.stats.request_stats import RequestStats, meets_slo
 from infercheck.load.stats.stage_stats import StageStats
 from infercheck.load.verdict import warnings
 from infercheck.load.verdict.abort import AbortBudget
-from infercheck.load.verdict.canaries import broken_canaries, canary_warnings
+from infercheck.load.verdict.canaries import broken_canaries, canary_warnings, undecided_expectations
 from infercheck.load.verdict.gates import GateInput, judge_gate
 from infercheck.load.verdict.generator_health import fell_behind
 from infercheck.load.verdict.outages import outage_warnings, stuck_problems
@@ -111,6 +111,7 @@ class StageJudge:
         judged.problems += _own_failures(stage, end)
         stage.canaries, stage.replies = self.content.canaries(), self.content.samples
         judged.problems += broken_canaries(stage)
+        judged.problems += undecided_expectations(stage, int(whole.total("expect_undecided").sum))
         judged.warnings += canary_warnings(stage)
         judged.problems += stuck_problems(stage, self._gates)
         judged.warnings += outage_warnings(stage, self._gates)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from typing import Any
 
+from infercheck.answers.transcripts import is_transcript_of
 from infercheck.discovery.known_speech import SENTENCE, known_recording
 from infercheck.probe.cases.audio import every_format, handles_audio
 from infercheck.probe.check import Diagnosis, Fault, Phase, check, does
@@ -19,7 +19,6 @@ _CUE_TIMES = {
     "vtt": re.compile(rb"\A(\xef\xbb\xbf)?WEBVTT.*\d\d:\d\d\.\d{3} --> [\d:]+\.\d{3}", re.DOTALL),
 }
 _CONTAINERS = {"opus": ("ogg", "webm"), "aac": ("aac", "m4a")}
-_LEAST_SIMILARITY = 0.7
 _WHISPER_WINDOW_S = 30
 """Whisper pads a short recording to this length, and may stretch the last segment to the end of the padding."""
 _WORDS_PER_S = (0.3, 10)
@@ -104,7 +103,7 @@ def _timing_problem(document: dict[str, Any], field: str) -> str | None:
 def wrong_transcript(route: ModelRoute) -> Iterator[Fault]:
     assert route.baseline
     text = route.baseline.reply.text
-    if SequenceMatcher(None, _letters(SENTENCE), _letters(text[:2000])).ratio() < _LEAST_SIMILARITY:
+    if not is_transcript_of(SENTENCE, text):
         writes_text = any(each.works and each.protocol.task is Task.GENERATE for each in route.probed.routes)
         yield Fault(
             route.baseline,
@@ -114,10 +113,6 @@ def wrong_transcript(route: ModelRoute) -> Iterator[Fault]:
             cases=("a known sentence",),
             diagnosis=_TEXT_ONLY if writes_text else None,
         )
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.lower()))
 
 
 @check(

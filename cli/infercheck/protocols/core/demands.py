@@ -50,6 +50,16 @@ def forces_length(body: Mapping[str, Any]) -> bool:
     return bool(_setting(body, "ignore_eos", "min_tokens", "min_new_tokens"))
 
 
+def temperature(body: Mapping[str, Any]) -> float:
+    """0 if the request gives none."""
+    value = _setting(body, "temperature")
+    return value if isinstance(value, int | float) else 0
+
+
+def limits_results(body: Any) -> bool:
+    return isinstance(body, dict) and bool(_setting(body, "top_n", "top_k"))
+
+
 def has_stop_strings(body: Mapping[str, Any]) -> bool:
     return bool(_setting(body, "stop", "stop_sequences", "stop_token_ids"))
 

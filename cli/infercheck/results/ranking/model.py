@@ -53,6 +53,7 @@ class Standing(BaseModel):
         default=False,
         description="A load between its capacity and its next step, which was not tried, might rank first.",
     )
+    content_checked: bool = Field(default=True, description="False if no canary was answered at that step.")
     behind: float | None = Field(default=None, description="The best run does this much more for the same means.")
     noise: float | None = Field(default=None, description="How much of `behind` chance alone could explain.")
     steps: list[Step] = []

@@ -46,11 +46,18 @@ def rank_workload(
         capacity = capacity_step(steps)
         is_bound = capacity is not None and is_lower_bound(capacity, steps, stages)
         ranking.standings.append(Standing(run=name, capacity=capacity, is_lower_bound=is_bound, steps=steps))
+        if capacity:
+            ranking.standings[-1].content_checked = _was_checked(result, stages[capacity.stage])
     ranking.standings.sort(key=lambda standing: -_score(standing.capacity, basis))
     _assign_ranks(ranking.standings, {entrant.name: entrant.stages for entrant in entrants}, basis, min_effect)
     _mark_challengers(ranking.standings, basis, min_effect)
     _mark_frontier([step for standing in ranking.standings for step in standing.steps], basis)
     return ranking
+
+
+def _was_checked(result: LoadResult, stage: StageResult) -> bool:
+    has_all = stage.canaries is not None and stage.canaries.answered > 0 and not stage.canaries.unchecked_parts
+    return has_all and all(target.answers_canaries is not False for target in result.targets)
 
 
 def chart_height(step: Step, basis: Basis) -> float | None:
