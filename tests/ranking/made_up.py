@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from infercheck.load.plan import WorkloadIdentity
 from infercheck.load.records.format import RecordedWorkload
+from infercheck.results.content import CanaryResult
 from tests.load.figures import runs
 
 GATE = "ttft.p90 < 150ms"
@@ -41,4 +42,7 @@ def sweep(name, slots=4, gap_ms=10, *, loads=(1, 2, 4, 8), gates=(GATE,), jitter
         "workloads": [RecordedWorkload(WorkloadIdentity(id=each, name=each), [False], [True]) for each in workloads],
         "workload": {"stages": [{"users": list(loads)}]},
     }
-    return runs.run_stages(stages, *gates, name=name, **defaults | fields)
+    result = runs.run_stages(stages, *gates, name=name, **defaults | fields)
+    for stage in result.stages:
+        stage.canaries = CanaryResult(sent=1, answered=1)
+    return result

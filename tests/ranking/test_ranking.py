@@ -244,3 +244,12 @@ def test_probes_show_when_a_finding_began():
     assert [(shift.metric, shift.since) for shift in ranking.trend.shifts] == [
         (examples.finding().check, ranking.runs[1].name)
     ]
+
+
+def test_a_winner_whose_content_went_unchecked_is_named():
+    fast = sweep("int4", 8)
+    for stage in fast.stages:
+        stage.canaries = None
+    ranking = api.compare(sweep("bf16"), fast, rank=True)
+    assert "But the content of int4 went unchecked" in ranking.summary
+    assert "unchecked-content" in runs.codes(ranking.warnings)

@@ -111,10 +111,10 @@ def _runs(text: str) -> Iterator[_Run]:
         if period <= 0 or not text.startswith((unit := text[at : at + period]) * 2, at):
             continue
         start, end = at, at + period
-        while start and text[start - 1] == text[start - 1 + period]:
-            start -= 1
         while text.startswith(unit, end):
             end += period
+        while start and text[start - 1] == text[start - 1 + period]:
+            start -= 1
         # The run may begin in the middle of a word. Begin the unit at a space, so that its words are counted right.
         space = next((index for index, character in enumerate(unit) if character.isspace()), 0)
         unit = unit[space:] + unit[:space]

@@ -45,15 +45,12 @@ def _choice(ranking: Ranking) -> list[str]:
         sentence += " This ignores cost, which is not known for every run."
     standings = [standing for each in decided for standing in each.standings if standing.capacity]
     unchecked = [standing.run for standing in standings if standing.rank == 1 and not standing.content_checked]
-    caveats = []
     if unchecked and any(standing.content_checked for standing in standings):
         sentence += (
             f" But the content of {_and(unchecked)} went unchecked, as no canary was answered rightly there, while "
             "other runs answered theirs. Check its answers before you choose it."
         )
-    elif unchecked:
-        caveats.append("The content of these runs went unchecked, as none had canaries, so their answers may be wrong.")
-    return [sentence, *caveats, *_doubts(decided, leaders[0] if len(leaders) == 1 else None, ranking.min_effect)]
+    return [sentence, *_doubts(decided, leaders[0] if len(leaders) == 1 else None, ranking.min_effect)]
 
 
 def _doubts(workloads: list[WorkloadRanking], chosen: str | None, min_effect: float) -> Iterator[str]:

@@ -45,7 +45,7 @@ def test_damage_that_outlasts_the_load_fails_even_a_sweep(tmp_path):
 
     with MockServer("vllm", faults=[says(garbage_from_the_first_long_reply)]) as server:
         code, result = load(tmp_path, target=server.url, workload=WORKLOAD, stages={"users": [1, 2], "requests": 2})
-    assert (code, codes(result["problems"])) == (1, {"wrong-answers"})
+    assert (code, codes(result["problems"])) == (1, {"wrong-answers", "no-capacity"})
     assert "After the load" in result["problems"][0]["message"]
 
 

@@ -35,6 +35,13 @@ def add_ranks(ranking: Ranking, runs: Mapping[str, LoadResult]) -> None:
         if unsent := [workloads[key].name for key, senders in stages.items() if name not in senders]:
             ranking.warnings.append(_uneven(f"{name} did not send every workload. It lacks {_names(unsent, '; ')}."))
     ranking.warnings += [*_troubled_runs(runs), *_uneven_terms(measured, basis)]
+    ranked = [standing for each in ranking.workloads for standing in each.standings if standing.capacity]
+    if unchecked := [standing.run for standing in ranked if not standing.content_checked]:
+        message = (
+            f"The content of {_names(unchecked)} went unchecked, as no canary was answered at the step that counts."
+        )
+        remedy = "A fast run may be a broken one. Check its answers with `infercheck probe`."
+        ranking.warnings.append(Notice(code=NoticeCode.UNCHECKED_CONTENT, message=message, remedy=remedy))
 
 
 def _basis(runs: Mapping[str, LoadResult]) -> Basis:
