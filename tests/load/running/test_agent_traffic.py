@@ -19,7 +19,7 @@ def test_tool_calls_are_answered_after_the_pause_and_reported_by_turn(tmp_path):
     with MockServer("vllm", context=1024, ttft=0.02, models={"a": "chat", "b": "chat"}) as server:
         target = {"url": server.url, "model": ["a", "b"]}
         code, result = load(tmp_path, target=target, workload=workload, stages={"users": 1, "requests": 6})
-        bodies = [request.json for request in server.log if "tools" in request.json]
+        bodies = [request.json for request in server.log if "tool_choice" in request.json]
     assert (code, Counter(body["model"] for body in bodies)) == (0, {"a": 3, "b": 3})
     assert not any("ignore_eos" in body for body in bodies)
     messages = bodies[-1]["messages"]

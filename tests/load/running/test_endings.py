@@ -9,7 +9,7 @@ import pytest
 
 from infercheck.load.rebuild import rebuild
 from infercheck.load.records.format import Record
-from infercheck.load.runner import targets, unanswered
+from infercheck.load.runner import live_outages, targets
 from tests.load.running.driving import arguments, codes, has_ended, load, records, saved, started, wait_until
 from tests.metronome import available, metronome
 from tests.mock import MockServer, error, on
@@ -83,14 +83,14 @@ def test_a_server_that_dies_ends_the_run(tmp_path, server, monkeypatch):
 
 def test_a_restart_is_told_from_a_death():
     def watched(*endings):
-        watch = unanswered.UnansweredWatch()
-        watch.add(Record(0, 0, outcome, at, at, 0.0, message="refused") for at, outcome in endings)
+        watch = live_outages.LiveOutageWatch()
+        watch.add([Record(0, 0, outcome, at, at, 0.0, message="refused") for at, outcome in endings], 0)
         return watch
 
-    assert watched((1, "ok"), (2, "connection"), (5, "connection"), (6, "ok")).current is None
-    assert watched((1, "ok"), *[(2, "connection")] * 5, (13, "timeout")).has_lasted(10)
-    assert not watched((30, "timeout"), (60, "timeout")).has_lasted(10)
-    assert not watched(*[(2, "connection")] * 5, (8, "http_error"), (13, "connection")).has_lasted(10)
+    assert watched((1, "ok"), (2, "connection"), (5, "connection"), (6, "ok")).unanswered == []
+    assert watched((1, "ok"), *[(2, "connection")] * 5, (13, "timeout")).all_unanswered_for(10)
+    assert not watched((30, "timeout"), (60, "timeout")).all_unanswered_for(10)
+    assert not watched(*[(2, "connection")] * 5, (8, "http_error"), (13, "connection")).all_unanswered_for(10)
 
 
 def test_a_gate_marked_abort_ends_the_run(tmp_path):

@@ -3,12 +3,11 @@
 import itertools
 
 import pytest
-from infercheck.load.runner.unanswered import outage_timeout_s
 
 from infercheck import api
 from infercheck.load.rebuild import rebuild
 from infercheck.load.runner import targets
-from infercheck.load.runner.live_outages import LiveOutageWatch
+from infercheck.load.runner.live_outages import LiveOutageWatch, outage_timeout_s
 from infercheck.results.events import OutageChanged
 from tests.load.figures.runs import failure, plan, stream, unstreamed
 from tests.load.running.driving import SHORT, codes, load, records

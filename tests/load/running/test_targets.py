@@ -133,7 +133,7 @@ def test_a_targets_own_certificates_also_serve_its_metrics(tmp_path):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with MockServer("vllm", tls=context) as server:
         target = {"url": server.url, "ca_bundle": "ca.pem"}
-        _, result = load(tmp_path, target=target, stages={"users": 1, "requests": 2})
+        _, result = load(tmp_path, target=target, stages={"users": 1, "requests": 2}, canaries=False)
     assert result["stages"][0]["server"]["summary"]["output_tokens"] == 16
 
 
