@@ -63,6 +63,14 @@ def test_inputs_are_split_into_words_and_never_expanded(runner):
     assert passed == ("k", "probe", ["a:1", "b:2", "*", "--wait=5 m", "--model", "m $(echo 1)", "-k", "$HOME"])
 
 
+def test_each_client_becomes_a_flag(runner):
+    assert words_passed(runner, url="a:1", client="codex claude-code")[2] == [
+        "a:1",
+        "--client=codex",
+        "--client=claude-code",
+    ]
+
+
 def test_load_takes_its_scenario_url_and_baseline(runner):
     _, command, words = words_passed(runner, command="load", scenario="my gate.yaml", url="a:1", baseline="last run")
     assert (command, words) == ("load", ["my gate.yaml", "--url=a:1", "--baseline=last run"])

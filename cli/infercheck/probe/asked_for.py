@@ -19,6 +19,7 @@ def left_unchecked(probed: TargetProbe, target: TargetResult, settings: Settings
         *_checks(target, settings),
         *_protocols(probed, target, settings),
         *_models(probed, target),
+        *_clients(target, settings),
     ]
 
 
@@ -95,3 +96,10 @@ def _models(probed: TargetProbe, target: TargetResult) -> Iterator[Notice]:
             told = min(model.routes, key=lambda each: (not each.needs_sample, each.state != "unknown", not each.note))
             what = f"the model {told.model.name!r}"
             yield _unchecked(target, what, told.note, "Probe again once it can be tried, or leave it out of --model.")
+
+
+def _clients(target: TargetResult, settings: Settings) -> Iterator[Notice]:
+    for name in settings.clients:
+        if row := next((each for each in target.clients if each.name == name and each.verdict == "unchecked"), None):
+            remedy = "Try the client by hand, or leave that protocol or model out with --protocol or --model."
+            yield _unchecked(target, f"{name} on {row.protocol}", row.reason, remedy)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date
+from itertools import product
 from typing import Literal
 
 from infercheck.errors import InputError
@@ -88,7 +89,7 @@ def _with_verdict(
     )
     result.problems += unmet
     if not result.interrupted:
-        result.problems += [notice for each in result.targets for notice in _require_clients(each, settings.clients)]
+        result.problems += _unmet_clients(result.targets, settings)
     result.verdict = "fail" if unmet else worst(each.verdict for each in result.targets)
     if result.verdict == "pass" and result.interrupted:
         result.verdict = "invalid"
@@ -98,21 +99,14 @@ def _with_verdict(
     return result
 
 
-def _require_clients(target: TargetResult, clients: Sequence[str]) -> Iterator[Notice]:
-    """A named client cannot pass for lack of a finding: it needs a route, on which it was seen to work."""
-    for name in clients:
+def _unmet_clients(targets: Sequence[TargetResult], settings: Settings) -> Iterator[Notice]:
+    for target, name in product(targets, settings.clients):
         rows = [row for row in target.clients if row.name == name]
         if rows and all(row.verdict == "not-offered" for row in rows):
             target.verdict = "fail"
-            message = f"{target.url} offers no protocol that {name} speaks: {rows[0].reason}."
+            message = f"{target.url} does not offer {' or '.join(row.protocol for row in rows)}, which {name} needs."
             remedy = "Check the URL's path and the model's name, or put a gateway in front that translates."
             yield Notice(code=NoticeCode.PROTOCOL_UNMET, message=message, remedy=remedy)
-        elif not target.problem and (row := next((each for each in rows if each.verdict == "unchecked"), None)):
-            target.verdict = worst((target.verdict, "invalid"))
-            message = f"{target.url}: {name} was not seen to work on {row.protocol}: {row.reason}."
-            yield Notice(
-                code=NoticeCode.CLIENT_UNCHECKED, message=message, remedy="Try it by hand, or another --model."
-            )
 
 
 def _unmet_expectations(probes: Sequence[TargetProbe], settings: Settings) -> Iterator[Notice]:

@@ -21,8 +21,6 @@ class NoticeCode(StrEnum):
     """A check failed inside infercheck."""
     CLIENT_FAILURES = "client-failures"
     """Requests failed on this machine, for example for lack of ports."""
-    CLIENT_UNCHECKED = "client-unchecked"
-    """A client that --client names was not seen to work, or to break."""
     COULD_NOT_TELL = "could-not-tell"
     """The server is unreachable or was not recognised."""
     DEGRADING = "degrading"

@@ -36,6 +36,7 @@ class ToolLoop:
     call: Reading = field(default_factory=lambda: _MADE_UP)
     """The reply that called a tool, or a made-up one if the model would not."""
     turns: list[Any] = field(default_factory=list)
+    ended_by: ClientFault | None = None
 
     @property
     def saw_a_call(self) -> bool:

@@ -16,7 +16,7 @@ from infercheck.probe.profiles.profile import Profile, chosen_profiles
 from infercheck.probe.profiles.real_size import estimated_fault, is_large, run_at_real_size
 from infercheck.probe.profiles.requests import TASKS, Wording
 from infercheck.probe.profiles.stand_in import StandIn
-from infercheck.probe.profiles.tool_loop import NEXT_REQUEST, ToolLoop, objection_fault
+from infercheck.probe.profiles.tool_loop import ToolLoop, objection_fault
 from infercheck.threads import all_in_parallel
 
 
@@ -143,7 +143,7 @@ def _run(trial: Trial, loop: ToolLoop) -> None:
         try:
             loop.run()
         except Broken as broken:
-            fault = broken.fault
+            fault = loop.ended_by = broken.fault
             if not (loop.streamed and fault.rule in trial.client.usage.retries_unstreamed):
                 raise
             reason = f"{fault.reason}, so it repeats each request unstreamed"
@@ -175,13 +175,9 @@ def _blame_damage(trial: Trial, loop: ToolLoop) -> None:
     if not (loop.call.damage and loop.first):
         return
     fault = objection_fault(trial.client, loop.first, loop.call.damage)
-    next_round = f"{trial.client.profile.name}: {NEXT_REQUEST}, streamed"
-    effects = [
-        each
-        for each in trial.faults
-        if (each.trouble in UNSERVED and each.observation.case == next_round) or each.reason.startswith(CALL)
-    ]
-    trial.faults[:] = [each for each in trial.faults if each not in effects]
+    effects = [each for each in trial.faults if each.reason.startswith(CALL)]
+    effects += [loop.ended_by] if loop.ended_by and loop.ended_by.trouble in UNSERVED else []
+    trial.faults[:] = [each for each in trial.faults if not any(each is effect for effect in effects)]
     if effects:
         ending = "drops" if effects[0].trouble is Trouble.LOST else "refuses"
         trial.faults.insert(0, replace(fault, observed=f"{fault.observed}, and the server {ending} that turn"))

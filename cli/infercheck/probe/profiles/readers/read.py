@@ -75,7 +75,7 @@ def _require_same_content(reading: Reading, reply: Reply) -> None:
     if len(reading.calls) < len(sent) and not (is_unmergeable and reading.calls):
         raise Objection(DeviationKind.TOOL_DELTA, "lost-call", "a tool call is not where the client reads it")
     for call in reading.calls:
-        if sent and not (is_usable(call) and (is_unmergeable or call.name in [each.name for each in sent])):
+        if sent and not (is_usable(call) and any(call.name in each.name for each in sent)):
             observed = f"the client puts a call together as {excerpt(f'{call.name}({call.arguments})', 80)}"
             raise Objection(DeviationKind.TOOL_DELTA, "garbled-call", observed)
 
