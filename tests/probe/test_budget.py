@@ -96,7 +96,7 @@ def test_what_was_left_out_is_not_fixed(out_of_time_at):
     assert {finding.check for finding in before.targets[0].findings} == set(only[:2])
     assert [finding.check for finding in result.targets[0].fixed] == ["status.server-error"]
     assert "Not checked again, so not known to be fixed: response.server-error." in result.targets[0].notes
-    assert result.verdict == "pass"
+    assert result.verdict == "invalid"
 
 
 def test_a_budget_that_ends_within_the_main_checks_cannot_pass(out_of_time_at):

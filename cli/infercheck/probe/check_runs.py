@@ -9,7 +9,7 @@ from infercheck.errors import InfercheckError, own_failure
 from infercheck.probe.check import Check, Fault, Phase
 from infercheck.probe.client.batching import learn_width
 from infercheck.probe.client.evidence import Evidence, collecting_evidence
-from infercheck.probe.client.observation import Declined, Inconclusive
+from infercheck.probe.client.observation import Declined, Inconclusive, Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
@@ -43,6 +43,7 @@ class CheckRuns:
         self.failed_checks: dict[str, Notice] = {}
         """The checks that raised an unexpected exception, by id."""
         self._session = session
+        self._forgotten: set[Observation] = set()
         self._schedule = Schedule(routes, checks)
         self._progress = Progress(emit, filter(_applies, (Job(route, check) for route in routes for check in checks)))
 
@@ -101,10 +102,14 @@ class CheckRuns:
         for _ in range(_MOST_CONFIRMATIONS):
             if not _is_in_doubt(outcome) or self._session.sender.stopped.is_set():
                 break
-            blamed = outcome.faults[0].observation
-            was_shared = [route.forget(blamed) for route in job.route.probed.routes]
-            if not (any(was_shared) or job.check.phase is Phase.ANSWERS or blamed.refused):
+            blamed, routes = outcome.faults[0].observation, job.route.probed.routes
+            is_shared = blamed in self._forgotten or any(route.shares(blamed) for route in routes)
+            # Any other would cost a whole conversation again, and its failure has been repeated alone already.
+            if not (is_shared or job.check.phase is Phase.ANSWERS):
                 break
+            self._forgotten.add(blamed)
+            for route in routes:
+                route.forget(blamed)
             again = self._outcome_of(job)
             # A probe that stopped halfway has disproved nothing.
             outcome = outcome if self._session.sender.stopped.is_set() and not again.faults else again

@@ -123,4 +123,5 @@ def select_checks(
 
 
 def skips_family(skip: Sequence[str], family: str) -> bool:
-    return {check.id for name in skip for check in checks_named(name)} >= {check.id for check in checks_named(family)}
+    skipped = {check.id for name in skip for check in checks_named(name)}
+    return all(check.id in skipped for check in CHECKS if check.family == family)

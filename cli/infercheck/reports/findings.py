@@ -35,10 +35,6 @@ def related(group: Group) -> dict[str, str]:
     }
 
 
-def clients_hurt(group: Group) -> str:
-    return listing(name for finding in group.all_findings for name in finding.clients)
-
-
 def baseline_advice(result: ProbeResult, is_saved: bool = True) -> str | None:
     """How to gate on new findings only, for a first run that fails on what it found."""
     whole = (target for target in result.targets if target.problem is None)

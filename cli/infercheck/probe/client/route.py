@@ -145,12 +145,14 @@ class ModelRoute:
         """What `once` has worked out under this key, or None."""
         return self._results.get(key)
 
-    def forget(self, observation: Observation) -> bool:
-        """Makes `once` work out afresh all that rests on this reply. Returns whether anything did."""
-        resting = [key for key in self._results if observation in self._evidence[key]]
-        for key in resting:
+    def shares(self, observation: Observation) -> bool:
+        """Whether `send` gives this reply to every check that asks."""
+        return any(each is observation for each in self._results.values())
+
+    def forget(self, observation: Observation) -> None:
+        """Makes `once` work out afresh all that rests on this reply."""
+        for key in [key for key in self._results if observation in self._evidence[key]]:
             del self._results[key]
-        return bool(resting)
 
     @property
     def overlaps(self) -> bool:

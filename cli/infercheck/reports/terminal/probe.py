@@ -6,16 +6,23 @@ from collections import Counter
 
 from infercheck.reports import findings, probe_notes
 from infercheck.reports.causes import Group, group
+from infercheck.reports.clients import client_lines, hurt_by
 from infercheck.reports.matrix import blocks
-from infercheck.reports.terminal.client_rows import write_clients
 from infercheck.reports.terminal.matrix import MARKS, write_matrix
 from infercheck.reports.terminal.page import VERDICT_STYLES, Page
 from infercheck.reports.text import VERDICT_WORDS, listing, one_line
-from infercheck.results.probe import Fixer, ProbeResult, TargetResult
+from infercheck.results.probe import ClientVerdict, Fixer, ProbeResult, TargetResult
 
 _LONGEST_NOTE = 220
 _PACKED_FILE = re.compile(r"(echo [\w+/]{16})[\w+/=]{300,}")
 _SHORT_FIXERS: dict[Fixer, str] = {"configuration": "config", "gateway": "gateway", "makers": "makers"}
+_CLIENT_STYLES: dict[ClientVerdict, str] = {
+    "breaks": "red",
+    "degraded": "yellow",
+    "unchecked": "yellow",
+    "works": "green",
+    "not-offered": "dim",
+}
 _FIXER_LEGEND = "(Who can fix it: your configuration, your gateway, or the server's makers.)"
 
 
@@ -49,10 +56,21 @@ def write_heading(page: Page, target: TargetResult) -> None:
         page.paragraph(f"Spent {findings.spent(target)}.", style="dim")
 
 
+def write_clients(page: Page, target: TargetResult, most_lines: int | None = None) -> None:
+    """`most_lines` is for each client."""
+    if lines := client_lines(target):
+        page.heading("Clients")
+        side = max(len(line.name) for line in lines) + 2
+        verdicts = max(len(line.verdict) for line in lines) + 2
+        for line in lines:
+            label = f"  {one_line(line.name):<{side}}{line.verdict.replace('-', ' '):<{verdicts}}"
+            page.labelled(label, line.summary, _CLIENT_STYLES[line.verdict], most_lines=most_lines)
+
+
 def _target(page: Page, target: TargetResult) -> None:
     groups = group(target.findings)
     write_heading(page, target)
-    write_clients(page, target, in_full=True)
+    write_clients(page, target)
     if target.surfaces:
         write_matrix(page, blocks(target, groups))
     _notes(page, "Notes", [*target.notes, *_brief(probe_notes.observations(target, once_per_check=True))])
@@ -83,7 +101,7 @@ def _finding(page: Page, group: Group, target: TargetResult) -> None:
         **findings.answers(finding),
         **findings.related(group),
         "Client": finding.client_view or "",
-        "Hurts": findings.clients_hurt(group),
+        "Hurts": hurt_by(group),
         "Why": finding.why,
         "Fix": finding.fix,
     }

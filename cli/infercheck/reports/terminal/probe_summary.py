@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from infercheck.reports import findings, probe_notes
 from infercheck.reports.causes import Group, group
-from infercheck.reports.terminal.client_rows import write_clients
+from infercheck.reports.clients import hurt_by
 from infercheck.reports.terminal.matrix import MARKS
 from infercheck.reports.terminal.page import Page
-from infercheck.reports.terminal.probe import write_command, write_heading, write_targets
+from infercheck.reports.terminal.probe import write_clients, write_command, write_heading, write_targets
 from infercheck.reports.text import count, listing, one_line
 from infercheck.results.probe import ProbeResult, TargetResult
 
@@ -69,7 +69,7 @@ def _target(page: Page, target: TargetResult, detail: _Detail) -> None:
     if working:
         models, protocols = listing((r.model for r in working), 3), listing((r.protocol for r in working), 8)
         _cut(page, "", f"Probed {models} on {protocols}.", _LINES_OF_A_NOTE, "dim")
-    write_clients(page, target, in_full=False)
+    write_clients(page, target, most_lines=2 if detail.notes > 2 else 1)
     groups = group(target.findings)
     new = [each for each in groups if not each.is_accepted]
     _findings(page, "In your configuration or gateway", [g for g in new if g.fixer != "makers"], target, detail)
@@ -115,7 +115,7 @@ def _explained(page: Page, each: Group, target: TargetResult) -> None:
     _cut(page, "   Saw   ", finding.observed, _LINES_OF_EVIDENCE)
     if answer := findings.answers(finding).get("Answer"):
         _cut(page, "   Text  ", answer, 1)
-    if hurt := findings.clients_hurt(each):
+    if hurt := hurt_by(each):
         _cut(page, "   Hurts ", hurt, 1)
     _cut(page, "   Fix   ", finding.fix, _LINES_OF_A_FIX)
     if finding.curl and "\n" not in finding.curl:
