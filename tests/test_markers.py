@@ -146,6 +146,7 @@ def test_prompts_under_load(leaks, failure, tmp_path):
         scenario = {"target": server.url, "workload": workload, "stages": {"users": 1, "requests": 2}}
         assert leaks("load", written(tmp_path / "s.yaml", scenario), *SECRET_FLAGS) == (1, [])
     assert "line 1 of rows.jsonl" in leaks.result["stages"][0]["replies"][0]["prompt"]
+    assert leaks.result["stages"][0]["failures"][0]["row"] == "line 1"
 
 
 def test_text_is_shown_when_it_is_asked_for(leaks, tmp_path):

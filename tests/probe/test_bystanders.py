@@ -107,3 +107,11 @@ def test_the_flag_allows_more():
         only = "context.lower-than-advertised"
         (target,) = api.probe(server.url, protocol=CHAT, model="a", only=only, prompt_budget=1_000_000).targets
     assert ([each.status for each in target.surfaces[0].checks], target.notes) == (["passed"], [])
+
+
+def test_the_targets_of_a_run_share_its_tokens():
+    with paid_api(8_000, 8_000) as first, paid_api(8_000, 8_000) as second:
+        api.probe([first.url, second.url], protocol=CHAT, only="context")
+    spent = [sum(each.prompt_tokens or 0 for each in one.posts() if each.status == 200) for one in (first, second)]
+    assert min(spent) > 20_000
+    assert sum(spent) < 200_000

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date
-from itertools import product
+from itertools import count, product
 from typing import Literal
 
 from infercheck.errors import InputError
@@ -44,8 +44,10 @@ def probe(
     settings = replace(settings, check_ids=frozenset(check.id for check in checks))
     budget_s = settings.budget_s and settings.budget_s - min(_MOST_RESERVED_S, settings.budget_s / 5)
 
+    targets_left = count(len(targets), -1)
+
     def new_probe(target: ProbeTarget, share_s: float | None) -> TargetProbe:
-        return TargetProbe(target, settings, checks, emit, share_s)
+        return TargetProbe(target, settings, checks, emit, share_s, next(targets_left))
 
     fleet = Fleet(targets, new_probe, settings.targets_at_once, budget_s)
 

@@ -56,7 +56,7 @@ class Settings:
     all_models: bool = False
     prompt_budget: int = DEFAULT_PROMPT_BUDGET
     tokens: TokenBudget = field(default_factory=TokenBudget)
-    """Shared by all the targets of the run, and its reference."""
+    """The run's. Each target takes a share, from which its reference is paid too."""
     save_replies: bool = False
     """The user wants their own text in the outputs, so no request is marked `private`."""
     skips_context: bool = False

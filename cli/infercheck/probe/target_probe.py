@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from infercheck.discovery.diagnosis import answer_of
@@ -53,6 +53,8 @@ class TargetProbe:
     checks: Sequence[Check]
     emit: Listener
     budget_s: float | None = None
+    targets_left: int = 1
+    """With this one. They share what is left of the run's tokens."""
     error: InfercheckError | None = None
     _budget: TimeBudget = field(default_factory=TimeBudget)
     _session: Session | None = None
@@ -68,6 +70,8 @@ class TargetProbe:
 
     def run(self) -> None:
         transport = BudgetedTransport(open_transport(self.target.endpoint, allow_http2=True), self._budget)
+        run_tokens = self.settings.tokens
+        self.settings = replace(self.settings, tokens=run_tokens.share(self.targets_left))
         with closing(transport):
             try:
                 self._probe(transport)
@@ -80,6 +84,7 @@ class TargetProbe:
                 _log.debug("the probe of %s raised", self.target.endpoint.url, exc_info=True)
                 self.error = own_failure(error)
             finally:
+                run_tokens.take_back(self.settings.tokens)
                 if self._session:
                     self._session.sender.stopped.set()
                     self._session.resources.close()
@@ -215,8 +220,8 @@ class TargetProbe:
         result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
         result.fingerprints = [each for probed in self._models for each in probed.fingerprints]
         result.notes += dialect_notes(server, self._models)
-        if session.sender.tokens and session.sender.was_over_budget:
-            result.notes.append(left_out_note(session.sender.tokens, (each.run for each in runs.values())))
+        if session.sender.was_over_budget:
+            result.notes.append(left_out_note(each.run for each in runs.values()))
         for route in routes_to_report(all_routes(self._models)):
             checks = [runs[route, check.id].run for check in self.checks if (route, check.id) in runs]
             result.surfaces.append(route_result(route, checks))

@@ -10,9 +10,12 @@ from infercheck.results.probe import CheckRun
 DEFAULT_TOKENS = 190_000
 """Under 200,000 by a margin, because what a request costs is known only once it has been answered."""
 
-_KEPT_FOR_SHORT_PROMPTS = 30_000
-_KEPT_FOR_LIVENESS = 5_000
-_SHORT_PROMPT_TOKENS = 2_000
+_FOR_ORDINARY_REQUESTS = 90_000
+"""Added to --prompt-budget, which is about long prompts."""
+_SMALLEST_SHARE = 8_000
+"""Enough for a gentle probe of one target."""
+_LIVENESS_SHARE, _SHORT_PROMPT_SHARE = 0.03, 0.15
+_SHORT_PROMPTS_LEFT = 30
 _LIVENESS_TOKENS = 200
 
 
@@ -28,16 +31,32 @@ class Expense(NamedTuple):
 
 @dataclass
 class TokenBudget:
-    """Counts prompt and output tokens, over all the targets of a run. Any thread may use it."""
+    """Counts the prompt and output tokens of a run, or of one target's share. Any thread may use it."""
 
     limit: int = DEFAULT_TOKENS
     spent: int = 0
     """With the estimates of the requests in flight."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
+    is_chosen: bool = False
+    """The user has set it, so one prompt may take all that is left."""
+
     @classmethod
     def allowing(cls, prompt_budget: int | None) -> "TokenBudget":
-        return cls(max(DEFAULT_TOKENS, (prompt_budget or 0) + _KEPT_FOR_SHORT_PROMPTS))
+        if prompt_budget is None:
+            return cls()
+        return cls(max(DEFAULT_TOKENS, prompt_budget + _FOR_ORDINARY_REQUESTS), is_chosen=True)
+
+    def share(self, targets_left: int) -> "TokenBudget":
+        """One target's part of what is left. Give back what it does not spend, with `take_back`."""
+        with self._lock:
+            left = max(self.limit - self.spent, 0)
+            tokens = min(max(left // targets_left, _SMALLEST_SHARE), left)
+            self.spent += tokens
+        return TokenBudget(tokens, is_chosen=self.is_chosen)
+
+    def take_back(self, share: "TokenBudget") -> None:
+        self.settle(share.limit, share.spent)
 
     @property
     def is_spent(self) -> bool:
@@ -45,11 +64,11 @@ class TokenBudget:
         return self.limit - self.spent < _LIVENESS_TOKENS
 
     def affords(self, tokens: int, may_be_refused: bool = False) -> bool:
-        """A long prompt gets at most half of what is left, so that one model or check cannot starve the others."""
-        left = self.limit - self.spent - _KEPT_FOR_LIVENESS
-        if tokens <= _SHORT_PROMPT_TOKENS or may_be_refused:
-            return tokens <= left
-        return 2 * tokens <= left - _KEPT_FOR_SHORT_PROMPTS
+        """The longer a prompt is, the more it must leave, so that one model or check cannot starve the others."""
+        scale = min(self.limit, DEFAULT_TOKENS)
+        left = self.limit - self.spent - _LIVENESS_SHARE * scale - tokens
+        for_others = _SHORT_PROMPT_SHARE * scale + (0 if self.is_chosen else tokens)
+        return left >= (0 if may_be_refused else min(_SHORT_PROMPTS_LEFT * tokens, for_others))
 
     def reserve(self, expense: Expense) -> int | None:
         """Returns the tokens that were set aside, or None if the request must not be sent."""
@@ -68,10 +87,7 @@ class TokenBudget:
             self.spent += cost - reserved
 
 
-def left_out_note(budget: TokenBudget, runs: Iterable[CheckRun]) -> str:
+def left_out_note(runs: Iterable[CheckRun]) -> str:
     checks = sorted({run.check for run in runs if "--prompt-budget" in (run.note or "")})
-    whose = f" ({', '.join(checks)})" if checks else ""
-    return (
-        f"This server may bill for tokens, so the run was held to {budget.limit:,} and left out some long prompts"
-        f"{whose}. Allow more with --prompt-budget N."
-    )
+    whose = f" They belong to {', '.join(checks)}." if checks else ""
+    return f"This server may bill for tokens, so some prompts were left out; --prompt-budget N allows more.{whose}"

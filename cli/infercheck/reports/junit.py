@@ -120,7 +120,7 @@ def _finding_case(finding: Finding, result: ProbeResult) -> _Case:
 
 def _load_cases(result: LoadResult) -> list[_Case]:
     failures = "\n".join(
-        f"{failure.count} x {stages.failure_kind(failure)}: {failure.message}"
+        f"{failure.count} x {stages.failure_kind(failure)}: {stages.failure_text(failure)}"
         for failure in stages.failures(result.stages)[:10]
     )
     cases = [

@@ -195,7 +195,7 @@ def _load(result: LoadResult) -> list[str]:
         row[0] += f" ({load_summary.stage_name(result, change.stage)})"
     blocks.append(_table(table))
     failures = stages.failures(result.stages)[:_MOST_DETAILS]
-    rows = [[stages.failure_kind(failure), f"{failure.count:,}", failure.message] for failure in failures]
+    rows = [[stages.failure_kind(failure), f"{failure.count:,}", stages.failure_text(failure)] for failure in failures]
     blocks.append(_table(Table(["Failure", "Requests", "Message"], rows), "---"))
     for reply in content.bad_replies(result.stages):
         fields = [f"- **{label}:** {_code(text)}" for label, text in reply.fields]

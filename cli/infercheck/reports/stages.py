@@ -264,6 +264,11 @@ def failures(stages: list[StageResult]) -> list[FailureGroup]:
     return sorted(merged.values(), key=lambda failure: -failure.count)
 
 
+def failure_text(failure: FailureGroup) -> str:
+    """The row comes first, since a long message is cut short."""
+    return f"(first at {failure.row}) {failure.message}" if failure.row else failure.message
+
+
 def run_facts(result: LoadResult) -> list[str]:
     lines = list(result.unchecked_content)
     if result.waited_s:

@@ -37,6 +37,7 @@ class FailureGroup(BaseModel):
     status: int | None = None
     message: str
     count: int
+    row: str | None = Field(default=None, description="Where the first of them stands in the file of requests.")
 
 
 class Figures(BaseModel):

@@ -68,17 +68,20 @@ def body_words(endpoint: Endpoint, request: Request, save: SaveBody | None = Non
 
     An argument cannot hold a NUL or more than 128 kB, so those go through standard input.
     """
-    if origin := endpoint.marked(request).private:
-        unknown = f'cat "${{REQUEST_BODY:?name a file that holds the request of {_UNSAFE.sub("_", str(origin))}}}"'
-        return f"{origin.body_command or unknown} | ", None
     content = (
         request.body if isinstance(request.body, bytes) else json.dumps(request.body, separators=(",", ":")).encode()
     )
-    filling = ""
+    origin, filling = endpoint.marked(request).private, ""
+    command = origin and origin.body_command
     for value, name in endpoint.body_secrets.items():
         if (written := json.dumps(value).encode()) in content:
             content = content.replace(written, f'"{_placeholder(name)}"'.encode())
-            filling += f'sed "s|{_placeholder(name)}|${secret_variable(name)}|g" | '
+            if origin is None or (command and value in command):
+                command = command and command.replace(value, _placeholder(name))
+                filling += f'sed "s|{_placeholder(name)}|${secret_variable(name)}|g" | '
+    if origin:
+        unknown = f'cat "${{REQUEST_BODY:?name a file that holds the request of {_UNSAFE.sub("_", str(origin))}}}"'
+        return f"{command or unknown} | {filling}", None
     source, word = _literal_words(content, save)
     return (source + filling, None) if word is None else ("", _with_variables(endpoint, word))
 

@@ -167,7 +167,7 @@ class Sender:
             return reserved
         self.was_over_budget = True
         if self.tokens.is_spent:
-            reason = f"may bill for tokens, and this run has spent its {self.tokens.limit:,}"
+            reason = f"may bill for tokens, and the {self.tokens.limit:,} that this run had for it are spent"
             self.give_up(reason, "Allow more with --prompt-budget N, or probe fewer models or targets at a time.")
         raise OverBudget(expense.tokens)
 

@@ -78,10 +78,10 @@ class OwnText:
         program = shlex.quote("+".join(terms))
         if self.json_file:
             return f"jq -j {program} {file}"
+        where = self.origin.place or "your sample"
         variables = (each.removeprefix("env.") for each in self.texts.values())
         return (
-            "".join(f'{name}="${{{name}:?set it to the text of your input}}" ' for name in variables)
-            + f"jq -jn {program}"
+            "".join(f'{name}="${{{name}:?set it to the text of {where}}}" ' for name in variables) + f"jq -jn {program}"
         )
 
 

@@ -115,7 +115,7 @@ def _failures(page: Page, of_stages: list[StageResult]) -> None:
     page.paragraph("failures", 2, "dim")
     digits = len(f"{failures[0].count:,}")
     for failure in failures[:_MOST_FAILURES]:
-        text = f"{stages.failure_kind(failure)}: {one_line(failure.message, 200)}"
+        text = f"{stages.failure_kind(failure)}: {one_line(stages.failure_text(failure), 200)}"
         page.labelled(f"  {failure.count:>{digits},} x ", text.removesuffix(": "), "red")
     if rest := sum(failure.count for failure in failures[_MOST_FAILURES:]):
         page.paragraph(f"and {rest:,} with other messages", 2, "dim")
