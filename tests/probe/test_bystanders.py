@@ -115,3 +115,10 @@ def test_the_targets_of_a_run_share_its_tokens():
     spent = [sum(each.prompt_tokens or 0 for each in one.posts() if each.status == 200) for one in (first, second)]
     assert min(spent) > 20_000
     assert sum(spent) < 200_000
+
+
+def test_a_large_overflow_is_sent_while_the_run_could_still_pay_for_it():
+    with paid_api(150_000, 150_000) as server:
+        del server.faults[1:]
+        (target,) = api.probe(server.url, protocol=CHAT, model="a", only="context,output.long-prompt").targets
+    assert {each.check: each.status for each in target.surfaces[0].checks}["context.silent-truncation"] == "passed"

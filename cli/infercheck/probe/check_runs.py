@@ -60,6 +60,7 @@ class CheckRuns:
                 self._run_side_by_side(list(jobs), is_early=True)
         with suppress(Stopped):
             session.finish_sampling_replicas()
+        self._run_jobs(schedule.costly_overflows(), is_early=True)
         self._run_side_by_side(list(filter(_is_in_a_batch, schedule.before_the_others())))
         small = (*schedule.in_phase(Phase.ANSWERS), *schedule.in_phase(Phase.VALID))
         self._run_side_by_side(list(filter(_is_in_a_batch, small)))

@@ -65,6 +65,10 @@ class Schedule:
             *self._jobs(self._main, _OVERFLOW, _HIDDEN_ERRORS),
         ]
 
+    def costly_overflows(self) -> list[Job]:
+        """A prompt over the limit is free if it is refused, but may be sent only while the run could pay for it."""
+        return self._jobs([each for each in self._routes if _has_a_costly_overflow(each)], _FIRST_OVERFLOW)
+
     def before_the_others(self) -> list[Job]:
         """Where checks overlap, these still come first."""
         return self._jobs(self._routes, _REPEATS)
@@ -79,6 +83,11 @@ class Schedule:
         """Route by route, the checks that each list names by id or by family."""
         checks = [check for names in lists for check in self._checks if check.id in names or check.family in names]
         return [Job(route, check) for route in routes for check in checks]
+
+
+def _has_a_costly_overflow(route: ModelRoute) -> bool:
+    budget, limit = route.session.sender.tokens, route.probed.limit
+    return budget is not None and limit is not None and limit.tokens > budget.limit // 4
 
 
 def _is_main(route: ModelRoute) -> bool:
