@@ -122,6 +122,14 @@ def test_a_probe_leaves_alone_the_files_whose_names_it_does_not_need(tmp_path, c
     assert [(tmp_path / name).read_text() for name in theirs] == ["mine"] * 3
 
 
+def test_a_file_that_appears_during_the_run_is_not_replaced(tmp_path):
+    with OutFolder(tmp_path) as out:
+        (tmp_path / "junit.xml").write_text('<testsuites name="pytest"/>')
+        with pytest.raises(api.NotSaved):
+            out.save(examples.probe())
+    assert ("pytest" in (tmp_path / "junit.xml").read_text(), api.read_result(tmp_path).kind) == (True, "probe")
+
+
 def test_a_saved_scenario_is_replaced_only_until_someone_edits_it(tmp_path):
     for users in (1, 2):
         with OutFolder(tmp_path, also_writes=["scenario-used.yaml"]) as out:

@@ -43,6 +43,7 @@ def service(name, ready="True", **status):
         ),
         ("http://a/v1?x=1,2&y=3\tchat", [("chat", "http://a/v1?x=1,2&y=3")]),
         ('["a:1", {"name": "b", "url": "b:2"}]', [(None, "a:1"), ("b", "b:2")]),
+        ("sep=;\nOur servers\n\nhost;port\ngpu1;80", [(None, "gpu1:80")]),
         ("[::1]:8000", [(None, "[::1]:8000")]),
         (
             "llama-3.1-8b,http://a:8000\nhttp://b,qwen2.5-coder",
@@ -77,7 +78,7 @@ def test_a_list_as_people_type_it(text, expected, listing):
         ("name,url\nhttp://a,chat.prod", "URL in the column of names"),
         ("url,port\na:8000,8001", "two different ports"),
         ("host,port\na.io,eighty", "not a number"),
-        ("host port\nchat a.io 8000", "has 3 columns"),
+        ("host port\nchat a.io 8000", "the header's 2 columns"),
         (["llama-3.1-8b"], "item 1 is neither"),
         ("http://a".encode("utf-32"), "not UTF-8"),
         ("chat a:1\nchat b:2", "gives the name 'chat' to 2 URLs"),

@@ -3,6 +3,7 @@
 A file that no run of ours wrote is never moved or replaced.
 """
 
+import errno
 import os
 import tempfile
 import time
@@ -69,7 +70,7 @@ class OutFolder:
 
     def _require_free(self, names: Iterable[str]) -> None:
         files = [self.path / name for name in names] if self.path else []
-        if taken := [file.name for file in files if os.path.lexists(file) and not is_ours(file)]:
+        if taken := [file.name for file in files if _is_taken(file)]:
             raise InputError(
                 f"saving in {self.path} would replace {', '.join(taken)}, which infercheck did not write, or which "
                 "someone has edited since",
@@ -115,6 +116,8 @@ class OutFolder:
             self.set_earlier_run_aside()
             for name, render in files_of(result).items():
                 try:
+                    if _is_taken(self.path / name):
+                        raise FileExistsError(errno.EEXIST, "another program has written there during the run")
                     self.path.mkdir(parents=True, exist_ok=True)
                     write_atomically(self.path / name, render(result))
                 except OSError as error:
@@ -151,6 +154,10 @@ class OutFolder:
         """A failure here does not stop the run. If it lasts, the final save reports it."""
         with suppress(NotSaved):
             self.save(result)
+
+
+def _is_taken(file: Path) -> bool:
+    return os.path.lexists(file) and not is_ours(file)
 
 
 def require_writable(folder: Path, hint: str = "Name another with --out.") -> None:

@@ -15,6 +15,7 @@ from infercheck.inputs.text_file import STANDARD_INPUT, read_standard_input, rea
 
 MAX_TARGETS = 1000
 _MAX_MIB = 64
+_MOST_TITLE_LINES = 20
 _FORMS = (
     "Write one URL such as http://host:8000 on each line, with a name before it if you like, and # before a comment. "
     "Or give a table with a header such as name,host,port, or the output of `kubectl get isvc -o json`."
@@ -101,12 +102,13 @@ def _row_of(item: dict[str, Any]) -> dict[str, str]:
 def _from_lines(text: str, source: Path) -> Iterator[ListedTarget]:
     header: _Header | None = None
     has_begun = False
+    title_lines = _lines_above_header(text)
     for number, whole_line in enumerate(text.splitlines(), 1):
         line = _BULLET.sub("", _COMMENT.sub("", whole_line))
         words = [word for word in (word.strip(_QUOTES) for word in _WORD.findall(line)) if word.strip("-:=")]
         if words[:1] == ["apiVersion:"] or words[:3] == ["NAME", "URL", "READY"] or words[:2] == ["NAMESPACE", "NAME"]:
             raise InputError(f"{source} is kubectl's table or YAML", "Run kubectl with -o json.")
-        if not words:
+        if not words or number <= title_lines:
             continue
         if not has_begun and not any(map(_is_address, words)):
             if found := _header_in(line):
@@ -120,6 +122,16 @@ def _from_lines(text: str, source: Path) -> Iterator[ListedTarget]:
         except _Unclear as reason:
             # The line is not quoted, since it may hold a password.
             raise InputError(f"{source}:{number}: this line {reason}", _FORMS) from None
+
+
+def _lines_above_header(text: str) -> int:
+    """A spreadsheet's title, or its `sep=;` line."""
+    above = 0
+    for number, line in enumerate(text.splitlines()[:_MOST_TITLE_LINES]):
+        if any(_is_address(word.strip(_QUOTES)) for word in _WORD.findall(line)):
+            break
+        above = number if _header_in(_COMMENT.sub("", line)) else above
+    return above
 
 
 def _header_in(line: str) -> _Header | None:
@@ -147,7 +159,7 @@ def _row_under(header: _Header, line: str) -> dict[str, str] | None:
     is_cut_short = header.delimiter != " " and 1 < len(cells) < len(roles)
     if len(cells) != len(roles) and not is_cut_short:
         if "port" in roles or "scheme" in roles or "path" in roles:
-            raise _Unclear(f"has {len(cells)} columns, and the header has {len(roles)}")
+            raise _Unclear(f"does not have the header's {len(roles)} columns")
         return None
     row = {role: cell for role, cell in reversed(list(zip(roles, cells, strict=False))) if role and cell}
     address = row.get("url") or row.get("host") or ""

@@ -186,3 +186,15 @@ def test_a_step_with_more_users_than_requests_is_refused(read, load):
 def test_the_manuals_scenarios_load(read, text, tmp_path):
     (tmp_path / "data").symlink_to(ROOT / "scenarios/data")
     assert read(text).value.target.url == "localhost:8000"
+
+
+def test_running_out_of_memory_on_a_dataset_names_the_file(tmp_path, monkeypatch):
+    def exhausted(_):
+        raise MemoryError
+
+    monkeypatch.setattr("infercheck.inputs.traffic.reader.Traffic.held", exhausted)
+    (tmp_path / "big.txt").write_text("a prompt")
+    with pytest.raises(InputError, match=r"out of memory while reading .*big\.txt"):
+        read_scenario(
+            {"target": "h:1", "workload": {"file": str(tmp_path / "big.txt")}, "stages": {"users": 1, "requests": 1}}
+        )
