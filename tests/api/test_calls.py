@@ -147,7 +147,7 @@ def test_compare_takes_results_and_changes_neither():
     assert after.targets[0].findings[0].baseline is None
 
 
-@pytest.mark.parametrize("name", ["probe", "load", "compare"])
+@pytest.mark.parametrize("name", ["probe", "load", "plan", "compare"])
 def test_every_flag_has_a_keyword_of_its_name(name):
     options = (each.opts[0] for each in typer.main.get_command(app).commands[name].params)
     flags = {flag[2:].replace("-", "_") for flag in options if flag.startswith("--")}

@@ -28,9 +28,9 @@ def read_result(path: PathLike, *, out: PathLike | None = None) -> "Reportable":
     With `out`, the result and its reports are saved there again.
     """
     with api_call():
-        result = _open(path)
+        result = open_result(path)
         with OutFolder(out) as folder:
-            folder.set_earlier_run_aside(keep=_own_records(path, folder))
+            folder.set_earlier_run_aside(keep=own_records(path, folder))
             return folder.save(result)
 
 
@@ -59,7 +59,7 @@ def compare(
         compared = against_baseline(
             earlier, _with_drift(earlier, later), MIN_EFFECT if effect is None else effect, _paths(sources)
         )
-        folder.set_earlier_run_aside(keep=_own_records(result, folder))
+        folder.set_earlier_run_aside(keep=own_records(result, folder))
         return folder.save(compared)
 
 
@@ -104,14 +104,17 @@ def read_baseline(source: "ResultOrPath | None", kind: type[ResultT]) -> ResultT
 
 
 def _read(source: ResultOrPath) -> "AnyResult":
-    result = _open(source)
+    result = open_result(source)
     if result.kind == "ranking":
         name = source if isinstance(source, str | os.PathLike) else "one of the results"
         raise InputError(f"{name} is itself a comparison of several runs", "Give the runs' own results.")
+    if result.kind == "plan":
+        name = source if isinstance(source, str | os.PathLike) else "one of the results"
+        raise InputError(f"{name} is a plan, which cannot be compared", "Its stages are in its requests.jsonl.")
     return result
 
 
-def _open(source: ResultOrPath) -> "Reportable":
+def open_result(source: "Reportable | PathLike") -> "Reportable":
     from infercheck.api.upgrade import upgrade
     from infercheck.results.store import RESULT_FILE, load_result
 
@@ -134,7 +137,7 @@ def _open(source: ResultOrPath) -> "Reportable":
     return result
 
 
-def _own_records(source: ResultOrPath, folder: OutFolder) -> list[str]:
+def own_records(source: "Reportable | PathLike", folder: OutFolder) -> list[str]:
     """A result that is saved back into its own folder keeps its records there."""
     if folder.path and isinstance(source, str | os.PathLike):
         location = Path(source).resolve()

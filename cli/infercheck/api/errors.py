@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 from infercheck.errors import InfercheckError, InputError
 
 if TYPE_CHECKING:
+    from infercheck.results.plan import PlanResult
     from infercheck.results.store import AnyResult, Reportable
 
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C ended the run. `result` holds what was measured until then, and has been saved if `out` was given."""
 
-    def __init__(self, result: "AnyResult") -> None:
+    def __init__(self, result: "AnyResult | PlanResult") -> None:
         super().__init__()
         self.result = result
 

@@ -31,10 +31,15 @@ def read_requests(path: PathLike) -> Iterator[dict[str, Any]]:
         file = Path(path)
         if not file.exists():
             raise InputError(f"there is no file or folder {file}")
-        if not file.name.lower().removesuffix(EARLIER_SUFFIX).endswith(".jsonl"):
+        if (records := records_beside(file)) is None:
             folder = file if file.is_dir() else file.parent
-            found = [each for suffix in ("", EARLIER_SUFFIX) if (each := folder / (RECORDS_FILE + suffix)).exists()]
-            if not found:
-                raise InputError(f"there is no {RECORDS_FILE} in {folder}", "Only a load run saves its requests.")
-            file = found[0]
-        return request_rows(file)
+            raise InputError(f"there is no {RECORDS_FILE} in {folder}", "Only a load run saves its requests.")
+        return request_rows(records)
+
+
+def records_beside(result: Path) -> Path | None:
+    """Given a run's folder, its result.json or the records themselves."""
+    if result.name.lower().removesuffix(EARLIER_SUFFIX).endswith(".jsonl"):
+        return result
+    folder = result if result.is_dir() else result.parent
+    return next((each for suffix in ("", EARLIER_SUFFIX) if (each := folder / (RECORDS_FILE + suffix)).exists()), None)

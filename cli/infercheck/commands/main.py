@@ -16,6 +16,7 @@ from infercheck.commands.demo import demo
 from infercheck.commands.help_page import PlainHelpCommand, PlainHelpGroup
 from infercheck.commands.init import init
 from infercheck.commands.load import load
+from infercheck.commands.plan import plan
 from infercheck.commands.probe import probe
 from infercheck.commands.protos import protos
 from infercheck.commands.report import report
@@ -57,7 +58,7 @@ def main(
     """
 
 
-_COMMANDS = (probe, load, demo, init, checks, report, compare, worker, schemas, protos)
+_COMMANDS = (probe, load, plan, demo, init, checks, report, compare, worker, schemas, protos)
 for command in _COMMANDS:
     app.command(cls=PlainHelpCommand)(command)
 

@@ -67,7 +67,7 @@ def exit_with(result: "Reportable") -> NoReturn:
 
 def _why_no_stage_ran(result: "Reportable") -> "Notice | None":
     codes = (NoticeCode.NOT_READY, NoticeCode.NOT_BEGUN)
-    return next((each for each in result.problems if result.kind == "load" and each.code in codes), None)
+    return next((each for each in result.problems if result.kind in ("load", "plan") and each.code in codes), None)
 
 
 def _append_step_summary(result: "Reportable") -> None:

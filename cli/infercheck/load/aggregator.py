@@ -1,7 +1,7 @@
 """Aggregates the records of a run, and logs them so that the result can be rebuilt."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -22,7 +22,7 @@ from infercheck.load.records.format import (
 from infercheck.load.records.suspect_replies import SuspectReplies
 from infercheck.load.records.writer import RecordWriter
 from infercheck.load.stats.progress import Progress
-from infercheck.load.stats.table import output_tokens
+from infercheck.load.stats.table import RequestTable, output_tokens
 from infercheck.load.verdict.run import build_result
 from infercheck.load.verdict.stage import JudgedStage, StageJudge
 from infercheck.protocols.core.reply import Reply
@@ -34,9 +34,15 @@ from infercheck.results.redaction import redacting_logger
 
 _log = redacting_logger(__name__)
 
+StageObserver = Callable[[StagePlan, JudgedStage, RequestTable], None]
+"""Is given each measured stage as it ends, while its requests are still at hand."""
+
 
 class RunAggregator:
-    def __init__(self, header: RunHeader, writer: RecordWriter | None = None) -> None:
+    def __init__(
+        self, header: RunHeader, writer: RecordWriter | None = None, observe: StageObserver | None = None
+    ) -> None:
+        self._observe = observe
         self._header = header
         self._writer = writer
         self._overhead = Overhead()
@@ -139,6 +145,8 @@ class RunAggregator:
                     self._judged[-1].stage.superseded = True
                 self._judged.append(self._stage.close(mark, len(self._judged)))
                 _log_decision(self._judged[-1])
+                if self._observe:
+                    self._observe(self._stage.plan, self._judged[-1], self._stage.stats.request_stats()[0].table)
                 self._stage = None
             case Aborted(rule=rule) if self._stage:
                 self._stage.aborted_by = rule

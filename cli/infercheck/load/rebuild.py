@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from infercheck.errors import InputError
-from infercheck.load.aggregator import RunAggregator
+from infercheck.load.aggregator import RunAggregator, StageObserver
 from infercheck.load.records.format import Record, RunEnd
 from infercheck.load.records.reading import read_records
 from infercheck.results.base import Notice
@@ -17,9 +17,9 @@ _KILLED = Notice(
 )
 
 
-def rebuild(path: Path) -> LoadResult:
+def rebuild(path: Path, observe: StageObserver | None = None) -> LoadResult:
     header, lines = read_records(path)
-    aggregator = RunAggregator(header)
+    aggregator = RunAggregator(header, observe=observe)
     end = RunEnd(interrupted=True, problems=[_KILLED.model_dump()])
     try:
         for line in lines:

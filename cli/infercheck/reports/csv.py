@@ -11,6 +11,7 @@ from infercheck.reports.stages import failed
 from infercheck.reports.text import printable, without_runner_commands
 from infercheck.results.load import LoadResult, StageResult
 from infercheck.results.metrics import COST, PER_GPU
+from infercheck.results.plan import PlanResult
 from infercheck.results.probe import ProbeResult, distinct_labels
 from infercheck.results.ranking.model import Ranking, Step
 from infercheck.results.store import Reportable
@@ -37,6 +38,10 @@ _FINDING = (
 )
 _STANDING = ("workload", "unit", "run", "rank", "is_lower_bound", "behind", "noise")
 _STEP = ("users", "rate", "per_s", "per_s_per_gpu", "per_s_per_user", "cost_per_million", "latency_p95_ms")
+_PLAN = (
+    *("started_at", "verdict", "rate", "rate_per_replica_low", "rate_per_replica_estimate", "rate_per_replica_high"),
+    *("replicas", "concurrency_per_replica", "bottleneck", "confirmed", "cost_per_hour"),
+)
 
 
 def render_csv(result: Reportable) -> str:
@@ -45,11 +50,18 @@ def render_csv(result: Reportable) -> str:
     elif isinstance(result, LoadResult):
         columns = [*_RUN, *_STAGE, *_FIGURES, *_LATENCIES, "unreliable", *(_COMPARED if result.comparison else ())]
         rows = (_stage(result, position, stage) for position, stage in enumerate(result.stages))
+    elif result.kind == "plan":
+        columns, rows = list(_PLAN), iter([dict(result) | _planned_rates(result)])
     elif result.basis:
         columns, rows = [*_STANDING, *_STEP, *_RUN[1:]], _standings(result)
     else:
         columns, rows = ["run", "started_at", "verdict", "scope", "metric", "value"], _trend(result)
     return "".join(csv_lines(columns, rows))
+
+
+def _planned_rates(result: PlanResult) -> dict[str, Any]:
+    rates = {f"rate_per_replica_{end}": rate for end, rate in result.rate_per_replica or ()}
+    return rates | {"bottleneck": result.bottleneck and result.bottleneck.kind}
 
 
 def csv_lines(columns: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:

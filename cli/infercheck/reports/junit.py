@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from infercheck.reports import findings, load_summary, stages
+from infercheck.reports import findings, load_summary, plan, stages
 from infercheck.reports.matrix import route_label
 from infercheck.reports.text import listing, one_line, printable
 from infercheck.results.load import LoadResult
 from infercheck.results.notice_codes import NoticeCode
+from infercheck.results.plan import PlanResult
 from infercheck.results.probe import ClientRow, Finding, ProbeResult, TargetResult, distinct_labels
 from infercheck.results.store import AnyResult
 
@@ -37,13 +38,15 @@ class _Case:
     details: str = ""
 
 
-def render_junit(result: AnyResult) -> str:
+def render_junit(result: AnyResult | PlanResult) -> str:
     if isinstance(result, ProbeResult):
         suites = [
             (label, _target_cases(target, result), target.duration_s)
             for label, target in zip(distinct_labels(result.targets), result.targets, strict=True)
         ]
         headline = findings.headline(result)
+    elif isinstance(result, PlanResult):
+        suites, headline = [], plan.headline(result)
     else:
         suites = [(listing(target.url for target in result.targets) or "load", _load_cases(result), result.duration_s)]
         headline = load_summary.headline(result)
@@ -61,7 +64,7 @@ def render_junit(result: AnyResult) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _run_case(result: AnyResult, cases: list[_Case], headline: str) -> _Case:
+def _run_case(result: AnyResult | PlanResult, cases: list[_Case], headline: str) -> _Case:
     """Carries a verdict or a problem that no other case shows, such as a lost worker."""
     outcome = _OUTCOMES[result.verdict]
     unshown = [problem.message for problem in result.problems if problem.code not in _HAVE_CASES]

@@ -2,7 +2,19 @@
 
 import re
 
-from infercheck.reports import causes, content, findings, load_summary, probe_notes, ranking, stages, trend, workloads
+from infercheck.reports import (
+    bottlenecks,
+    causes,
+    content,
+    findings,
+    load_summary,
+    plan,
+    probe_notes,
+    ranking,
+    stages,
+    trend,
+    workloads,
+)
 from infercheck.reports.causes import Group
 from infercheck.reports.clients import client_lines, hurt_by
 from infercheck.reports.outages import outage_table
@@ -10,6 +22,7 @@ from infercheck.reports.replay import then_and_now
 from infercheck.reports.text import VERDICT_WORDS, Table, compared_runs, one_line, printable, without_runner_commands
 from infercheck.results.base import Notice
 from infercheck.results.load import LoadResult
+from infercheck.results.plan import PlanResult
 from infercheck.results.probe import ProbeResult, TargetResult
 from infercheck.results.ranking.model import Ranking
 from infercheck.results.store import AnyResult, Reportable
@@ -30,14 +43,23 @@ _ACTIVE = re.compile(r"[\\`*\[\]{}&@#$~|]|<[^=]|[!:]\S|%\w|\S/\S|(?i:www)\.|\w\.
 _RATE = re.compile(r"\w+/s[).,:;]*")
 
 
-def _run(result: AnyResult) -> list[str]:
+def _run(result: AnyResult | PlanResult) -> list[str]:
     if isinstance(result, ProbeResult):
         headline, body = findings.headline(result), [*_probe(result), findings.baseline_advice(result) or ""]
+    elif isinstance(result, PlanResult):
+        headline, body = plan.headline(result), _plan(result)
     else:
         headline, body = load_summary.headline(result), _load(result)
     blocks = [f"### {_SIGNS[result.verdict]} infercheck {result.kind}: {VERDICT_WORDS[result.verdict]}"]
     blocks += [f"Result: {_text(headline)}.", f"**Runs:** {_text(compared_runs(result))}" if result.compared else ""]
     return [*blocks, *(_notice("Problem", problem) for problem in result.problems), *body]
+
+
+def _plan(result: PlanResult) -> list[str]:
+    blocks = [f"**Target** {_text(target)}" for target in dict.fromkeys(map(stages.describe_target, result.targets))]
+    blocks.append("\n".join(f"- **{label}:** {_text(text, _LONGEST_SUMMARY)}" for label, text in plan.facts(result)))
+    blocks += [_table(plan.confirmation_table(result)), _table(plan.stage_table(result))]
+    return blocks + [f"**Note:** {_text(f'{plan.STAGES_CAPTION} {plan.fit_summary(result)}')}"] * bool(result.measured)
 
 
 def _ranking(result: Ranking) -> list[str]:
@@ -184,6 +206,7 @@ def _load(result: LoadResult) -> list[str]:
         indexes = [index for series in stages.series_of_stages(result) for index in series]
         blocks += [_table(stages.overview(result, indexes)), "_Latencies in ms, of successful requests._"]
     blocks += [_table(then_and_now(stage)) for stage in result.stages]
+    blocks += [f"**Bottleneck:** {_text(line, _LONGEST_SUMMARY)}" for line in bottlenecks.of_run(result)[:_MOST_ROWS]]
     gates = sorted(load_summary.deciding_gates(result), key=lambda gate: gate.state == "met")
     rows = [[gate.rule, gate.scope, gate.note or gate.observed, gate.state] for gate in gates]
     blocks.append(_table(Table(["Gate", "Stage", "Observed", "Outcome"], rows), "---"))

@@ -70,6 +70,8 @@ def render_prometheus(result: Reportable) -> str:
         _add_probe(gauges, result)
     elif isinstance(result, LoadResult):
         _add_load(gauges, result)
+    elif result.kind == "plan":
+        raise InputError("a plan has no Prometheus format", "Use --format csv or --json.")
     else:
         hint = "Export each run with `infercheck report RUN --format prometheus`."
         raise InputError("a ranking or a trend has no Prometheus format", hint)

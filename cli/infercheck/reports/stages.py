@@ -82,8 +82,19 @@ def facts(stage: StageResult) -> list[tuple[str, str]]:
         "Finish": _finish_reasons(stage),
         "Canaries": canary_summary(stage),
         "Server": server_summary(stage),
+        "Bottleneck": limit_of(stage),
     }
     return [(label, text) for label, text in lines.items() if text]
+
+
+def limit_of(stage: StageResult) -> str:
+    """Empty if there is none, or if the stage only failed for reasons that its failures already give."""
+    bottleneck = stage.bottleneck
+    if bottleneck is None or bottleneck.kind == "none" or (bottleneck.kind == "unknown" and failed(stage)):
+        return ""
+    # A server that cannot stream would otherwise get this remark in every smoke test.
+    is_worth_saying = bottleneck.kind != "unknown" or stage.ttft_ms.count or stage.verdict == "fail"
+    return bottleneck.explanation if is_worth_saying else ""
 
 
 def _requests(stage: StageResult) -> str:

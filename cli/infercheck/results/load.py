@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from infercheck.results.base import Result, Verdict
+from infercheck.results.bottleneck import Bottleneck
 from infercheck.results.content import CanaryResult, ReplySample
 from infercheck.results.metrics import Unit
 from infercheck.results.outages import Outage
@@ -171,6 +172,7 @@ class StageResult(Figures):
     queue_growth_ms_per_s: float | None = Field(
         default=None, description="How fast waiting times rose, if an open loop was above capacity."
     )
+    bottleneck: Bottleneck | None = Field(default=None, description="What limits the server at this load.")
     sweep: int | None = Field(default=None, description="Steps of one sweep or capacity search share this number.")
     tokens_per_joule: float | None = None
     output_tokens_per_s_per_gpu: float | None = Field(default=None, description="Null unless the run has `gpus`.")

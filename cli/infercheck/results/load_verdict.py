@@ -22,7 +22,7 @@ _SERVER_FAULTS = (
 def stage_verdict(stage: StageResult, gates: Sequence[GateResult], problems: Sequence[Notice]) -> Verdict:
     is_overloaded_step = stage.sweep is not None and stage.queue_growth_ms_per_s
     own: Verdict = "fail" if is_overloaded_step else "invalid" if stage.stopped_early else "pass"
-    return worst([own, *map(_of_gate, gates), *map(_of_problem, problems)])
+    return worst([own, *map(_of_gate, gates), *map(verdict_of_problem, problems)])
 
 
 def run_verdict(result: LoadResult) -> Verdict:
@@ -31,7 +31,7 @@ def run_verdict(result: LoadResult) -> Verdict:
     problems = [each for each in result.problems if not (result.interrupted and each.code == NoticeCode.NO_CAPACITY)]
     return worst(
         [
-            *map(_of_problem, problems),
+            *map(verdict_of_problem, problems),
             *(stage.verdict for stage in result.stages if stage.sweep is None),
             *(verdict for capacity in result.capacity for verdict in _of_capacity(capacity, result.stages)),
             *(_of_gate(gate) for gate in result.gates if gate.stage is None),
@@ -40,14 +40,14 @@ def run_verdict(result: LoadResult) -> Verdict:
 
 
 def compared_verdict(alone: Verdict, comparison_problems: Iterable[Notice]) -> Verdict:
-    return worst([alone, *map(_of_problem, comparison_problems)])
+    return worst([alone, *map(verdict_of_problem, comparison_problems)])
 
 
 def _of_gate(gate: GateResult) -> Verdict:
     return "pass" if gate.passed else "fail" if gate.missed else "invalid"
 
 
-def _of_problem(problem: Notice) -> Verdict:
+def verdict_of_problem(problem: Notice) -> Verdict:
     return "fail" if problem.code in _SERVER_FAULTS else "invalid"
 
 

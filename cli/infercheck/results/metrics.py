@@ -58,6 +58,7 @@ STAGE_FIGURES: dict[str, Unit] = {
 SERVER_SERIES: dict[str, Unit] = {
     "queue": "number",
     "running": "number",
+    "slots": "number",
     "kv_cache": "share",
     "draft_acceptance": "share",
     "gpu_utilization": "share",

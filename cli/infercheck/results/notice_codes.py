@@ -7,6 +7,7 @@ from enum import StrEnum
 
 
 class NoticeCode(StrEnum):
+    BEYOND_MEASURED = "beyond-measured"
     BUFFERED_STREAM = "buffered-stream"
     """Most streams arrived all at once, so the pace of their tokens is unknown."""
     CACHE_HITS = "cache-hits"
@@ -73,6 +74,7 @@ class NoticeCode(StrEnum):
     """Prompt lengths could not be measured, so a word counts as a token."""
     NOT_COMPARED = "not-compared"
     """A stage is incomplete or has too few samples, in the run or in its baseline."""
+    NOT_CONFIRMED = "not-confirmed"
     NOT_READY = "not-ready"
     """The server says that it cannot serve, or did not become ready within `--wait`."""
     NOT_RECOVERED = "not-recovered"
@@ -83,6 +85,7 @@ class NoticeCode(StrEnum):
     """No step of a sweep or search met the gates."""
     NO_DRIFT_VERDICT = "no-drift-verdict"
     """A model could not be compared with the reference or the baseline."""
+    NO_FIT = "no-fit"
     PARTIAL_OUTAGE = "partial-outage"
     """Several requests failed together while others succeeded, as when one replica restarts."""
     PROMPTS_TOO_LONG = "prompts-too-long"
@@ -107,6 +110,7 @@ class NoticeCode(StrEnum):
     """The server gave no response for a stage's `outage_timeout`."""
     SERVER_OUTAGE = "server-outage"
     """For a time, no request succeeded or received any output."""
+    SHARED_LIMIT = "shared-limit"
     SHORT_OUTPUTS = "short-outputs"
     """Replies were shorter than was asked for."""
     SHORT_WINDOW = "short-window"

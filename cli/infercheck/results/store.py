@@ -10,18 +10,19 @@ from pydantic import ValidationError
 from infercheck.errors import InputError
 from infercheck.results.base import FORMAT
 from infercheck.results.load import LoadResult
+from infercheck.results.plan import PlanResult
 from infercheck.results.probe import ProbeResult
 from infercheck.results.ranking.model import Ranking
 
 AnyResult = ProbeResult | LoadResult
 """The result of one run."""
 
-Reportable = AnyResult | Ranking
+Reportable = AnyResult | PlanResult | Ranking
 
 RESULT_FILE = "result.json"
 LARGEST_RESULT_MB = 256
 
-_KINDS: dict[str, type[Reportable]] = {"probe": ProbeResult, "load": LoadResult, "ranking": Ranking}
+_KINDS: dict[str, type[Reportable]] = {"probe": ProbeResult, "load": LoadResult, "plan": PlanResult, "ranking": Ranking}
 _WHERE_TO_GET_ONE = f"Give the {RESULT_FILE} that --out saved, its folder, or the output of --json."
 
 

@@ -53,6 +53,7 @@ def preflight(
     emit: Listener,
     wait_s: float | None,
     baseline: LoadResult | None,
+    announcement: str | None = None,
 ) -> Preflight:
     began, scenario = time.monotonic(), loaded.value
     if any(stage.max_in_flight and stage.max_in_flight < pool.size for stage in scenario.stages):
@@ -73,7 +74,7 @@ def preflight(
     canaries = choose_canaries(scenario, targets, preparation, emit)
     preparation = with_room_to_reason(scenario, preparation, canaries)
     header = _header(loaded, targets, preparation, canaries, signature, pool.size)
-    emit(Announcement(describe_run(scenario, preparation, targets)))
+    emit(Announcement(announcement or describe_run(scenario, preparation, targets)))
     if not listens:
         wait_for_workers(pool, config, emit)
     send_job(pool, _job(loaded, targets, preparation, canaries))

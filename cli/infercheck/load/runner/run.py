@@ -1,11 +1,12 @@
 """Runs the stages in order, and returns the result."""
 
 import time
+from collections.abc import Generator
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from infercheck.load.aggregator import RunAggregator
+from infercheck.load.aggregator import RunAggregator, StageObserver
 from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.plan import StagePlan, StepOutcome
 from infercheck.load.records.writer import RecordWriter
@@ -39,12 +40,18 @@ class Run:
         self._recovered: bool | None = None
         self._checked_recovery = self._lost_key = False
 
-    def measure(self, records_path: Path | None) -> LoadResult:
+    def measure(
+        self,
+        records_path: Path | None,
+        stages: Generator[StagePlan, StepOutcome, None] | None = None,
+        observe: StageObserver | None = None,
+    ) -> LoadResult:
+        """`stages` replaces those of the scenario."""
         with RecordWriter(records_path) if records_path else nullcontext() as writer, self._scraper() as scraper:
-            aggregator = RunAggregator(self._header, writer)
+            aggregator = RunAggregator(self._header, writer, observe)
             aggregator.add_overhead(self._targets.take_overhead())
             with suppress(StopIteration):
-                plan = next(unrolled := plans(self._scenario, self._whole_traces))
+                plan = next(unrolled := stages or plans(self._scenario, self._whole_traces))
                 while (met := self._run_stage(plan, aggregator, scraper)) is not None:
                     plan = unrolled.send(met)
                 if self._recovered is False and not self._problems:

@@ -58,7 +58,7 @@ def apply_overrides(tree: Tree, overrides: Mapping[str, Any], lines: Mapping[str
         elif name == "gate":
             tree.root["gates"] = [*_listed(tree.root.get("gates")), *_listed(value)]
         else:
-            _put(tree, tuple(int(key) if key.isdecimal() else key for key in name.split(".")), _parsed(name, value))
+            _put(tree, tuple(int(key) if key.isdecimal() else key for key in name.split(".")), parsed_flag(name, value))
 
 
 def _replay(tree: Tree, file: str) -> None:
@@ -84,7 +84,7 @@ def _set_for_own_traffic(tree: Tree, name: str, value: Any) -> None:
         raise InputError(f"--{name} needs {'--replay' if name == 'speed' else '--input or --replay'}")
     for home in homes:
         if name == "speed":
-            _put(tree, (*home, "speed"), _parsed(name, value))
+            _put(tree, (*home, "speed"), parsed_flag(name, value))
         else:
             _put(tree, (*home, "columns"), {key: str(expression) for key, expression in value.items()})
 
@@ -93,7 +93,7 @@ def _set_length(tree: Tree, name: str, value: Any) -> None:
     """`64,256` or a Python list makes a grid. The text `[64, 256]` means what it does in a workload: random choices."""
     if isinstance(value, str) and "," in value and not value.startswith(("[", "{")):
         value = _comma_list(name, value)
-    lengths = [_parsed(name, each) for each in value] if isinstance(value, list) else [_parsed(name, value)]
+    lengths = [parsed_flag(name, each) for each in value] if isinstance(value, list) else [parsed_flag(name, value)]
     stages = [stage for stage in _listed(tree.root.get("stages")) if isinstance(stage, dict) and not _is_warmup(stage)]
     if stages and all(isinstance(stage.get("workload"), dict) and name in stage["workload"] for stage in stages):
         message = f"{_flag(name)} would have no effect, since every stage has its own"
@@ -134,7 +134,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
 
 
-def _parsed(name: str, value: Any) -> Any:
+def parsed_flag(name: str, value: Any) -> Any:
     if not isinstance(value, str) or not value.startswith(("[", "{", '"', "'")):
         return Plain(value) if isinstance(value, str) else value
     try:
@@ -155,7 +155,7 @@ def _set_in_stages(tree: Tree, name: str, value: Any, line: int) -> None:
         if name not in ("users", "rate") or not {"search", "trace"} & stage.keys():
             for key in _REPLACED_BY[name]:
                 stage.pop(key, None)
-            _put(tree, ("stages", index, name), _parsed(name, value), line)
+            _put(tree, ("stages", index, name), parsed_flag(name, value), line)
             changed = True
     if not changed:
         raise InputError(

@@ -20,15 +20,17 @@ from infercheck.load.scenario.own_traffic import protocol_for, take_input_as_wor
 _URL = re.compile(r"\w+://|(.*@)?(localhost|\d+(\.\d+){3}|\[[\w:.]+\]|[\w.-]+(?=:\d))(:\d+)?([/?]|$)", re.IGNORECASE)
 
 
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and bool(_URL.match(source.strip())) and not os.path.lexists(source)
+
+
 def read_scenario(
     source: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Mapping[str, Any] | None = None
 ) -> Loaded[Scenario]:
     """Reads a file, `-`, a dictionary or a server's URL, and its data files. `written` has no literal credentials."""
     overrides = overrides or {}
-    is_url = source is None or (
-        isinstance(source, str) and bool(_URL.match(source.strip())) and not os.path.lexists(source)
-    )
-    source = {"target": source} if is_url or source is None else source
+    has_no_file = source is None or is_url(source)
+    source = {"target": source} if has_no_file or source is None else source
     if not (isinstance(source, Mapping) or source == "-" or os.path.lexists(source)):
         hint = "To test a server, give its URL with a scheme or a port, as in https://my-host or my-host:8000."
         raise InputError(f"cannot read {source}: there is no such file", hint)
@@ -36,8 +38,8 @@ def read_scenario(
 
     def edit(tree: Tree) -> None:
         nonlocal has_default_output
-        complete(tree, overrides, is_url)
-        has_default_output = is_url and shorten_answers(tree)
+        complete(tree, overrides, has_no_file)
+        has_default_output = has_no_file and shorten_answers(tree)
 
     loaded = read_document(source, Scenario, "the scenario", edit)
     loaded.value._has_default_output = has_default_output

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from infercheck.load.bottleneck.naming import Observed, name_bottlenecks
 from infercheck.load.records.format import RunEnd, RunHeader
 from infercheck.load.verdict.canaries import garbage_before_the_load, unchecked_content, unmet_request_to_check
 from infercheck.load.verdict.capacity import JudgedSweep, judge_capacity_gate, judge_sweep
@@ -49,18 +50,7 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         tags=header.tags,
         gpus=header.gpus,
         gpu_hour_price=header.gpu_hour_price,
-        targets=[
-            LoadTarget(
-                url=p.url,
-                server=p.server,
-                version=p.version,
-                protocol=p.protocol,
-                model=p.model,
-                template_tokens=p.template_tokens,
-                answers_canaries=p.answers_canaries,
-            )
-            for p in header.parts
-        ],
+        targets=targets_of(header),
         scenario=header.scenario,
         workload=header.workload,
         slo_ms=header.slo_ms,
@@ -82,6 +72,7 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
     for each in judged:
         if each.stage.sweep is None:
             result.problems += each.problems
+    name_bottlenecks([Observed(each.stage, each.occupancy, each.missed) for each in judged], result.targets)
     sweeps = _sweeps(judged)
     for sweep in sweeps:
         result.capacity.append(sweep.capacity)
@@ -93,6 +84,21 @@ def build_result(header: RunHeader, judged: Sequence[JudgedStage], overhead: Ove
         (result.warnings if end.interrupted else result.problems).append(_NOT_RECOVERED)
     result.verdict = run_verdict(result)
     return result
+
+
+def targets_of(header: RunHeader) -> list[LoadTarget]:
+    return [
+        LoadTarget(
+            url=p.url,
+            server=p.server,
+            version=p.version,
+            protocol=p.protocol,
+            model=p.model,
+            template_tokens=p.template_tokens,
+            answers_canaries=p.answers_canaries,
+        )
+        for p in header.parts
+    ]
 
 
 def _sweeps(judged: Sequence[JudgedStage]) -> list[JudgedSweep]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from infercheck.load.bottleneck.occupancy import Occupancy, occupancy_of
+from infercheck.load.bottleneck.streams import streams_of
 from infercheck.load.plan import StagePlan, StepOutcome, Undecided
 from infercheck.load.records.format import Record, RunHeader, StageEnd
 from infercheck.load.stats.content import ContentStats
@@ -38,6 +40,7 @@ class JudgedStage:
     warnings: list[Notice] = field(default_factory=list)
     capacity_gates: list[Gate] = field(default_factory=list)
     """Those for the whole sweep that the stage is a step of."""
+    occupancy: Occupancy | None = None
 
     @property
     def missed(self) -> list[GateResult]:
@@ -105,6 +108,7 @@ class StageJudge:
         logged = self._header.logged.get(self.plan.source, {})
         stage.logged = {name: Distribution(**figures) for name, figures in logged.items()}
         judged = JudgedStage(stage, capacity_gates=self._capacity_gates)
+        judged.occupancy = occupancy_of(streams_of(whole.table))
         if behind := fell_behind(stage, self.stats.mean_turnaround_ms):
             stage.generator.kept_up = False
             judged.problems.append(behind)

@@ -62,6 +62,7 @@ GAUGES: dict[str, tuple[Source, ...]] = {
         "tgi_batch_current_size",
         "llamacpp_requests_processing",
     ),
+    "slots": _any_of("dynamo_frontend_model_max_num_seqs"),
     # vLLM's and Dynamo's are fractions, whatever their names say.
     "kv_cache": _any_of(
         "vllm_kv_cache_usage_perc",

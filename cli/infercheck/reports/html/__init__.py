@@ -9,12 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from infercheck.reports import (
+    bottlenecks,
     causes,
     clients,
     content,
     findings,
     load_summary,
     matrix,
+    plan,
     probe_notes,
     ranking,
     stages,
@@ -22,7 +24,7 @@ from infercheck.reports import (
     trend,
     workloads,
 )
-from infercheck.reports.html import latency_charts, load_charts, ranking_charts
+from infercheck.reports.html import latency_charts, load_charts, plan_charts, ranking_charts
 from infercheck.reports.html.markup import indented_json, with_code
 from infercheck.reports.html.timeline import timeline
 from infercheck.reports.outages import outage_table
@@ -42,10 +44,13 @@ def render_html(result: Reportable) -> str:
     )
     environment.globals.update(
         text=text,
+        bottlenecks=bottlenecks,
         causes=causes,
         clients=clients,
         findings=findings,
         matrix=matrix,
+        plan=plan,
+        plan_charts=plan_charts,
         probe_notes=probe_notes,
         families=FAMILIES,
         stages=stages,
@@ -79,6 +84,8 @@ def render_html(result: Reportable) -> str:
 def _headline(result: Reportable) -> str:
     if result.kind == "ranking":
         return result.summary
+    if result.kind == "plan":
+        return plan.headline(result)
     return findings.headline(result) if result.kind == "probe" else load_summary.headline(result)
 
 

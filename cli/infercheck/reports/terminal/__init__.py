@@ -1,8 +1,10 @@
 """The report that a command prints. The verdict comes last, so that it is on screen when the output stops."""
 
 from infercheck.reports import findings, load_summary
+from infercheck.reports.plan import headline as plan_headline
 from infercheck.reports.terminal.load import write_load
 from infercheck.reports.terminal.page import Page
+from infercheck.reports.terminal.plan import write_plan
 from infercheck.reports.terminal.probe import write_probe
 from infercheck.reports.terminal.probe_summary import write_probe_summary
 from infercheck.reports.terminal.ranking import write_ranking
@@ -42,6 +44,9 @@ def render_terminal(result: Reportable, width: int = 80, colour: bool = False, s
     elif isinstance(result, ProbeResult):
         write_probe(page, result, saved_in)
         headline = findings.headline(result)
+    elif result.kind == "plan":
+        write_plan(page, result)
+        headline = plan_headline(result)
     else:
         write_load(page, result)
         headline = load_summary.headline(result)

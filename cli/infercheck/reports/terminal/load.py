@@ -1,6 +1,6 @@
 """A load result in the terminal."""
 
-from infercheck.reports import content, load_summary, stages, workloads
+from infercheck.reports import bottlenecks, content, load_summary, stages, workloads
 from infercheck.reports.outages import outage_table
 from infercheck.reports.replay import then_and_now
 from infercheck.reports.terminal.page import Page
@@ -31,6 +31,9 @@ def write_load(page: Page, result: LoadResult) -> None:
         page.table(workloads.summary(result))
         page.paragraph(workloads.summary_caption(result), 2, "dim")
     if in_brief:
+        for stage in plain:
+            if limit := stages.limit_of(stage):
+                page.labelled(f"  {stage.name}: ", limit)
         _failures(page, plain)
         _outages(page, plain)
         _bad_replies(page, plain)
@@ -91,6 +94,8 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
             page.paragraph(capacity.sentence.removeprefix(f"{capacity.workload}: "), 2, "bold")
             if capacity.stage is not None and (server := stages.server_summary(result.stages[capacity.stage])):
                 page.labelled("  Server at that load: ", server)
+    if limit := bottlenecks.of_sweep(result, indexes):
+        page.paragraph(limit, 2)
 
 
 def _bad_replies(page: Page, of_stages: list[StageResult]) -> None:
