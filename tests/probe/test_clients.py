@@ -123,9 +123,14 @@ def test_empty_arguments_break_every_client_of_the_route():
     assert len(findings(result)) == 1
 
 
-def test_claude_code_outlives_a_refused_field_that_it_can_do_without():
-    result = probed(refusing("context_management"), client="claude-code")
+@pytest.mark.parametrize("text", ["context_management", '"display"', '"role": "system"'])
+def test_claude_code_outlives_the_refusal_of_a_part_that_it_can_do_without(text):
+    result = probed(refusing(text), client="claude-code")
     assert (result.verdict, hurt(result)) == ("pass", {"claude-code": "degraded"})
+
+
+def test_claude_code_does_not_outlive_a_server_error():
+    assert hurt(probed(refusing("context_management", 500), client="claude-code")) == {"claude-code": "breaks"}
 
 
 def test_an_ignored_schema_breaks_the_library_that_parses_it():

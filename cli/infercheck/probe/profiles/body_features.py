@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from infercheck.probe.profiles.readers.reading import text_of
+from infercheck.protocols.core.fields import ABSENT, get_field, with_field
 
 HEADERS = "its headers"
 
@@ -27,8 +27,11 @@ def features_of(body: dict[str, Any]) -> list[str]:
 
 
 def without(body: dict[str, Any], left_out: Collection[str]) -> dict[str, Any]:
-    kept = {name: value for name, value in body.items() if name not in left_out}
-    return {name: _pruned(value, left_out) if name in _HOLDERS else value for name, value in kept.items()}
+    """A field of the body may also be named by its dotted path."""
+    for path in left_out:
+        if path and get_field(body, path) is not ABSENT:
+            body = with_field(body, path, ABSENT)
+    return {name: _pruned(value, left_out) if name in _HOLDERS else value for name, value in body.items()}
 
 
 def _kind_of(node: Any) -> str | None:
@@ -53,7 +56,7 @@ def _within(node: Any) -> Iterator[str]:
     elif isinstance(node, dict):
         for name, value in node.items():
             if _is_optional(name, node):
-                yield text_of(name)[:40]
+                yield name
             elif name not in _OPAQUE:
                 yield from _within(list(value.values()) if name == "properties" else value)
 

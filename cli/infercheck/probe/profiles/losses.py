@@ -41,9 +41,13 @@ def lost_parts(client: StandIn, loop: ToolLoop, with_later_turns: bool) -> Itera
     if not (is_counted or can_recall(route)):
         raise Inconclusive("the server's token counts do not show whether the whole request reaches the model")
     build = whole if is_counted else texts_only
-    conversation = Conversation(
-        f"{client.profile.name}: its request", lambda fill: _spec(client, build(fill)), (protocol,)
-    )
+    # A place is gone if it is in a part that the client has dropped after a refusal.
+    sent = json.dumps(build(lambda place: f"<{place}>"))
+
+    def spec(fill: Fill) -> RequestSpec:
+        return _spec(client, build(lambda place: fill(place) if f"<{place}>" in sent else ""))
+
+    conversation = Conversation(f"{client.profile.name}: its request", spec, (protocol,))
     yield from (_fault(client, each) for each in discrepancies(route, conversation) if each.kind != "repeated")
     if not (short := send_padded(route, conversation)).ran_the_model:
         raise Inconclusive(f"its request could not be counted: {short.summary}")

@@ -63,7 +63,7 @@ class Usage(_Data, frozen=True):
     aside: dict[str, Any] | None = None
     """A request besides the task's, without which the client goes on."""
     retries_without: tuple[str, ...] = ()
-    """The fields that it leaves out once the server has refused them."""
+    """The parts that it goes without after a 4xx, as `body_features.py` names them."""
     retries_unstreamed: tuple[str, ...] = ()
     """The rules of its reader whose breach makes it ask again without streaming."""
     reader: Reader = Reader()

@@ -16,6 +16,7 @@ from infercheck.probe.profiles.profile import Profile, Usage
 from infercheck.probe.profiles.requests import Wording
 from infercheck.probe.profiles.turns import turns_field
 from infercheck.probe.shrinking import Tries, shrink_parts
+from infercheck.protocols.core.fields import ABSENT, get_field
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.outcomes import Outcome
 from infercheck.results.redaction import excerpt
@@ -104,15 +105,17 @@ class StandIn:
         if is_served(observation):
             return observation
         fault = self._explained(observation, sent)
-        if not (avoidable := {*self.usage.retries_without, self.limit_field} & set(fault.needs) - self.left_out):
+        avoidable = {self.limit_field, *(self.usage.retries_without if observation.refused else ())}
+        if not (avoidable := (avoidable & set(fault.needs)) - self.left_out):
             raise Broken(fault)
         self.left_out |= avoidable
         if self.limit_field in avoidable:
             self.faults.append(self.limit_fault(fault.observation))
             return self.send(case, self.limited(body, self.room))
-        reason = f"{fault.reason}, so each session begins with a retry"
+        observation = self.send(case, without(body, avoidable), is_known_to_end)
+        reason = f"{fault.reason}, so it retries without that"
         self.faults.append(replace(fault, hurt="degraded", severity="warning", reason=reason))
-        return self.send(case, without(body, avoidable), is_known_to_end)
+        return observation
 
     def send_briefly(self, case: str, body: Body) -> Observation:
         """For a request whose answer does not matter. Raises Broken unless the server takes it."""
@@ -155,7 +158,10 @@ class StandIn:
         if failed.hung or failed.exchange.succeeded or self.is_real_size or not self.route.works:
             return self.failure(failed)
         # The limit goes first and `stream` last, since only a stream can be left once a large limit is taken.
-        features = sorted(features_of(body), key=lambda each: (each == "stream") - (each == self.limit_field))
+        nested = (path for path in self.usage.retries_without if "." in path and get_field(body, path) is not ABSENT)
+        features = sorted(
+            (*nested, *features_of(body)), key=lambda each: (each == "stream") - (each == self.limit_field)
+        )
         smallest = failed
         case = failed.case.partition(": ")[2].removesuffix(", streamed")
 
@@ -172,8 +178,9 @@ class StandIn:
 
         shrunk = shrink_parts(features, still_fails, Tries(_MOST_TRIES))
         needs = shrunk.parts if shrunk.is_minimal else ()
+        parents = {each.rpartition(".")[0] for each in needs}
         implied = ("tools", "system", *["stream"] * (self.limit_field in needs)) if len(needs) > 1 else ()
-        return self.failure(smallest, tuple(each for each in needs if each not in implied))
+        return self.failure(smallest, tuple(each for each in needs if each not in implied and each not in parents))
 
 
 def is_served(observation: Observation) -> bool:

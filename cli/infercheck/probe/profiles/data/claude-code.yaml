@@ -1,4 +1,4 @@
-# With its full set of 21 tools, and a model that it does not know by name.
+# For a model that it does not know by name, at its largest: with 21 tools. While it defers 9 of them, it sends 50 KB.
 name: claude-code
 version: 2.1.358
 kind: product
@@ -55,7 +55,7 @@ protocols:
           - type: tool_result
             tool_use_id: callview1
             content: [{type: image, source: {type: base64, media_type: image/png, data: $image}}]
-    retries_without: [context_management]
+    retries_without: [context_management, thinking.display, "role: system", defer_loading]
     retries_unstreamed: [events, named-events, opening, deltas-fit-blocks]
     reader:
       merges: stopped-blocks
