@@ -46,7 +46,7 @@ def test_the_time_unit_can_be_given(read):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (f"{AZURE}\n1,5,5\n\n2,many,5", "t:4: 'many' is not a whole number"),
+        (f"{AZURE}\n1,5,5\n\n2,many,5", "t:4: a value is not a whole number"),
         (f"{AZURE}\n1,5,5\n2,5", "t:3: the row has no GeneratedTokens"),
         (f"{AZURE}\n1,1,200,5", "t:2: the row has 4 cells"),
         (f"{AZURE}\n1,-5,5", "t:2: '-5' is not"),

@@ -153,7 +153,12 @@ def parse_count(value: Any) -> int:
                 return parse_count(float(value))
     if value in (None, ""):
         raise ValueError("a number of tokens is missing")
-    raise ValueError(f"{str(value)[:40]!r} is not a whole number of tokens")
+    raise ValueError(f"{_quoted_if_numeric(str(value))} is not a whole number of tokens")
+
+
+def _quoted_if_numeric(text: str) -> str:
+    """A stray comma or a wrong column puts a part of the user's prompt where a number should be."""
+    return repr(text) if re.fullmatch(r"[-+]?[\d.,:]{1,20} ?[a-zA-Z%]{0,2}", text) else "a value"
 
 
 def parse_time(value: Any, unit_s: float) -> float:
@@ -175,7 +180,9 @@ def parse_time(value: Any, unit_s: float) -> float:
 def _spelled_out(text: str) -> float:
     match = _DATE_AND_TIME.fullmatch(text[:100])
     if not match:
-        raise ValueError(f"{text[:40]!r} is not a time; write a number, or a date like 2024-05-31 18:17:03.98")
+        raise ValueError(
+            f"{_quoted_if_numeric(text)} is not a time; write a number, or a date like 2024-05-31 18:17:03.98"
+        )
     hour = int(match["hour"])
     if match["half"]:
         hour = hour % 12 + (12 if match["half"].upper() == "PM" else 0)

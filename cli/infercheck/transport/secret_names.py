@@ -26,6 +26,8 @@ _MODEL_SETTING = re.compile(
 )
 _DATA = ("properties", "$defs", "instances", "inputs", "dataframe_records")
 """The fields inside these are named by a schema or a table."""
+_CONVERSATION = ("messages", "input", "system", "tools", "functions")
+"""These lists are for the model, and must arrive whole: a thinking block has a `signature`, and a call any argument."""
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _KEY_LIKE_VALUE = re.compile(
     r"(Bearer|Basic) \S{8,}|(sk|hf|gsk|nvapi|xai|ghp|glpat|r8)[-_](?=[\w-]*[\dA-Z])[\w-]{16,}|AIza[\w-]{30,}"
@@ -106,7 +108,7 @@ def secret_fields(node: Any, name: str = "", parent: str = "", is_inside: bool =
     if isinstance(node, dict):
         for key, value in node.items():
             yield from secret_fields(value, str(key), name, is_secret)
-    elif isinstance(node, list):
+    elif isinstance(node, list) and name not in _CONVERSATION:
         for item in node:
             yield from secret_fields(item, name, parent, is_secret)
     elif is_secret and node is not None and not isinstance(node, bool):
@@ -118,7 +120,9 @@ def without_secret_fields(node: Any, name: str = "") -> Any:
     if isinstance(node, dict):
         kept = (key for key, value in node.items() if not is_secret_field(str(key), value, name))
         return {key: without_secret_fields(node[key], str(key)) for key in kept}
-    return [without_secret_fields(item, name) for item in node] if isinstance(node, list) else node
+    if isinstance(node, list) and name not in _CONVERSATION:
+        return [without_secret_fields(item, name) for item in node]
+    return node
 
 
 def keep_fields_secret(node: Any) -> None:

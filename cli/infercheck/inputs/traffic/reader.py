@@ -359,7 +359,9 @@ def _hint(rows: list[Row], *wanted: str) -> str:
     if not rows or (wanted == ("time",) and not _likely_field(rows, "time") and rows[0].has(CONTENT_COLUMNS)):
         return "To send them at a load of your choice, use --input. If a field has the times, add --column time=FIELD"
     flags = " ".join(f"--column {name}={_likely_field(rows, name) or 'FIELD'}" for name in wanted)
-    names = ", ".join(key[:40] for key in islice(rows[0].cells, _MOST_FIELDS_NAMED))
+    names = ", ".join(
+        key[:40] if key.count(" ") < 3 else "(a sentence)" for key in islice(rows[0].cells, _MOST_FIELDS_NAMED)
+    )
     return f"Its fields are: {names}. Say which holds what, as in: {flags}"
 
 

@@ -81,7 +81,7 @@ class StageContent:
         """Adds to a record what `check` left open, and what its prompt had in common with earlier ones."""
         record.expect_undecided = checked.expect_undecided
         if checked.suspect:
-            message = describe(checked.suspect)
+            message = without_private_text(describe(checked.suspect), call.request, reply)
             sample = self._sample(call, reply, Outcome.INVALID_OUTPUT, message, None)
             record.suspicion = Suspicion(checked.suspect.kind, message, crc32(call.request.content()), sample)
         workload = self._workloads[call.part]
