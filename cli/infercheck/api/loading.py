@@ -1,6 +1,5 @@
 """`load`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -124,10 +123,11 @@ def load(
             role="alone",
             host=host,
             port=port,
-            secret=arguments.worker_secret(worker_secret) if expect_workers else os.urandom(32).hex(),
             web_port=arguments.whole_number("--web-port", web_port, 65535) if web else None,
             connection=arguments.connection(key, header, ca_bundle, client_cert, client_key, insecure),
         )
+        if expect_workers:
+            config.secret = arguments.worker_secret(worker_secret)
         if scenario is None and not url:
             raise InputError("give a server's URL or a scenario file", "Example: infercheck load localhost:8000")
         loaded = read_scenario(scenario, overrides)

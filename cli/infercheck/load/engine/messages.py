@@ -4,6 +4,7 @@
 credentials.
 """
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any, Literal
@@ -35,8 +36,8 @@ class ProcessConfig(Struct, tag=True, kw_only=True):
     host: str = "127.0.0.1"
     port: int = 0
     """Where the master listens."""
-    secret: str = ""
-    """What the master and its workers prove to each other that they know."""
+    secret: str = field(default_factory=lambda: os.urandom(32).hex())
+    """What a master and its workers prove to each other that they know. Local ones get it down their pipes."""
     workers: int = 1
     web_port: int | None = None
     connection: ConnectionFlags = ConnectionFlags()
