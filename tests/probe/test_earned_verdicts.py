@@ -102,6 +102,26 @@ def test_a_model_that_declines_every_easy_question_is_not_called_wrong():
     assert (worst(result), run_of(result, "output.wrong-answer").status) == ({}, "inconclusive")
 
 
+def test_a_guardrails_fixed_reply_is_held_to_no_parameter():
+    refusal = "Sorry, I can only help with your account here."
+
+    def fixed(generation):
+        generation.steps = [("text", f" {word}") for word in refusal.split()]
+        generation.tool, generation.finish, generation.output_tokens = None, "end", len(generation.steps)
+
+    assert worst(planted(CHAT, "parameter.stop", tampering(after=fixed))) == {}
+    assert worst(planted(CHAT, "parameter.json-schema", tampering(after=fixed))) == {}
+    assert worst(planted(CHAT, "tools.choice-ignored", tampering(after=fixed))) == {}
+
+
+def test_garbage_in_the_reasoning_is_garbage():
+    def spoil(generation):
+        generation.steps = [(kind, "!!!!" if kind == "reasoning" else text) for kind, text in generation.steps]
+
+    result = planted(CHAT, "output.degenerate", tampering(after=spoil), reasoning=True, reasoning_tokens=30)
+    assert worst(result) == {"output.degenerate": "error"}
+
+
 def test_a_filter_that_stops_some_questions_is_no_error():
     def filtered(request, answer):
         if b"code word" not in request.raw:

@@ -5,7 +5,8 @@ import pytest
 from infercheck.probe.client.observation import Purpose
 from infercheck.probe.client.route import ModelRoute
 from tests.mock.faults import error
-from tests.probe.planting import probe, run_of, serving, worst
+from tests.mock.tampering import tampering
+from tests.probe.planting import planted, probe, run_of, serving, worst
 
 
 def crashes_when(is_met):
@@ -78,3 +79,14 @@ def test_an_ignored_parameter_is_found_however_long_the_model_reasons(field, che
 
     with serving("openai-chat", ignores, context=4096, reasoning=True, reasoning_tokens=reasoning_tokens) as server:
         assert run_of(probe(server, "openai-chat", check), check).status == "found"
+
+
+@pytest.mark.parametrize("reasoning_tokens", [4, 300, 900])
+def test_an_answer_that_a_parameter_breaks_is_found_however_long_the_model_reasons(reasoning_tokens):
+    def spoil(generation):
+        if generation.ask.stops:
+            generation.steps = [(kind, "!" * 40 if kind == "text" else text) for kind, text in generation.steps]
+
+    mock = {"context": 4096, "reasoning": True, "reasoning_tokens": reasoning_tokens}
+    result = planted("openai-chat", "output.with-parameter", tampering(after=spoil), **mock)
+    assert worst(result) == {"output.with-parameter": "error"}

@@ -15,7 +15,7 @@ from infercheck.probe.client.sender import Stopped
 from infercheck.probe.client.session import Session
 from infercheck.probe.client.slots import MAX_IN_FLIGHT
 from infercheck.probe.progress import Progress
-from infercheck.probe.schedule import Job, Schedule
+from infercheck.probe.schedule import Job, Schedule, is_small
 from infercheck.results.base import Notice
 from infercheck.results.events import Listener
 from infercheck.results.notice_codes import NoticeCode
@@ -62,8 +62,7 @@ class CheckRuns:
             session.finish_sampling_replicas()
         self._run_jobs(schedule.costly_overflows(), is_early=True)
         self._run_side_by_side(list(filter(_is_in_a_batch, schedule.before_the_others())))
-        small = (*schedule.in_phase(Phase.ANSWERS), *schedule.in_phase(Phase.VALID))
-        self._run_side_by_side(list(filter(_is_in_a_batch, small)))
+        self._run_side_by_side([job for phase in Phase for job in schedule.in_phase(phase) if _is_in_a_batch(job)])
         for phase in Phase:
             self.run_phase(phase)
 
@@ -182,7 +181,7 @@ def _applies(job: Job) -> bool:
 
 
 def _is_in_a_batch(job: Job) -> bool:
-    return job.route.overlaps and job.check.phase in (Phase.VALID, Phase.ANSWERS)
+    return job.route.overlaps and is_small(job)
 
 
 def _is_in_doubt(outcome: CheckOutcome) -> bool:

@@ -19,6 +19,7 @@ _BROKEN_OUTPUT = (
 _FIRST_OVERFLOW = ("context.silent-truncation",)
 # Its requests reach every replica in turn only if no others come between them.
 _REPEATS = ("output.intermittent",)
+_WAIT_ONLY_FOR_THE_LIMIT = ("output.long-answer",)
 _ASKED_FOR = ("expect", "drift.reference")
 # The checks of each of these families share their requests.
 _INVALID_REQUESTS = ("status",)
@@ -29,6 +30,12 @@ _HIDDEN_ERRORS = ("hidden",)
 class Job(NamedTuple):
     route: ModelRoute
     check: Check
+
+
+def is_small(job: Job) -> bool:
+    """Whether the check sends only small valid requests, and so may overlap with others on a model that batches."""
+    is_within_the_limit = job.check.id in _WAIT_ONLY_FOR_THE_LIMIT and job.route.probed.limit is not None
+    return job.check.phase in (Phase.VALID, Phase.ANSWERS) or is_within_the_limit
 
 
 class Schedule:

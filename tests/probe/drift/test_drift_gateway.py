@@ -16,10 +16,11 @@ def samples(request, answer):
     return answer(request)
 
 
-def through(check, *faults, protocol="openai-chat", reasoning=False, **options):
+def through(check, *faults, protocol="openai-chat", reasoning=False, reasoning_tokens=4, **options):
+    model = {"reasoning": reasoning, "reasoning_tokens": reasoning_tokens, "context": 2048}
     with (
-        MockServer("vllm", faults=[samples], reasoning=reasoning, context=2048) as reference,
-        MockServer("vllm", faults=[*faults, samples], reasoning=reasoning, **{"context": 2048} | options) as gateway,
+        MockServer("vllm", faults=[samples], **model) as reference,
+        MockServer("vllm", faults=[*faults, samples], **model | options) as gateway,
     ):
         return findings(probe(gateway, check, reference=reference.url, protocol=protocol)).get(check)
 
@@ -29,6 +30,13 @@ def through(check, *faults, protocol="openai-chat", reasoning=False, **options):
 )
 def test_a_dropped_parameter_is_named(name):
     assert through("drift.parameter-lost", dropping(name)).observed == f"`{name}` has no effect"
+
+
+@pytest.mark.parametrize("reasoning_tokens", [4, 300, 900])
+def test_the_same_is_lost_however_long_the_model_reasons(reasoning_tokens):
+    lost = ("seed", "stop", "response_format")
+    found = through("drift.parameter-lost", *map(dropping, lost), reasoning=True, reasoning_tokens=reasoning_tokens)
+    assert [name for name in lost if f"`{name}`" in " ".join([found.observed, *found.cases])] == list(lost)
 
 
 def test_a_faithful_gateway_loses_no_parameter():

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from infercheck.answers.questions import ANSWER_TOKENS, MARKER_WORDS
-from infercheck.answers.refusals import is_polite_refusal
 from infercheck.probe.cases.conversations import LAST_MESSAGE, ONE_MESSAGE, ONE_TOOL, Conversation
 from infercheck.probe.cases.valid_requests import invited_tool_call
 from infercheck.probe.client.ask import ask
@@ -179,8 +178,7 @@ def _recall(route: ModelRoute, conversation: Conversation, place: str, word: str
     observation = ask(route, f"a code word in {place}", replace(spec, max_tokens=ANSWER_TOKENS))
     if word in written(observation).lower():
         return observation, True
-    reply = observation.reply
-    is_an_answer = reply.text and not (reply.tool_calls or observation.filtered or is_polite_refusal(reply.text))
+    is_an_answer = observation.reply.text and not (observation.reply.tool_calls or observation.declines)
     return observation, False if is_an_answer else None
 
 

@@ -10,8 +10,7 @@ from infercheck.answers.defects import Defect, DefectKind
 from infercheck.answers.degenerate import find_degeneration
 from infercheck.answers.markers import without_reasoning
 from infercheck.answers.questions import ANSWER_TOKENS, KnownQuestion, known_question
-from infercheck.answers.refusals import is_polite_refusal
-from infercheck.answers.text import find_leaks
+from infercheck.answers.text import GARBLED, find_leaks
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault
 from infercheck.probe.client.ask import PLAIN_CASE, largest_max_tokens
@@ -83,6 +82,8 @@ class Answer:
         if self.is_still_reasoning:
             shown = self.reasoning or self.text.strip()
             return find_degeneration(shown) if shown else None
+        if (garbage := self.reasoning and find_degeneration(self.reasoning)) and garbage.kind in GARBLED:
+            return Defect(garbage.kind, f"{garbage.detail} in its reasoning")
         if self.reasoning and not self.text.strip():
             return Defect(DefectKind.BLANK, "ends with all of its text in the reasoning field")
         # Healthy base models often follow a sentence with line breaks until max_tokens.
@@ -111,7 +112,7 @@ class Answer:
     @cached_property
     def declines(self) -> bool:
         """A polite refusal is the deployment's own choice. It is not the answer, but it is no wrong one."""
-        return DefectKind.WRONG_ANSWER in self.kinds and is_polite_refusal(self.text)
+        return DefectKind.WRONG_ANSWER in self.kinds and self.observation.declines
 
     @property
     def is_judged(self) -> bool:

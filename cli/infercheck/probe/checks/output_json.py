@@ -48,7 +48,7 @@ def _send(route: ModelRoute, option: Option, prompt: str, stream: bool, thinking
 
 def _problem(observation: Observation, option: Option) -> str | None:
     reply, is_cut = observation.reply, reached_max_tokens(observation)
-    if not observation.ran_the_model or (is_cut and not reply.text):
+    if not observation.ran_the_model or observation.declines or (is_cut and not reply.text):
         return None
     if not reply.text.strip() and not is_cut:
         return "ends with all of its text in the reasoning field" if reply.reasoning else "has no text"

@@ -29,6 +29,7 @@ from infercheck.probe.client.observation import (
     options_of,
     quoted,
     reached_max_tokens,
+    require_not_declined,
 )
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.hints import Hint
@@ -63,7 +64,7 @@ def max_tokens(route: ModelRoute) -> Iterator[Fault]:
     ):
         raise Declined("the server refuses `max_tokens`")
     sent = [each for each in ordinary_requests(route) if Option.MAX_COMPLETION_TOKENS not in options_of(each)]
-    answered = [each for each in sent if each.answered and each.attempt.spec]
+    answered = [each for each in sent if each.answered and each.attempt.spec and not each.declines]
     exceeded = [(each, excess) for each in answered if (excess := exceeds_max_tokens(each))]
     if exceeded and not route.protocol.reports_usage:
         raise Inconclusive("max_tokens had no effect, but on this route each model names its own parameters")
@@ -90,6 +91,7 @@ def max_completion_tokens(route: ModelRoute) -> Iterator[Fault]:
     options = {Option.MAX_COMPLETION_TOKENS: True, **route.accepted(Option.USAGE)}
     spec = route.small(3, prompt=LONG_ANSWER_PROMPTS[0], stream=True, options=options)
     observation = route.send("max_completion_tokens 3", spec)
+    require_not_declined(observation)
     if observation.answered and (excess := exceeds_max_tokens(observation)):
         yield max_tokens_fault(route, observation, excess)
     elif answer_unless_declined(observation).finish is not Finish.LENGTH and not reached_max_tokens(observation):
@@ -121,6 +123,7 @@ def _stopped(route: ModelRoute, stream: bool) -> tuple[Observation, str]:
 def stop_string(route: ModelRoute) -> Iterator[Fault]:
     tried = route.each(lambda stream: _stopped(route, stream), (False, True))
     for observation, stop in tried:
+        require_not_declined(observation)
         # Some servers end with the token that completes the stop string, which is a leak but still a stop.
         if observation.answered and len(observation.reply.text.partition(stop)[2].split()) > 1:
             yield Fault(observation, f"an end before {quoted(stop)}", quoted(observation.reply.text, 120), cause="")
@@ -181,6 +184,8 @@ def logprobs(route: ModelRoute) -> Iterator[Fault]:
     route.send(f"max_tokens {spec.max_tokens}", spec)
     observation = route.send("logprobs with 2 alternatives", replace(spec, options={Option.LOGPROBS: 2}))
     reply = answer_unless_declined(observation)
+    if not reply.logprob_counts:
+        require_not_declined(observation)
     if not reply.text:
         raise Inconclusive("the model wrote no text")
     if not reply.logprob_counts:
@@ -195,6 +200,8 @@ def logprobs(route: ModelRoute) -> Iterator[Fault]:
 def _format_faults(route: ModelRoute, option: Option, expected: str) -> Iterator[Fault]:
     observation = short_json(route, option)
     text = answer_unless_declined(observation).text.strip()
+    if not has_the_format(observation, option):
+        require_not_declined(observation)
     if fault := endless_white_space(route, option):
         yield fault
     elif not text or had_no_room_to_answer(observation):
@@ -280,6 +287,7 @@ def tool_choice(route: ModelRoute) -> Iterator[Fault]:
     reply, expected = answer_unless_declined(forced), f"a call of {WEATHER.name}"
     if reply.tool_calls:
         return
+    require_not_declined(forced)
     if not reached_max_tokens(forced):
         yield Fault(forced, expected, f"no call, but {quoted(reply.text)}", cause="")
     elif reply.text.lstrip()[:1].isalpha() and not reply.reasoning:

@@ -7,7 +7,6 @@ from typing import Any
 from infercheck.answers.defects import DefectKind
 from infercheck.answers.markers import find_markers, without_reasoning
 from infercheck.answers.questions import fact_question
-from infercheck.answers.refusals import is_polite_refusal
 from infercheck.answers.structured import find_json_defect
 from infercheck.answers.tool_calls import Kind, shown
 from infercheck.probe.cases.tool_definitions import CLOCK, WEATHER
@@ -62,7 +61,7 @@ _NEEDS_A_STRICT_TOOL = Diagnosis(
 
 
 def _finished(observation: Observation) -> bool:
-    return observation.reply.ok and not reached_max_tokens(observation)
+    return observation.reply.ok and not (reached_max_tokens(observation) or observation.declines)
 
 
 def _on_both_wordings(
@@ -183,9 +182,7 @@ def _spoiled_answer(route: ModelRoute, number: int, stream: bool) -> Fault | Non
     question = fact_question(number)
     offered = _ask_fact(route, _NEEDS_NO_TOOL, number, RequestSpec("", options=_WITH_A_TOOL), stream)
     reply = offered.reply
-    if not offered.ran_the_model or offered.filtered or tried_to_call(offered) or had_no_room_to_answer(offered):
-        return None
-    if is_polite_refusal(reply.text):
+    if not offered.ran_the_model or offered.declines or tried_to_call(offered) or had_no_room_to_answer(offered):
         return None
     if not (flaw := next(iter(find_markers(reply.text)), None) or question.judge(reply.text)):
         return None

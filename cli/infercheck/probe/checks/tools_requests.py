@@ -147,6 +147,8 @@ def _refused(observation: Observation) -> bool:
 def refused(route: ModelRoute) -> Iterator[Fault]:
     for observation, severity, _, diagnosis in _ordinary_requests(route):
         if severity and _refused(observation):
+            # A server that has broken down may refuse everything.
+            route.once("alive after a refusal", lambda: route.session.confirm_alive(route.model.name))
             yield Fault(
                 observation, "an answer, as other requests with tools get", severity=severity, diagnosis=diagnosis
             )

@@ -12,20 +12,21 @@ from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option
 from infercheck.threads import in_parallel
 
-WIDEST = 16
-_WIDTHS = (MAX_IN_FLIGHT, 8, WIDEST)
+WIDEST = 24
+"""Less than any burst of the disruptive level."""
+_WIDTHS = (MAX_IN_FLIGHT, 8, 16, WIDEST)
 _USUAL_ANSWER_TOKENS = 32
 _WORTH_OVERLAPPING_S = 0.4
 """A probe whose usual request is quicker than this is short anyway."""
 _TRIAL_S = 1.0
 _FEWEST_TOKENS, _MOST_TOKENS = 8, 128
 _MOST_SLOWDOWN = 1.6
-"""A server that runs only half of the requests at once takes twice as long."""
+"""A request that has to wait for another to end takes twice as long."""
 _PROMPT = "Write a long story about a ferry. Once upon a time there was"
 
 
 def learn_width(route: ModelRoute) -> None:
-    """Doubles the requests in flight while all are answered soundly, and in about the time of one.
+    """Raises the number of requests in flight while all are answered soundly, in about the time of one.
 
     No failure here is a finding: how a server sheds load is for `concurrency.overload` to judge.
     """

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from infercheck.answers.refusals import is_polite_refusal
 from infercheck.discovery.diagnosis import answer_of
 from infercheck.protocols.core.exchange import Ending, Exchange, Request
 from infercheck.protocols.core.privacy import without_private_text
@@ -152,6 +153,11 @@ class Observation:
         return is_refusal or self.reply.finish is Finish.CONTENT_FILTER
 
     @property
+    def declines(self) -> bool:
+        """The model, or a filter, politely declined. A guardrail's fixed reply obeys no parameter of the request."""
+        return self.filtered or (not self.reply.tool_calls and is_polite_refusal(self.reply.text))
+
+    @property
     def crashed(self) -> bool:
         return (self.status >= 500 and self.status != 501) or self.status == self.backend_failure_status
 
@@ -222,6 +228,11 @@ def answer_or_inconclusive(observation: Observation) -> Reply:
     if not observation.reply.ok:
         raise Inconclusive(f"{observation.case}: {observation.summary}")
     return observation.reply
+
+
+def require_not_declined(observation: Observation) -> None:
+    if observation.declines:
+        raise Inconclusive(f"{observation.case}: the model, or a filter, declined to answer")
 
 
 def max_tokens_of(observation: Observation) -> int:
