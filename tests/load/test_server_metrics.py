@@ -7,10 +7,15 @@ import pytest
 
 from infercheck.load.server_metrics import Scraper
 from infercheck.load.server_metrics.history import History
+from infercheck.load.server_metrics.series import SeriesHistory, read_series
 from infercheck.protocols.prometheus.page import read_page
 from infercheck.protocols.prometheus.selection import Selection
+from infercheck.results.gates import parse_gate
 from infercheck.results.metrics import SERVER_SUMMARY
+from infercheck.results.series_queries import parse_series_query
 from infercheck.transport.endpoint import Tls
+from tests.load.running.driving import codes, load
+from tests.mock import MockServer
 
 
 def history_of(*rounds, selection=None):
@@ -250,3 +255,42 @@ DCGM_FI_PROF_GR_ENGINE_ACTIVE{hostname="b",gpu="0",GPU_I_ID="2",pod="theirs"} 0.
     assert summary(page, page, page)["gpu_utilization_mean"] == 0.5
     ours = history_of(page, page, page, selection=Selection(labels={"pod": ["ours"]})).window(0, 2)
     assert ours.summary["gpu_utilization_mean"] == 0.9
+
+
+def series_history(gate, *pages):
+    text = parse_gate(gate).metric.removeprefix("server.")
+    history = SeriesHistory(queries := {text: parse_series_query(text)})
+    for at, page in enumerate(pages):
+        history.add(at, read_series(page.encode(), queries))
+    return text, history
+
+
+@pytest.mark.parametrize(
+    ("gate", "observed"),
+    [
+        ('server.http_Requests_total{code="5*"}.increase == 0', 7),
+        ("server.http_Requests_total{code=404}.increase == 0", 0),
+        ("server.http_Requests_total.rate < 5", 11),
+        ("server.app:memory_bytes.max < 1GiB", 700),
+        ("server.app:memory_bytes.last < 1GiB", 800),
+        ("server.no_such_series.max < 1", None),
+    ],
+)
+def test_any_series_can_be_gated(gate, observed):
+    pages = [
+        f'http_Requests_total{{code="200"}} {10 * n}\napp:memory_bytes {100 * (n + 1)}\nidle 3\n'
+        + f'http_Requests_total{{code="503"}} {n}\n' * bool(n)
+        for n in range(8)
+    ]
+    text, history = series_history(gate, *pages)
+    assert history.figures(0, 7).get(text) == observed
+    assert history.growth(0, 7) == {"app:memory_bytes": (200, 700)}
+
+
+def test_replicas_are_told_apart_by_their_pages_in_a_real_run(tmp_path):
+    with MockServer("vllm") as used, MockServer("vllm") as idle:
+        gates = ["requests.total > 0 for each replica", "server.vllm:generation_tokens_total.increase == 160"]
+        stages, metrics = {"users": 1, "requests": 20}, [used.url, idle.url]
+        code, result = load(tmp_path, target=used.url, metrics=metrics, stages=stages, gates=gates, canaries=False)
+    assert (code, [gate["passed"] for gate in result["gates"]]) == (1, [False, True, True])
+    assert "uneven-replicas" in codes(result["warnings"])

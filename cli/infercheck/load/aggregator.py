@@ -48,6 +48,7 @@ class RunAggregator:
         self._overhead = Overhead()
         self._cut_replies = CutReplies()
         self._suspects = SuspectReplies()
+        self._cached_repeats: set[int] = set()
         self._judged: list[JudgedStage] = []
         self._stage: StageJudge | None = None
         self._progress: Progress | None = None
@@ -138,7 +139,11 @@ class RunAggregator:
             self._writer.write_mark(mark)
         match mark:
             case StageBegin(plan=plan, started_s=started_s):
-                self._stage = None if plan.warmup else StageJudge(self._header.for_stage(plan), plan, started_s)
+                self._stage = (
+                    None
+                    if plan.warmup
+                    else StageJudge(self._header.for_stage(plan), plan, started_s, self._cached_repeats)
+                )
                 self._progress = Progress(plan)
             case StageEnd() if self._stage:
                 if self._stage.plan.is_repeat and self._judged:

@@ -63,6 +63,8 @@ def stage_name(result: LoadResult, index: int | None) -> str:
 
 def gate_line(result: LoadResult, gate: GateResult) -> GateLine:
     scope, observed = gate.workload or stage_name(result, gate.stage), measure(gate.observed, gate.unit)
+    if gate.part and not gate.rule.removesuffix(" abort").rstrip(",").endswith(gate.part):
+        observed += f" ({gate.part})"
     if gate.passed:
         return GateLine("met", gate.rule, scope, observed, None)
     return GateLine("undecided" if gate.note else "missed", gate.rule, scope, observed, gate.note)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from infercheck.reports.content import canary_summary
+from infercheck.reports.groups import breach_summary, cache_summary
 from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent, price
 from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, StageResult
 from infercheck.results.metrics import COST, SERVER_SUMMARY
@@ -78,7 +79,9 @@ def facts(stage: StageResult) -> list[tuple[str, str]]:
         "Throughput": _throughput(stage),
         "Cost": _cost(stage),
         "SLO": _slo(stage),
+        "SLO broken": breach_summary(stage),
         "Tokens": _tokens(stage),
+        "Cache": cache_summary(stage),
         "Finish": _finish_reasons(stage),
         "Canaries": canary_summary(stage),
         "Server": server_summary(stage),
@@ -166,7 +169,7 @@ def _tokens(stage: StageResult) -> str:
         if achieved
     ]
     parts = [" and ".join(means) + " a request"] if means else []
-    if stage.cached_tokens and stage.prompt_tokens:
+    if stage.cached_tokens and stage.prompt_tokens and not stage.cache:
         parts.append(f"{percent(stage.cached_tokens / stage.prompt_tokens)} of prompt tokens cached")
     if stage.tokens_per_event and stage.tokens_per_event >= 1.05:
         parts.append(f"{amount(stage.tokens_per_event)} a chunk")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from infercheck.results.compare_lengths import OUTPUT_LENGTH, PROMPT_LENGTH, length_noise
 from infercheck.results.compare_noise import FEWEST_BLOCKS, between_blocks, between_shares
 from infercheck.results.figures import distribution, figure
+from infercheck.results.gates import parse_gate
 from infercheck.results.load import Capacity, Change, Figures, LoadResult, StageResult
 from infercheck.results.metrics import Unit
 
@@ -78,7 +79,7 @@ def _rules(result: LoadResult, capacity: Capacity) -> set[tuple[str, float | Non
     in_sweep = (
         gate for gate in result.gates if gate.stage is not None and result.stages[gate.stage].sweep == capacity.sweep
     )
-    return {(gate.metric, gate.threshold, gate.part) for gate in in_sweep}
+    return {(gate.metric, gate.threshold, parse_gate(gate.rule).part) for gate in in_sweep}
 
 
 def _candidates(pair: Pair) -> Iterator[_Candidate]:

@@ -4,8 +4,9 @@ import math
 from fractions import Fraction
 
 from infercheck.results.gates import Gate
-from infercheck.results.load import Distribution, Figures
-from infercheck.results.metrics import LATENCIES, LONGEST_OUTAGE
+from infercheck.results.load import Distribution, Figures, RequestCounts, ServerMetrics, StageResult
+from infercheck.results.metrics import ERROR_RATE_WITHOUT_429, LATENCIES, LONGEST_OUTAGE, SLO_BROKEN
+from infercheck.results.scopes import Scope
 
 
 def figure(figures: Figures, name: str, as_share: bool = False) -> float | None:
@@ -15,8 +16,15 @@ def figure(figures: Figures, name: str, as_share: bool = False) -> float | None:
     if family == "server":
         server = getattr(figures, "server", None)
         return server.summary.get(detail) if server else None
+    if family == "warnings":
+        found = getattr(figures, "warned", {}).get(detail)
+        return None if found is None else int(found)
     if not counts.total:
-        return None
+        # A replica's own page can show that it got nothing.
+        return 0 if family == "requests" and figure(figures, "server.requests") == 0 else None
+    if name == ERROR_RATE_WITHOUT_429:
+        judged = counts.total - counts.cancelled
+        return (sum(counts.failed.values()) - figures.rate_limited) / judged if judged else None
     if family in LATENCIES:
         return _latency(figures, family, detail)
     if family in ("failed", "finish"):
@@ -26,7 +34,7 @@ def figure(figures: Figures, name: str, as_share: bool = False) -> float | None:
             return None
         count = tally.get(detail, 0) if detail else sum(tally.values())
         return count / judged if as_share else count
-    field = f"{name}_ms" if name == LONGEST_OUTAGE else name
+    field = f"{name}_ms" if name in (LONGEST_OUTAGE, SLO_BROKEN) else name
     value: float | None = getattr(counts, detail) if family == "requests" else getattr(figures, field, None)
     return value
 
@@ -42,6 +50,26 @@ def why_unreliable(figures: Figures, name: str) -> str | None:
 def distribution(figures: Figures, latency: str) -> Distribution:
     found: Distribution = getattr(figures, f"{latency}_ms")
     return found
+
+
+def saved_groups(stage: StageResult, scope: Scope, of_server: bool) -> list[Figures]:
+    """The figures that a result holds for a scope. `of_server` asks for those of the replicas' metrics pages."""
+    groups: list[Figures] = [*stage.parts] if scope.by == "part" else [g for g in stage.groups if g.by == scope.by]
+    if scope.by == "replica" and (of_server or not groups):
+        groups = [_of_page(*replica) for replica in (stage.server.replicas if stage.server else {}).items()]
+    return [] if scope.comparison else [group for group in groups if scope.name in (None, group.name)]
+
+
+def _of_page(name: str, summary: dict[str, float]) -> Figures:
+    requests = int(summary.get("requests", 0))
+    return StageResult(
+        name=name,
+        server=ServerMetrics(summary=summary),
+        requests=RequestCounts(total=requests, ok=requests),
+        ttft_ms=Distribution(mean=summary.get("ttft_mean_ms")),
+        e2e_ms=Distribution(mean=summary.get("e2e_mean_ms")),
+        unreliable={"failed": "a metrics page does not show which of these requests failed"},
+    )
 
 
 def meets(figures: Figures, gate: Gate) -> bool | None:

@@ -1,4 +1,4 @@
-"""The grammar of a gate: `METRIC OPERATOR LIMIT [for PART] [abort]`."""
+"""The grammar of a gate: `METRIC OPERATOR LIMIT [for SCOPE] [abort]`."""
 
 import math
 import operator
@@ -10,7 +10,9 @@ from difflib import get_close_matches
 from fractions import Fraction
 
 from infercheck.inputs.quantities import parse_duration
-from infercheck.results.metrics import COST, COUNTS, LATENCIES, LONGEST_OUTAGE, PART_FIGURES, SCALARS, Unit
+from infercheck.results.metrics import COST, COUNTS, LATENCIES, LONGEST_OUTAGE, PART_FIGURES, SCALARS, SLO_BROKEN, Unit
+from infercheck.results.scopes import parse_scope
+from infercheck.results.series_queries import STATISTICS, parse_series_query
 
 DEFAULT_RULE = "error_rate <= 1%"
 
@@ -24,7 +26,9 @@ _OPERATORS: dict[str, Callable[[float, float], bool]] = {
 }
 _OPERATOR_SPELLINGS = {"=": "==", "≤": "<=", "≥": ">="}
 _RULE = re.compile(
-    r"(?P<metric>[^<>=!≤≥]+?) ?(?P<operator>[<>=!≤≥]+) ?(?P<limit>.+?)(?: for (?P<part>.+?))?(?P<abort>,? abort)?", re.I
+    r"(?P<metric>(?:\{[^{}]*\}|[^<>=!≤≥{])+?) ?(?P<operator>[<>=!≤≥]+) ?(?P<limit>.+?)"
+    r"(?: for (?P<part>.+?))?(?P<abort>,? abort)?",
+    re.I,
 )
 _LIMIT = re.compile(r"(?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,2})?) ?(?P<unit>[^0-9.,]*)")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+(?![0-9,])")
@@ -35,6 +39,7 @@ _ALIASES = {
     "requests": "requests.total",
     "failures": "failed",
     "longest_outage_ms": LONGEST_OUTAGE,
+    "slo_broken_ms": SLO_BROKEN,
 }
 _SCALES: dict[Unit, dict[str, int | Decimal]] = {
     "ms": {"us": Decimal("0.001"), "µs": Decimal("0.001"), "ms": 1, "s": 1000},
@@ -87,6 +92,12 @@ class Gate:
         return self.operator in ("<", "<=") or (self.operator == "==" and self.threshold == 0)
 
     @property
+    def limits_a_tail(self) -> bool:
+        """Whether nearly every request of the stage must stay under its limit."""
+        is_high = self.statistic == "max" or (self.percentile or 0) >= Fraction(9, 10)
+        return is_high and self.is_ceiling and self.part is None and self.metric not in ("itl", "connect", "send_lag")
+
+    @property
     def counts_failures(self) -> bool:
         return self.metric == "error_rate" or self.metric.startswith("failed")
 
@@ -99,13 +110,17 @@ class Gate:
         return not self.is_ceiling and not is_share_of_requests
 
     def holds(self, observed: float) -> bool:
-        return _OPERATORS[self.operator](observed, self.threshold)
+        return compares(observed, self.operator, self.threshold)
 
     def show(self, value: float) -> str:
         if self.unit == "share":
             return f"{value * 100:.4g}%"
         number = f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
         return f"{number} ms" if self.unit == "ms" else number
+
+
+def compares(value: float, operator: str, limit: float) -> bool:
+    return _OPERATORS[operator](value, limit)
 
 
 def parse_gate(text: str) -> Gate:
@@ -120,15 +135,27 @@ def parse_gate(text: str) -> Gate:
     if comparison not in _OPERATORS:
         raise ValueError(f"{comparison!r} is not a comparison; use one of {' '.join(_OPERATORS)}")
     written = match["metric"].lower()
-    metric, statistic = _read_metric(written)
-    unit: Unit = "count" if statistic == "count" else "ms" if statistic else SCALARS[metric]
     limit = match["limit"].lower()
+    if _names_a_series(match["metric"]):
+        metric, statistic = "server." + match["metric"].partition(".")[2], None
+        unit: Unit = "bytes" if limit.endswith("b") else "share" if limit.endswith("%") else "number"
+    else:
+        metric, statistic = _read_metric(written)
+        unit = "count" if statistic == "count" else "ms" if statistic else SCALARS[metric]
     if metric.startswith(("failed", "finish.")) and limit.endswith("%"):
         unit = "share"
     threshold = _read_limit(limit, unit, written)
     gate = Gate(rule, metric, statistic, comparison, threshold, unit, match["part"], bool(match["abort"]))
     _check_sense(gate, limit)
     return gate
+
+
+def _names_a_series(written: str) -> bool:
+    """One of our own names for a server's figure, or a slip in typing one, is not taken for a series of its page."""
+    head, _, tail = written.partition(".")
+    if head.lower() != "server" or not parse_series_query(tail):
+        return False
+    return not get_close_matches(f"server.{tail.lower().replace('.', '_')}", SCALARS, n=1, cutoff=0.95)
 
 
 def _read_metric(written: str) -> tuple[str, str | None]:
@@ -141,8 +168,16 @@ def _read_metric(written: str) -> tuple[str, str | None]:
         name = f"finish.{tail.removesuffix('s')}"
     if head == "server":
         name = "server." + tail.removeprefix("summary.").replace(".", "_")
+    if head in ("warning", "warnings"):
+        name = "warnings." + tail.replace("_", "-")
     if name in SCALARS:
         return name, None
+    series = written.removeprefix("server.")
+    if ":" in series or "{" in series or series.endswith(("_total", "_bytes", "_seconds")):
+        raise ValueError(
+            f"there is no metric {written!r}; write a series of a metrics page as server.NAME.max, "
+            f"with one of {', '.join(STATISTICS)}"
+        )
     statistic = re.search(r"p[0-9]+|mean|max", written)
     latencies = [f"{latency}.{statistic[0] if statistic else 'p95'}" for latency in LATENCIES]
     if close := get_close_matches(name, [*latencies, *SCALARS], n=1, cutoff=0.5):
@@ -189,7 +224,8 @@ def _check_sense(gate: Gate, limit: str) -> None:
         raise ValueError(f"without % the limit of {gate.name} is a count; did you mean {gate.threshold * 100:g}%?")
     if gate.operator == "<" and gate.threshold == 0:
         raise ValueError(f"{gate.name} cannot be below 0; did you mean '{gate.name} <= {limit}'?")
-    if gate.part and gate.metric not in (*LATENCIES, *PART_FIGURES, *COUNTS):
+    is_of_a_replica = gate.metric.startswith("server.") and parse_scope(gate.part or "").by == "replica"
+    if gate.part and gate.metric not in (*LATENCIES, *PART_FIGURES, *COUNTS) and not is_of_a_replica:
         raise ValueError(f"{gate.name} is not reported for one part of a mix; leave out 'for {gate.part}'")
     if gate.abort and not _can_be_lost_early(gate):
         raise ValueError(

@@ -9,6 +9,7 @@ from infercheck.results.bottleneck import Bottleneck
 from infercheck.results.content import CanaryResult, ReplySample
 from infercheck.results.metrics import Unit
 from infercheck.results.outages import Outage
+from infercheck.results.symptoms import CacheReuse, Degradation, SloBreach
 
 DEFINITIONS = 3
 """Goes up when the definition of a figure is corrected, so that a comparison does not blame the server for that."""
@@ -93,6 +94,12 @@ class Figures(BaseModel):
     )
 
 
+class GroupFigures(Figures):
+    """The requests that one replica answered, or those with prompts of about one length."""
+
+    by: Literal["replica", "prompt_tokens"]
+
+
 class Second(BaseModel):
     """One second of a stage."""
 
@@ -122,6 +129,12 @@ class ServerMetrics(BaseModel):
 
     series: dict[str, list[tuple[float, float]]] = Field(default={}, description="Seconds into the stage, and value.")
     summary: dict[str, float] = {}
+    replicas: dict[str, dict[str, float]] = Field(
+        default={}, description="The summary of each metrics page or engine, if there are several."
+    )
+    growth: dict[str, tuple[float, float]] = Field(
+        default={}, description="The gauges that rose steadily, under their own names, with first and last value."
+    )
 
 
 class GeneratorHealth(BaseModel):
@@ -181,6 +194,17 @@ class StageResult(Figures):
     )
     parts: list[Figures] = Field(default=[], description="One for each entry of a mix.")
     turns: list[TurnFigures] = Field(default=[], description="Empty unless the stage held conversations.")
+    groups: list[GroupFigures] = Field(
+        default=[], description="By replica, if a response header names it, and by prompt length, if that varies."
+    )
+    cache: CacheReuse | None = Field(default=None, description="Null unless prompts shared prefixes.")
+    cache_reuse: float | None = Field(default=None, description="What the cache served, of the most that it could.")
+    degradation: Degradation | None = None
+    slo_breaches: list[SloBreach] = []
+    slo_broken_ms: float | None = Field(default=None, description="The longest of `slo_breaches`, or 0.")
+    warned: dict[str, bool] = Field(
+        default={}, description="For each warning that can be gated and could be looked for, whether it was found."
+    )
     canaries: CanaryResult | None = Field(default=None, description="Null if no model of the run has canaries.")
     replies: list[ReplySample] = Field(default=[], description="A sample; empty with `save_replies: false`.")
     timeline: list[Second] = []

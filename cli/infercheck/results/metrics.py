@@ -3,6 +3,7 @@
 from typing import Literal
 
 from infercheck.results.finish_reasons import Finish
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.outcomes import FAILURE_CLASSES
 
 Unit = Literal["ms", "share", "count", "per_s", "bytes", "number"]
@@ -19,9 +20,19 @@ COUNTS = (
 LONGEST_OUTAGE = "longest_outage"
 """The field `longest_outage_ms` of a stage."""
 
+SLO_BROKEN = "slo_broken"
+"""The field `slo_broken_ms` of a stage."""
+
+ERROR_RATE_WITHOUT_429 = "error_rate_without_429"
+
+GATED_WARNINGS = (NoticeCode.UNEVEN_REPLICAS, NoticeCode.CACHE_NOT_REUSED, NoticeCode.DEGRADING)
+"""`warnings.CODE` is 1 if the stage got that warning, and 0 if it was looked for and not found."""
+
 PART_FIGURES: dict[str, Unit] = {
     LONGEST_OUTAGE: "ms",
     "error_rate": "share",
+    ERROR_RATE_WITHOUT_429: "share",
+    "rate_limited": "count",
     "attainment": "share",
     "goodput_per_s": "per_s",
     "requests_per_s": "per_s",
@@ -48,6 +59,9 @@ RATES = (
 """The figures that follow from the pace at which the server delivered."""
 
 STAGE_FIGURES: dict[str, Unit] = {
+    SLO_BROKEN: "ms",
+    "cache_reuse": "share",
+    **{f"warnings.{code}": "count" for code in GATED_WARNINGS},
     "sent_per_s": "per_s",
     "mean_concurrency": "number",
     "tokens_per_joule": "number",
@@ -81,6 +95,7 @@ SERVER_SUMMARY: dict[str, Unit] = {
     "batch_size_mean": "number",
     "queue_time_mean_ms": "ms",
     "ttft_mean_ms": "ms",
+    "tpot_mean_ms": "ms",
     "e2e_mean_ms": "ms",
     "gpu_energy_j": "number",
     "gpus_in_use": "count",

@@ -3,6 +3,7 @@
 import pytest
 
 from infercheck.load.engine.counting import ReplyCounter
+from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.call import Call
 from infercheck.load.workload.preparation import PreparedPart
 from infercheck.protocols.core.exchange import Exchange
@@ -25,7 +26,7 @@ def record_of(pieces, finish="length", thoughts=(), extra=None, **usage):
     body = sse(*({"choices": [{"delta": delta}]} for delta in deltas), last)
     reply = judge(CHAT, Exchange(request, 200, {"content-type": "text/event-stream"}, [(1.0, body)]))
     record = stream(gaps=(40,) * (len(deltas) - 1), outcome=reply.outcome, ttfo_ms=100.0 + 40 * len(thoughts))
-    ReplyCounter(FORCING, extra or {}).fill(record, Call(0, 0, CHAT, request), reply)
+    ReplyCounter(FORCING, WorkloadSettings(extra=extra or {}), None).fill(record, Call(0, 0, CHAT, request), reply)
     return record
 
 

@@ -22,6 +22,7 @@ from infercheck.protocols.prometheus.selection import Selection
 from infercheck.results.base import Notice
 from infercheck.results.events import Listener, Status
 from infercheck.results.load import LoadResult
+from infercheck.results.series_queries import parse_series_query
 from infercheck.transport.renewed_key import KEY_REFUSALS
 
 _BACKLOG_S = 60.0
@@ -77,7 +78,9 @@ class Run:
         guessed = {f"{endpoint.url}/metrics": endpoint.tls for endpoint in endpoints if not endpoint.is_grpc}
         named = {url: guessed.get(url, self._tls) for url in self._scenario.metrics or ()}
         selection = Selection({part.model for part in self._header.parts}, self._scenario.metrics_labels)
-        return Scraper(named, guessed, selection=selection)
+        gated = (gate.metric.removeprefix("server.") for _, gate in self._scenario.all_gates() if not gate.statistic)
+        queries = {text: query for text in gated if (query := parse_series_query(text))}
+        return Scraper(named, guessed, selection=selection, queries=queries)
 
     def _run_stage(self, plan: StagePlan, aggregator: RunAggregator, scraper: Scraper) -> StepOutcome | None:
         """Returns whether a capacity search should try a higher load, or None if the run cannot go on."""

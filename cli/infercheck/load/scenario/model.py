@@ -17,7 +17,8 @@ from infercheck.load.scenario.stage import MAX_STEPS, Gates, Span, StageConfig, 
 from infercheck.load.scenario.target import TargetSettings, TargetSettingsOrUrl, Url
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.results.gates import Gate, parse_gate
-from infercheck.results.metrics import CAPACITY, COST, PER_GPU
+from infercheck.results.metrics import CAPACITY, COST, LONGEST_OUTAGE, PER_GPU, SLO_BROKEN
+from infercheck.results.scopes import Scope, parse_scope
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.secret_names import keep_fields_secret, without_secret_fields
 
@@ -293,11 +294,12 @@ class Scenario(Section):
         names = [part.name for part in self.parts if part.name]
         for path, gate in self.all_gates():
             stages = self.stages if path[0] == "gates" else [self.stages[int(path[1])]]
-            if gate.part and gate.part not in names:
-                yield (
-                    path,
-                    f"no entry of the mix is named {gate.part}; {suggest(gate.part, names or ['none'], 'names')}",
-                )
+            if gate.part and (problem := _scope_problem(gate, parse_scope(gate.part, names), names)):
+                yield path, problem
+            if gate.metric == SLO_BROKEN and not (
+                self.slo.limits_ms or any(each.limits_a_tail for _, each in self.all_gates())
+            ):
+                yield path, f"{SLO_BROKEN} needs limits for each request, such as slo: {{ttft: 500ms}}"
             if gate.metric in ("attainment", "goodput_per_s") and not self.slo.limits_ms:
                 yield path, f"{gate.metric} needs limits for each request, such as slo: {{ttft: 500ms}}"
             if gate.metric == PER_GPU and not self.gpus:
@@ -308,6 +310,17 @@ class Scenario(Section):
                 yield path, "capacity is measured only by a sweep or a search"
             if gate.metric.startswith(("server.", "tokens_per_joule")) and self.metrics == []:
                 yield path, f"{gate.metric} comes from the server's metrics, which this scenario turns off"
+
+
+def _scope_problem(gate: Gate, scope: Scope, names: list[str]) -> str | None:
+    if scope.name and scope.by == "part" and scope.name not in names:
+        others = "a gate can also be `for each replica`, `for turn >= 2` or `for prompt_tokens > 1000`"
+        return f"no entry of the mix is named {scope.name}; {suggest(scope.name, names, 'names') if names else others}"
+    if gate.abort and not (scope.by == "part" and scope.name):
+        return "only a gate on the whole stage, or on one entry of the mix, can abort"
+    if scope.by != "part" and (gate.metric in ("itl", LONGEST_OUTAGE) or gate.metric.startswith("finish.")):
+        return f"{gate.metric} is reported only for the whole stage and for the entries of a mix"
+    return None
 
 
 def _overlaid(base: SectionT, own: SectionT | None) -> SectionT:

@@ -2,25 +2,29 @@
 
 import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from urllib.parse import urlsplit
 
 from infercheck.load.server_metrics.history import History
+from infercheck.load.server_metrics.series import Readings, SeriesHistory, added_up, read_series
 from infercheck.protocols.core.exchange import Ending, Request
-from infercheck.protocols.prometheus.page import Page, read_page
+from infercheck.protocols.prometheus.page import Page, read_page, replica_of
 from infercheck.protocols.prometheus.selection import Selection
 from infercheck.results.base import Notice
 from infercheck.results.load import ServerMetrics
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.redaction import excerpt
+from infercheck.results.series_queries import SeriesQuery
 from infercheck.threads import in_parallel
 from infercheck.transport.endpoint import Endpoint, Tls
 from infercheck.transport.http.client import HttpTransport
 
 _TIMEOUT_S = 2.0
+_MOST_REPLICAS = 256
 _REQUEST = Request("GET", "", headers={"accept": "text/plain"})
 
 _RESET = Notice(
@@ -43,6 +47,7 @@ class _Target:
     successes: int = 0
     failures: int = 0
     last_failure: str = ""
+    readings: Readings = field(default_factory=dict)
 
 
 class Scraper:
@@ -54,7 +59,13 @@ class Scraper:
         optional: Mapping[str, Tls] | None = None,
         interval_s: float = 1.0,
         selection: Selection | None = None,
+        queries: Mapping[str, SeriesQuery] | None = None,
     ) -> None:
+        self._queries = queries or {}
+        self._series = SeriesHistory(self._queries)
+        self._series_of_pages: defaultdict[str, SeriesHistory] = defaultdict(partial(SeriesHistory, self._queries))
+        self._replicas: defaultdict[tuple[str, str], History] = defaultdict(History)
+        """By URL, and by the labels that tell a page's engines apart."""
         self._selection = selection or Selection()
         self._targets: dict[str, _Target] = {}
         for url, tls in (*urls.items(), *(optional or {}).items()):
@@ -91,14 +102,58 @@ class Scraper:
             }
             if live:
                 pages = dict(
-                    zip(live, in_parallel(partial(_scrape, self._selection), live.values(), len(live)), strict=True)
+                    zip(
+                        live,
+                        in_parallel(partial(_scrape, self._selection, self._queries), live.values(), len(live)),
+                        strict=True,
+                    )
                 )
-                self._history.add(time.monotonic(), pages)
+                self._history.add(at := time.monotonic(), pages)
+                self._add_replicas(at, pages)
+                self._add_series(at, pages)
+
+    def _add_replicas(self, at: float, pages: Mapping[str, Page | None]) -> None:
+        parts: defaultdict[tuple[str, str], Page] = defaultdict(dict)
+        for url, page in pages.items():
+            for figure, series in (page or {}).items():
+                for identity, value in series.items():
+                    if (labels := replica_of(identity)) is not None:
+                        parts[url, labels].setdefault(figure, {})[identity] = value
+        for key in list(dict.fromkeys([*self._replicas, *parts]))[:_MOST_REPLICAS]:
+            self._replicas[key].add(at, {key[0]: parts.get(key)})
+
+    def _add_series(self, at: float, pages: Mapping[str, Page | None]) -> None:
+        readings = {url: self._targets[url].readings for url, page in pages.items() if page is not None}
+        # A sum that lacks a page which answers at other times would be wrong.
+        if readings and all(url in readings or not self._targets[url].successes for url in pages):
+            self._series.add(at, added_up(readings.values()))
+        for url, its in readings.items() if self._queries else ():
+            self._series_of_pages[url].add(at, {key: its[key] for key in self._queries if key in its})
 
     def window(self, start: float, end: float) -> ServerMetrics | None:
         """Between two times of `time.monotonic()`; what came before `start` is forgotten."""
         with self._lock:
-            return self._history.window(start, end, all_gpus=self._selection.chose_gpus)
+            metrics = self._history.window(start, end, all_gpus=self._selection.chose_gpus) or ServerMetrics()
+            metrics.summary |= self._series.figures(start, end)
+            metrics.growth, metrics.replicas = self._series.growth(start, end), self._replicas_between(start, end)
+            return metrics if metrics.summary or metrics.growth else None
+
+    def _replicas_between(self, start: float, end: float) -> dict[str, dict[str, float]]:
+        """The target's own page is the router's, or any one replica's, unless it tells several engines apart."""
+        windows = {key: window for key, history in self._replicas.items() if (window := history.window(start, end))}
+        engines = Counter(url for url, labels in windows if labels)
+        hosts = Counter(urlsplit(url).netloc for url in {url for url, _ in windows})
+        replicas = {}
+        for (url, labels), window in windows.items():
+            place = urlsplit(url).netloc + (urlsplit(url).path if hosts[urlsplit(url).netloc] > 1 else "")
+            if engines[url] > 1 and labels:
+                replicas[excerpt(f"{place} {labels}" if len(hosts) > 1 or max(hosts.values()) > 1 else labels)] = (
+                    window.summary
+                )
+            elif engines[url] <= 1 and not self._targets[url].optional:
+                series = self._series_of_pages[url].figures(start, end)
+                replicas[place] = replicas.get(place, {}) | window.summary | series
+        return replicas if len(replicas) > 1 else {}
 
     def warnings(self) -> list[Notice]:
         warnings = [
@@ -138,14 +193,18 @@ def _unmatched(selection: Selection) -> Iterator[Notice]:
         )
 
 
-def _scrape(selection: Selection, target: _Target) -> Page | None:
+def _scrape(selection: Selection, queries: Mapping[str, SeriesQuery], target: _Target) -> Page | None:
     exchange = target.transport.send(target.endpoint, _REQUEST, _TIMEOUT_S)
     try:
         if exchange.ending is not Ending.COMPLETE:
             raise ValueError(exchange.detail)
         if not exchange.succeeded:
             raise ValueError(f"status {exchange.status}")
-        if not (page := read_page(target.endpoint.url, exchange.body, selection)):
+        page, target.readings = (
+            read_page(target.endpoint.url, exchange.body, selection),
+            read_series(exchange.body, queries),
+        )
+        if not (page or any(key in queries or "memory" in key for key in target.readings)):
             raise ValueError("the page holds no known metric about the target or its GPUs")
     except ValueError as error:
         target.failures += 1

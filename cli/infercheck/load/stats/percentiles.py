@@ -3,7 +3,7 @@
 import heapq
 import math
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -107,3 +107,10 @@ def _rounded(counts: Iterable[tuple[int, int]]) -> Counter[int]:
 def nearest_rank(values: Iterable[float], percent: int) -> float | None:
     ordered = sorted(values)
     return round(ordered[-(-percent * len(ordered) // 100) - 1], 3) if ordered else None
+
+
+def rank_excess(values: Sequence[float], others: Sequence[float]) -> float:
+    """By how many standard errors the values rank above the others, by the test of Mann and Whitney."""
+    ordered, pairs = sorted(others), len(values) * len(others)
+    wins = sum(bisect_left(ordered, value) + bisect_right(ordered, value) for value in values) / 2
+    return (wins - pairs / 2) / math.sqrt(pairs * (len(values) + len(others) + 1) / 12) if pairs else 0

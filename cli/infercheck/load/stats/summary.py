@@ -35,7 +35,12 @@ def ratio(amount: float, over: float) -> float | None:
 
 
 def summarise(
-    name: str, stats: RequestStats, period: Period, slo_ms: Mapping[str, float], item_name: str | None
+    name: str,
+    stats: RequestStats,
+    period: Period,
+    slo_ms: Mapping[str, float],
+    item_name: str | None,
+    with_curves: bool = True,
 ) -> Figures:
     outcomes = stats.outcomes
     failed = {outcome: outcomes[outcome] for outcome in FAILURE_CLASSES if outcomes[outcome]}
@@ -57,10 +62,10 @@ def summarise(
         figures.audio_seconds_per_s = period.rate_of(stats, "audio_s")
     _add_tokens(figures, stats, period)
     for latency in LATENCIES:
-        _add_latency(figures, stats, latency)
+        _add_latency(figures, stats, latency, with_curves)
     if stats.batched_streams:
         figures.itl_sample_requests = figures.ttft_ms.count - stats.batched_streams
-    if len(set(stats.table.column("part"))) == 1:
+    if with_curves and len(set(stats.table.column("part"))) == 1:
         _add_blocks(figures, stats)
     return figures
 
@@ -123,10 +128,10 @@ def _mean(total: Total) -> float | None:
     return ratio(total.sum, total.count)
 
 
-def _add_latency(figures: Figures, stats: RequestStats, latency: str) -> None:
+def _add_latency(figures: Figures, stats: RequestStats, latency: str, with_curves: bool) -> None:
     samples = stats.samples(latency)
     setattr(figures, f"{latency}_ms", samples.distribution())
-    if samples.count and latency not in _UNCHARTED:
+    if with_curves and samples.count and latency not in _UNCHARTED:
         figures.quantiles_ms[latency] = samples.quantiles()
 
 

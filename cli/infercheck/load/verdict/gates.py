@@ -11,13 +11,29 @@ from infercheck.results.base import Notice
 from infercheck.results.figures import figure, why_unreliable
 from infercheck.results.gates import Gate
 from infercheck.results.load import Figures, GateResult, StageResult
-from infercheck.results.metrics import LONGEST_OUTAGE
+from infercheck.results.metrics import LONGEST_OUTAGE, SLO_BROKEN
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.outcomes import Outcome
 
 _MORE_REQUESTS = "Give the stage more requests or a longer duration, or gate on a lower percentile."
 _LONGER = "Make the stage several times as long as a reply, or give it `requests` instead."
 _DOUBT = 0.05
+_NO_REUSE = (
+    "too few prompts shared a prefix, or nothing shows what the cache served",
+    "Send conversations or a shared prefix, and have the server report its cached tokens or its metrics.",
+)
+_NOT_LOOKED_FOR = {
+    "cache_reuse": _NO_REUSE,
+    "warnings.cache-not-reused": _NO_REUSE,
+    "warnings.uneven-replicas": (
+        "no two replicas were told apart in enough requests",
+        "Name their header in `replica_header`, or list each one's page under `metrics`.",
+    ),
+    "warnings.degrading": (
+        "the load was not steady for long enough, or its queue kept growing",
+        "Use a load that the server sustains, for at least 40 requests and 15 times as long as a reply.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -47,16 +63,7 @@ def judge_gate(gate: Gate, position: int, inputs: GateInput) -> GateOutcome:
     if gate.percentile and samples and samples.count:
         # The requests themselves give any percentile, and the stage's figures only the whole ones.
         observed = samples.percentile(gate.percentile)
-    result = GateResult(
-        rule=gate.rule,
-        stage=position,
-        observed=observed,
-        passed=observed is not None and gate.holds(observed),
-        metric=gate.name,
-        threshold=gate.threshold,
-        unit=gate.unit,
-        part=gate.part,
-    )
+    result = _result(gate, position, observed)
     if gate.rule == inputs.aborted_by and observed is not None and not result.passed:
         return GateOutcome(result)
     if doubt := _doubt(gate, observed, inputs, samples):
@@ -66,6 +73,25 @@ def judge_gate(gate: Gate, position: int, inputs: GateInput) -> GateOutcome:
         doubt.message = f"{inputs.stage.name}: '{gate.rule}' is undecided: {doubt.message}."
         return GateOutcome(result, problem=doubt)
     return GateOutcome(result, warning=_wide_bounds(gate, inputs, samples) if result.passed else None)
+
+
+def undecided(gate: Gate, position: int, stage: StageResult, reason: str, remedy: str | None) -> GateOutcome:
+    result, message = _result(gate, position, None), f"{stage.name}: '{gate.rule}' is undecided: {reason}."
+    result.note = reason
+    return GateOutcome(result, Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=message, remedy=remedy))
+
+
+def _result(gate: Gate, position: int, observed: float | None) -> GateResult:
+    return GateResult(
+        rule=gate.rule,
+        stage=position,
+        observed=observed,
+        passed=observed is not None and gate.holds(observed),
+        metric=gate.name,
+        threshold=gate.threshold,
+        unit=gate.unit,
+        part=gate.part,
+    )
 
 
 def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Samples | None) -> Notice | None:
@@ -89,6 +115,9 @@ def _doubt(gate: Gate, observed: float | None, inputs: GateInput, samples: Sampl
         return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy="Give the stage a longer duration.")
     if not gate.holds(observed) and (excuse := _excuse(gate, inputs)):
         return Notice(code=NoticeCode.EXCUSED, message=excuse)
+    if gate.metric == SLO_BROKEN and gate.holds(observed) and not all(each.ended for each in stage.slo_breaches):
+        reason = "the SLO was still broken when the stage ended"
+        return Notice(code=NoticeCode.TOO_FEW_SAMPLES, message=reason, remedy="Give the stage a longer duration.")
     low, high = true_range(gate, observed, stage, inputs.figures, samples)
     if gate.is_ceiling and not gate.holds(observed):
         low = min(low, without_pauses(gate, observed, inputs.stats, inputs.pauses))
@@ -132,6 +161,13 @@ def _holds_without(gate: Gate, figures: Figures, ours: int, share: float) -> boo
 
 
 def _no_data(gate: Gate, figures: Figures) -> tuple[str, str | None]:
+    if gate.metric in _NOT_LOOKED_FOR and figures.requests.ok:
+        return _NOT_LOOKED_FOR[gate.metric]
+    if gate.statistic and isinstance(figures, StageResult) and figures.server and not figures.timeline:
+        return (
+            "a replica's metrics page gives only the means of ttft and e2e",
+            "Gate on those, or set `replica_header`.",
+        )
     if gate.metric.startswith("server.") or gate.metric == "tokens_per_joule":
         return "no metrics URL reported this figure", "Check the scenario's `metrics` URLs, or remove the gate."
     if figures.requests.total == figures.requests.cancelled:

@@ -63,7 +63,7 @@ def true_range(
     gate: Gate, observed: float, stage: StageResult, figures: Figures, samples: Samples | None
 ) -> tuple[float, float]:
     """The range in which the figure would lie without the generator's own timing error."""
-    if gate.unit == "ms" and samples is not None:
+    if gate.unit == "ms" and samples is not None and samples.count:
         return _latency_range(gate, observed, stage, figures, samples)
     if gate.unit == "per_s" and (lost := stage.generator.turnaround_share or 0) > NOTICEABLE_SHARE:
         return observed, observed / max(1 - lost, 0.01)

@@ -7,7 +7,10 @@ from infercheck.load.bottleneck.occupancy import Occupancy, occupancy_of
 from infercheck.load.bottleneck.streams import streams_of
 from infercheck.load.plan import StagePlan, StepOutcome, Undecided
 from infercheck.load.records.format import Record, RunHeader, StageEnd
+from infercheck.load.stats.cache_reuse import repeats_hit_a_cache
 from infercheck.load.stats.content import ContentStats
+from infercheck.load.stats.groups import reported_groups
+from infercheck.load.stats.over_time import slo_breaches
 from infercheck.load.stats.queueing import late_rise_ms_per_s
 from infercheck.load.stats.request_stats import RequestStats, meets_slo
 from infercheck.load.stats.stage_stats import StageStats
@@ -17,7 +20,9 @@ from infercheck.load.verdict.canaries import broken_canaries, canary_warnings, u
 from infercheck.load.verdict.gates import GateInput, judge_gate
 from infercheck.load.verdict.generator_health import fell_behind
 from infercheck.load.verdict.outages import outage_warnings, stuck_problems
-from infercheck.load.verdict.unreliable import count_warnings, unreliable_figures
+from infercheck.load.verdict.scoped_gates import default_gates, judge_scoped_gate
+from infercheck.load.verdict.symptoms import find_symptoms
+from infercheck.load.verdict.unreliable import REPEATS_HIT_A_CACHE, count_warnings, unreliable_figures
 from infercheck.results.base import Notice
 from infercheck.results.gates import DEFAULT_RULE, Gate, parse_gate
 from infercheck.results.load import Distribution, GateResult, StageResult
@@ -25,8 +30,8 @@ from infercheck.results.load_verdict import stage_verdict
 from infercheck.results.metrics import CAPACITY
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.outcomes import Outcome
+from infercheck.results.scopes import parse_scope
 
-_DEFAULT_GATE = parse_gate(DEFAULT_RULE)
 _FEWEST_ROUNDS = 2
 """A rate step fills the server only after one reply's time, and a queue needs as long again to show."""
 
@@ -81,13 +86,16 @@ class JudgedStage:
 class StageJudge:
     """Watches the gates marked `abort` while the stage runs, and judges all gates when it ends."""
 
-    def __init__(self, header: RunHeader, plan: StagePlan, started_s: float) -> None:
+    def __init__(self, header: RunHeader, plan: StagePlan, started_s: float, cached_repeats: set[int]) -> None:
+        """`cached_repeats` has the parts whose repeated prompts have been seen to hit a cache, and is added to."""
         self.plan = plan
         self.stats = StageStats(header, plan, started_s)
         self.content = ContentStats(header.parts)
         self.aborted_by: str | None = None
         self._header = header
-        gates = _gates_for(header, plan)
+        self._part_names = [part.name for part in header.parts]
+        self._cached_repeats = cached_repeats
+        gates = [parse_gate(rule) for rule in dict.fromkeys((*header.gates, *plan.gates))]
         self._gates = [gate for gate in gates if gate.metric != CAPACITY]
         self._capacity_gates = [gate for gate in gates if gate.metric == CAPACITY]
         self._budgets = [AbortBudget(gate, plan, self._part_of(gate)) for gate in self._gates if gate.abort]
@@ -119,18 +127,26 @@ class StageJudge:
         judged.warnings += canary_warnings(stage)
         judged.problems += stuck_problems(stage, self._gates)
         judged.warnings += outage_warnings(stage, self._gates)
-        for figures, stats in ((stage, whole), *zip(stage.parts, part_stats, strict=False)):
-            figures.unreliable |= unreliable_figures(figures, stats, stage, set(self._header.slo_ms))
-        for gate in self._gates:
-            part = self._part_of(gate) if stage.parts else None
-            figures, stats = (stage, whole) if part is None else (stage.parts[part], part_stats[part])
-            inputs = GateInput(stage, figures, stats, end.lost_workers, self.aborted_by, end.server_gone, end.pauses)
-            outcome = judge_gate(gate, position, inputs)
+        self._mark_unreliable(stage, whole, part_stats)
+        slo_ms, parts = self._header.slo_ms, dict(zip(self._part_names, part_stats, strict=True))
+        stage.groups = reported_groups(whole.table, stage, slo_ms)
+        if limits_ms := slo_ms or {gate.metric: gate.threshold for gate in self._gates if gate.limits_a_tail}:
+            stage.slo_breaches = slo_breaches(whole.table, limits_ms)
+            stage.slo_broken_ms = round(
+                1000 * max((each.end_s - each.start_s for each in stage.slo_breaches), default=0)
+            )
+        judged.warnings += find_symptoms(stage, self._header, self.plan, whole, part_stats)
+        inputs = GateInput(stage, stage, whole, end.lost_workers, self.aborted_by, end.server_gone, end.pauses)
+        for gate in (*self._gates, *default_gates(self._gates, stage, self._part_names)):
+            if gate.part is None:
+                outcome = judge_gate(gate, position, inputs)
+            else:
+                outcome = judge_scoped_gate(gate, position, inputs, parts, slo_ms)
             judged.gates.append(outcome.result)
             if outcome.problem:
                 judged.problems.append(outcome.problem)
             # Every run has the default gate, so short smoke runs would all carry this warning.
-            if outcome.warning and gate.rule != DEFAULT_RULE:
+            if outcome.warning and gate in self._gates and gate.rule != DEFAULT_RULE:
                 judged.warnings.append(outcome.warning)
         if stage.sweep is not None and self.plan.rate and not (judged.missed or stage.queue_growth_ms_per_s):
             judged.problems += self._unsustained(stage, part_stats)
@@ -142,9 +158,26 @@ class StageJudge:
         judged.warnings += warnings.stage_warnings(stage)
         return judged
 
+    def _mark_unreliable(self, stage: StageResult, whole: RequestStats, part_stats: list[RequestStats]) -> None:
+        hit_rate = stage.server.summary.get("prefix_hit_rate") if stage.server and not stage.parts else None
+        cached = {
+            part
+            for part, stats in enumerate(part_stats)
+            if repeats_hit_a_cache(stats.successes, hit_rate, did_before=part in self._cached_repeats)
+        }
+        self._cached_repeats |= cached
+        slo = set(self._header.slo_ms)
+        stage.unreliable |= unreliable_figures(stage, whole, stage, slo, bool(cached))
+        for part, (figures, stats) in enumerate(zip(stage.parts, part_stats, strict=False)):
+            figures.unreliable |= unreliable_figures(figures, stats, stage, slo, part in cached)
+
     def _unsustained(self, stage: StageResult, part_stats: list[RequestStats]) -> Iterator[Notice]:
         """A short step meets its gates above the server's capacity too, because the queue has had no time to grow."""
         if stage.stopped_early:
+            return
+        if stage.unreliable.get("requests_per_s") == REPEATS_HIT_A_CACHE:
+            message = f"{stage.name}: {REPEATS_HIT_A_CACHE}, so the step does not show that it sustains this rate."
+            yield Notice(code=NoticeCode.UNRELIABLE_FIGURE, message=message, remedy="Set `workload.unique`.")
             return
         sending_s = self.plan.duration_s or stage.requests.total / stage.load
         if sending_s < _FEWEST_ROUNDS * warnings.fastest_reply_s(stage):
@@ -159,13 +192,9 @@ class StageJudge:
         )
 
     def _part_of(self, gate: Gate) -> int | None:
-        return None if gate.part is None else [part.name for part in self._header.parts].index(gate.part)
-
-
-def _gates_for(header: RunHeader, plan: StagePlan) -> list[Gate]:
-    gates = [parse_gate(rule) for rule in dict.fromkeys((*header.gates, *plan.gates))]
-    has_own = any(gate.metric == "error_rate" and gate.part is None for gate in gates)
-    return gates if has_own else [*gates, _DEFAULT_GATE]
+        return (
+            None if gate.part is None else self._part_names.index(parse_scope(gate.part, self._part_names).name or "")
+        )
 
 
 def _own_failures(stage: StageResult, end: StageEnd) -> list[Notice]:

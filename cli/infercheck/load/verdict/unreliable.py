@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.results.base import Notice
 from infercheck.results.load import Figures, StageResult
+from infercheck.results.metrics import RATES, SLO_BROKEN
 from infercheck.results.notice_codes import NoticeCode
+
+REPEATS_HIT_A_CACHE = "the file's prompts were repeated, and hit the server's cache"
 
 _PACE = ("tpot", "itl", "max_stall")
 _FROM_OUTPUT_COUNTS = (
@@ -19,15 +22,19 @@ _FROM_OUTPUT_COUNTS = (
     "tokens_per_joule",
 )
 _FROM_PROMPT_COUNTS = ("prompt_tokens", "prompt_tokens_mean", "prompt_tokens_per_s", "cached_tokens")
-_FROM_THE_SLO = ("attainment", "goodput_per_s")
+_FROM_THE_SLO = ("attainment", "goodput_per_s", SLO_BROKEN)
 _TOLERATED_SHARE = 0.05
 _FEWEST_BUFFERED_MS = 50
 
 
-def unreliable_figures(figures: Figures, stats: RequestStats, stage: StageResult, slo: set[str]) -> dict[str, str]:
+def unreliable_figures(
+    figures: Figures, stats: RequestStats, stage: StageResult, slo: set[str], repeats_are_cached: bool
+) -> dict[str, str]:
     """Maps each such figure to the reason. `slo` names the latencies that the scenario's `slo` limits."""
     tolerated = _TOLERATED_SHARE * figures.requests.ok
     reasons: dict[str, str] = {}
+    if repeats_are_cached:
+        reasons |= dict.fromkeys(("ttft", "ttfo", "e2e", "e2e_from_schedule", *RATES), REPEATS_HIT_A_CACHE)
     if stats.tallies.usage_faults["prompt"] > tolerated:
         reasons |= dict.fromkeys(_FROM_PROMPT_COUNTS, "the server's counts of prompt tokens cannot be right")
     if stats.tallies.usage_faults["output"] > tolerated:

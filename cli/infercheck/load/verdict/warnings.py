@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from infercheck.load.records.format import RecordedPart
+from infercheck.load.stats.cache_reuse import TEMPLATE_TOKENS
 from infercheck.load.stats.request_stats import RequestStats
 from infercheck.load.verdict.generator_health import (
     NOTICEABLE_MS,
@@ -10,6 +11,7 @@ from infercheck.load.verdict.generator_health import (
     generator_remedy,
     kept_users_waiting,
 )
+from infercheck.load.verdict.unreliable import REPEATS_HIT_A_CACHE
 from infercheck.results.base import Notice
 from infercheck.results.load import Figures, StageResult
 from infercheck.results.notice_codes import NoticeCode
@@ -17,8 +19,6 @@ from infercheck.results.notice_codes import NoticeCode
 _SHORT_OUTPUT_SHARE = 0.95
 _PROMPT_TOLERANCE = 0.02
 _TOKEN_TOLERANCE = 2
-_TEMPLATE_TOKENS = 64
-"""A chat template's opening is the same in every prompt, and is cached whatever we send."""
 _ACCIDENTAL_HIT_SHARE = 0.1
 _MERGED_TAIL_SHARE = 0.005
 """Enough to move a 99th percentile."""
@@ -53,7 +53,15 @@ def part_warnings(
             remedy="No prompt can be shorter than the chat template, and some servers truncate prompts that exceed "
             "their context.",
         )
-    if not part.shares_prefixes and (share := _accidental_hits(figures, stats, stage)):
+    if figures.unreliable.get("ttft") == REPEATS_HIT_A_CACHE:
+        yield Notice(
+            code=NoticeCode.CACHE_HITS,
+            message=f"{label}: the file ran out, so {stats.total('is_repeat').sum:,.0f} of {figures.requests.ok:,} "
+            "prompts were repeats, which the server's cache made cheaper than new ones.",
+            remedy="Use a longer file, or set `workload.unique: true` to make each prompt new. If your real traffic "
+            "repeats like this, set `workload.unique: false`.",
+        )
+    elif not part.shares_prefixes and (share := _accidental_hits(figures, stats, stage)):
         yield Notice(
             code=NoticeCode.CACHE_HITS,
             message=f"{label}: {share:.0%} of prompt tokens came from the server's cache, though no prefix is shared.",
@@ -128,5 +136,5 @@ def _accidental_hits(figures: Figures, stats: RequestStats, stage: StageResult) 
         share = stage.server.summary.get("prefix_hit_rate", 0)
     else:
         return None
-    template_share = _TEMPLATE_TOKENS * stats.total("prompt_tokens").count / figures.prompt_tokens
+    template_share = TEMPLATE_TOKENS * stats.total("prompt_tokens").count / figures.prompt_tokens
     return share if share > _ACCIDENTAL_HIT_SHARE + template_share else None

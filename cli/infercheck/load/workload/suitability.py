@@ -58,7 +58,8 @@ def _without_data(scenario: Scenario, protocols: Sequence[Protocol]) -> Iterator
     wanted = [(f"the gate {gate.rule!r}", gate.metric, gate.part) for _, gate in scenario.all_gates()]
     wanted += [(f"slo.{metric}", metric, None) for metric in scenario.slo.limits_ms]
     for subject, metric, name in dict.fromkeys(wanted):
-        pairs = [pair for pair in zip(scenario.parts, protocols, strict=True) if name in (None, pair[0].name)]
+        pairs = list(zip(scenario.parts, protocols, strict=True))
+        pairs = [pair for pair in pairs if name and name == pair[0].name] or pairs
         reasons = [_why_not(metric, part, protocol) for part, protocol in pairs]
         if all(reasons):
             yield f"{subject} can never have data: {reasons[0]}"

@@ -169,6 +169,7 @@ COUNTERS: dict[str, tuple[Source, ...]] = {
         "sglang_time_to_first_token_seconds",
         "dynamo_frontend_time_to_first_token_seconds",
     ),
+    "decode_ms": (Source("llamacpp_tokens_predicted_seconds", 1000),),
     "gpu_energy_j": (Source("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", 0.001), Source("nv_energy_consumption")),
 }
 
@@ -178,5 +179,6 @@ RATIOS = {
     "batch_size_mean": ("inferences", "batches"),
     "queue_time_mean_ms": ("queue_time_ms", "queue_time_count"),
     "ttft_mean_ms": ("ttft_ms", "ttft_count"),
+    "tpot_mean_ms": ("decode_ms", "output_tokens"),
     "e2e_mean_ms": ("e2e_ms", "e2e_count"),
 }

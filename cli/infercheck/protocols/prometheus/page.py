@@ -15,6 +15,7 @@ Page = dict[str, dict[str, float]]
 
 _FIGURES = GAUGES | COUNTERS
 _MOST_SERIES = 5000
+_REPLICA_LABELS = ("pod", "instance", "replica", "worker_id", "engine", "dp_rank")
 _OF_A_MIG_INSTANCE = ("DCGM_FI_DEV_FB_USED", "DCGM_FI_PROF_GR_ENGINE_ACTIVE")
 _NAMES = {source.name for sources in _FIGURES.values() for source in sources}
 # The parser is slow and most of a page is histogram buckets, so it sees only the lines that we want.
@@ -51,6 +52,12 @@ def gpu_of(identity: str) -> str:
     return identity.rpartition(" ")[0]
 
 
+def replica_of(identity: str) -> str | None:
+    """The labels by which a page tells its engines apart, or an empty text. None for a series of a GPU."""
+    labels, is_of_the_server, _ = identity.partition("\t")
+    return labels if is_of_the_server else None
+
+
 def _known_series(body: bytes) -> Iterator[Series]:
     for count, match in enumerate(_WANTED.finditer(body.decode(errors="replace"))):
         if count == _MOST_SERIES:
@@ -65,4 +72,5 @@ def _identity(url: str, series: Series) -> str:
     """A GPU counts once, though DCGM lists it for each pod or slice that uses it, and Triton lists it again."""
     if series.gpu:
         return f"{series.gpu} {series.mig_instance if series.name in _OF_A_MIG_INSTANCE else ''}"
-    return f"{url} {series.name} {sorted(series.labels.items())}"
+    replica = " ".join(f"{label}={series.labels[label]}" for label in _REPLICA_LABELS if series.labels.get(label))
+    return f"{replica}\t{url} {series.name} {sorted(series.labels.items())}"

@@ -1,6 +1,7 @@
 """A load result in the terminal."""
 
 from infercheck.reports import bottlenecks, content, load_summary, stages, workloads
+from infercheck.reports.groups import length_tables, replica_tables
 from infercheck.reports.outages import outage_table
 from infercheck.reports.replay import then_and_now
 from infercheck.reports.terminal.page import Page
@@ -67,6 +68,10 @@ def _stage(page: Page, stage: StageResult, title: str) -> None:
     if stage.parts:
         page.gap()
         page.table(stages.side_by_side("part", stage.parts))
+    # Conversations and the entries of a mix have tables of their own, which already go by length.
+    for table in (*replica_tables(stage), *(() if stage.turns or stage.parts else length_tables(stage))):
+        page.gap()
+        page.table(table)
     _outages(page, [stage])
     _bad_replies(page, [stage])
     if stage.turns:
@@ -94,6 +99,8 @@ def _sweep(page: Page, result: LoadResult, indexes: list[int]) -> None:
             page.paragraph(capacity.sentence.removeprefix(f"{capacity.workload}: "), 2, "bold")
             if capacity.stage is not None and (server := stages.server_summary(result.stages[capacity.stage])):
                 page.labelled("  Server at that load: ", server)
+    if (failed := next((step for step in steps if step.verdict == "fail"), None)) and stages.server_summary(failed):
+        page.labelled(f"  Server at {failed.name}, which failed: ", stages.server_summary(failed))
     if limit := bottlenecks.of_sweep(result, indexes):
         page.paragraph(limit, 2)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from infercheck.results.figures import meets
+from infercheck.results.figures import meets, saved_groups
 from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.load import LoadResult, StageResult
 from infercheck.results.metrics import CAPACITY
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.ranking.model import Step
+from infercheck.results.scopes import parse_scope
 
 SLO_RULE = "attainment >= 95%"
 """Applies to a run that has an `slo` but no gate on it, since otherwise its limits would decide nothing."""
@@ -99,5 +100,8 @@ def _missed(stage: StageResult, gates: Sequence[Gate]) -> str | None:
 
 
 def _meets(stage: StageResult, gate: Gate) -> bool | None:
-    figures = next((part for part in stage.parts if part.name == gate.part), None) if gate.part else stage
-    return None if figures is None else meets(figures, gate)
+    if gate.part is None:
+        return meets(stage, gate)
+    scope = parse_scope(gate.part, [part.name for part in stage.parts])
+    verdicts = {meets(group, gate) for group in saved_groups(stage, scope, gate.metric.startswith("server."))}
+    return False if False in verdicts else True if verdicts == {True} else None
