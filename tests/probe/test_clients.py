@@ -91,6 +91,12 @@ def test_what_only_a_product_meets_warns_by_default_and_fails_only_its_own_gate(
     assert probed(fault, client="openai-agents").verdict == "pass"
 
 
+def test_a_refusal_that_a_setting_of_the_client_avoids_names_the_setting():
+    result = probed(refusing("item_reference"), protocol=RESPONSES, server={"reasoning": True})
+    assert findings(result) == [("client.refused", "error", ["vercel-ai"])]
+    assert "store: false" in result.targets[0].findings[0].fix
+
+
 def test_a_dropped_system_turn_breaks_claude_code_alone():
     assert hurt(probed(dropping("messages", "role", "system"), protocol=MESSAGES)) == {"claude-code": "breaks"}
 

@@ -122,4 +122,11 @@ cors = _client_check(
     "Access-Control-Allow-Origin exactly once with every reply. To try your own page's origin, add "
     "--header 'Origin: https://...'. If no page calls it, waive this check.",
     fixer="configuration",
+    hints=[
+        Hint(
+            "vllm",
+            "If pages are meant to call it, start vLLM with --allowed-origins '[\"https://your.page\"]', and probe "
+            "with --header 'Origin: https://your.page'. If none does, waive this check.",
+        )
+    ],
 )

@@ -64,6 +64,8 @@ class Usage(_Data, frozen=True):
     """A request besides the task's, without which the client goes on."""
     retries_without: tuple[str, ...] = ()
     """The parts that it goes without after a 4xx, as `body_features.py` names them."""
+    ways_round: dict[str, str] = {}
+    """By the same names: the setting in the client that stops it sending a part."""
     retries_unstreamed: tuple[str, ...] = ()
     """The rules of its reader whose breach makes it ask again without streaming."""
     reader: Reader = Reader()

@@ -149,7 +149,12 @@ class StandIn:
             return is_valid and other.observation.failure == observation.failure
 
         trouble = Trouble.REFUSED if observation.refused else Trouble.FAILED
-        return self.fault(trouble, observation, "an answer", reason, needs=needs, is_same_as=is_same_as)
+        fault = self.fault(trouble, observation, "an answer", reason, needs=needs, is_same_as=is_same_as)
+        if way_round := next(filter(None, map(self.usage.ways_round.get, needs)), None):
+            why = "The client sends this by default, so its users get the error until they change a setting."
+            title = "The server does not take what a client sends by default"
+            return replace(fault, diagnosis=Diagnosis(title, why, way_round, fixer="configuration"))
+        return fault
 
     def _explained(self, failed: Observation, body: Body) -> ClientFault:
         """Shrinks the request to the parts that its failure needs."""

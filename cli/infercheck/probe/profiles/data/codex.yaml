@@ -70,6 +70,8 @@ protocols:
     image_result:
       - {type: function_call, call_id: callview1, name: get_weather, arguments: '{"city":"Rome"}'}
       - {type: function_call_output, call_id: callview1, output: [{type: input_image, image_url: $image_url}]}
+    ways_round:
+      "type: web_search": Set `web_search = "disabled"` in Codex's config.toml, or upgrade the server.
     reader:
       merges: from-finished-items
       rules: [ending]

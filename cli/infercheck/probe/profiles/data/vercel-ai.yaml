@@ -89,6 +89,10 @@ protocols:
           usage?.input_tokens: number
           usage?.output_tokens: number
     echo: {style: references}
+    ways_round:
+      "type: item_reference": >-
+        The AI SDK refers to earlier reasoning and text by id, which needs a server that stores them. In the
+        application, pass `providerOptions: {openai: {store: false}}`, or use `openai.chat(model)`.
     uses: {json_schema: degraded, tool_choice: degraded}
   anthropic-messages:
     headers: {user-agent: ai-sdk/anthropic/3.0.146}
