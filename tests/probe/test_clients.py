@@ -232,6 +232,16 @@ def test_what_stops_a_browser(fault, reason):
     assert reason in result.targets[0].clients[0].reason
 
 
+def test_skipping_a_check_takes_its_finding_away_and_leaves_the_row_true():
+    result = probed(_with_header("access-control-allow-origin", None, "POST"), client="browser", skip="client.cors")
+    assert (result.verdict, findings(result), hurt(result)) == ("pass", [], {"browser": "breaks"})
+
+
+def test_a_context_too_small_for_our_short_request_is_not_blamed_on_its_shape():
+    result = probed(server={"context": 24}, protocol=CHAT)
+    assert findings(result) == [("client.too-large", "warning", ["opencode"])]
+
+
 def test_names_are_read_as_people_type_them_and_from_the_config():
     assert probed(client=["Browser", " browser"]).clients == ["browser"]
     assert probed(config={"clients": ["OpenCode"]}).clients == ["opencode"]

@@ -22,7 +22,7 @@ from infercheck.probe.profiles.faults import ClientFault, Trouble
 from infercheck.probe.profiles.profile import Hurt, Profile, chosen_profiles, profiles
 from infercheck.probe.profiles.trial import finished_trial
 from infercheck.protocols.core.request_spec import Option
-from infercheck.results.probe import SEVERITIES, ClientRow, ClientVerdict, Finding, Severity
+from infercheck.results.probe import ClientRow, ClientVerdict, Finding, Severity
 
 _ALWAYS_COUNTED = (
     *("health", "status.server-error", "status.no-answer", "mismatch", "hidden", "context", "auth"),
@@ -185,22 +185,23 @@ def _severity(judged: _Judged, is_for_named_clients: bool) -> Severity:
         return "error"
     if finding.family == "client":
         is_hidden = any(fault.observation.hid_an_error for _, fault in judged.faults)
-        return "error" if is_hidden else max(finding.severity, "warning", key=SEVERITIES.index)
-    if finding.check in _JUDGED_BY_READERS and all(_was_read_by_clients(*pair) for pair in judged.faults[:1]):
-        return "warning" if _is_alone_on_its_route(judged) else finding.severity
+        return "error" if is_hidden else _at_most_a_warning(finding.severity)
+    if finding.check in _JUDGED_BY_READERS and _libraries_work(judged.faults[0][0]):
+        return _at_most_a_warning(finding.severity)
     return finding.severity
 
 
-def _was_read_by_clients(route: ModelRoute, fault: Fault) -> bool:
-    trials = [finished_trial(route, each.name) for each in profiles().values() if route.protocol.name in each.protocols]
-    return all(trial and not trial.unchecked for trial in trials)
+def _at_most_a_warning(severity: Severity) -> Severity:
+    return "warning" if severity == "error" else severity
 
 
-def _is_alone_on_its_route(judged: _Judged) -> bool:
-    """No library stopped at something else, before it could have met this."""
-    route = judged.faults[0][0]
-    trials = (finished_trial(route, each.name) for each in profiles().values() if each.kind == "library")
-    return not any(trial and trial.is_broken for trial in trials)
+def _libraries_work(route: ModelRoute) -> bool:
+    """Each has read the route's replies to the end of a tool loop, without stopping at something else first."""
+    libraries = [
+        each for each in profiles().values() if each.kind == "library" and route.protocol.name in each.protocols
+    ]
+    trials = [finished_trial(route, each.name) for each in libraries]
+    return bool(trials) and all(trial and not (trial.unchecked or trial.is_broken) for trial in trials)
 
 
 def _rows(judged: list[_Judged], routes: Sequence[ModelRoute], named: Sequence[str]) -> Iterator[ClientRow]:
@@ -222,16 +223,19 @@ def _row(profile: Profile, route: ModelRoute, judged: list[_Judged]) -> ClientRo
         (hit, each.finding) for each in judged for hit in each.hits if hit.profile is profile and hit.route is route
     ]
     hits.sort(key=lambda pair: (pair[0].hurt != "breaks", pair[0].fault is None))
-    trial = finished_trial(route, profile.name)
+    trial, selected = finished_trial(route, profile.name), route.session.settings.check_ids
+    # A fault whose check was skipped has no finding, and hurts all the same.
+    met: list[_Hit | ClientFault] = [*(hit for hit, _ in hits), *(trial.faults if trial else ())]
     verdict: ClientVerdict
     if route.state == "not-offered":
-        verdict, reason = "not-offered", f"the server does not offer {route.protocol.name} for this model"
-    elif hits and hits[0][0].hurt == "breaks":
-        verdict, reason = "breaks", hits[0][0].reason
-    elif trial is None or trial.unchecked:
+        answer = f" ({route.baseline.summary})" if route.baseline else ""
+        verdict, reason = "not-offered", f"{route.protocol.name} is not offered for this model{answer}"
+    elif broken := next((each for each in met if each.hurt == "breaks"), None):
+        verdict, reason = "breaks", broken.reason
+    elif trial is None or trial.unchecked or (trial.short_request and "client.too-large" in selected):
         verdict, reason = "unchecked", (trial and trial.unchecked) or route.note or "the probe ended before its turn"
     else:
-        verdict, reason = ("degraded", hits[0][0].reason) if hits else ("works", "")
+        verdict, reason = ("degraded", met[0].reason) if met else ("works", "")
     return ClientRow(
         name=profile.name,
         protocol=route.protocol.name,

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 
 from infercheck.probe.check import Fault, Phase
-from infercheck.probe.findings import found_by
+from infercheck.probe.impact import judge_by_clients
 from infercheck.probe.schedule import Job
 from infercheck.results.events import FindingSeen, Listener, ProbeProgress
 
@@ -54,7 +54,8 @@ class Progress:
             if not faults or job.check.id in self._seen:
                 return
             self._seen.add(job.check.id)
-        finding, _ = found_by(job.check, [(job.route, fault) for fault in faults])[0]
+        found = {job.check: [(job.route, fault) for fault in faults]}
+        finding = judge_by_clients(found, [job.route], job.route.session.settings.clients)[0][0]
         self._emit(
             FindingSeen(
                 f"Found: {finding.title} ({finding.check}, {finding.severity})",

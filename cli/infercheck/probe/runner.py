@@ -105,8 +105,9 @@ def _unmet_clients(targets: Sequence[TargetResult], settings: Settings) -> Itera
     for target, name in product(targets, settings.clients):
         rows = [row for row in target.clients if row.name == name]
         if rows and all(row.verdict == "not-offered" for row in rows):
-            target.verdict = "fail"
-            message = f"{target.url} does not offer {' or '.join(row.protocol for row in rows)}, which {name} needs."
+            # That the client's routes are missing is an answer, and no obstacle to the probe.
+            target.verdict, target.problem = "fail", None
+            message = f"{name} cannot use {target.url}: {rows[0].reason}."
             remedy = "Check the URL's path and the model's name, or put a gateway in front that translates."
             yield Notice(code=NoticeCode.PROTOCOL_UNMET, message=message, remedy=remedy)
 

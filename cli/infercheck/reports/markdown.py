@@ -150,7 +150,9 @@ def _target(target: TargetResult) -> list[str]:
     blocks = [f"**Target** {_code(target.label)}" + (f" ({_text(details, 160)})" if details else "")]
     if target.problem:
         blocks.append(_notice("Problem", target.problem))
-    lines = [[line.name, line.verdict.replace("-", " "), line.summary] for line in client_lines(target)]
+    lines = [
+        [line.name, line.verdict.replace("-", " "), line.summary.replace("`", "")] for line in client_lines(target)
+    ]
     blocks.append(_table(Table(["Client", "Verdict", "Why"], lines), "---"))
     rows = [_row(group, [group.first.severity, *(["waived"] if group.waiver else group.marks)]) for group in groups]
     rows += [_row(group, ["fixed"]) for group in causes.group(target.fixed)]

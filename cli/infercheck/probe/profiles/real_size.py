@@ -92,7 +92,7 @@ def _require_whole(client: StandIn, first: Observation) -> bool:
 def estimated_fault(client: StandIn, short: Observation) -> ClientFault | None:
     """From the context limit, for a probe that has not sent the real size."""
     route, limit, tokens = client.route, client.route.probed.limit, real_tokens(client)
-    if limit is None or not is_large(client):
+    if limit is None:
         return None
     real = client.attempt(f"{FIRST_REQUEST} (not sent)", client.body(_real_wording(client), True))
     if limit.for_prompt < tokens + _TOKENS_OF_A_FIRST_STEP:

@@ -110,6 +110,8 @@ class StandIn:
             raise Broken(fault)
         self.left_out |= avoidable
         if self.limit_field in avoidable:
+            if sent is not body:
+                raise Inconclusive(f"{observation.case}: {observation.summary}")
             self.faults.append(self.limit_fault(fault.observation))
             return self.send(case, self.limited(body, self.room))
         observation = self.send(case, without(body, avoidable), is_known_to_end)
@@ -159,6 +161,9 @@ class StandIn:
     def _explained(self, failed: Observation, body: Body) -> ClientFault:
         """Shrinks the request to the parts that its failure needs."""
         self.route.note_reported(failed)
+        limit = self.route.probed.limit
+        if failed.refused and limit and not self.is_real_size and limit.tokens < 2 * tokens_in(failed.attempt):
+            raise Inconclusive(f"a context of {limit.tokens:,} tokens may not hold even a short form of its request")
         # An error inside a stream may come at any token, so only a status can be reproduced without the answer.
         if failed.hung or failed.exchange.succeeded or self.is_real_size or not self.route.works:
             return self.failure(failed)

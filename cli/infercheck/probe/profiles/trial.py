@@ -121,7 +121,7 @@ def _try_with_tools(trial: Trial) -> None:
     loop = loops[0]
     if not all(each.saw_a_call for each in loops):
         trial.unchecked = trial.unchecked or "the model called no tool, so its tool loop was not seen"
-    trial.short_request = loop.first
+    trial.short_request = (loop.first or client.route.baseline) if is_large(client) else None
     if any(fault.trouble in UNSERVED and fault.hurt == "breaks" for fault in trial.faults):
         _blame_damage(trial, loop)
         return
@@ -130,7 +130,7 @@ def _try_with_tools(trial: Trial) -> None:
         trial.faults.extend(lost_parts(client, loop, takes_later_turns))
         trial.faults.extend(lost_image(client))
     _blame_damage(trial, loop)
-    if client.route.session.settings.clients and loop.first and is_large(client) and not trial.is_broken:
+    if client.route.session.settings.clients and loop.first and trial.short_request and not trial.is_broken:
         with trial.step():
             if run_at_real_size(client, loop.first):
                 trial.short_request = None

@@ -6,6 +6,6 @@ origin: http://localhost:5173
 protocols:
   openai-chat:
     body:
-      messages: [{role: user, content: $task}]
+      messages: [{role: user, content: Hello.}, {role: assistant, content: Hi.}, {role: user, content: $task}]
     unstreamed: null
     reader: {merges: by-index}

@@ -48,6 +48,8 @@ protocols:
             content: {$text: 60, place: a failed tool result}
             is_error: true
             cache_control: *cached
+      - {role: assistant, content: [{type: text, text: The weather is mild.}]}
+      - {role: user, content: [{type: text, text: {$text: 60, place: the user's next message}}]}
     image_result:
       - {role: assistant, content: [{type: tool_use, id: callview1, name: get_weather, input: {city: Rome}}]}
       - role: user

@@ -67,6 +67,8 @@ protocols:
         id: fco_0001
         call_id: callnote1
         output: {$text: 60, place: the result of a call in a namespace}
+      - {type: message, id: msg_0002, role: assistant, content: [{type: output_text, text: It is mild., annotations: []}]}
+      - {type: message, role: user, content: [{type: input_text, text: {$text: 60, place: the user's next message}}]}
     image_result:
       - {type: function_call, call_id: callview1, name: get_weather, arguments: '{"city":"Rome"}'}
       - {type: function_call_output, call_id: callview1, output: [{type: input_image, image_url: $image_url}]}

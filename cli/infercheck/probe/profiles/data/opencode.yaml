@@ -19,6 +19,9 @@ protocols:
         description: $description
         parameters: {$with: $schema, $schema: "https://json-schema.org/draft/2020-12/schema"}
     result: {role: tool, tool_call_id: $call_id, content: $result}
+    later:
+      - {role: assistant, content: The weather is mild.}
+      - {role: user, content: {$text: 60, place: the user's next message}}
     aside:  # It asks for the session's title.
       max_tokens: 32000
       messages:

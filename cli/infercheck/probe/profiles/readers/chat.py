@@ -1,6 +1,5 @@
 """The ways in which clients put the chunks of a chat completion together."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,6 @@ from infercheck.probe.profiles.readers.reading import (
 )
 from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.reply import DeviationKind
-from infercheck.results.redaction import excerpt
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
@@ -52,8 +50,8 @@ def _streamed(chunks: list[Document], reader: Reader) -> Reading:
                 _merge(call, piece, ("arguments", *reader.joins))
         _merge(message, delta, ("content", *REASONING_FIELDS, *reader.joins))
     reading = _reading(message | {"tool_calls": calls} if calls else message, finish)
-    if text_of(role := message.get("role")).count("assistant") > 1:
-        observed = f"`role` is repeated in later chunks, so the client sends back {excerpt(json.dumps(role), 24)}"
+    if text_of(message.get("role")).count("assistant") > 1:
+        observed = "chunks repeat `role`, so the client sends back `assistantassistant`"
         reading.damage = Objection(DeviationKind.INCONSISTENT_CHUNKS, "repeated-role", observed)
     return reading
 
