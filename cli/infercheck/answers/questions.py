@@ -32,14 +32,24 @@ class KnownQuestion:
         return f"{told}\nQuestion: {self.question}\nAnswer: {self.lead_in}".lstrip()
 
     def is_answered_by(self, text: str) -> bool:
-        return self.answer.casefold() in text.casefold()
+        """A marker word that stands only in a copy of the prompt is no answer."""
+        return self.answer.casefold() in self._without_echo(text).casefold()
+
+    def is_echoed_by(self, text: str) -> bool:
+        return self._without_echo(text) != text and not self.is_answered_by(text)
+
+    def _without_echo(self, text: str) -> str:
+        start = text.find(self.statement) if self.statement else text.find(self.question)
+        end = text.find(self.question, start) if start >= 0 else -1
+        return text if end < 0 else text[:start] + text[end + len(self.question) :]
 
     def judge(self, text: str) -> Defect | None:
         """Returns None for a right answer. A phrase that loops after the right answer is the model's own habit."""
         defect = find_degeneration(text)
         if self.is_answered_by(text):
             return None if defect is None or defect.kind is DefectKind.LOOPING_PHRASE else defect
-        return defect or Defect(DefectKind.WRONG_ANSWER, f'does not say "{self.answer}"')
+        detail = "only repeats the question" if self.is_echoed_by(text) else f'does not say "{self.answer}"'
+        return defect or Defect(DefectKind.WRONG_ANSWER, detail)
 
 
 def marker_question(number: int) -> KnownQuestion:

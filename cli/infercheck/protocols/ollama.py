@@ -14,7 +14,7 @@ from infercheck.protocols.core.framing import NdjsonSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Count, Deviation, DeviationKind, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
-from infercheck.protocols.core.sampling import out_of_range
+from infercheck.protocols.core.sampling import SAMPLING, out_of_range, sampling_fields
 from infercheck.protocols.openai.chat_messages import function_of
 
 _FINISHES = ("stop", "length")
@@ -57,7 +57,14 @@ class _Generation(Protocol):
     listing = "ollama"
     splitter = NdjsonSplitter
     takes_images = True
-    options = frozenset({Option.TEMPERATURE, Option.STOP, Option.LOGPROBS, Option.JSON_OBJECT, Option.JSON_SCHEMA})
+    options = SAMPLING | {
+        Option.NO_LIMIT,
+        Option.REASONING,
+        Option.STOP,
+        Option.LOGPROBS,
+        Option.JSON_OBJECT,
+        Option.JSON_SCHEMA,
+    }
     # A request without a prompt or messages is how a client loads a model, so it is valid.
     required = ("model",)
     max_tokens_field = "options.num_predict"
@@ -84,10 +91,12 @@ class _Generation(Protocol):
         return not (isinstance(body, dict) and body.get("stream") is False)
 
     def _settings(self, spec: RequestSpec) -> dict[str, Any]:
-        sampling = spec.options_named({Option.TEMPERATURE: "temperature", Option.STOP: "stop"})
+        sampling = sampling_fields(spec, self.options) | spec.options_named({Option.STOP: "stop"})
         body = {"stream": spec.stream, "options": {"num_predict": spec.max_tokens, **sampling}}
         if Option.LOGPROBS in spec.options:
             body |= {"logprobs": True, "top_logprobs": spec.options[Option.LOGPROBS]}
+        if Option.REASONING in spec.options:
+            body["think"] = spec.options[Option.REASONING] != "none"
         if Option.JSON_OBJECT in spec.options:
             body["format"] = "json"
         return body | spec.options_named({Option.JSON_SCHEMA: "format"})
@@ -131,6 +140,8 @@ class OllamaChat(_Generation):
     name = "ollama-chat"
     path = "/api/chat"
     options = _Generation.options | {Option.TOOLS}
+    idle_fields = {"empty-tools": {"tools": []}}
+    placed_roles = ("system",)
     takes_messages = True
     output_field = "message.role"
     known_invalid_requests = (

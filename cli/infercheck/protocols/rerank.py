@@ -49,6 +49,7 @@ class Rerank(Protocol):
     task = Task.RANK
     listing = "openai"
     options = frozenset({Option.TOP_N})
+    idle_fields = {"return-documents": {"return_documents": True}}
     reports_usage = False
     required = ("query", "documents")
     known_invalid_requests = (

@@ -56,6 +56,7 @@ class TeiRerank(_Tei):
     name = "tei-rerank"
     task = Task.RANK
     path = "/rerank"
+    idle_fields = {"return-documents": {"return_text": True}}
     required = ("query", "texts")
     known_invalid_requests = (
         InvalidRequest("`documents` in place of `texts`", {"texts": ABSENT, "documents": ["Hello"]}, unanswerable=True),

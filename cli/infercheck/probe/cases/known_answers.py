@@ -21,8 +21,6 @@ from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.probe import Severity
 
-NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
-
 # A chat model ends well before this. The rest is room for a loop to show itself.
 CHAT_TOKENS = 64
 # A wordy model fills whatever it is given, and has given its answer by this many.
@@ -166,7 +164,7 @@ def modes(route: ModelRoute) -> tuple[bool, ...]:
 
 def can_switch_thinking_off(route: ModelRoute) -> bool:
     """The switch is a field of the open-source servers' chat route, and matters only to a model that reasons."""
-    return route.protocol.name == "openai-chat" and bool(_openings(route)[0].reasoning)
+    return Option.THINKING in route.protocol.options and bool(_openings(route)[0].reasoning)
 
 
 def spec_for(route: ModelRoute, question: KnownQuestion, *, before: str = "", between: str = "") -> RequestSpec:

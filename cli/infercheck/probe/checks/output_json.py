@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from infercheck.answers.structured import find_json_defect
-from infercheck.probe.cases.known_answers import NO_THINKING, can_switch_thinking_off, modes
+from infercheck.probe.cases.known_answers import can_switch_thinking_off, modes
 from infercheck.probe.cases.structured_output import CASES, FORMATS, endless_white_space, has_the_format, short_json
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Diagnosis, Fault, Note, Phase, check
@@ -41,7 +41,9 @@ _TAKEN_FOR_A_CALL = Diagnosis(
 def _send(route: ModelRoute, option: Option, prompt: str, stream: bool, thinking: bool) -> Observation:
     """Without a schema the model may write at length, so only the start is read."""
     value, tokens = (_TRIP_SCHEMA, _SCHEMA_TOKENS) if option is Option.JSON_SCHEMA else (True, _OBJECT_TOKENS)
-    spec = RequestSpec(prompt, tokens, stream=stream, options={option: value}, extra={} if thinking else NO_THINKING)
+    spec = RequestSpec(
+        prompt, tokens, stream=stream, options={option: value} | ({} if thinking else {Option.THINKING: False})
+    )
     case = "a nested JSON schema" if value is _TRIP_SCHEMA else CASES[option]
     return ask(route, case if thinking else f"{case}, with thinking switched off", spec)
 

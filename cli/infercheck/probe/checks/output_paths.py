@@ -9,7 +9,6 @@ from infercheck.answers.markers import without_reasoning
 from infercheck.answers.refusals import may_be_a_refusal
 from infercheck.probe.cases.answer_paths import Path, fault_along, repeats
 from infercheck.probe.cases.known_answers import (
-    NO_THINKING,
     Answer,
     ask,
     can_switch_thinking_off,
@@ -84,7 +83,9 @@ def _feature_paths(route: ModelRoute) -> dict[Option | str, Path]:
         paths["history"] = Path("after an earlier turn", lambda good: replace(good.spec, history=_EARLIER_TURNS))
     if can_switch_thinking_off(route):
         for mode in modes(route):
-            paths[f"no thinking, {mode}"] = _changed("with thinking switched off", extra=NO_THINKING, stream=mode)
+            paths[f"no thinking, {mode}"] = _changed(
+                "with thinking switched off", options={Option.THINKING: False}, stream=mode
+            )
     return {key: path for key, path in paths.items() if not isinstance(key, Option) or key in protocol.options}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from infercheck.answers.defects import DefectKind
 from infercheck.probe.cases.known_answers import (
@@ -12,13 +13,19 @@ from infercheck.probe.cases.known_answers import (
     modes,
     plain_answers,
 )
-from infercheck.probe.check import Fault, Phase, check
+from infercheck.probe.check import Diagnosis, Fault, Phase, check
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.hints import PLAIN_ENGINE, Hint
 from infercheck.results.probe import Severity
 
 _FEWEST_WRONG = 3
+_ECHO = Diagnosis(
+    "The question comes back as the answer",
+    why="Users read their own words in a well-formed reply, so nothing that watches the server notices.",
+    fix="Check that the route returns the model's message, and not the last one of the conversation. Turn off any "
+    "setting that echoes the prompt, and make sure that a real model serves it and not a stand-in.",
+)
 
 
 def _chats(route: ModelRoute) -> bool:
@@ -249,6 +256,10 @@ def _went_on(answer: Answer) -> bool:
 def wrong_answer(route: ModelRoute) -> Iterator[Fault]:
     by_mode = list(_answers_by_mode(route))
     for answers in filter(_are_all_wrong, by_mode):
+        if all(each.chat and each.question.is_echoed_by(each.text) for each in answers):
+            observed = f"{len(answers)} questions came back as their own answers"
+            yield replace(answers[0].fault(observed, _good_answer(route, answers[0])), diagnosis=_ECHO)
+            return
         if right := _right_elsewhere(route, answers):
             place, good = right
             yield answers[0].fault(f"{len(answers)} questions got wrong answers here, and right ones {place}", good)

@@ -181,6 +181,8 @@ def finish_reason(route: ModelRoute) -> Iterator[Fault]:
 def _had_room_left(route: ModelRoute, observation: Observation) -> bool:
     """Whether the reply ended below `max_tokens`. Words are counted too, in case usage is wrong."""
     reply, limit = observation.reply, route.probed.limit
+    if Option.NO_LIMIT in options_of(observation):
+        return False  # The server's own default may have ended it.
     room = (
         min(max_tokens_of(observation), limit.tokens - (reply.prompt_tokens or 0))
         if limit

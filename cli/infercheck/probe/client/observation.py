@@ -69,6 +69,8 @@ class Attempt:
     """The prompt is over the context limit, so a correct server refuses it and bills nothing."""
     will_be_refused: bool = False
     """The server has shown that it enforces that limit, so the request is sent even if it could not be paid for."""
+    is_generated: bool = False
+    """It combines features, any of which the server may refuse."""
     body_max_tokens: int = 0
     """The output limit of a request that was given as a whole body, and so has no `spec`."""
 
@@ -80,6 +82,8 @@ class Attempt:
             return "body" if self.body_max_tokens else None
         if self.purpose is Purpose.CONTEXT_LIMIT or not self.repeatable:
             return "context"
+        if self.is_generated:
+            return None
         if spec.audio or any(message.images for message in spec.messages):
             return "media"
         if Option.TOOLS in spec.options or any(message.tool_calls for message in spec.history):
@@ -90,7 +94,7 @@ class Attempt:
     def expects_refusal(self) -> bool:
         """Whether a 4xx is the expected answer, and so need not be confirmed by sending the request again."""
         is_invalid = self.purpose in (Purpose.INVALID, Purpose.CONTEXT_LIMIT)
-        return is_invalid or self.may_be_absent or self.endpoint is not None
+        return is_invalid or self.may_be_absent or self.is_generated or self.endpoint is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,6 +240,8 @@ def require_not_declined(observation: Observation) -> None:
 
 
 def max_tokens_of(observation: Observation) -> int:
+    if Option.NO_LIMIT in options_of(observation):
+        return NO_LIMIT
     return observation.attempt.spec.max_tokens if observation.attempt.spec else observation.attempt.body_max_tokens
 
 

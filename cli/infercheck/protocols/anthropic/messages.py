@@ -14,7 +14,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Count, Deviation, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
-from infercheck.protocols.core.sampling import out_of_range
+from infercheck.protocols.core.sampling import out_of_range, sampling_fields
 
 
 class _OutputDetails(Struct, gc=False):
@@ -80,6 +80,9 @@ class Messages(Protocol):
     options = frozenset(
         {
             Option.TEMPERATURE,
+            Option.TOP_P,
+            Option.TOP_K,
+            Option.REASONING,
             Option.FORCE_LENGTH,
             Option.STOP,
             Option.JSON_SCHEMA,
@@ -88,6 +91,8 @@ class Messages(Protocol):
             Option.PARALLEL_CALLS,
         }
     )
+    idle_fields = {"user-id": {"metadata": {"user_id": "infercheck"}}, "empty-tools": {"tools": []}}
+    count_path = "{root}/messages/count_tokens"
     takes_messages = True
     takes_content_parts = True
     takes_images = True
@@ -114,8 +119,12 @@ class Messages(Protocol):
             "model": model.name,
             **conversation_fields(spec),
             "max_tokens": spec.max_tokens,
-            **spec.options_named({Option.TEMPERATURE: "temperature", Option.STOP: "stop_sequences"}),
+            **sampling_fields(spec, self.options),
+            **spec.options_named({Option.STOP: "stop_sequences"}),
         }
+        if Option.REASONING in options:
+            # The other way to switch it on needs a `max_tokens` above 1,024.
+            body["thinking"] = {"type": "disabled" if options[Option.REASONING] == "none" else "adaptive"}
         if spec.stream:
             body["stream"] = True
         if Option.FORCE_LENGTH in options:

@@ -8,11 +8,11 @@ from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
-from infercheck.protocols.core.conversation import Message
+from infercheck.protocols.core.conversation import Message, Role
 from infercheck.protocols.core.dialect import MAX_TOKENS_NAMES, sibling_of
 from infercheck.protocols.core.error_bodies import is_error, message_of, parse
 from infercheck.protocols.core.exchange import GRPC, Request
-from infercheck.protocols.core.fields import get_field, merged
+from infercheck.protocols.core.fields import ABSENT, get_field, merged, with_field
 from infercheck.protocols.core.framing import Splitter
 from infercheck.protocols.core.reply import Deviation, Event, Reply
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
@@ -78,6 +78,8 @@ class Protocol(ABC):
     takes_messages = False
     """True where the server turns a conversation into the prompt with a chat template."""
     takes_content_parts = False
+    placed_roles: tuple[Role, ...] = ()
+    """The roles of instructions that may stand anywhere among the messages."""
     takes_images = False
     takes_batches = True
     """False where a request embeds only `spec.prompt`, and not `spec.texts` too."""
@@ -90,6 +92,10 @@ class Protocol(ABC):
     """The dotted path of the field that limits the output tokens."""
     names_model = True
     """False where the server has one model and the request does not name it."""
+    idle_fields: Mapping[str, Mapping[str, Any]] = {}
+    """Fields that clients send and that must not change the answer, in groups by the name of the feature."""
+    count_path: str | None = None
+    """The route that takes the same body and answers with its `input_tokens`."""
     known_invalid_requests: tuple[InvalidRequest, ...] = ()
     """Invalid requests to try besides the missing and mistyped fields, which the probe derives from the body."""
 
@@ -148,7 +154,10 @@ class Protocol(ABC):
         """The body in the model's dialect, with the extra fields."""
         if spec.max_tokens < model.dialect.least_max_tokens:
             spec = replace(spec, max_tokens=model.dialect.least_max_tokens)
-        body = model.dialect.applied_to(self.body(model, spec), self.max_tokens_field)
+        body = self.body(model, spec)
+        if Option.NO_LIMIT in spec.options and Option.NO_LIMIT in self.options and self.max_tokens_field:
+            body = with_field(body, self.max_tokens_field, ABSENT)
+        body = model.dialect.applied_to(body, self.max_tokens_field)
         return merged(body, spec.extra) if spec.extra and isinstance(body, dict) else body
 
     def wrap(self, model: Model, body: Any, stream: bool) -> Request:

@@ -1,7 +1,7 @@
 """Describes a request and its model in terms common to all protocols."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -61,6 +61,14 @@ class Option(StrEnum):
     USAGE = "usage"  # True: ask for token counts in a stream
     FORCE_LENGTH = "force_length"  # True: generate exactly max_tokens
     MAX_COMPLETION_TOKENS = "max_completion_tokens"  # True: send max_tokens as max_completion_tokens
+    NO_LIMIT = "no_limit"  # True: leave max_tokens out, which then only says when to disconnect from a stream
+    SEED = "seed"  # int
+    TOP_P = "top_p"  # float
+    TOP_K = "top_k"  # int
+    PENALTIES = "penalties"  # float: the presence penalty, and the frequency penalty
+    REASONING = "reasoning"  # "none", "low" or "high": the effort, in the protocol's own setting
+    THINKING = "thinking"  # bool: the chat template's switch, which open-source servers pass on
+    PREVIOUS_RESPONSE = "previous_response"  # str: the id of a stored response, which stands for the earlier turns
     STOP = "stop"  # list[str]
     CHOICES = "choices"  # int
     LOGPROBS = "logprobs"  # int: alternatives for each token
@@ -118,6 +126,9 @@ class RequestSpec:
         if self.history and not self.prompt:
             return self.history
         return (*self.history, Message("user", self.prompt, images=self.images))
+
+    def with_options(self, options: Mapping[Option, Any]) -> "RequestSpec":
+        return replace(self, options={**self.options, **options})
 
     def options_named(self, names: Mapping[Option, str]) -> dict[str, Any]:
         """The options that were asked for, under a protocol's own names for them."""

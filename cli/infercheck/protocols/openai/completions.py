@@ -16,7 +16,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Alternative, Deviation, Event, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
-from infercheck.protocols.core.sampling import out_of_range
+from infercheck.protocols.core.sampling import SAMPLING, out_of_range, sampling_fields
 from infercheck.protocols.openai.chat_messages import chat_message, tool_fields
 from infercheck.protocols.openai.conformance import body_deviations, stream_deviations
 from infercheck.protocols.openai.usage import Usage
@@ -110,13 +110,22 @@ class _Completions(Protocol):
     listing = "openai"
     splitter = SseSplitter
     max_tokens_field = "max_tokens"
-    options = frozenset(
-        {Option.TEMPERATURE, Option.USAGE, Option.FORCE_LENGTH, Option.STOP, Option.CHOICES, Option.LOGPROBS}
-    )
+    options = SAMPLING | {
+        Option.USAGE,
+        Option.FORCE_LENGTH,
+        Option.NO_LIMIT,
+        Option.STOP,
+        Option.CHOICES,
+        Option.LOGPROBS,
+    }
+    idle_fields = {
+        "null-fields": dict.fromkeys(("stop", "seed", "n", "top_p", "logit_bias", "logprobs", "stream_options")),
+        "user-id": {"user": "infercheck"},
+    }
 
     def _settings(self, spec: RequestSpec) -> dict[str, Any]:
-        names = {Option.TEMPERATURE: "temperature", Option.STOP: "stop", Option.CHOICES: "n"}
-        body = {"max_tokens": spec.max_tokens, **spec.options_named(names)}
+        names = {Option.STOP: "stop", Option.CHOICES: "n"}
+        body = {"max_tokens": spec.max_tokens, **sampling_fields(spec, self.options), **spec.options_named(names)}
         if Option.FORCE_LENGTH in spec.options:
             body["ignore_eos"] = True
         if spec.stream:
@@ -251,7 +260,11 @@ class Chat(_Completions):
         Option.TOOLS,
         Option.PARALLEL_CALLS,
         Option.TOOL_CHOICE,
+        Option.REASONING,
+        Option.THINKING,
     }
+    idle_fields = {**_Completions.idle_fields, "empty-tools": {"tools": []}}
+    placed_roles = ("system", "developer")
     takes_messages = True
     takes_content_parts = True
     takes_images = True
@@ -289,7 +302,9 @@ class Chat(_Completions):
             body["response_format"] = _schema_format(options[Option.JSON_SCHEMA])
         if Option.TOOLS in options:
             body |= tool_fields(spec)
-        return body
+        if Option.THINKING in options:
+            body["chat_template_kwargs"] = {"enable_thinking": options[Option.THINKING]}
+        return body | spec.options_named({Option.REASONING: "reasoning_effort"})
 
     def turn_in(self, document: Any) -> Any:
         return document["choices"][0].get("message") if document["choices"] else None

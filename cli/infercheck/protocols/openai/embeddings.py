@@ -43,6 +43,10 @@ class Embeddings(Protocol):
     path = "{root}/embeddings"
     aliases = ("/invocations", "/embeddings")
     options = frozenset({Option.BASE64, Option.DIMENSIONS})
+    idle_fields = {
+        "null-fields": dict.fromkeys(("dimensions", "user")),
+        "float-format": {"encoding_format": "float"},
+    }
     required = ("input",)
     known_invalid_requests = (
         InvalidRequest("`inputs` in place of `input`", {"input": ABSENT, "inputs": "Hello"}, unanswerable=True),

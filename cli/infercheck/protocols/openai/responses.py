@@ -14,7 +14,7 @@ from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.protocol import InvalidRequest, Protocol, Task
 from infercheck.protocols.core.reply import Deviation, Finish, Reply, TokenLogprobs
 from infercheck.protocols.core.request_spec import DEPLOYMENT, Model, Option, RequestSpec
-from infercheck.protocols.core.sampling import out_of_range
+from infercheck.protocols.core.sampling import out_of_range, sampling_fields
 from infercheck.protocols.openai.responses_conformance import ENDINGS, response_deviations, stream_deviations
 from infercheck.protocols.openai.responses_input import input_items, tool_fields
 from infercheck.protocols.openai.usage import ResponsesUsage
@@ -89,7 +89,11 @@ class Responses(Protocol):
     options = frozenset(
         {
             Option.TEMPERATURE,
+            Option.TOP_P,
             Option.FORCE_LENGTH,
+            Option.NO_LIMIT,
+            Option.REASONING,
+            Option.PREVIOUS_RESPONSE,
             Option.LOGPROBS,
             Option.JSON_OBJECT,
             Option.JSON_SCHEMA,
@@ -98,6 +102,14 @@ class Responses(Protocol):
             Option.TOOL_CHOICE,
         }
     )
+    idle_fields = {
+        "null-fields": dict.fromkeys(("instructions", "previous_response_id", "top_p", "metadata", "include")),
+        "user-id": {"user": "infercheck"},
+        "empty-tools": {"tools": []},
+        "not-stored": {"store": False},
+    }
+    count_path = "{root}/responses/input_tokens"
+    placed_roles = ("system", "developer")
     takes_messages = True
     takes_content_parts = True
     takes_images = True
@@ -128,8 +140,11 @@ class Responses(Protocol):
             "model": model.name,
             "input": input_items(spec) if spec.history or spec.images else spec.prompt,
             "max_output_tokens": spec.max_tokens,
-            **spec.options_named({Option.TEMPERATURE: "temperature", Option.FORCE_LENGTH: "ignore_eos"}),
+            **sampling_fields(spec, self.options),
+            **spec.options_named({Option.FORCE_LENGTH: "ignore_eos", Option.PREVIOUS_RESPONSE: "previous_response_id"}),
         }
+        if Option.REASONING in options:
+            body["reasoning"] = {"effort": options[Option.REASONING]}
         if spec.stream:
             body["stream"] = True
         if Option.LOGPROBS in options:
