@@ -139,7 +139,7 @@ def test_refusing_all_tools_and_never_calling_are_inconclusive():
 
 
 def test_the_ordinary_tools_have_valid_schemas():
-    assert {schema_error(tool.schema or {}) for tools in ORDINARY_TOOLS.values() for tool in tools} == {None}
+    assert {schema_error(each.tool.schema or {}) for each in ORDINARY_TOOLS} == {None}
 
 
 def test_a_call_that_the_model_miswrote_is_a_warning():

@@ -20,3 +20,9 @@ def find_text_defects(text: str, *, chat: bool = True, prompt: str = "") -> list
 
 def find_leaks(text: str, *, chat: bool = True, prompt: str = "") -> list[Defect]:
     return [each for each in find_markers(text, prompt) if chat or each.kind in _MARKERS_OF_ANY_ROUTE]
+
+
+def is_subsequence(short: str, long: str) -> bool:
+    """Whether one text is the other with parts cut out, which two answers that merely differ are not."""
+    rest = iter(long)
+    return all(character in rest for character in short)

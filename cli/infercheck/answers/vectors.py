@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+SAME_TEXT_COSINE = 0.97
+"""Padding and batched kernels move a vector by much less than this, even with 8-bit weights."""
+
 
 def cosine(first: Sequence[float], second: Sequence[float]) -> float:
     """It is 0 for vectors that cannot be compared."""

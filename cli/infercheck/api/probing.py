@@ -1,5 +1,6 @@
 """`probe`."""
 
+import random
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -39,6 +40,8 @@ def probe(
     budget: Time | None = None,
     prompt_budget: int | None = None,
     long_stream: Time | None = None,
+    explore: Time | None = None,
+    seed: int | None = None,
     forbidden_key: str | None = None,
     fail_on: Literal["error", "warning"] = "error",
     require: Names = None,
@@ -117,6 +120,8 @@ def probe(
             save_replies=save_replies,
             skips_context=skips_family(arguments.names(skip), "context"),
             long_stream_s=arguments.seconds("long_stream", long_stream),
+            explore_s=arguments.seconds("explore", explore),
+            seed=_seed(seed, explore, level),
             budget_s=arguments.seconds("budget", budget),
             wait_s=arguments.seconds("wait", wait),
             targets_at_once=LISTED_AT_ONCE if listed else 1,
@@ -144,6 +149,14 @@ def probe(
         save_partial = (lambda partial: folder.save_partial(compared(partial))) if folder.path else None
         result = runner.probe(probed, settings, checks, written.waivers, fail_on, emit, save_partial)
         return folder.deliver(compared(result))
+
+
+def _seed(seed: int | None, explore: Time | None, level: str) -> int:
+    if explore is None and seed is not None:
+        raise InputError("--seed has no effect without --explore", "The other requests are the same in every run.")
+    if explore is not None and level.lower() != "disruptive":
+        raise InputError("--explore sends traffic that may crash the server", "Add --level disruptive to allow it.")
+    return random.randrange(1_000_000) if seed is None else arguments.whole_number("--seed", seed)
 
 
 def _read_config(config: PathLike | Mapping[str, Any] | None) -> "ProbeConfig":

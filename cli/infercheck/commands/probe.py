@@ -116,6 +116,20 @@ def probe(
             rich_help_panel=_WHAT,
         ),
     ] = None,
+    explore: Annotated[
+        float | None,
+        typer.Option(
+            parser=options.parse_seconds,
+            metavar="TIME",
+            help="With --level disruptive, keep drawing deeper combinations and overlapping groups of valid requests "
+            "for this long, such as 10m.",
+            rich_help_panel=_WHAT,
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        _names("--seed", "N", "Have --explore draw the same requests as an earlier run. By default, each run differs."),
+    ] = None,
     long_stream: Annotated[
         float | None,
         typer.Option(
@@ -224,6 +238,8 @@ def probe(
         budget=budget,
         prompt_budget=prompt_budget,
         long_stream=long_stream,
+        explore=explore,
+        seed=seed,
         forbidden_key=forbidden_key,
         fail_on=fail_on.value,
         require=require,

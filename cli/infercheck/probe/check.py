@@ -21,6 +21,8 @@ class Phase(Enum):
     """Checks of what the model says. They overlap with any other only if the model batches."""
     ALONE = auto()
     """Checks that must not overlap with any other."""
+    COMBINED = auto()
+    """Generated requests. They come after the written ones, so as not to report again what those have shown."""
     INVALID_REQUESTS = auto()
     CONTEXT_LIMIT = auto()
     BURST = auto()
@@ -66,6 +68,8 @@ class Fault:
     """The features without which the fault goes away. Faults with different needs are different findings."""
     identity: tuple[str, ...] = ()
     """Tells a check's findings on one route apart where `needs` does not. It is part of the id."""
+    command: str | None = None
+    """Reproduces a fault that takes more than one request after another."""
     keeps_id: bool = False
     """The needs are no part of the finding's id, because a release has reported this fault without them."""
 

@@ -139,6 +139,7 @@ class CheckRuns:
         where = f"{session.server.endpoint.url}: {route.model.name}, {route.protocol.name}"
         _log.debug("%s: %s %s%s", where, check.id, run.status, f" ({run.note})" if run.note else "")
         self.outcomes[route, check.id] = CheckOutcome(run, faults)
+        route.found.update([check.id] if faults else ())
         self._progress.finished(job, faults)
 
     def _outcome_of(self, job: Job) -> CheckOutcome:

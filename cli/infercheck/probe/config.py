@@ -46,6 +46,9 @@ class Waiver(Section):
     protocol: ProtocolName | None = Field(default=None, description="Only findings on this protocol.")
     model: str | None = Field(default=None, description="Only findings for this model.")
     route: str | None = Field(default=None, description="As the report shows it, with or without the method.")
+    needs: list[str] | None = Field(
+        default=None, description="Waives only the finding with exactly these `needs`, such as [stop, json-schema]."
+    )
     reason: str = Field(min_length=1, description="Why it is accepted. Reports show this.")
     expires: Annotated[date, BeforeValidator(lambda typed: parse_day(str(typed)))] | None = Field(
         default=None, description="Its last day."

@@ -10,6 +10,7 @@ from infercheck.probe.checks.health import not_ready
 from infercheck.probe.client.reproduce import command_for, command_line, version_flag
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client_view import client_view
+from infercheck.probe.generated.reporting import explained
 from infercheck.probe.hints import Hint, thin_route_hint
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.results.probe import SEVERITIES, Evidence, Finding, finding_id
@@ -31,6 +32,11 @@ Found = tuple[Finding, list[tuple[ModelRoute, Fault]]]
 def found_by(check: Check, faults: list[tuple[ModelRoute, Fault]]) -> list[Found]:
     """Each finding, with the faults that it stands for."""
     groups: dict[_Scope, list[tuple[ModelRoute, Fault]]] = {}
+    faults = [
+        (route, fault)
+        for route in dict.fromkeys(route for route, _ in faults)
+        for fault in explained(route, check.id, [fault for owner, fault in faults if owner is route])
+    ]
     for route, fault in sorted(faults, key=lambda pair: SEVERITIES.index(pair[1].severity or check.severity)):
         label = fault.route or route.protocol.route(route.model, fault.observation.streamed)
         protocol, model = (None, None) if fault.server_wide else (route.protocol.name, route.model.name)
@@ -82,7 +88,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         model=scope.model,
         route=scope.route,
         cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.observation.case,))),
-        needs=list(first.needs),
+        needs=_needs([fault for _, fault in group]),
         title=texts.title,
         expected=excerpt(observation.without_private_text(first.expected), 500),
         observed=observed,
@@ -95,9 +101,14 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         harm=check.harm,
         by_design=bool(hint and hint.by_design),
         cause=re.sub(r"\d+", "#", observed) if first.cause is None else observation.without_private_text(first.cause),
-        curl=earlier + command_for(route, observation, flags),
+        curl=first.command or earlier + command_for(route, observation, flags),
         evidence=_evidence(observation.exchange),
     )
+
+
+def _needs(faults: list[Fault]) -> list[str]:
+    """A finding that keeps its released id may have several causes. A baseline tells by their needs if one is new."""
+    return list(dict.fromkeys(name for fault in faults for name in fault.needs)) if faults[0].needs else []
 
 
 def _hint(check: Check, route: ModelRoute, fault: Fault) -> Hint | None:

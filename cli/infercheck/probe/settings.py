@@ -62,6 +62,9 @@ class Settings:
     skips_context: bool = False
     """The user left the `context` checks out, so no other check may send a prompt near the limit either."""
     long_stream_s: float | None = None
+    explore_s: float | None = None
+    seed: int = 0
+    """What --explore draws from."""
     wait_s: float | None = None
     targets_at_once: int = 1
     budget_s: float | None = None

@@ -15,7 +15,9 @@ def apply_waivers(waivers: Sequence[Waiver], targets: Sequence[TargetResult], to
     notices = []
     for waiver in waivers:
         covered = [finding for finding in findings if _covers(waiver, finding)]
-        scope = " ".join(filter(None, (waiver.check, waiver.protocol, waiver.model, waiver.route)))
+        scope = " ".join(
+            filter(None, (waiver.check, waiver.protocol, waiver.model, waiver.route, *(waiver.needs or ())))
+        )
         if waiver.expires and waiver.expires < today:
             message = f"The waiver for {scope} expired on {waiver.expires}."
             notices.append(
@@ -40,5 +42,6 @@ def _covers(waiver: Waiver, finding: Finding) -> bool:
         waiver.check == finding.check
         and waiver.protocol in (None, finding.protocol)
         and waiver.model in (None, finding.model, (finding.model or "").removesuffix(":latest"))
+        and (waiver.needs is None or set(waiver.needs) == set(finding.needs))
         and waiver.route in (None, *routes, *(route.partition(" ")[2] for route in routes))
     )

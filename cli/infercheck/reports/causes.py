@@ -15,6 +15,7 @@ FIXER_WORDS: dict[Fixer, str] = {
 
 FAMILY_ORDER = (
     *("health", "auth", "output", "expect", "template", "drift", "media", "tools", "client", "context", "hidden"),
+    *("combination", "relation"),
     *("concurrency", "gateway", "status", "mismatch", "parameter", "response", "stream", "usage"),
 )
 """Orders findings of the same severity and harm."""
@@ -40,6 +41,8 @@ SHARED_CAUSES = (
     SharedCause(("template.no-tools", "parameter.tool-choice", "tools.choice-ignored")),
     SharedCause(("context.silent-truncation", "context.window-shift")),
     SharedCause(("context.lower-than-advertised", "context.server-error")),
+    SharedCause(("drift.replicas", "relation.repeat")),
+    SharedCause(("concurrency.interference", "health.died")),
     SharedCause(("output.unicode", "stream.split-character")),
     SharedCause(("tools.broken-call", "stream.tool-call", "tools.stream-differs")),
 )

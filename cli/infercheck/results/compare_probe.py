@@ -55,12 +55,17 @@ def _mark_findings(before: TargetResult | None, target: TargetResult, as_thoroug
     known = {each.id: each for each in (before.findings if before else ()) if each.check != "drift.baseline"}
     for finding in target.findings:
         old = known.pop(finding.id, None)
-        finding.baseline = "unchanged" if old and old.is_at_least(finding.severity) else "new"
+        finding.baseline = "unchanged" if old and _is_no_worse(finding, old) else "new"
     gone = [finding for finding in known.values() if before and _was_checked(finding, before, target, as_thorough)]
     target.fixed = [finding.model_copy(update={"baseline": None}) for finding in gone]
     target.notes = [note for note in target.notes if not note.startswith("Not checked again")]
     if unchecked := sorted({finding.check for finding in known.values() if finding not in gone}):
         target.notes.append(f"Not checked again, so not known to be fixed: {', '.join(unchecked)}.")
+
+
+def _is_no_worse(finding: Finding, old: Finding) -> bool:
+    needs_more = bool(old.needs) and not set(finding.needs) <= set(old.needs)
+    return old.is_at_least(finding.severity) and not needs_more
 
 
 def _was_checked(finding: Finding, before: TargetResult, target: TargetResult, as_thorough: bool) -> bool:

@@ -39,6 +39,8 @@ FAMILIES = {
     "usage": "reports token counts that are missing or untrue",
     "template": "does not pass every part of the conversation to the model",
     "tools": "mangles tool calls, or cannot go on after one",
+    "combination": "fails, or ignores a parameter, only when certain features meet in one request",
+    "relation": "gives different replies to requests that must agree",
     "media": "mishandles images or audio",
     "auth": "serves callers who lack the right key, or turns them away in the wrong way",
     "gateway": "has a proxy in front that buffers, cuts or limits requests and replies",

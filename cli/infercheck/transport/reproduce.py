@@ -18,7 +18,7 @@ from infercheck.transport.secret_names import is_secret_header, query_parameters
 
 KEY_VARIABLE = "INFERCHECK_API_KEY"
 
-_REPEATED_WORD = re.compile(r"( [a-z]{1,20})\1{23,}+")
+_REPEATED_WORD = re.compile(r"( [a-z]{1,20}| )\1{23,}+")
 _LONGEST_INLINE = 4000
 _UNSAFE = re.compile(r"[^\w ./-]", re.ASCII)
 _LONGEST_READABLE = 700

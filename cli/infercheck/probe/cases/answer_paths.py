@@ -1,29 +1,17 @@
-"""Asks a question that the model gets right, with one thing changed that should not matter."""
+"""Asks a question that the model gets right again and again, to see whether the plain path stays sound."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 from infercheck.answers.questions import fact_question
-from infercheck.probe.cases.known_answers import Answer, ask, ask_again, require_judged, right_answers, spec_for
-from infercheck.probe.check import Fault
+from infercheck.probe.cases.known_answers import Answer, ask_again, require_judged, right_answers, spec_for
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
-from infercheck.protocols.core.request_spec import RequestSpec
 
 _TRIES = 3
 _FEWEST_REPEATS, _MOST_REPEATS = 4, 16
 _REPEATS_FOR_S = 3.0
-
-
-class Path(NamedTuple):
-    case: str
-    change: Callable[[Answer], RequestSpec]
-    """Builds the request from a plain one that was answered rightly."""
-    keeps_answer: bool = False
-    """The prompt and greedy decoding are unchanged, so even a fluent wrong answer is the server's doing."""
 
 
 class Repeat(NamedTuple):
@@ -46,24 +34,6 @@ class Repeat(NamedTuple):
         defect = self.answer.damage(self.good) or self.answer.text_defect
         assert defect
         return defect.detail
-
-
-def fault_along(route: ModelRoute, path: Path) -> Fault | None:
-    """A path is at fault if it damages two answers, or turns three right answers wrong."""
-    broken: list[Repeat] = []
-    for good in islice(right_answers(route), _TRIES):
-        tried = Repeat(good, require_judged(ask(route, path.case, good.question, path.change(good))))
-        if tried.is_damaged or (path.keeps_answer and tried.is_broken):
-            broken.append(tried)
-        damaged = [each for each in broken if each.is_damaged]
-        if len(damaged) == 2 or len(broken) == _TRIES:
-            first = (damaged or broken)[0]
-            require_plain_path_works(route)
-            observed = f"the reply {first.detail}; {len(broken)} questions broke this way, and none when asked plainly"
-            return first.answer.fault(observed, first.good)
-        if not damaged and tried not in broken:
-            break
-    return None
 
 
 def require_plain_path_works(route: ModelRoute) -> None:

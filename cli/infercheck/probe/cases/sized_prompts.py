@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from infercheck.discovery.limits import limit_in_error
 from infercheck.discovery.token_counts import TokenFit
+from infercheck.probe.cases.body_limit import require_not_blocked
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.token_costs import billed_tokens
@@ -79,7 +80,9 @@ class PromptSizer:
             # Twins begin with different words, to miss the prefix cache.
             twin_key=(words, spec.max_tokens, len(spec.history)),
         )
-        return SizedPrompt(route.call(attempt), tokens)
+        observation = route.call(attempt)
+        require_not_blocked(route, observation)
+        return SizedPrompt(observation, tokens)
 
 
 def _enforces_its_limit(route: ModelRoute) -> bool:

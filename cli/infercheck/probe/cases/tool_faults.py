@@ -9,7 +9,15 @@ from typing import Any
 
 from infercheck.answers.markers import find_markers
 from infercheck.answers.tool_calls import CallDefect, Kind, has_miswritten_call, parsed_calls, shown
-from infercheck.probe.cases.tool_requests import TYPED, CallCase, both_ways, call_cases, defects_of, tried_to_call
+from infercheck.probe.cases.tool_requests import (
+    TYPED,
+    CallCase,
+    both_ways,
+    call_cases,
+    defects_of,
+    smallest_case,
+    tried_to_call,
+)
 from infercheck.probe.cases.valid_requests import any_tool_call, greedy
 from infercheck.probe.check import Diagnosis, Fault, Note
 from infercheck.probe.client.observation import Inconclusive, Observation, options_of, reached_max_tokens
@@ -38,7 +46,13 @@ def call_faults(route: ModelRoute, *kinds: Kind) -> Iterator[Fault | Note]:
     """The confirmed faults of these kinds. Raises Inconclusive if there are none because the model never calls."""
     cases = call_cases(route)
     route.prepare(lambda case: _confirmed(route, case), cases)
-    found = [each for case in cases for each in _confirmed(route, case).items()]
+    found = [each for case in cases if case.form is None for each in _confirmed(route, case).items()]
+    for case in (each for each in cases if each.form):
+        for key, fault in _confirmed(route, case).items():
+            # A model that is under no grammar gets a form wrong by itself.
+            is_new = key[0] in kinds and all(key[0] is not kind for (kind, _), _ in found)
+            if is_new and (case.options or fault.severity is None):
+                found.append((key, _shrunk(route, case, key, fault)))
     for (kind, streamed), fault in found:
         if kind in kinds:
             reporter = _other_reporter(route, kind, streamed)
@@ -66,6 +80,12 @@ def _confirmed(route: ModelRoute, case: CallCase) -> _Found:
         return {key: _blamed(route, key[0], fault, again[key]) for key, fault in first.items() if key in again}
 
     return route.once(("tool faults", case.name), confirm)
+
+
+def _shrunk(route: ModelRoute, case: CallCase, key: tuple[Kind, bool], fault: Fault) -> Fault:
+    smallest = smallest_case(case, lambda each: key in _confirmed(route, each))
+    assert smallest.form
+    return replace(_confirmed(route, smallest).get(key, fault), needs=smallest.form.needs, keeps_id=True)
 
 
 def _blamed(route: ModelRoute, kind: Kind, fault: Fault, again: Fault) -> Fault:

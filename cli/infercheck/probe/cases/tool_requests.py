@@ -1,6 +1,8 @@
 """Sends the requests that make a model call tools, each unstreamed and streamed."""
 
-from collections.abc import Mapping
+import math
+import random
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,7 +11,8 @@ from infercheck.answers.markers import find_marker
 from infercheck.answers.tool_calls import CallDefect, find_call_defects
 from infercheck.probe.cases.accounting import lost_tools, send_padded
 from infercheck.probe.cases.conversations import ONE_TOOL
-from infercheck.probe.cases.tool_definitions import BOOKING, CLOCK, SNIPPETS, TRIP, WEATHER, file_writer
+from infercheck.probe.cases.tool_definitions import ASK_WEATHER, BOOKING, CLOCK, SNIPPETS, TRIP, WEATHER, file_writer
+from infercheck.probe.cases.tool_forms import STANDARD_FORMS, Form, drawn_form
 from infercheck.probe.cases.valid_requests import forced_tool_call
 from infercheck.probe.client.ask import ask
 from infercheck.probe.client.observation import (
@@ -24,6 +27,8 @@ from infercheck.protocols.core.conversation import Tool
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
 CALL_TOKENS = 96
+_CONTEXT_FOR_A_FORM = 1024
+_EXPLORING_S_FOR_A_FORM, _MOST_DRAWN_FORMS = 30, 12
 
 
 class Wording(NamedTuple):
@@ -37,6 +42,8 @@ class CallCase:
     wordings: tuple[Wording, Wording]
     """The second is sent only to confirm what the first has shown."""
     options: Mapping[Option, Any] = field(default_factory=dict)
+    form: Form | None = None
+    """Set if the tool's schema is generated, and so can be shrunk."""
 
 
 def _case(name: str, tools: tuple[Tool, ...], first: str, second: str, choice: str | None = None) -> CallCase:
@@ -49,9 +56,7 @@ def _writing(snippet: str) -> Wording:
     return Wording(f"Call write_file with exactly this text:\n{snippet}", (file_writer(snippet),))
 
 
-_ASK_WEATHER = ("Call get_weather to find the weather in Oslo.", "What is the weather in Lima? Use get_weather.")
-
-CHOSEN = _case("a call that the model chooses", (CLOCK, WEATHER), *_ASK_WEATHER)
+CHOSEN = _case("a call that the model chooses", (CLOCK, WEATHER), *ASK_WEATHER)
 PARALLEL = _case(
     "two calls at once",
     (WEATHER,),
@@ -139,9 +144,36 @@ def call_cases(route: ModelRoute) -> list[CallCase]:
     """The cases worth their tokens on this route. A model that never chooses to call gets forced calls only."""
     require_tools(route)
     forced = [REQUIRED, NAMED] if Option.TOOL_CHOICE in route.protocol.options else []
-    shapes = [NO_PARAMETERS, TYPED, NESTED, ESCAPES]
     if chooses_to_call(route):
-        return [CHOSEN, PARALLEL, *shapes, *forced]
+        return [CHOSEN, PARALLEL, NO_PARAMETERS, TYPED, NESTED, ESCAPES, *forced, *_form_cases(route)]
     if not (route.is_primary and _can_force(route)):
         return [CHOSEN, *forced]
-    return [CHOSEN, *forced, *(with_options(each, f"{each.name}, forced", NAMED.options) for each in shapes)]
+    forms = _form_cases(route)
+    shapes = (NO_PARAMETERS, ESCAPES) if forms else (NO_PARAMETERS, ESCAPES, TYPED, NESTED)
+    return [CHOSEN, *forced, *(with_options(each, f"{each.name}, forced", NAMED.options) for each in shapes), *forms]
+
+
+def _form_cases(route: ModelRoute) -> list[CallCase]:
+    """Calls of generated tools, forced in whichever way works. With a small context, only the first route has them."""
+    limit, settings = route.probed.limit, route.session.settings
+    if (limit and limit.tokens < _CONTEXT_FOR_A_FORM) or (route.has_small_context and not route.is_primary):
+        return []
+    options: Mapping[Option, Any] = {}
+    if _can_force(route):
+        options = NAMED.options
+    elif Option.TOOL_CHOICE in route.protocol.options and both_ways(route, REQUIRED)[0].reply.tool_calls:
+        options = REQUIRED.options
+    chance = random.Random(f"{settings.seed} {route.protocol.name}")
+    drawn = min(math.ceil((settings.explore_s or 0) / _EXPLORING_S_FOR_A_FORM), _MOST_DRAWN_FORMS)
+    return [_form_case(form, options) for form in (*STANDARD_FORMS, *(drawn_form(chance) for _ in range(drawn)))]
+
+
+def _form_case(form: Form, options: Mapping[Option, Any]) -> CallCase:
+    first, second = (Wording(form.prompt(wording), (form.tool,)) for wording in range(2))
+    return CallCase(f"a {'forced ' * bool(options)}call with {form.words}", (first, second), options, form)
+
+
+def smallest_case(case: CallCase, still_fails: Callable[[CallCase], bool]) -> CallCase:
+    if case.form is None:
+        return case
+    return _form_case(case.form.shrunk(lambda form: still_fails(_form_case(form, case.options))), case.options)

@@ -6,9 +6,10 @@ from itertools import pairwise
 from statistics import median
 
 from infercheck.discovery.limits import limit_in_error
+from infercheck.probe.cases.body_limit import BYTES_PER_TOKEN, BodyLimit, BodyTooLarge, body_limit
 from infercheck.probe.cases.context_limit import SEARCHED, context_limit, has_a_context, nearly_full
 from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS, answer_unless_declined, greedy, streams_text
-from infercheck.probe.check import Fault, Phase, check, was_called
+from infercheck.probe.check import Diagnosis, Fault, Note, Phase, check, was_called
 from infercheck.probe.client.observation import Inconclusive, Observation, written
 from infercheck.probe.client.route import ModelRoute
 from infercheck.protocols.core.exchange import media_type
@@ -21,6 +22,11 @@ _PLAINLY_APART_S = 0.02
 _NOTICEABLE_S = 0.05
 _SHORTEST_TIMEOUT_S = 1.0
 _LONGEST_STREAM_TOKENS = 100_000
+_WRONG_STATUS = Diagnosis(
+    "A large body gets a server error",
+    why="An image or a pasted file makes such a body. Clients retry a 5xx unchanged, and never learn the reason.",
+    fix="Raise the gateway's limit on bodies or its buffer size, and have it answer 413 beyond that.",
+)
 
 
 def _stream(route: ModelRoute, max_tokens: int) -> Observation:
@@ -91,7 +97,11 @@ def _one_token_s(route: ModelRoute) -> float:
     applies=has_a_context,
     fixer="gateway",
 )
-def body_limit(route: ModelRoute) -> Iterator[Fault]:
+def limit_on_bodies(route: ModelRoute) -> Iterator[Fault | Note]:
+    if found := body_limit(route):
+        yield _judged(route, found)
+        return
+    # A gateway that parses the body drops the padding, so a limit behind it shows only on a real prompt.
     limit = context_limit(route)
     if limit.source == SEARCHED:
         raise Inconclusive("the server does not state its context limit")
@@ -100,6 +110,28 @@ def body_limit(route: ModelRoute) -> Iterator[Fault]:
     if observation.status == 413 and not limit_in_error(observation.exchange.body):
         observed = f"{observation.summary}, for a body of {len(observation.attempt.request.content()):,} bytes"
         yield Fault(observation, f"an answer, since the context is {limit.for_prompt:,} tokens", observed, cause="")
+
+
+def _judged(route: ModelRoute, found: BodyLimit) -> Fault | Note:
+    observation, sizes = (
+        found.observation,
+        f"a body of {found.fails:,} bytes, whatever its tokens; {found.works:,} work",
+    )
+    fault = Fault(
+        observation, "an answer", f"{observation.summary}, for {sizes}", cause="", needs=("large-body",), keeps_id=True
+    )
+    try:
+        tokens = context_limit(route).for_prompt
+    except BodyTooLarge:
+        return replace(fault, expected="an answer, since the model takes every prompt that gets through")
+    except Inconclusive:
+        expected = f"an answer, unless the context is under {found.fails // BYTES_PER_TOKEN:,} tokens; then a 413"
+        return replace(fault, expected=expected, severity=None if observation.crashed else "warning")
+    if BYTES_PER_TOKEN * tokens > found.fails:
+        return replace(fault, expected=f"an answer, since the context is {tokens:,} tokens")
+    if observation.crashed:
+        return replace(fault, expected="a 413", diagnosis=_WRONG_STATUS)
+    return Note(f"bodies of {found.fails:,} bytes are refused, which is more than a full prompt needs")
 
 
 @check(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from infercheck.answers.vectors import cosine
+from infercheck.answers.vectors import SAME_TEXT_COSINE, cosine
 from infercheck.probe.cases.sample_texts import PARAPHRASES, mixed_lengths, shuffled_places
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Fault, Note, Phase, check, does
@@ -16,8 +16,6 @@ from infercheck.protocols.core.request_spec import Option, RequestSpec
 Vector = Sequence[float]
 
 _ALIKE = 0.9999
-# Padding and batched kernels move a vector by much less than this, even with 8-bit weights.
-_SAME = 0.97
 # Indexers send from 32 texts at a time to LangChain's 1,000, and servers split batches at powers of two.
 _SMALL_BATCH, _LARGE_BATCH = 32, 1030
 # These keep the response within the probe's limit on its size.
@@ -32,7 +30,7 @@ def _embed(route: ModelRoute, case: str, texts: Sequence[str], base64: bool = Fa
 
 def _sends_base64(route: ModelRoute, text: str) -> bool:
     reply = _embed(route, "one text", [text], base64=True).reply
-    return reply.ok and reply.base64 and cosine(reply.vectors[0], _alone(route, text)) > _SAME
+    return reply.ok and reply.base64 and cosine(reply.vectors[0], _alone(route, text)) > SAME_TEXT_COSINE
 
 
 def _alone(route: ModelRoute, text: str) -> Vector:
@@ -106,9 +104,11 @@ def _batch_fault(
 
 def _difference(vector: Vector, own: Vector, alone: list[Vector]) -> str | None:
     similarity = cosine(vector, own)
-    if similarity < _ALIKE and any(cosine(vector, other) > max(1 - (1 - similarity) / 10, _SAME) for other in alone):
+    if similarity < _ALIKE and any(
+        cosine(vector, other) > max(1 - (1 - similarity) / 10, SAME_TEXT_COSINE) for other in alone
+    ):
         return "is another text's vector"
-    if similarity < _SAME:
+    if similarity < SAME_TEXT_COSINE:
         return f"has a similarity of only {similarity:.3f}" if similarity else "is zero, not finite or of another size"
     ratio = math.hypot(*vector) / math.hypot(*own)
     return None if 0.8 < ratio < 1.25 else f"is {ratio:.2f} times as long"
@@ -139,7 +139,7 @@ def embedding_batch(route: ModelRoute) -> Iterator[Fault | Note]:
                 yield Note(f"a batch of {size} texts was refused with {observation.exchange.status_name}")
     if fault:
         repeat = route.call(route.attempt("one text, again", RequestSpec(texts[1])))
-        if cosine(answer_unless_declined(repeat).vectors[0], _alone(route, texts[1])) < _SAME:
+        if cosine(answer_unless_declined(repeat).vectors[0], _alone(route, texts[1])) < SAME_TEXT_COSINE:
             raise Inconclusive("a text gets different vectors even when it is sent alone")
         yield fault
 

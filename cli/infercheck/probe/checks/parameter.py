@@ -71,7 +71,8 @@ def max_tokens(route: ModelRoute) -> Iterator[Fault]:
     for streamed in (False, True):
         # The largest limit that was exceeded tells the most: a raised minimum cannot explain a large one.
         if alike := [pair for pair in exceeded if pair[0].streamed == streamed]:
-            yield max_tokens_fault(route, *max(alike, key=lambda pair: max_tokens_of(pair[0])))
+            written = [pair for pair in alike if not pair[0].attempt.is_generated]
+            yield max_tokens_fault(route, *max(written or alike, key=lambda pair: max_tokens_of(pair[0])))
     if not any(map(reached_max_tokens, answered)):
         raise Inconclusive("no answer was long enough to reach max_tokens")
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+from infercheck.answers.text import is_subsequence
 from infercheck.probe.cases.rare_characters import RARE, repeat_rare_characters
 from infercheck.probe.cases.valid_requests import (
     LONG_ANSWER_PROMPTS,
@@ -173,17 +174,12 @@ def _damage(streamed: Observation, whole: Observation) -> str | None:
     if ours.finish is not theirs.finish or len(counts) > 1 or bool(ours.reasoning) != bool(theirs.reasoning):
         return None
     may_end_elsewhere = ours.finish is not Finish.LENGTH
-    if len(joined) < len(text) - 1 and _is_subsequence(joined, text):
+    if len(joined) < len(text) - 1 and is_subsequence(joined, text):
         return None if may_end_elsewhere and joined and text.startswith(joined) else "parts of the text are lost"
-    if len(joined) > len(text) + 1 and _is_subsequence(text, joined):
+    if len(joined) > len(text) + 1 and is_subsequence(text, joined):
         went_on = may_end_elsewhere and joined.startswith(text) and joined.count(text) == 1
         return None if went_on else "parts of the text are repeated"
     return None
-
-
-def _is_subsequence(short: str, long: str) -> bool:
-    rest = iter(long)
-    return all(character in rest for character in short)
 
 
 @check(

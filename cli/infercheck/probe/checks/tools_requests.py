@@ -13,15 +13,10 @@ from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.cases.accounting import expressible, fewest_tokens, send_padded
 from infercheck.probe.cases.conversations import (
     ASK,
-    LOOKUP,
     ONE_TOOL,
     TOOL_CONVERSATIONS,
-    lookup_call,
-    tool_round,
-    with_lookup,
 )
 from infercheck.probe.cases.template_causes import REFUSED_BY_THE_TEMPLATE
-from infercheck.probe.cases.tool_definitions import CLOCK, ORDINARY_TOOLS, WITHOUT_PROPERTIES
 from infercheck.probe.cases.tool_requests import (
     CHOSEN,
     NAMED,
@@ -34,17 +29,23 @@ from infercheck.probe.cases.tool_requests import (
     defects_of,
     require_tools,
     send_call,
+    smallest_case,
 )
 from infercheck.probe.cases.valid_requests import forced_tool_call, greedy
 from infercheck.probe.check import Diagnosis, Fault, check, offers
 from infercheck.probe.client.ask import had_no_room_to_answer
 from infercheck.probe.client.observation import Inconclusive, Observation, options_of, reached_max_tokens
 from infercheck.probe.client.route import ModelRoute
+from infercheck.probe.generated.brief import ordinary_tool_causes
+from infercheck.probe.generated.reporting import fault_of, severity_of_refusal
+from infercheck.probe.generated.symptoms import Kind, failure_of
 from infercheck.probe.hints import Hint
-from infercheck.protocols.core.conversation import Message, ToolCall
+from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.outcomes import Outcome
 from infercheck.results.probe import Severity
+
+_AS_OTHERS = "an answer, as other requests with tools get"
 
 
 class _Sent(NamedTuple):
@@ -54,33 +55,6 @@ class _Sent(NamedTuple):
     case: CallCase | None = None
     """Set where the model writes a call, so that the outcome also depends on what it writes."""
     why_refused: Diagnosis | None = None
-
-
-def _result_round(call: ToolCall, result: str = "Sunny.", text: str = "", reasoning: str = "") -> RequestSpec:
-    return with_lookup(ASK, *tool_round((call, result), text=text, reasoning=reasoning))
-
-
-_HISTORIES: tuple[tuple[str, RequestSpec, Severity | None], ...] = (
-    ("an empty tool result", _result_round(lookup_call(1), ""), "error"),
-    ("a tool result that is JSON", _result_round(lookup_call(1), '[{"ok": true, "note": null}]'), "error"),
-    (
-        "an earlier call without arguments",
-        replace(_result_round(ToolCall(CLOCK.name, "{}", lookup_call(1).id)), options={Option.TOOLS: (CLOCK,)}),
-        "error",
-    ),
-    (
-        "a tool whose schema has no `properties`",
-        RequestSpec("Hello.", options={Option.TOOLS: (WITHOUT_PROPERTIES,)}),
-        None,
-    ),
-    # Some APIs take tool turns only beside their tools, and reasoning only from a model that has it.
-    ("earlier calls in a request that offers no tools", replace(_result_round(lookup_call(1)), options={}), None),
-    (
-        "an earlier turn with reasoning, text and a call",
-        _result_round(lookup_call(1), text="I will look.", reasoning="The notes may have it."),
-        None,
-    ),
-)
 
 
 def _one_token(route: ModelRoute, case: str, spec: RequestSpec) -> Observation:
@@ -94,22 +68,35 @@ def _ordinary_requests(route: ModelRoute) -> Iterator[_Sent]:
         # Only forced calls work here, so every other request would be turned away for the same reason.
         yield _Sent(offered, "warning")
         return
-    for case, tools in ORDINARY_TOOLS.items():
-        yield _Sent(_one_token(route, case, RequestSpec("Hello.", options={Option.TOOLS: tools})), "error")
     for conversation in expressible(route, TOOL_CONVERSATIONS):
         if conversation.may_be_unsupported:
             yield _Sent(send_padded(route, conversation), "warning", why_refused=REFUSED_BY_THE_TEMPLATE)
         else:
             yield _Sent(send_padded(route, conversation), "error")
-    for case, spec, if_refused in _HISTORIES:
-        yield _Sent(_one_token(route, case, spec), if_refused)
-    if Option.PARALLEL_CALLS in route.protocol.options:
-        spec = RequestSpec("Hello.", options={Option.TOOLS: (LOOKUP,), Option.PARALLEL_CALLS: False})
-        yield _Sent(_one_token(route, "parallel calls switched off", spec), None)
     for call_case in call_cases(route):
         # `response.server-error` reports a server on which no forced call works.
         if not (call_case is NAMED and _broke(forced_tool_call(route))):
             yield from (_Sent(each, "warning", call_case) for each in both_ways(route, call_case))
+
+
+def _generated_faults(route: ModelRoute, kind: Kind) -> Iterator[Fault]:
+    require_tools(route)
+    if not send_padded(route, ONE_TOOL).ran_the_model:
+        return
+    for cause in ordinary_tool_causes(route):
+        severity = severity_of_refusal(cause) if kind is Kind.REFUSAL else "error"
+        if cause.symptom.kind is kind and severity:
+            yield fault_of(route, cause, severity, keeps_id=True)
+
+
+def _shrunk_call(route: ModelRoute, case: CallCase | None, fault: Fault) -> Fault:
+    """A call of a generated tool is reduced to the part of its schema that it fails for."""
+    if case is None or case.form is None:
+        return fault
+    way, failure = fault.observation.streamed, failure_of(fault.observation)
+    smallest = smallest_case(case, lambda each: failure_of(both_ways(route, each)[way]) == failure)
+    assert smallest.form
+    return replace(fault, observation=both_ways(route, smallest)[way], needs=smallest.form.needs, keeps_id=True)
 
 
 def _broke(observation: Observation) -> bool:
@@ -145,13 +132,12 @@ def _refused(observation: Observation) -> bool:
     ],
 )
 def refused(route: ModelRoute) -> Iterator[Fault]:
-    for observation, severity, _, diagnosis in _ordinary_requests(route):
+    yield from _generated_faults(route, Kind.REFUSAL)
+    for observation, severity, case, diagnosis in _ordinary_requests(route):
         if severity and _refused(observation):
             # A server that has broken down may refuse everything.
             route.once("alive after a refusal", lambda: route.session.confirm_alive(route.model.name))
-            yield Fault(
-                observation, "an answer, as other requests with tools get", severity=severity, diagnosis=diagnosis
-            )
+            yield _shrunk_call(route, case, Fault(observation, _AS_OTHERS, severity=severity, diagnosis=diagnosis))
 
 
 @check(
@@ -164,6 +150,7 @@ def refused(route: ModelRoute) -> Iterator[Fault]:
     applies=offers(Option.TOOLS),
 )
 def server_error(route: ModelRoute) -> Iterator[Fault]:
+    yield from _generated_faults(route, Kind.FAILURE)
     for observation, _, case, _ in _ordinary_requests(route):
         if _broke(observation) and _breaks_without_tools(route, observation):
             route.note_reported(observation)
@@ -171,7 +158,7 @@ def server_error(route: ModelRoute) -> Iterator[Fault]:
             # Ollama and llama.cpp answer with a 500 when the model slips and writes a call that cannot be parsed.
             is_a_slip = case is not None and not any(map(_broke, both_ways(route, case, wording=1)))
             severity: Severity | None = "warning" if is_a_slip else None
-            yield Fault(observation, "an answer, as other requests with tools get", severity=severity)
+            yield _shrunk_call(route, case, Fault(observation, _AS_OTHERS, severity=severity))
 
 
 def _next_round(route: ModelRoute, first: Observation) -> Observation:

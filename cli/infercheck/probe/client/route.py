@@ -32,6 +32,7 @@ R = TypeVar("R")
 _SLOWDOWN = 6
 _SKIPPED = "prompts near the context limit are left out by --skip context"
 _SHORT_PROMPT, _LONG_PROMPT = 256, 4096
+_SMALL_CONTEXT = 4096
 _ADAPTED = (Purpose.VALID, Purpose.OWN)
 _OPTION_CASES = {
     Option.TEMPERATURE: "with temperature 0",
@@ -77,6 +78,8 @@ class ModelRoute:
     learned: Dialect | None = None
     """The route's dialect, once it is known to differ from that of the model's other routes."""
     observations: list[Observation] = field(default_factory=list)
+    found: set[str] = field(default_factory=set)
+    """The ids of the checks that have found a fault here so far."""
     _reported: set[Hashable] = field(default_factory=set)
     _results: dict[Hashable, Any] = field(default_factory=dict)
     _evidence: dict[Hashable, Evidence] = field(default_factory=dict)
@@ -97,6 +100,11 @@ class ModelRoute:
     def is_rate_limited(self) -> bool:
         """It could not be tried, because the server asked us to come back later."""
         return self.turned_away is not None and self.turned_away.overloaded
+
+    @property
+    def has_small_context(self) -> bool:
+        """Then the server is probably small too, so generated requests are kept short and few."""
+        return self.probed.limit is not None and self.probed.limit.for_prompt <= _SMALL_CONTEXT
 
     @property
     def is_primary(self) -> bool:

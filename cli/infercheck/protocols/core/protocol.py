@@ -75,6 +75,8 @@ class Protocol(ABC):
     """False where a stream's only ending is the end of the body."""
     keeps_stop_string = False
     """True where the text is meant to end with the stop string that matched."""
+    takes_one_stop = False
+    """True where `stop` may be one string in place of a list."""
     takes_messages = False
     """True where the server turns a conversation into the prompt with a chat template."""
     takes_content_parts = False

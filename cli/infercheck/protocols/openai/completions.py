@@ -110,6 +110,7 @@ class _Completions(Protocol):
     listing = "openai"
     splitter = SseSplitter
     max_tokens_field = "max_tokens"
+    takes_one_stop = True
     options = SAMPLING | {
         Option.USAGE,
         Option.FORCE_LENGTH,

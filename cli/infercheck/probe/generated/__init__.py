@@ -1,0 +1,1 @@
+"""Generates requests from named features, judges the replies, and shrinks what fails."""
