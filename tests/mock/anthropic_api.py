@@ -38,7 +38,8 @@ DELTAS = {
 
 
 def count_tokens(request):
-    return {"input_tokens": len(_ask(request, read(request, PROMPT)).words())}
+    body = read(request, PROMPT | {"tools~": BODY["tools~"]})
+    return {"input_tokens": len(_ask(request, body).offer(body.get("tools", []), "input_schema").words())}
 
 
 def messages(request):

@@ -72,6 +72,7 @@ class Engine:
         self.prompt_tokens = self.output_tokens = self.cached_tokens = self.successes = self.peak_running = 0
         self._changed = threading.Condition()
         self._cache = set()
+        self.stored = {}  # The turns of each response, by its id.
         self.runs = itertools.count()
 
     def authorise(self, headers):

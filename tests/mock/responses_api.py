@@ -4,7 +4,7 @@ import itertools
 import time
 
 from tests.mock.engine import Ask
-from tests.mock.fields import CAP, SAMPLING, TEXT, by_type, either, integer, list_of, one_of, read
+from tests.mock.fields import CAP, SAMPLING, TEXT, by_type, either, integer, list_of, one_of, read, require
 from tests.mock.messages import Response, named_sse
 from tests.mock.openai_api import forced_length, new_id, text_of
 
@@ -23,6 +23,7 @@ BODY = SAMPLING | {
     "model": TEXT,
     "input": either(TEXT, list_of(ITEM)),
     "instructions?": str,
+    "previous_response_id~": TEXT,
     "max_output_tokens?": CAP,
     "stream?": bool,
     "top_logprobs~": integer(0, 20),
@@ -37,7 +38,11 @@ DELTAS = {"text": "output_text", "reasoning": "reasoning_text", "tool": "functio
 def responses(request):
     body = read(request, BODY)
     request.engine.find(body["model"], "chat")
-    generation = request.engine.generate(request, _ask(body))
+    ask, earlier = _ask(body), body.get("previous_response_id")
+    if earlier:
+        require(earlier in request.engine.stored, "body.previous_response_id", "names no stored response")
+        ask.turns[:0] = request.engine.stored[earlier]
+    generation = request.engine.generate(request, ask)
     events = ({"sequence_number": i} | event for i, event in enumerate(_events(body, generation)))
     return Response(events=events, frame=named_sse) if body.get("stream") else list(events)[-1]["response"]
 
@@ -59,6 +64,7 @@ def _ask(body):
 
 def _events(body, generation):
     head = {"id": new_id("resp_"), "object": "response", "created_at": int(time.time()), "model": body["model"]}
+    generation.call.engine.stored[head["id"]] = [*generation.ask.turns, generation.text() or generation.text("tool")]
     head |= {"error": None, "incomplete_details": None, "parallel_tool_calls": True}
     head |= {"tool_choice": body.get("tool_choice", "auto"), "tools": body.get("tools", [])}
     for name in ("response.created", "response.in_progress"):

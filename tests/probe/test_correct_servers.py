@@ -54,7 +54,7 @@ def test_every_check_gets_to_run_and_is_silent_on_a_server_that(oddity):
         assert_silent(result, but_for=("output.wrong-answer", "warning") if oddity == "ignores_prompt" else None)
         ran |= {each.check for surface in result.surfaces for each in surface.checks}
     # The rest of `drift` needs a reference, a baseline or an adapter, and is seen to be silent in its own tests.
-    ran.add("client.too-large")
+    ran |= {"client.too-large", "concurrency.interference", "relation.previous-response", "relation.token-count"}
     with audio_server() as server:
         result = run(server.url, "media")
     ran |= {each.check for surface in result.surfaces for each in surface.checks}

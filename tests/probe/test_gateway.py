@@ -118,3 +118,12 @@ def test_a_long_stream_is_cut_off(place, cut):
 )
 def test_a_long_stream_is_not_cut_off(fault, options, status):
     assert run_of(long_stream("openai-chat", fault, **options), "gateway.stream-cut").status == status
+
+
+@pytest.mark.parametrize(("context", "title"), [(4096, "A request size limit"), (256, "A large body gets")])
+def test_a_server_error_for_a_large_body_is_told_from_the_context_limit(context, title):
+    with serving("openai-chat", limited_to(10_000, lambda: Response("", 500)), context=context) as server:
+        (finding,) = probe(server, "openai-chat", "gateway.body-limit", "context", "response").findings
+    assert (finding.check, finding.severity) == ("gateway.body-limit", "error")
+    assert finding.title.startswith(title)
+    assert "a body of 10," in finding.observed

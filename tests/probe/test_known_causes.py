@@ -41,7 +41,7 @@ def test_refusals_that_openai_and_mistral_make_are_no_errors():
     assert worst(planted(CHAT, "tools.refused", no_properties)) == {}
     beside = refusing(lambda body: any(each.get("tool_calls") and each.get("content") for each in objects_in(body)))
     (finding,) = planted(CHAT, "tools.refused", beside).findings
-    assert (finding.severity, finding.cases) == ("warning", ["text beside a tool call"])
+    assert (finding.severity, finding.needs) == ("warning", ["text-beside-call"])
 
 
 def test_a_reference_that_the_parser_does_not_follow_is_the_makers():

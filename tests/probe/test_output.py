@@ -241,3 +241,9 @@ def test_streamed_json_goes_to_the_reasoning_field():
 
     (finding,) = output_of("output.json", faults=[fault]).findings
     assert "reasoning field" in finding.observed
+
+
+def test_a_question_that_comes_back_is_no_answer_though_it_holds_the_code_word(says):
+    says(lambda generation, pieces: language.tokens(generation.ask.turns[-1]))
+    (finding,) = output_of(level="gentle").findings
+    assert (finding.severity, finding.title) == ("error", "The question comes back as the answer")

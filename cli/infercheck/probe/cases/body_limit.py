@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from infercheck.discovery.limits import limit_in_error
-from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
+from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.shrinking import Tries, shrink_size
 
@@ -45,7 +45,7 @@ def body_limit(route: ModelRoute) -> BodyLimit | None:
             len(small.content()) + 1, largest, lambda size: _is_blocked(_padded(route, size)), Tries(10), within=0.02
         )
         observation = _padded(route, fails)
-        return BodyLimit(works, fails, observation) if _is_blocked(route.call(observation.attempt)) else None
+        return BodyLimit(works, fails, observation) if _is_blocked(_send(route, observation.attempt)) else None
 
     return route.once("body limit", find)
 
@@ -67,12 +67,18 @@ def _is_blocked(observation: Observation) -> bool:
     return is_turned_away and not limit_in_error(observation.exchange.body)
 
 
+def _send(route: ModelRoute, attempt: Attempt) -> Observation:
+    """The route does not keep it: no client may ever send a body this large, so its refusal is not for review."""
+    return route.session.call(route.protocol, route.model.name, attempt)
+
+
 def _padded(route: ModelRoute, size: int) -> Observation:
     def send() -> Observation:
         attempt = route.attempt(f"a short prompt in a body of {size:,} bytes", route.small(1), Purpose.OWN)
         content = attempt.request.content()
         request = replace(attempt.request, body=content[:-1].ljust(size - 1) + b"}")
         tokens = len(content) // BYTES_PER_TOKEN
-        return route.call(replace(attempt, request=request, repeatable=False, may_be_absent=True, prompt_tokens=tokens))
+        attempt = replace(attempt, request=request, repeatable=False, may_be_absent=True, prompt_tokens=tokens)
+        return _send(route, attempt)
 
     return route.once(("padded", size), send)

@@ -165,7 +165,8 @@ def _form_cases(route: ModelRoute) -> list[CallCase]:
         options = REQUIRED.options
     chance = random.Random(f"{settings.seed} {route.protocol.name}")
     drawn = min(math.ceil((settings.explore_s or 0) / _EXPLORING_S_FOR_A_FORM), _MOST_DRAWN_FORMS)
-    return [_form_case(form, options) for form in (*STANDARD_FORMS, *(drawn_form(chance) for _ in range(drawn)))]
+    standard = STANDARD_FORMS[:1] if route.has_small_context else STANDARD_FORMS
+    return [_form_case(form, options) for form in (*standard, *(drawn_form(chance) for _ in range(drawn)))]
 
 
 def _form_case(form: Form, options: Mapping[Option, Any]) -> CallCase:

@@ -8,7 +8,7 @@ from infercheck.probe.generated.reporting import (
     causes_of,
     coverage_note,
     fault_of,
-    is_left_to_a_written_check,
+    is_left_to_another_check,
     severity_of_refusal,
 )
 from infercheck.probe.generated.search import is_searched
@@ -31,7 +31,7 @@ _UNTIL_THEN = "Until then, have clients leave out one of the features that the f
 )
 def failure(route: ModelRoute) -> Iterator[Fault | Note]:
     for cause in causes_of(route, Kind.FAILURE):
-        if not is_left_to_a_written_check(route, cause):
+        if not is_left_to_another_check(route, cause):
             yield fault_of(route, cause)
     yield coverage_note(route)
 
@@ -51,7 +51,7 @@ def refused(route: ModelRoute) -> Iterator[Fault | Note]:
     for cause in causes_of(route, Kind.REFUSAL):
         if (severity := severity_of_refusal(cause)) is None:
             yield Note(f"{' + '.join(cause.needs)}: refused with {cause.first.observation.exchange.status_name}")
-        elif not is_left_to_a_written_check(route, cause):
+        elif not is_left_to_another_check(route, cause):
             yield fault_of(route, cause, severity)
 
 

@@ -99,7 +99,9 @@ def _one_token_s(route: ModelRoute) -> float:
 )
 def limit_on_bodies(route: ModelRoute) -> Iterator[Fault | Note]:
     if found := body_limit(route):
-        yield _judged(route, found)
+        outcome = _judged(route, found)
+        route.observations += [found.observation] if isinstance(outcome, Fault) else []
+        yield outcome
         return
     # A gateway that parses the body drops the padding, so a limit behind it shows only on a real prompt.
     limit = context_limit(route)

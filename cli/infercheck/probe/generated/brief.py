@@ -17,7 +17,7 @@ _TOKENS_OF_A_TOOL = 60
 # The array has each of these in many pairs. Here they stand together, so that the `tools` checks work without it.
 _TOGETHER = (
     ("third-round", "empty-result", "no-arguments", "one-call", "result-last"),
-    ("json-result", "text-beside-call", "earlier-reasoning", "strict-tool"),
+    ("json-result", "text-beside-call", "earlier-reasoning", "parallel-results", "strict-tool"),
 )
 
 

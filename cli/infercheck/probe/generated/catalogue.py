@@ -18,7 +18,7 @@ from infercheck.probe.cases.tool_definitions import ASK_WEATHER, WEATHER, WEATHE
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.generated import turns
-from infercheck.probe.generated.features import MANY_TOOLS, Effect, Feature, Size, Wording
+from infercheck.probe.generated.features import MANY_TOOLS, Effect, Feature, Hides, Size, Wording
 from infercheck.protocols.core.fields import merged
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import Option, RequestSpec
@@ -60,7 +60,8 @@ def _pooling_request(route: ModelRoute, number: int) -> RequestSpec:
 def features_of(route: ModelRoute) -> list[Feature]:
     """Those that the route's protocol can express."""
     of_the_task = _generation if route.protocol.task is Task.GENERATE else _pooling
-    return [*of_the_task(route), *_idle_fields(route), *_adapters(route)]
+    features = [*of_the_task(route), *_idle_fields(route), *_adapters(route)]
+    return [each for each in features if not (each.is_a_detail and route.has_small_context)]
 
 
 def _setting(options: Mapping[Option, Any]) -> Change:
@@ -124,13 +125,12 @@ def _generation(route: ModelRoute) -> Iterator[Feature]:
 def _sampling(route: ModelRoute) -> Iterator[Feature]:
     offered = partial(_offered, route)
     if route.accepted(Option.TEMPERATURE):
-        # A sampled reply cannot be compared with another.
-        traits: dict[str, Any] = {"kind": "sampling", "slot": "temperature", "stands_apart": True}
+        traits: dict[str, Any] = {"kind": "sampling", "slot": "temperature", "hides": Hides.AGREEMENT}
         warm = _setting({Option.TEMPERATURE: 0.7})
         yield (sampled := Feature("temperature", "a temperature above 0", warm, Effect.DECODING, **traits))
         yield Feature("default-sampling", "no temperature", _without_temperature, Effect.DECODING, **traits)
         # vLLM refuses several greedy choices.
-        yield from offered(Option.CHOICES, 2, "choices", "`n: 2`", Effect.DECODING, parent=sampled, stands_apart=True)
+        yield from offered(Option.CHOICES, 2, "choices", "`n: 2`", Effect.DECODING, parent=sampled)
     yield from offered(Option.SEED, 7, "seed", "`seed`", Effect.NONE)
     yield from offered(Option.TOP_P, 0.9, "top-p", "`top_p`", Effect.NONE)
     yield from offered(Option.TOP_K, 20, "top-k", "`top_k`", Effect.NONE, kind="top-k", slot="top-k")
@@ -147,7 +147,7 @@ def _stops(route: ModelRoute) -> Iterator[Feature]:
         return
     yield (stop := Feature("stop", "`stop`", _stop_that_never_matches, Effect.NONE))
     words = "a `stop` string that matches"
-    yield Feature("stop-match", words, _stop_at_the_answer, Effect.UNKNOWN, parent=stop, stands_apart=True)
+    yield Feature("stop-match", words, _stop_at_the_answer, Effect.DECODING, parent=stop, hides=Hides.ALL_CONTENT)
     if route.protocol.takes_one_stop:
         yield Feature("stop-string", "`stop` as one string", _one_stop, Effect.NONE, parent=stop)
 
@@ -189,21 +189,21 @@ def tool_features(route: ModelRoute) -> Iterator[Feature]:
     yield (tools := Feature("tools", "tools", offer, Effect.PROMPT, slot="tools", tokens=180, is_ordinary=True))
     of_tools: dict[str, Any] = {"effect": Effect.PROMPT, "parent": tools}
     schema: dict[str, Any] = {"kind": "tool-schema", "slot": "tool-schema", **of_tools}
-    needed = {"is_ordinary": True, "if_refused": "error", **schema}
+    needed = {"is_ordinary": True, "if_refused": "error", "is_a_detail": True, **schema}
     from_a_model = _setting({Option.TOOLS: (WEATHER_FROM_A_MODEL,)})
     yield Feature("pydantic-schema", "a tool schema from pydantic", from_a_model, tokens=70, **needed)
     strict = replace(WEATHER, schema={**(WEATHER.schema or {}), "additionalProperties": False}, strict=True)
     yield Feature("strict-tool", "a `strict` tool", _setting({Option.TOOLS: (strict,)}), **needed)
     if not route.has_small_context:
-        many: dict[str, Any] = {"size": Size(1, MANY_TOOLS, "tools"), "tokens": 45 * MANY_TOOLS, "stands_apart": True}
+        many: dict[str, Any] = {"size": Size(1, MANY_TOOLS, "tools"), "tokens": 45 * MANY_TOOLS}
         yield Feature(
             "many-tools", "a dozen tools", _many_tools, is_ordinary=True, if_refused="warning", **many, **of_tools
         )
-    choice: dict[str, Any] = {"kind": "tool-choice", "slot": "tool-choice", "stands_apart": True, **of_tools}
+    choice: dict[str, Any] = {"kind": "tool-choice", "slot": "tool-choice", "hides": Hides.THE_ANSWER, **of_tools}
     yield Feature("tool-call", "a prompt that calls for a tool", _inviting_a_call, **choice)
     for value, words in (("required", "`tool_choice` required"), ("named", "`tool_choice` naming a tool")):
         yield from _offered(route, Option.TOOL_CHOICE, value, f"tool-choice-{value}", words, **choice)
-    choice["stands_apart"] = False
+    choice["hides"] = Hides.NOTHING
     yield from _offered(route, Option.TOOL_CHOICE, "none", "tool-choice-none", "`tool_choice` none", **choice)
     yield from _offered(route, Option.PARALLEL_CALLS, False, "one-call", "parallel calls switched off", **of_tools)
 
@@ -225,8 +225,7 @@ def _long_prompt(route: ModelRoute) -> Iterator[Feature]:
     def lengthen(spec: RequestSpec, wording: Wording) -> RequestSpec:
         return _before_the_prompt(filler(wording.sizes.get("long-prompt", size.usual)))(spec, wording)
 
-    traits: dict[str, Any] = {"tokens": tokens, "size": size, "stands_apart": True}
-    yield Feature("long-prompt", "a long prompt", lengthen, Effect.PROMPT, **traits)
+    yield Feature("long-prompt", "a long prompt", lengthen, Effect.PROMPT, tokens=tokens, size=size)
 
 
 def _can_take(route: ModelRoute, tokens: int) -> bool:
@@ -239,7 +238,7 @@ def _can_take(route: ModelRoute, tokens: int) -> bool:
     timed = (each for each in route.answers() if not each.reply.cached_tokens)
     token_s = min((each.exchange.elapsed_s / (each.reply.prompt_tokens or 1) for each in timed), default=0)
     is_affordable = budget is None or budget.affords(_LONG_PROMPTS * tokens)
-    return route.is_primary and is_affordable and token_s * tokens <= _LONGEST_PREFILL_S
+    return route.is_primary and is_affordable and not settings.skips_context and token_s * tokens <= _LONGEST_PREFILL_S
 
 
 def _image(route: ModelRoute) -> Iterator[Feature]:
@@ -247,8 +246,7 @@ def _image(route: ModelRoute) -> Iterator[Feature]:
     seen = (each for each in route.answers() if each.attempt.spec and each.attempt.spec.images)
     if (taken := next(seen, None)) and taken.attempt.spec and not route.has_small_context:
         images, tokens = taken.attempt.spec.images[:1], taken.reply.prompt_tokens or 0
-        traits: dict[str, Any] = {"tokens": tokens, "stands_apart": True}
-        yield Feature("image", "an image", lambda spec, _: replace(spec, images=images), Effect.PROMPT, **traits)
+        yield Feature("image", "an image", lambda spec, _: replace(spec, images=images), Effect.PROMPT, tokens=tokens)
 
 
 def _previous_response(route: ModelRoute) -> Iterator[Feature]:
@@ -315,5 +313,5 @@ def _adapters(route: ModelRoute) -> Iterator[Feature]:
     probed = {each.listed.model.name for each in route.probed.target_models}
     for name in adapters_of(route) if route.is_primary and route.protocol.names_model else ():
         if name not in probed:
-            traits: dict[str, Any] = {"kind": "adapter", "slot": "adapter", "stands_apart": True}
-            yield Feature(f"adapter:{name}", f"the adapter {name}", _adding({"model": name}), Effect.UNKNOWN, **traits)
+            traits: dict[str, Any] = {"kind": "adapter", "slot": "adapter", "hides": Hides.ALL_CONTENT}
+            yield Feature(f"adapter:{name}", f"the adapter {name}", _adding({"model": name}), Effect.PROMPT, **traits)

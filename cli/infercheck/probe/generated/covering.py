@@ -3,8 +3,9 @@
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
-from infercheck.probe.generated.features import Feature, Row, as_sent
+from infercheck.probe.generated.features import Feature, Hides, Row, as_sent, hidden_by
 
+_SHARE_OF_UNUSUAL_DRAWS = 0.2
 _OWN_PAIR_WEIGHT = 100
 """A row is built around one feature, whose pairs come first. That keeps a costly feature to few rows."""
 
@@ -12,11 +13,15 @@ _OWN_PAIR_WEIGHT = 100
 class Covering:
     """A greedy covering array that can be planned again when some features turn out not to go together.
 
+    A row counts for a pair only if nothing else in it hides more than the pair itself does. A costly feature cannot
+    have that many rows, so its pairs count wherever some content is left to judge.
+
     Sets of features are held as the bits of an integer, since planning tries each feature at each step of each row.
     """
 
-    def __init__(self, features: Sequence[Feature], most_tokens: int) -> None:
-        self._features = sorted(features, key=lambda each: (not each.stands_apart, -each.tokens * each.stands_apart))
+    def __init__(self, features: Sequence[Feature], most_tokens: int, is_frugal: bool = False) -> None:
+        """A frugal array has fewer rows, since any row counts for all the pairs in it."""
+        self._features = sorted(features, key=lambda each: (-each.tokens * each.is_costly, -hidden_by(as_sent(each))))
         self._most_tokens = most_tokens
         self._places = {feature: place for place, feature in enumerate(self._features)}
         self._sent_with = [self._bits(as_sent(feature)) for feature in self._features]
@@ -24,7 +29,11 @@ class Covering:
             self._bits(other for other in features if other is not each and each.slot and other.slot == each.slot)
             for each in self._features
         ]
-        self._apart = self._bits(feature for feature in features if feature.stands_apart)
+        self._costly = self._bits(feature for feature in features if feature.is_costly)
+        self._is_frugal = is_frugal
+        self._hiding = {
+            level: self._bits(each for each in features if hidden_by(as_sent(each)) is level) for level in Hides
+        }
         self._forbidden: list[int] = []
         # For each feature, those that it has yet to meet. It meets itself in any row.
         self._open = [(1 << len(features)) - 1] * len(features)
@@ -55,21 +64,21 @@ class Covering:
         """A row of any depth, for exploring."""
         bits, count = 0, len(self._features)
         for place in chance.sample(range(count), chance.randint(min(3, count), count)):
-            is_wanted = not self._features[place].stands_apart or chance.random() < 0.3
+            is_usual = (self._hiding[Hides.NOTHING] & ~self._costly) >> place & 1
+            is_wanted = is_usual or chance.random() < _SHARE_OF_UNUSUAL_DRAWS
             if is_wanted and self._fits(bits | self._sent_with[place]):
                 bits |= self._sent_with[place]
         return self._row(bits)
 
     def _grown(self, row: int, first: int, unmet: list[int]) -> int:
-        # A row for the pairs of ordinary features takes none that would hide them.
-        barred = 0 if row & self._apart else self._apart
+        most = max(self._level(row), Hides.THE_ANSWER if row & self._costly else Hides.NOTHING)
+        barred = sum(bits for level, bits in self._hiding.items() if level > most and not self._is_frugal)
 
         def gain(place: int) -> int:
             added = self._sent_with[place] & ~row
             if added & barred:
                 return 0
-            counted = ((each, (row | added) & self._counting(each, row | added)) for each in _places_in(added))
-            pairs = sum((unmet[each] & others).bit_count() for each, others in counted)
+            pairs = sum((unmet[each] & self._counting(each, row | added)).bit_count() for each in _places_in(added))
             return pairs + _OWN_PAIR_WEIGHT * (unmet[first] & added).bit_count()
 
         while True:
@@ -81,7 +90,12 @@ class Covering:
 
     def _counting(self, place: int, row: int) -> int:
         """The features whose pairs with this one the row counts for."""
-        return row if self._apart >> place & 1 or not row & self._apart else row & self._apart
+        level = self._level(row)
+        counting = self._hiding[level] | (0 if level is Hides.ALL_CONTENT else self._costly)
+        return row if self._is_frugal or counting >> place & 1 else row & counting
+
+    def _level(self, row: int) -> Hides:
+        return next((level for level in reversed(Hides) if row & self._hiding[level]), Hides.NOTHING)
 
     def _close(self, unmet: list[int], row: int) -> None:
         for place in _places_in(row):

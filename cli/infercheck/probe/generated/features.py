@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from itertools import pairwise
 
 from infercheck.answers.questions import KnownQuestion
@@ -11,6 +11,7 @@ from infercheck.results.probe import Severity
 
 MANY_TOOLS = 12
 _LONG_CHARACTERS = 2000
+_COSTLY_TOKENS = 400
 _ODD_NEIGHBOURS = frozenset(
     {("start", "assistant"), ("system", "assistant"), ("assistant", "assistant"), ("assistant", "system")}
     | {("user", "user"), ("tool", "user")}
@@ -40,8 +41,17 @@ class Effect(Enum):
     """The model gets the same prompt, but may write something else."""
     PROMPT = auto()
     """The model gets another prompt, which may confuse a weak one."""
-    UNKNOWN = auto()
-    """Any text may be right, or none."""
+
+
+class Hides(IntEnum):
+    """What cannot be judged in a request that has the feature. Each includes those before it."""
+
+    NOTHING = auto()
+    AGREEMENT = auto()
+    """The reply is sampled, so it cannot be compared with another."""
+    THE_ANSWER = auto()
+    """The reply is a tool call."""
+    ALL_CONTENT = auto()
 
 
 @dataclass(frozen=True)
@@ -71,13 +81,18 @@ class Feature:
     """Clients send this one with it, though they need not."""
     tokens: int = 0
     """Roughly what it adds to the prompt."""
-    stands_apart: bool = False
-    """It costs much, or hides what other features do. It joins few requests, which count only for its own pairs."""
+    hides: Hides = Hides.NOTHING
+    is_a_detail: bool = False
+    """On a server with a small context it is tried once, by the `tools` checks, and not in every pair."""
     size: Size | None = None
     is_ordinary: bool = False
     """Common clients send it without being asked to, so they cannot do without it."""
     if_refused: Severity | None = None
     """How bad it is to refuse this feature by itself. None where a refusal is honest."""
+
+    @property
+    def is_costly(self) -> bool:
+        return self.tokens >= _COSTLY_TOKENS
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Feature) and other.name == self.name
@@ -115,6 +130,10 @@ def leaves(features: Iterable[Feature]) -> list[Feature]:
     """Those that no other implies."""
     features = list(features)
     return [feature for feature in features if not any(other.parent == feature for other in features)]
+
+
+def hidden_by(row: Row) -> Hides:
+    return max((feature.hides for feature in row), default=Hides.NOTHING)
 
 
 def has(row: Row, *names: str) -> bool:

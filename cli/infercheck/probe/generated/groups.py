@@ -16,7 +16,7 @@ from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
 from infercheck.probe.client.observation import Attempt, Observation, Purpose, quoted, written
 from infercheck.probe.client.reproduce import command_for
 from infercheck.probe.generated.causes import listed
-from infercheck.probe.generated.features import Effect, Row, Wording, as_sent, has, leaves, without_orphans
+from infercheck.probe.generated.features import Row, Wording, as_sent, has, leaves, without_orphans
 from infercheck.probe.generated.relations import differences, is_suspect
 from infercheck.probe.generated.search import Search
 from infercheck.probe.generated.symptoms import Kind, Symptom, symptoms_of
@@ -40,7 +40,6 @@ _SHARED_WORDS, _LONG_WORDS = 120, 1200
 _LONG_ANSWER_TOKENS = 64
 _REPLAYS, _REPEATS_TO_CONFIRM = 6, 2
 _TRIES = 48
-_LONGEST_COMMAND = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +135,7 @@ class GroupExplorer:
             hits, replays = hits + bool(self._again(broken.group, broken, 1)), replays + 1
         if hits < _REPEATS_TO_CONFIRM or self._again((broken.victim,), broken, _REPLAYS):
             return None
-        runs, smallest, tries = (2 if hits == replays else 4), broken, Tries(_TRIES)
+        runs, smallest, tries = (3 if hits == replays else 5), broken, Tries(_TRIES)
 
         def still_fails(group: Iterable[Member]) -> bool:
             nonlocal smallest
@@ -228,7 +227,7 @@ class GroupExplorer:
             observed = f"the reply has another request's code word, {quoted(foreign)}"
             yield Symptom(Kind.DAMAGE, "crossed", "its own code word", observed, answer=observation.reply.text)
             return
-        row = frozenset(each for each in member.row if each.effect is not Effect.UNKNOWN)
+        row = frozenset(each for each in member.row if each.kind != "adapter")
         if is_suspect(row, wording, observation, model_reasons=False) and not has(row, "penalties"):
             observed = f'the reply does not say "{question.answer}"'
             yield Symptom(Kind.DAMAGE, "wrong", "its own code word", observed, answer=observation.reply.text)
@@ -260,13 +259,18 @@ def _parts_of(member: Member) -> list[str]:
 
 
 def script_for(group: Group, sent: Sequence[Observation], victim: Member | None) -> str:
-    """A shell command that sends the group at its times, and prints the victim's reply. A long one is saved."""
-    lines = []
+    """A shell command that sends the group at its times, and prints the victim's reply. With --out, it is saved.
+
+    Processes do not start as punctually as threads, so the group is sent a few times, with the victim later each time.
+    """
+    lines = ["for late in 0 0.01 0.03 0.1; do"]
     for member, observation in zip(group, sent, strict=True):
         flags = "" if victim in (member, None) else "-o /dev/null"
-        flags += f" --max-time {observation.exchange.elapsed_s:.3f}" if LEAVES in member.traits else ""
+        flags += f" --max-time {max(observation.exchange.elapsed_s, 0.01):.3f}" if LEAVES in member.traits else ""
         wait = f"sleep {delay_s:.3f}; " if (delay_s := member.at_s - group[0].at_s) else ""
+        wait += "sleep $late; " if member is victim else ""
         lines.append(f"({wait}{command_for(member.search.route, observation, flags)}) &")
-    command, save = " ".join([*lines, "wait"]), group[0].search.route.session.settings.save_body
-    path = save("\n".join([*lines, "wait\n"]).encode(), ".sh") if save and len(command) > _LONGEST_COMMAND else None
+    lines.append("wait; echo; done")
+    command, save = " ".join(lines), group[0].search.route.session.settings.save_body
+    path = save("\n".join([*lines, ""]).encode(), ".sh") if save else None
     return f"sh {shlex.quote(str(path))}" if path else command

@@ -13,7 +13,7 @@ from infercheck.answers.text import is_subsequence
 from infercheck.answers.tool_calls import parsed_calls, shown
 from infercheck.answers.vectors import SAME_TEXT_COSINE, cosine
 from infercheck.probe.client.observation import Observation, options_of, quoted
-from infercheck.probe.generated.features import Effect, Row, Wording, has, without_orphans
+from infercheck.probe.generated.features import Effect, Hides, Row, Wording, has, hidden_by, without_orphans
 from infercheck.probe.generated.symptoms import FORCED, FORMATTED, OF_ANY_CALL, Kind, Symptom, is_cut
 from infercheck.protocols.core.conformance import event_objects
 from infercheck.protocols.core.fields import get_field
@@ -21,6 +21,9 @@ from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.probe import Severity
+
+SEEN_IN_USAGE = ("prompt", "count of output tokens", "count of reasoning tokens")
+"""A stream shows these differences only with `include_usage`, which is not their cause."""
 
 _OF_TEXT = ("stream.garbled", "stream.split-character", "output.wrong-answer")
 
@@ -39,7 +42,7 @@ def is_suspect(row: Row, wording: Wording, observation: Observation, model_reaso
     if model_reasons and observation.streamed and not (reply.reasoning or has(row, "reasoning-off", "thinking-off")):
         return True
     answers_otherwise = has(row, *FORCED, *FORMATTED, "tool-call", "result-last")
-    if answers_otherwise or any(feature.effect is Effect.UNKNOWN for feature in row):
+    if answers_otherwise or hidden_by(row) is Hides.ALL_CONTENT:
         return False
     return not (is_cut(observation) or reply.tool_calls or wording.question.is_answered_by(reply.text))
 

@@ -13,6 +13,7 @@ from infercheck.probe.generated.search import searched
 from infercheck.probe.generated.symptoms import Kind
 from infercheck.results.probe import SEVERITIES, Severity
 
+_OF_CONTENT = (Kind.DAMAGE, Kind.IGNORED, Kind.CALL, Kind.DIFFERENCE)
 _TOO_LONG = re.compile(r"context|too (?:long|large)|tokens", re.I)
 
 
@@ -20,9 +21,16 @@ def causes_of(route: ModelRoute, kind: Kind) -> Iterator[Cause]:
     """Those that no check has reported. Raises Inconclusive if there are none and a short request could not be sent."""
     search = searched(route)
     causes = [cause for cause in known_causes(route) if cause.symptom.kind is kind]
-    yield from (cause for cause in causes if not cause.is_reported)
+    yield from (cause for cause in causes if not (cause.is_reported or _follows_from_another(route, cause)))
     if search.unsent and not causes:
         raise search.unsent
+
+
+def _follows_from_another(route: ModelRoute, cause: Cause) -> bool:
+    """Text that two features damage also breaks the JSON of a request that has a format as its third."""
+    of_content = [each for each in known_causes(route) if each.symptom.kind in _OF_CONTENT]
+    features = set(cause.first.features)
+    return cause in of_content and any(set(each.first.features) < features for each in of_content)
 
 
 def coverage_note(route: ModelRoute) -> Note:
@@ -56,22 +64,20 @@ def note_reported(route: ModelRoute, cause: Cause) -> None:
             route.note_reported(observation)
 
 
-def is_left_to_a_written_check(route: ModelRoute, cause: Cause) -> bool:
-    """A fault that a written request meets too is reported by that request's check, under the id that it always had."""
+def is_left_to_another_check(route: ModelRoute, cause: Cause) -> bool:
+    """A failure that one feature causes, or that a written request meets too, is for the checks that always had it."""
     met = [each for each in route.sent(Purpose.VALID) if cause.explains(each)]
     written = [each for each in met if not each.attempt.is_generated]
     unreported, selected = route.unreported(Purpose.VALID), route.session.settings.check_ids
-    if any(each not in unreported for each in written) or (
-        cause.needs == ("long-prompt",) and "context.lower-than-advertised" in selected
-    ):
+    is_of_the_context = cause.needs == ("long-prompt",) and "context.lower-than-advertised" in selected
+    if is_of_the_context or any(each not in unreported for each in written):
         note_reported(route, cause)
         return True
-    is_reviewed = cause.symptom.kind is Kind.FAILURE and "response.server-error" in selected
-    if written and is_reviewed:
-        for observation in met:
-            if observation.attempt.is_generated:
-                route.note_reported(observation)
-    return bool(written) and is_reviewed
+    reviews = (
+        {"response.server-error"} if cause.first.observation.crashed else {"response.no-answer", "hidden.cut-short"}
+    )
+    is_for_the_reviews = bool(written) or (len(cause.needs) == 1 and not cause.is_doubtful)
+    return cause.symptom.kind is Kind.FAILURE and is_for_the_reviews and reviews <= selected
 
 
 def severity_of_refusal(cause: Cause) -> Severity | None:

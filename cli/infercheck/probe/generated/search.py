@@ -19,15 +19,17 @@ from infercheck.probe.generated.covering import Covering
 from infercheck.probe.generated.features import (
     Effect,
     Feature,
+    Hides,
     Row,
     Wording,
     as_sent,
     has,
+    hidden_by,
     leaves,
     marks_of,
     without_orphans,
 )
-from infercheck.probe.generated.relations import differences, is_suspect, twin_of
+from infercheck.probe.generated.relations import SEEN_IN_USAGE, differences, is_suspect, twin_of
 from infercheck.probe.generated.reviews import review_symptoms
 from infercheck.probe.generated.symptoms import (
     FORCED,
@@ -80,7 +82,7 @@ class Search:
         self._shrunk = 0
         limit = route.probed.limit
         self.most_tokens = max(limit.for_prompt, _LEAST_CONTEXT) - _PLAIN_TOKENS if limit else 1 << 20
-        self._covering = Covering(features, self.most_tokens)
+        self._covering = Covering(features, self.most_tokens, route.has_small_context and not route.is_primary)
         generates = route.protocol.task is Task.GENERATE
         self._room = room_to_reason(route) if generates and not brief else 0
 
@@ -226,7 +228,7 @@ class Search:
         is_new = has(row, "stream") and not row <= streamed
         streamed |= row if is_new else set()
         is_cheap = self.route.is_primary and self._room is not None and self._room <= LEAST_ROOM
-        return is_new or (is_cheap and not any(feature.stands_apart for feature in row))
+        return is_new or (is_cheap and hidden_by(row) is Hides.NOTHING)
 
     def _symptoms(
         self, row: Row, wording: Wording, compare: bool, again: bool = False, like: Symptom | None = None
@@ -283,8 +285,10 @@ class Search:
             # A server may rightly refuse a feature without its companion, which would be another refusal.
             return as_sent(*without_orphans(parts)) if symptom.kind is Kind.REFUSAL else without_orphans(parts)
 
-        # The costly go first, and the tools last, since much hangs on them.
-        parts = sorted(self._in_order(row), key=lambda each: (not each.stands_apart, each.effect is Effect.NONE))
+        # The costly features are left out first, which makes the other tries cheap.
+        parts = sorted(
+            self._in_order(row), key=lambda each: (not each.is_costly, -each.hides, each.effect is Effect.NONE)
+        )
         shrunk = shrink_parts(parts, lambda kept: self._shows(symptom, candidate(kept)), Tries(_TRIES_OF_ONE_FAULT))
         self._confirm(candidate(shrunk.parts), symptom)
 
@@ -333,6 +337,8 @@ class Search:
         symptom = shown[shown.index(symptom)]
         # A refusal was never tried without the companions, so they are not known to be needed.
         needed = row - {each.companion for each in row} if symptom.kind is Kind.REFUSAL else row
+        if symptom.kind is Kind.DIFFERENCE and symptom.key in SEEN_IN_USAGE:
+            needed = frozenset(each for each in needed if each.name != "stream-usage")
         if len(leaves(needed)) > 1 and symptom.kind in _STOPS and all(map(self._works_alone, leaves(needed))):
             remarks.insert(0, "each works alone")
         marks = marks_of(self.spec_of(without_orphans(needed), wording)) - marks_of(self.spec_of(frozenset()))

@@ -13,7 +13,7 @@ from infercheck.answers.text import find_text_defects
 from infercheck.answers.tool_calls import find_call_defects, has_miswritten_call, shown
 from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.client.observation import Observation, options_of, reached_max_tokens, written
-from infercheck.probe.generated.features import Effect, Row, Wording, has
+from infercheck.probe.generated.features import Hides, Row, Wording, has, hidden_by
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.outcomes import Outcome
@@ -87,7 +87,7 @@ def symptoms_of(protocol: Protocol, row: Row, wording: Wording, observation: Obs
     elif observation.ran_the_model:
         if protocol.task is Task.GENERATE:
             yield from _lost_effects(protocol, row, wording, observation)
-            if not any(feature.effect is Effect.UNKNOWN for feature in row):
+            if hidden_by(row) < Hides.ALL_CONTENT:
                 yield from _damage(protocol, row, wording, observation)
                 yield from _call_defects(protocol, row, observation)
         else:
@@ -117,7 +117,7 @@ def _lost_effects(protocol: Protocol, row: Row, wording: Wording, observation: O
         yield _ignored("max-completion-tokens", f"at most {spec.max_tokens} tokens", "the reply is longer")
     if "tool-choice-none" in names and reply.tool_calls:
         yield _ignored("tool-choice-none", "no call", "a tool is called", "parameter.tool-choice", answer=shown(reply))
-    if any(feature.effect is Effect.UNKNOWN for feature in row) or reply.tool_calls:
+    if hidden_by(row) is Hides.ALL_CONTENT or reply.tool_calls:
         return
     forced, formats = names.intersection(FORCED), names.intersection(FORMATTED)
     # A request for a call and for a format may get either.

@@ -6,7 +6,7 @@ from typing import Any
 
 from infercheck.probe.cases.conversations import tool_round
 from infercheck.probe.cases.tool_definitions import CLOCK, WEATHER
-from infercheck.probe.generated.features import Effect, Feature, Wording
+from infercheck.probe.generated.features import Effect, Feature, Hides, Wording
 from infercheck.protocols.core.conversation import Message, ToolCall
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.request_spec import Option, RequestSpec
@@ -57,7 +57,9 @@ def features_of(protocol: Protocol, tools: Feature | None) -> Iterator[Feature]:
     if "developer" in protocol.placed_roles:
         yield _turns("developer", "a developer message", lambda turns: [developer, *turns], 10, **instructions)
     words = "an assistant turn to continue"
-    yield Feature("prefill", words, _prefill, Effect.UNKNOWN, "conversation", "ending", tokens=10, stands_apart=True)
+    yield Feature(
+        "prefill", words, _prefill, Effect.PROMPT, "conversation", "ending", tokens=10, hides=Hides.ALL_CONTENT
+    )
     if protocol.takes_content_parts:
         traits: dict[str, Any] = {"is_ordinary": True, "if_refused": "warning"}
         yield Feature("content-parts", "content as a list of parts", _in_parts, Effect.PROMPT, **traits)
@@ -94,10 +96,11 @@ def _tool_rounds(tools: Feature) -> Iterator[Feature]:
     needed: dict[str, Any] = {"if_refused": "error"}
     first = _turns("tool-round", "an earlier tool call", lambda old: [*old, *turns], 70, companion=tools, **needed)
     yield first
-    needed["parent"], optional = first, {"parent": first, **_OPTIONAL}
+    detail: dict[str, Any] = {"parent": first, "is_a_detail": True}
+    needed, optional = needed | detail, _OPTIONAL | detail
     yield (second := _turns("second-round", "a second tool round", _another_round(2, "Lima"), 45, **needed))
     yield _turns("third-round", "a third tool round", _another_round(3, "Oslo"), 45, **needed | {"parent": second})
-    yield _turns("parallel-results", "two calls in one earlier turn", _with_a_second_call, 35, parent=first)
+    yield _turns("parallel-results", "two calls in one earlier turn", _with_a_second_call, 35, **detail)
     result, call = (lambda turn: turn.result_of), (lambda turn: turn.tool_calls)
     yield _turns("empty-result", "an empty tool result", _first_of(result, content=""), 0, slot="result", **needed)
     as_json = _first_of(result, content='[{"ok": true, "note": null}]')
