@@ -323,7 +323,8 @@ class Search:
         """A cause must show again, and on another wording, while the plain request still does not show it."""
         if not row or not self._shows(symptom, row, again=True):
             return
-        if symptom.kind is not Kind.REFUSAL and self._shows(symptom, frozenset(), again=True):
+        if self._shows(symptom, frozenset(), again=True):
+            self.route.session.confirm_alive(self.route.model.name)
             return
         self._cases.append((row, symptom))
         if symptom.kind in _STOPS:
