@@ -77,7 +77,9 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     transport = BudgetedTransport(open_transport(server.endpoint, allow_http2=True), target.budget)
     target.resources.callback(transport.close)
     own = target.settings
-    settings = Settings("gentle", own.protocols, prompt_budget=own.prompt_budget, tokens=own.tokens)
+    settings = Settings(
+        "gentle", own.protocols, prompt_budget=own.prompt_budget, tokens=own.tokens, skips_context=own.skips_context
+    )
     session = Session(server, transport, ProbeTarget(server.endpoint), settings)
     target.resources.callback(session.sender.stopped.set)
     dialect = replace(listed.model.dialect, extra=without_secret_fields(route.model.dialect.extra))

@@ -21,6 +21,7 @@ _COUNT = re.compile(r"[(\[]?(\d{1,7}|\d{1,3},\d{3})[)\].,;:]*")
 _INDEX = re.compile(r"(?<=[a-z])(\[\d{1,4}\]|\.\d{1,4}(?=[.:]))")
 _QUOTED = re.compile(r"""(?<!\w)(["'])(.+?)(?:\.\.\.)?\1(?!\w)""", re.DOTALL)
 _RUN_OF_WITHHELD = re.compile(rf"{re.escape(WITHHELD)}(?:\s+{re.escape(WITHHELD)})+")
+_PUNCTUATION = "\"'`()[]{}.,;:"
 _ECHO_WORDS = 4
 """This many words in a row that the request also has are an echo of it, however plain they are."""
 
@@ -31,17 +32,18 @@ def plain_opening(message: str, request: Request) -> str:
     if isinstance(body, dict):
         # Settings such as `max_tokens` are not private, and errors often repeat them.
         body = [value for value in body.values() if not isinstance(value, int | float)]
-    sent = _searchable(body)
+    # Under load this runs for each failure, so the request is not split into words.
+    sent = " ".join(_texts(body)).lower()
     for index, chunk in enumerate(chunks):
         before = chunks[index - 1][0] if index else ""
         words = [each[0] for each in chunks[index : index + _ECHO_WORDS]]
-        if _COUNT.fullmatch(chunk[0]):
+        if count := _COUNT.fullmatch(chunk[0]):
             # After a colon comes what was quoted, which may be a reply. A status code is spared.
             may_show = not before.endswith(":") or before.lower() == "code:"
-            may_show = may_show and f" {_searchable(chunk[0]).strip()} " not in sent
+            may_show = may_show and not (count[1] in sent and re.search(rf"(?<!\d){count[1]}(?!\d)", sent))
         else:
             may_show = is_plain(chunk[0])
-        if not may_show or (len(words) == _ECHO_WORDS and _searchable(words) in sent):
+        if not may_show or (len(words) == _ECHO_WORDS and " ".join(words).lower().strip(_PUNCTUATION) in sent):
             return message[: chunk.start()] + WITHHELD
     return message
 
@@ -60,7 +62,7 @@ def without_private_text(sentence: str, request: Request, reply: Reply, received
 
     def word(found: re.Match[str]) -> str:
         chunk = found[0]
-        if is_plain(chunk) or (_COUNT.fullmatch(chunk) and len(chunk.strip("()[].,;:")) <= 3):
+        if is_plain(chunk) or (_COUNT.fullmatch(chunk) and len(chunk.strip(_PUNCTUATION)) <= 3):
             return chunk
         words = _searchable(chunk).split()
         # A word that was cut short still begins a private one. An escape may stand for any character.
