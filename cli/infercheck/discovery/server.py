@@ -12,7 +12,10 @@ from infercheck.transport.endpoint import Endpoint
 WAIT_HINT = "If it is still starting, add --wait 5m. Otherwise read the server's log."
 UNIDENTIFIED = "unidentified"
 """The kind of a server that has shown nothing of itself yet."""
-_SELF_HOSTED = ("vllm", "sglang", "tgi", "tei", "llama.cpp", "kserve", "triton", "inference-protocol", "caikit")
+_SELF_HOSTED = (
+    *("vllm", "sglang", "tgi", "tei", "llama.cpp", "dynamo"),
+    *("kserve", "triton", "inference-protocol", "caikit", "tgis"),
+)
 
 
 @dataclass(frozen=True)

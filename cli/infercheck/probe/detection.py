@@ -13,6 +13,7 @@ from infercheck.probe.client.liveness import KnownGood
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.session import Busy, Session
+from infercheck.probe.profiles.profile import chosen_profiles
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.exchange import NO_SUCH_ROUTE, Ending, media_type
@@ -124,8 +125,8 @@ def _try(route: ModelRoute) -> None:
 def _risk_to_other_clients(route: ModelRoute) -> str | None:
     """Why the route is left alone: a gateway may answer a stray request by refusing the model to everyone."""
     session, probed = route.session, route.probed
-    said, is_chosen = probed.listed.protocols, len(session.settings.protocols) < len(PROTOCOLS)
-    if is_chosen or route.protocol.name in said:
+    said = probed.listed.protocols
+    if _was_chosen(route.protocol, session.settings) or route.protocol.name in said:
         return None
     is_careful = session.server.is_gateway and not session.settings.reaches("standard")
     if is_careful and (said or any(each.works for each in probed.routes)):
@@ -133,6 +134,14 @@ def _risk_to_other_clients(route: ModelRoute) -> str | None:
     if session.sender.cooldowns.caused and _is_listed(route) and not _is_meant_for_it(route):
         return "not tried, since a request to another route had made the gateway refuse the model to everyone"
     return None
+
+
+def _was_chosen(protocol: Protocol, settings: Settings) -> bool:
+    """By --protocol, or by naming a client that has no other."""
+    allowed = {each.name for each in settings.protocols}
+    if settings.clients:
+        return any(allowed & set(each.protocols) == {protocol.name} for each in chosen_profiles(settings.clients))
+    return len(settings.protocols) < len(PROTOCOLS)
 
 
 def _baseline(route: ModelRoute, hurry: bool) -> Observation:

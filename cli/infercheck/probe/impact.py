@@ -26,7 +26,7 @@ from infercheck.results.probe import ClientRow, ClientVerdict, Finding, Severity
 
 _ALWAYS_COUNTED = (
     *("health", "status.server-error", "status.no-answer", "mismatch", "hidden", "context", "auth"),
-    *("expect", "drift", "input"),
+    *("gateway.cooldown", "expect", "drift", "input"),
 )
 """The faults that any caller can meet by a mistake, and what the user has asked to have checked."""
 _OF_THE_MODEL = ("output.no-text", "output.degenerate", "output.past-turn", "output.wrong-answer")

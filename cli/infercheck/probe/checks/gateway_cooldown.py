@@ -38,10 +38,7 @@ def _caused_on(route: ModelRoute) -> list[Cooldown]:
 )
 def cooldown(route: ModelRoute) -> Iterator[Fault]:
     for each in _caused_on(route):
-        observed = (
-            f"after it got {each.cause.status}, the next request got {each.refusal.summary.rstrip('.')}. The model "
-            f"answered again after {each.lasted_s:.0f} s"
-        )
+        observed = f"{each.cause.status}; for {each.lasted_s:.0f} s, other requests then got {each.refusal.summary}"
         # Sparing a server that has really failed is what a cooldown is for.
         severity: Severity | None = "warning" if each.cause.crashed else None
         yield Fault(each.cause, "only this request fails", observed, cause="", severity=severity)

@@ -78,7 +78,12 @@ def _detect(route: ModelRoute, server: Server, chosen: str | None) -> ProbedMode
     target.resources.callback(transport.close)
     own = target.settings
     settings = Settings(
-        "gentle", own.protocols, prompt_budget=own.prompt_budget, tokens=own.tokens, skips_context=own.skips_context
+        "gentle",
+        own.protocols,
+        clients=own.clients,
+        prompt_budget=own.prompt_budget,
+        tokens=own.tokens,
+        skips_context=own.skips_context,
     )
     session = Session(server, transport, ProbeTarget(server.endpoint), settings)
     target.resources.callback(session.sender.stopped.set)
