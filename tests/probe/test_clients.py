@@ -262,7 +262,7 @@ def test_the_fixture_takes_a_client(infercheck):
 def test_every_report_has_the_rows_before_the_findings():
     result = probed(refusing('"web_search"'), client="codex,browser")
     for page in (render_markdown(result), render_html(result)):
-        assert 0 < page.index("400 for") < page.index("ordinary request is refused")
+        assert 0 < page.index("400 for") < page.index("client.refused")
     cases = {each.get("name"): each for each in ElementTree.fromstring(render_junit(result)).iter("testcase")}
     assert cases[f"codex on {RESPONSES}"].find("failure") is not None
     assert len(cases[f"browser on {CHAT}"]) == 0
