@@ -42,6 +42,7 @@ def test_the_demo_server_shows_exactly_its_planted_faults(cli):
         outcome = cli("probe", server.url, "--json")
     assert outcome.code == 1
     assert sorted((each["check"], each["protocol"]) for each in findings(outcome)) == [
+        ("client.no-tools", "openai-chat"),
         ("context.silent-truncation", "openai-completions"),
         ("hidden.stream-error", "openai-chat"),
         ("mismatch.server-error", "kserve-v1"),

@@ -38,7 +38,7 @@ IGNORED = [
     (WITH_JSON_MODE, overriding(schema=None), "json-object", "error"),
     ([*WITH_JSON_MODE, "tgi", "llamacpp", "sglang"], overriding(schema=None), "json-schema", "error"),
     (["openai-chat"], overriding(schema={}), "json-schema", "error"),
-    (["anthropic-messages"], overriding(schema=None), "json-schema", "warning"),
+    (["anthropic-messages"], overriding(schema=None), "json-schema", "error"),
     (WITH_TOOL_CHOICE, ignoring("tool_choice"), "tool-choice", "error"),
     (["openai-embeddings"], ignoring("encoding_format"), "base64", "error"),
     (
