@@ -56,7 +56,8 @@ def repeats(failure, when=is_own):
                 end_after(response, 2, {"error": {"message": said}}) if response.events else Response({"error": said})
             )
         call = {"index": 0, "id": "a", "type": "function", "function": {"name": f"{MARKER}tool", "arguments": said}}
-        change = {"tool_calls": [call]} if failure == "broken call" else {"content": f"<|im_end|>{said} " * 9}
+        content = f"{MARKER}reply" if failure == "other words" else f"<|im_end|>{said} " * 9
+        change = {"tool_calls": [call]} if failure == "broken call" else {"content": content}
 
         def spoil(document):
             for choice in document.get("choices", ()):
@@ -181,3 +182,53 @@ def test_the_sample_of_a_plain_json_route(leaks, tmp_path):
         subprocess.run(target["fingerprints"][0]["curl"], shell=True, capture_output=True, check=True)
         assert server.log[-1].json["text"] == PROMPT
         assert leaks("load", f"{server.url}/predict", *flags, "--users", 1, "--requests", 1)[1] == []
+
+
+LOGGED = BODY | {"api_key": f"{MARKER}-logged-key", "hf_token": f"{MARKER}-logged-token"}
+ITS_URL = f"https://{MARKER}-host.invalid/v1/chat/completions?key={MARKER}-logged-query"
+ITS_KEY = f"Bearer {MARKER}-logged-header"
+HAR_REQUEST = {
+    "method": "POST",
+    "url": ITS_URL,
+    "headers": [{"name": "Authorization", "value": ITS_KEY}],
+    "postData": {"mimeType": "application/json", "text": json.dumps(LOGGED)},
+}
+FILES = {
+    "body.json": LOGGED,
+    "prompts.csv": f'prompt,expect\n"{PROMPT}",{MARKER}expected\n',
+    "request.sh": f"curl '{ITS_URL}' -H 'Authorization: {ITS_KEY}' -d '{json.dumps(LOGGED)}'",
+    "browser.har": {"log": {"entries": [{"startedDateTime": "2025-01-01T00:00:00Z", "request": HAR_REQUEST}]}},
+    "log.jsonl": {"timestamp": "2025-01-01T00:00:00Z", "session_id": f"{MARKER}session", "request": LOGGED},
+}
+
+
+def keys_sent_to(*servers):
+    return re.findall(rf"{MARKER}-logged[\w-]*", " ".join(everything_in(r) for each in servers for r in each.log))
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--replay", "browser.har"), ("--input", "request.sh")])
+def test_the_users_own_requests_under_load(leaks, flag, name, tmp_path):
+    with MockServer(faults=[repeats(500)]) as server:
+        size = ["--users", 1, "--requests", 2] * (flag == "--input")
+        assert leaks("load", server.url, flag, written(tmp_path / name, FILES[name]), *size) == (1, [])
+    assert not keys_sent_to(server)
+
+
+def test_a_plan_from_a_log(leaks, tmp_path):
+    rows = (FILES["log.jsonl"] | {"timestamp": f"2025-01-01T00:00:0{second}Z"} for second in range(3))
+    log = written(tmp_path / "log.jsonl", "\n".join(map(json.dumps, rows)))
+    with MockServer(faults=[repeats(500, when=lambda request: request.json.get("stream"))]) as server:
+        flags = ["--replay", log, "--output-tokens", 4, "--gate", "ttft.p95 < 1s", "--max-users", 2, "--duration", "1s"]
+        assert leaks("plan", with_secrets(server.url), *flags, *SECRET_FLAGS)[1] == []
+    assert leaks.result["kind"] == "plan"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--client", "opencode"], ["--level", "disruptive", "--explore", "2s", "--only", "combination", *CHAT]],
+    ids=["client", "explore"],
+)
+def test_the_secrets_in_the_requests_of_clients_and_of_a_search(leaks, flags):
+    fault = repeats(500, when=lambda request: "tools" in request.json and request.json.get("stream"))
+    with MockServer(faults=[fault], context=32_000) as server:
+        assert leaks("probe", with_secrets(server.url), *flags, *SECRET_FLAGS) == (1, [])

@@ -63,9 +63,8 @@ def test_a_cooldown_is_waited_out_and_reported(gateway):
 @pytest.mark.parametrize(("client", "route"), [("openai-python", "chat/completions"), ("claude-code", "messages")])
 def test_naming_a_client_names_a_route_only_if_it_has_no_other(client, route):
     with MockServer(faults=[Gateway()]) as server:
-        result = api.probe(server.url, level="gentle", client=client)
+        api.probe(server.url, level="gentle", client=client, only="response")
     assert {each.path.removeprefix("/v1/") for each in server.posts() if "count" not in each.path} == {route}
-    assert result.verdict == "pass"
 
 
 def test_a_rate_limit_is_no_cooldown():

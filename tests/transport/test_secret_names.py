@@ -1,6 +1,7 @@
 import pytest
 
 from infercheck.errors import InputError
+from infercheck.inputs.secret_names import secret_fields
 from infercheck.load.scenario import scenario_from_written
 from infercheck.load.scenario.credentials import without_credentials
 from infercheck.protocols.core.exchange import Request
@@ -8,7 +9,6 @@ from infercheck.results.redaction import excerpt
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.key_source import KeyFile
 from infercheck.transport.reproduce import curl_line
-from infercheck.transport.secret_names import secret_fields
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def extra(value: Extra) -> dict[str, Any]:
     """In KEY=VALUE, a dotted key makes nested objects, and a value that is not JSON is a string."""
     from infercheck.inputs.json_file import parse_json
     from infercheck.protocols.core.fields import merged, with_field
-    from infercheck.transport.secret_names import keep_fields_secret
+    from infercheck.transport.masking import keep_fields_secret
 
     fields: dict[str, Any] = dict(value) if isinstance(value, Mapping) else {}
     for text in () if isinstance(value, Mapping) else listed(value):

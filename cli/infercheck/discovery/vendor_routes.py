@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from infercheck.discovery.pages import Pages
 from infercheck.discovery.server import ListedModel, Server
+from infercheck.inputs.secret_names import query_parameters
 from infercheck.protocols.anthropic.messages import Messages
 from infercheck.protocols.core.dialect import Dialect
 from infercheck.protocols.core.exchange import Request
@@ -14,7 +15,6 @@ from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.request_spec import DEPLOYMENT, Model
 from infercheck.transport.client import Transport
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.secret_names import query_parameters
 
 _ANTHROPIC = Dialect(headers=dict(Messages.headers), key_header=Messages.key_header)
 _AZURE = Dialect(key_header="api-key")

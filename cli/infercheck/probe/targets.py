@@ -8,6 +8,7 @@ from typing import Any
 from infercheck.errors import InputError, NotReady
 from infercheck.inputs.inference_services import ListedTarget
 from infercheck.inputs.json_file import read_json
+from infercheck.inputs.secret_names import secret_fields
 from infercheck.inputs.text_file import read_text
 from infercheck.probe.config import ProbeConfig, TargetConfig
 from infercheck.probe.expectation import Expectation, NamedKey
@@ -17,8 +18,8 @@ from infercheck.protocols.core.fields import merged
 from infercheck.protocols.core.own_text import OwnText
 from infercheck.results.redaction import keep_secret
 from infercheck.transport.endpoint import Endpoint, Tls
+from infercheck.transport.masking import keep_fields_secret
 from infercheck.transport.renewed_key import ChangingKey
-from infercheck.transport.secret_names import keep_fields_secret, secret_fields
 
 _LARGEST_TEXT_MIB = 16
 

@@ -15,17 +15,12 @@ import httpx
 
 from infercheck import __version__
 from infercheck.errors import InputError
+from infercheck.inputs.secret_names import is_credential_header, is_secret_header, looks_like_a_key, query_parameters
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.own_text import OwnText
 from infercheck.results.redaction import keep_private, keep_secret
+from infercheck.transport.masking import keep_value_secret
 from infercheck.transport.renewed_key import ChangingKey
-from infercheck.transport.secret_names import (
-    is_credential_header,
-    is_secret_header,
-    keep_value_secret,
-    looks_like_a_key,
-    query_parameters,
-)
 
 LOCAL_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM})
 """Connection failures that are this machine's fault."""

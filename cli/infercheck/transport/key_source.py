@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from infercheck.errors import InputError
+from infercheck.inputs.secret_names import is_secret_header
 from infercheck.inputs.text_file import read_text
 from infercheck.results.redaction import MASK, excerpt, keep_secret
-from infercheck.transport.secret_names import is_secret_header
 
 COMMAND_TIMEOUT_S = 30.0
 _LONGEST_KEY = 16_384

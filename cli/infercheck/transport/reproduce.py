@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+from infercheck.inputs.secret_names import is_secret_header, query_parameters, secret_variable
 from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.forms import Upload, form_fields
 from infercheck.results.redaction import redact
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.grpc import proto_files
-from infercheck.transport.secret_names import is_secret_header, query_parameters, secret_variable
 
 KEY_VARIABLE = "INFERCHECK_API_KEY"
 

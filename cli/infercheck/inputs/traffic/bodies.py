@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from infercheck.inputs.secret_names import without_secret_fields
 from infercheck.inputs.tables import plain_name
 from infercheck.inputs.traffic.chat_form import chat_messages, chat_tool_choice, chat_tools, is_message, system_message
 from infercheck.inputs.traffic.fields import objects_in, unpacked
@@ -65,10 +66,12 @@ def as_sent(body: Any, url: str = "") -> Logged:
 
 
 def without_connection_fields(body: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in body.items() if not _is_for_the_connection(name)}
-    metadata = kept.get("metadata")
+    kept = {name: value for name, value in without_secret_fields(body).items() if not _is_for_the_connection(name)}
+    # A gateway may route by it, and it lets nobody in.
+    kept |= {"session_id": body["session_id"]} if "session_id" in body else {}
+    metadata = body.get("metadata")
     if isinstance(metadata, dict) and any(map(_is_for_the_connection, metadata)):
-        del kept["metadata"]
+        kept.pop("metadata", None)
     if isinstance(extra := kept.pop("extra_body", None), dict):
         kept |= without_connection_fields(extra)
     return kept

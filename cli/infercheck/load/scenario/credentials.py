@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from infercheck.inputs.secret_names import QueryParameter, is_secret_field, secret_variable
 from infercheck.inputs.variables import VARIABLE
 from infercheck.results.redaction import MASK
-from infercheck.transport.secret_names import QueryParameter, is_secret_field, secret_variable
 
 _ONLY_VARIABLE = re.compile(r"((Bearer|Basic|Token) )?\$\{\w+(:-)?\}", re.IGNORECASE)
 _FREE_FORM_KEYS = ("extra", "headers", "tags", "body", "template")

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from infercheck.inputs.quantities import Duration
+from infercheck.inputs.secret_names import without_secret_fields
 from infercheck.inputs.validation_errors import ValidationIssue, refuse, suggest
 from infercheck.inputs.yaml_file import Section
 from infercheck.inputs.yaml_tree import KeyPath
@@ -20,7 +21,7 @@ from infercheck.results.gates import Gate, parse_gate
 from infercheck.results.metrics import CAPACITY, COST, LONGEST_OUTAGE, PER_GPU, SLO_BROKEN
 from infercheck.results.scopes import Scope, parse_scope
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.secret_names import keep_fields_secret, without_secret_fields
+from infercheck.transport.masking import keep_fields_secret
 
 _LONGEST_NAME = 80
 

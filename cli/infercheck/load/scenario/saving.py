@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from infercheck.inputs.secret_names import is_secret_header, secret_variable
 from infercheck.inputs.yaml_file import FORMAT, Loaded
 from infercheck.inputs.yaml_tree import typed
 from infercheck.load.scenario.credentials import without_masks
@@ -16,7 +17,6 @@ from infercheck.load.scenario.model import Scenario
 from infercheck.load.scenario.target import TargetSettings
 from infercheck.results.redaction import MASK
 from infercheck.transport.endpoint import Tls
-from infercheck.transport.secret_names import is_secret_header, secret_variable
 
 _KEY_NOTE = "The API key was left out. Set INFERCHECK_API_KEY, or pass --api-key."
 _PATH_KEYS = ("file", "path", "trace", "input_file", "ca_bundle", "client_cert", "client_key")

@@ -9,12 +9,12 @@ from typing import Any
 import yaml
 
 from infercheck.discovery.resolve import Resolved
+from infercheck.inputs.secret_names import is_secret_header, query_parameters, secret_fields
 from infercheck.load.scenario.saving import literal
 from infercheck.protocols.core.protocol import AUDIO_TASKS, Task
 from infercheck.protocols.http_json.sample import HTTP_JSON
 from infercheck.results.gates import DEFAULT_RULE
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.secret_names import is_secret_header, query_parameters, secret_fields
 
 _MOST_MODELS_SHOWN = 8
 _ITEMS = {

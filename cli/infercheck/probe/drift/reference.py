@@ -5,6 +5,7 @@ from dataclasses import replace
 from infercheck.answers.fingerprint.comparison import Comparison
 from infercheck.discovery.server import Server
 from infercheck.errors import InfercheckError
+from infercheck.inputs.secret_names import without_secret_fields
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.client.sender import Stopped
@@ -15,7 +16,6 @@ from infercheck.probe.drift.matching import NotComparable, compare_model, counte
 from infercheck.probe.drift.recording import fingerprints_of
 from infercheck.probe.settings import ProbeTarget, Reference, Settings
 from infercheck.transport.client import open_transport
-from infercheck.transport.secret_names import without_secret_fields
 
 OTHER = "the reference"
 

@@ -7,11 +7,11 @@ from infercheck.discovery.identify import identify
 from infercheck.discovery.plain_json import OwnRequest
 from infercheck.discovery.server import KeyRefused
 from infercheck.errors import CouldNotTell, InfercheckError, InputError
+from infercheck.inputs.secret_names import without_secret_fields
 from infercheck.probe.settings import Reference
 from infercheck.results.probe import ProbeResult
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
-from infercheck.transport.secret_names import without_secret_fields
 
 
 def saved_reference(result: ProbeResult, model: str | None) -> Reference:

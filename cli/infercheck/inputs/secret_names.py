@@ -5,13 +5,10 @@ expect a request without it to be refused. A session id that a gateway routes by
 """
 
 import re
-from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
-
-from infercheck.results.redaction import keep_private, keep_secret
 
 _WORDS = "auth|key|token|secret|cookie|passw(or)?d|passphrase|signature|credential|session|jwt|bearer"
 _SECRET_NAME = re.compile(_WORDS)
@@ -26,7 +23,7 @@ _MODEL_SETTING = re.compile(
 )
 _DATA = ("properties", "$defs", "instances", "inputs", "dataframe_records")
 """The fields inside these are named by a schema or a table."""
-_CONVERSATION = ("messages", "input", "system", "tools", "functions")
+_CONVERSATION = ("messages", "input", "system", "tools", "functions", "prompt", "documents")
 """These lists are for the model, and must arrive whole: a thinking block has a `signature`, and a call any argument."""
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _KEY_LIKE_VALUE = re.compile(
@@ -34,7 +31,6 @@ _KEY_LIKE_VALUE = re.compile(
     r"|eyJ[\w-]+\.[\w-]+\.[\w-]*|\w+://[^/\s:]*:[^/\s]+@\S+"
 )
 """These are secret under any name."""
-_PART_OF_A_VALUE = re.compile(r"""(?:([^\s;,="]+)=(?!=|$))?"?([^\s;,"]+)""")
 _NOT_FOR_AUTHENTICATION = re.compile(
     r"idempoten|rout(e|ing)[-_]?key|cache|affinity|sticky|partition|shard|hash|trace|request[-_]?key|session[-_]?key"
     r"|[cx]srf|limit|budget"
@@ -93,9 +89,13 @@ def is_secret_field(name: str, value: Any, parent: str = "") -> bool:
         return False
     if parent.lower().endswith("headers"):
         return is_secret_header(name, str(value))
+    return _names_a_secret_field(name) or (isinstance(value, str) and looks_like_a_key(value))
+
+
+@lru_cache(maxsize=1024)
+def _names_a_secret_field(name: str) -> bool:
     words = _WORD_BREAK.sub(" ", name).lower().strip()
-    is_named_so = _SECRET_FIELD.search(words) is not None and not _MODEL_SETTING.search(words)
-    return is_named_so or (isinstance(value, str) and looks_like_a_key(value))
+    return _SECRET_FIELD.search(words) is not None and not _MODEL_SETTING.search(words)
 
 
 def looks_like_a_key(value: str) -> bool:
@@ -123,26 +123,6 @@ def without_secret_fields(node: Any, name: str = "") -> Any:
     if isinstance(node, list) and name not in _CONVERSATION:
         return [without_secret_fields(item, name) for item in node]
     return node
-
-
-def keep_fields_secret(node: Any) -> None:
-    for name, value in secret_fields(node):
-        keep_value_secret(name, value)
-
-
-def keep_value_secret(name: str, value: str) -> None:
-    """Masks a secret header or field in every output, and also its parts, since a server may echo just one."""
-    keep = keep_secret if is_credential_header(name, value) or looks_like_a_key(value) else keep_private
-    keep(value)
-    for part_name, part in _PART_OF_A_VALUE.findall(value):
-        is_credential = _LOGIN_COOKIE.search(f"{part_name}=") if part_name else value.endswith(f" {part}")
-        for spelling in (part, unquote(part)):
-            (keep if is_credential else keep_private)(spelling)
-    if value.lower().startswith("basic "):
-        with suppress(ValueError):
-            keep_secret(b64decode(value[6:].strip()).decode().partition(":")[2])
-    elif password := re.match(r"\w+://[^/:]*:([^/]+)@", value):
-        keep_secret(password[1])
 
 
 def is_credential_header(name: str, value: str) -> bool:
