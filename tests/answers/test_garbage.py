@@ -12,6 +12,10 @@ SALAD = (
     "tidalmeadow gravel pistonWheel recover Lanterns sediment invoiceCopper thrift oblique Pavilion rendered marsh "
     "quarrying flint Ostrich"
 )
+GERMAN = (
+    "Die Verantwortlichen der Stadtverwaltung haben gestern umfangreiche Bauarbeiten an den Wasserleitungen und der "
+    "Kanalisation angekündigt die voraussichtlich bis Dezember dauern und das Zentrum betreffen"
+)
 CODE = "const fooBar = items.map((x) => x.getValue());\nif (!fooBar) { throw_error([]); }\n.then(myFunc);"
 
 
@@ -27,6 +31,7 @@ def judged(text, setting):
         ("the old keeper climbed " + "!" * 40, FORCED, "certain"),
         (STORY + "!" * 20, THEIRS, "certain"),
         (STORY + "!" * 99 + STORY, OURS, "certain"),
+        ("the old keeper " + "!" * 10, FORCED, "certain"),
         ("\ufffd" * 12, THEIRS, "certain"),
         (" the" * 16, FORCED, "suspect"),
         (STORY + " assistant" * 12 + " assi", THEIRS, "suspect"),
@@ -48,6 +53,8 @@ def test_a_breakdown(text, setting, verdict):
         ("It is Paris.<|im_end|>" + " assistant" * 30, FORCED),
         ("It is Paris. " + "!" * 30, FORCED),
         ("I am sorry.\n" + "\n" * 60, FORCED),
+        ("the old keeper climbed his stairs to trim one small lamp" + " the" * 30, FORCED),
+        (GERMAN, THEIRS),
         (" time" * 30, Setting(chat=False)),
         ("| a | b |\n|" + "---|" * 30, THEIRS),
         ("Report\n" + "=" * 80 + "\n" + STORY, THEIRS),

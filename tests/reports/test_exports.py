@@ -96,3 +96,15 @@ def test_promtool_accepts_the_metrics_and_the_documented_alerts(tmp_path):
 )
 def test_the_request_id_comes_from_a_header_or_the_body(headers, document, head, expected):
     assert request_id(headers, document, head) == expected
+
+
+def test_nothing_is_dropped_because_its_labels_collide():
+    result = examples.probe()
+    result.targets = [examples.target(verdict="pass"), examples.target([examples.finding(), examples.finding()])]
+    found = samples(result)
+    fails = [s.value for s in found if s.name == "infercheck_verdict" and s.labels["verdict"] == "fail"]
+    assert (fails, sum(s.name == "infercheck_probe_finding" for s in found)) == ([0, 1], 2)
+    assert len({(s.name, *s.labels.items()) for s in found}) == len(found)
+    assert all(row["target"].endswith(" #2") for row in rows(api.render(result, "csv")))
+    (info,) = [s for s in samples(sweep("a", tags={"a-b": "1", "a.b": "2"})) if s.name == "infercheck_load_info"]
+    assert {"1", "2"} <= set(info.labels.values())

@@ -189,3 +189,8 @@ def test_other_workloads_are_refused_by_name():
 @pytest.mark.parametrize(("chance", "freedom", "tabled"), [(0.005, 3, 5.841), (0.001, 9, 4.297), (0.001, 18, 3.610)])
 def test_t_quantile(chance, freedom, tabled):
     assert t_quantile(chance, freedom) == pytest.approx(tabled, rel=0.02)
+
+
+def test_a_model_that_no_longer_answers_the_canaries_is_a_regression():
+    sound, broken = (run(streams(50), parts=[part(answers_canaries=answers)]) for answers in (True, False))
+    assert [against_baseline(*pair).verdict for pair in ((sound, broken), (broken, broken))] == ["fail", "pass"]

@@ -16,6 +16,13 @@ _STUTTER = re.compile(r"(?<!\S)([^\W\d]\S{0,30})(?:\s+\1(?!\S)){3,}")
 _FEWEST_NOISY_WORDS = 6
 _FEWEST_SALAD_WORDS = 12
 _GLUED = re.compile(r"[a-z]{2}[A-Z]|[A-Z]{3}[a-z]{3}|[a-z]{19}")
+_LONG = re.compile(r"(?<![^ ])[A-Za-z]{11,}(?![^ ])")
+_GRAMMAR = frozenset(
+    re.findall(
+        r"\w+", "the a an of to in and is was that it for on with as der die das und de la el le les en het ja ve e di"
+    )
+)
+"""The commonest words of the languages that are written in Latin letters."""
 _PUNCTUATED = re.compile(r"[,.:;)] ")
 
 _ODD_WORDS = {
@@ -111,12 +118,16 @@ def is_word_salad(words: list[str]) -> bool:
     count = len(words)
     if (
         count < _FEWEST_SALAD_WORDS
-        or len(set(words)) < 0.95 * count
-        or sum(len(word) <= 3 for word in words) > count / 4
+        or len(distinct := set(words)) < 0.8 * count
+        or len(distinct & _GRAMMAR) > 1 + count / 20
     ):
         return False
     text = " ".join(words)
-    return len(_GLUED.findall(text)) >= 2 and len(_PUNCTUATED.findall(text)) <= count / 10
+    pauses = len(_PUNCTUATED.findall(text))
+    if len(_GLUED.findall(text)) >= 2 and len(distinct) >= 0.95 * count and pauses <= count / 10:
+        return sum(len(word) <= 3 for word in words) <= count / 3
+    # Common pieces of words have few capitals, and show only in the length of what they make together.
+    return count >= 2 * _FEWEST_SALAD_WORDS and pauses <= count / 20 and len(_LONG.findall(text)) >= max(3, count / 16)
 
 
 def _oddities(word: str) -> set[str]:

@@ -13,7 +13,7 @@ from infercheck.answers.degenerate import find_noise, is_word_salad
 from infercheck.answers.markers import find_marker
 
 _WINDOW = 400
-_OPENING = 80
+_OPENING = 40
 """In characters. A model has hardly ended its turn before this, unless it has ended a sentence."""
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n|<[|/]|[\u3002\uff01\uff1f]")
 _STRIDE, _SAMPLE, _LONGEST_UNIT = 48, 8, 24
@@ -128,7 +128,8 @@ def _judge_run(text: str, run: _Run, setting: Setting) -> Garbage | None:
     token, length, prompt = run.unit.strip(), run.end - run.start, setting.prompt
     is_endless = not setting.stopped and run.end >= len(text.rstrip())
     opening = min(_OPENING, len(_opening(text)))
-    if (length < _SHORTEST_RUN and length < len(text)) or (setting.forced and run.start > opening):
+    is_short = length < _SHORTEST_RUN and length < len(text) and not (is_endless and token == "!")
+    if is_short or (setting.forced and run.start > opening):
         return None
     if prompt and (run.unit * 4 in prompt or _ASKS_FOR_REPEATS.search(prompt)) and not (is_endless and token == "!"):
         return None
@@ -160,6 +161,8 @@ def _may_be_noise(window: str) -> bool:
 def _is_noise(text: str, setting: Setting) -> bool:
     window = text[-_WINDOW:]
     if not _may_be_noise(window):
+        return False
+    if 8 * window.count("\n") > len(window.split()) and is_word_salad(window.split()):
         return False
     is_mixed = _foreign_scripts(window) > 1
     if setting.prompt is None:

@@ -21,6 +21,7 @@ from infercheck.transport.endpoint import Tls
 from tests.answers.test_garbage import SALAD
 from tests.load.content.saying import says
 from tests.mock import MockServer, error, on
+from tests.mock.language import obey
 
 
 def chosen_on(server, protocol=None, **workload):
@@ -190,3 +191,16 @@ def test_canaries_take_under_a_hundredth_of_the_time_and_of_the_tokens(always_mi
             pacer.spend(mark(pacer.next.question, wrong=pacer.next.question == always_missed), 30)
     assert 0.005 < pacer.sent * 30 / tokens < 0.01
     assert pacer.sent * 0.03 / seconds < 0.01
+
+
+def test_a_chatty_model_gets_room_for_its_answer():
+    preamble = "Great question, and I am very glad to help you with it today, so let me now look at all that you said:"
+
+    @on("/chat/completions")
+    def chatty(request, answer):
+        message = request.json["messages"][-1]
+        message["content"] = f"Repeat: {preamble.rstrip(':')} {obey(message['content'])}"
+        return answer(request)
+
+    with MockServer("vllm", faults=[chatty], context=1024, itl=0) as server:
+        assert len(chosen_on(server)[0].canaries) == 5

@@ -62,6 +62,8 @@ def called(arguments, tokens=5, name="weather"):
         ({}, Reply(scores=[(0, float("inf"))])),
         ({}, Reply(vectors=[[0.1, 0.2], [0.0, 0.0]])),
         ({}, Reply(vectors=[[0.1, 0.2], [0.1]])),
+        (TOOLS, called('{"city": "' + "!" * 28, tokens=32)),
+        ({"n": 2}, Reply(pieces=["Fine."], other_choices={1: "!" * 32})),
         ({}, Reply(vectors=[[0.1, 0.2], [0.1, 0.2]])),
         ({"ignore_eos": True}, said("!" * 32, Finish.LENGTH, 32)),
         ({}, Reply(reasoning=["Let me see", "!" * 30], finishes={0: Finish.LENGTH})),

@@ -8,6 +8,7 @@ from infercheck.load.workload.call import Call
 from infercheck.load.workload.preparation import PreparedPart
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.protocols.core.judge import judge
+from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.protocols.core.token_counts import prompt_count_fault
 from infercheck.results.compare import against_baseline
@@ -141,3 +142,16 @@ def test_an_old_baseline_does_not_show_the_corrected_tpot_as_a_regression():
     now = result(2, hidden_reasoning_tokens=24, streamed_tokens=8)
     assert against_baseline(result(1), now).verdict == "pass"
     assert against_baseline(result(2), now).verdict == "fail"
+
+
+def test_events_of_several_words_are_not_taken_for_tokens():
+    record = record_of([" one two three"] * 8, completion_tokens=None)
+    assert run([record], "tpot.mean < 1s").verdict == "invalid"
+
+
+@pytest.mark.parametrize(("obeys", "is_judged"), [(True, True), (False, False)])
+def test_a_server_that_lets_the_model_stop_is_not_blamed_for_a_short_answer(obeys, is_judged):
+    request, record = CHAT.build(MODEL, RequestSpec("Hi", 32, stream=True)), stream()
+    reply = Reply(pieces=["Paris"], output_tokens=1, output_times=[0.1], finishes={0: Finish.STOP})
+    ReplyCounter(FORCING, WorkloadSettings(), obeys).fill(record, Call(0, 0, CHAT, request), reply)
+    assert bool(record.forced_length) == is_judged

@@ -134,6 +134,9 @@ def test_failures_of_no_known_replica_leave_its_error_gate_undecided():
     [
         ("error_rate < 1% for quiet", 429, None, "pass"),
         ("error_rate < 90% for tenant noisy", 429, None, "pass"),
+        ("failed == 0 for quiet", 429, None, "pass"),
+        ("failed.http_error < 90% for noisy", 429, None, "pass"),
+        ("failed.http_error < 90% for noisy", 500, None, "fail"),
         ("error_rate < 90% for noisy", 429, 429, "fail"),
         ("error_rate < 1% for quiet", 500, None, "fail"),
         ("ttft.max < 1s for quiet", 429, None, "fail"),

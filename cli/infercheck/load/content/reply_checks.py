@@ -75,8 +75,15 @@ def describe(garbage: Garbage) -> str:
 
 def _garbage(call: Call, reply: Reply, habits: Habits, own_prompt: bool) -> Garbage | None:
     body, chat = call.request.body, call.protocol.takes_messages or call.protocol.task is Task.TRANSCRIBE
-    for text, is_answer in (("".join(reply.reasoning), False), (reply.text, True)):
-        if not (text and may_be_garbage(text) and isinstance(body, dict)) or (text.isspace() and reply.reasoning):
+    texts = [("".join(reply.reasoning), False), (reply.text, True)]
+    texts += [
+        (text, True)
+        for text in (*reply.other_choices.values(), *(each.arguments for each in reply.tool_calls.values()))
+    ]
+    for text, is_answer in texts:
+        if not (text and may_be_garbage(text) and isinstance(body, dict)) or (
+            text.isspace() and (reply.reasoning or reply.tool_calls)
+        ):
             continue
         # Reasoning comes before a model can end, so all of it counts even if the length is forced.
         forced, prompt = is_answer and demands.forces_length(body), whole_prompt(body) if own_prompt else None

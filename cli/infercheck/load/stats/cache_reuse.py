@@ -17,7 +17,7 @@ _USUAL_LOSS, _LEAST_LOSS = 0.1, 0.15
 """Caches work in blocks, and each replica must see a shared prefix once."""
 _LEAST_LOSS_BY_TTFT = 0.4
 _LEAST_RISE_MS = 10
-_MOST_ROWS = 20_000
+_MOST_ROWS = 5000
 _LEAST_SHARE_OF_REPEATS = 0.05
 
 

@@ -1,6 +1,7 @@
 """Divides a stage's requests by replica, prompt length or turn."""
 
 import math
+from array import array
 from collections.abc import Mapping, Sequence
 
 from infercheck.load.stats.request_stats import RequestStats
@@ -18,11 +19,11 @@ _LEAST_SPREAD = 2
 def keys_of(table: RequestTable, scope: Scope) -> Sequence[float]:
     """For each request, the number that it is grouped by. NaN if that is unknown, as it often is for a failure."""
     if scope.by == "turn":
-        return [turn + 1 for turn in table.column("turn")]
+        return array("d", (turn + 1 for turn in table.column("turn")))
     if scope.by == "replica":
         return table.column("replica_number") if table.replicas() else [math.nan] * len(table)
     lengths = zip(table.column("prompt_tokens"), table.column("asked_prompt_tokens"), strict=True)
-    return [asked if math.isnan(counted) else counted for counted, asked in lengths]
+    return array("d", (asked if math.isnan(counted) else counted for counted, asked in lengths))
 
 
 def groups_of(table: RequestTable, scope: Scope) -> dict[str, RequestTable]:
@@ -50,7 +51,7 @@ def reported_groups(table: RequestTable, stage: StageResult, slo_ms: Mapping[str
     groups = []
     if table.replicas():
         groups += [("replica", *group) for group in groups_of(table, Scope("replica")).items()]
-    lengths = list(defined(keys_of(table, Scope("prompt_tokens"))))
+    lengths = set(defined(keys_of(table, Scope("prompt_tokens"))))
     if lengths and max(lengths) >= _LEAST_SPREAD * min(lengths) and _band(max(lengths)) > _band(min(lengths)):
         groups += [("prompt_tokens", *group) for group in groups_of(table, Scope("prompt_tokens")).items()]
     return [

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Mapping, Sequence
+from random import Random
 from statistics import correlation, fmean, linear_regression, median
 
 from infercheck.load.plan import StagePlan
@@ -13,7 +14,7 @@ from infercheck.load.stats.table import RequestTable, defined
 from infercheck.results.outcomes import Outcome
 from infercheck.results.symptoms import Degradation, SloBreach
 
-_FEWEST_REQUESTS = 40
+_FEWEST_REQUESTS, _MOST_REQUESTS = 40, 10_000
 _SHORTEST_S, _FEWEST_ROUNDS = 5.0, 10
 _SETTLING_SHARE = 0.1
 _LEAST_RISE = 0.1
@@ -34,6 +35,11 @@ def settled_requests(successes: RequestTable, plan: StagePlan) -> RequestTable |
     times = successes.column("scheduled_s")
     if plan.arrivals == "trace" or plan.end_rate not in (None, plan.rate) or len(times) < _FEWEST_REQUESTS:
         return None
+    if len(times) > _MOST_REQUESTS:
+        # At random, since every nth request might always be the same turn or the same replica.
+        draw = Random(0).random
+        successes = successes.where(draw() * len(times) < _MOST_REQUESTS for _ in times)
+        times = successes.column("scheduled_s")
     reply_s = median(successes.column("e2e")) / 1000
     from_s = (plan.ramp_s or 0) + max(_SETTLING_SHARE * times[-1], 2 * reply_s)
     settled = successes.where(at >= from_s for at in times)

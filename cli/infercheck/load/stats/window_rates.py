@@ -48,7 +48,7 @@ def correct_rates(
             _apply(steady, figures, stats)
         elif not (late := len(stats.successes) - len(stats.in_window)):
             continue
-        elif busy_s and len(stats.successes) >= _FEWEST_REQUESTS and not stats.outcomes[Outcome.UNFINISHED]:
+        elif busy_s and len(stats.successes) > 1 and not stats.outcomes[Outcome.UNFINISHED]:
             _apply(SteadyRate(len(stats.successes) / busy_s, kept_up=True), figures, stats)
         else:
             uncounted += late

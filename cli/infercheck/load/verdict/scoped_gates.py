@@ -1,6 +1,7 @@
 """Judges a gate that is about some of a stage's requests, and chooses the default gates on failures."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,9 @@ from infercheck.results.metrics import ERROR_RATE_WITHOUT_429
 from infercheck.results.outcomes import Outcome
 from infercheck.results.scopes import Scope, parse_scope
 
+_ON_THE_WHOLE = ("error_rate", ERROR_RATE_WITHOUT_429)
+_ON_ALL_FAILURES = (*_ON_THE_WHOLE, "failed")
+_ON_REFUSALS = ("failed.http_error", "rate_limited")
 _THROTTLED_SHARE = 0.05
 _NO_GROUP = {
     "replica": "Name the header that tells them apart in `replica_header`, or list each one's page under `metrics`.",
@@ -23,22 +27,33 @@ _NO_GROUP = {
 
 
 def default_gates(gates: Sequence[Gate], stage: StageResult, part_names: Sequence[str]) -> list[Gate]:
-    """A gate on one part's error rate replaces the default for the whole, and the other parts each keep their own.
+    """A gate on one part's failures replaces the default for the whole, and the other parts each keep their own.
 
     While the gated parts get through, a 429 for another part is a fair limiter at work, and is not counted.
     """
-    own = [gate for gate in gates if gate.metric in ("error_rate", ERROR_RATE_WITHOUT_429)]
-    scopes = [parse_scope(gate.part, part_names) if gate.part else Scope("part") for gate in own]
-    named = {scope.name for scope in scopes if scope.by == "part"}
-    if None in named or (named and not stage.parts):
+    metrics: defaultdict[str | None, set[str]] = defaultdict(set)
+    for gate in gates:
+        scope = parse_scope(gate.part, part_names) if gate.part else Scope("part")
+        if scope.by == "part" and gate.metric in (_ON_ALL_FAILURES + _ON_REFUSALS if scope.name else _ON_THE_WHOLE):
+            metrics[scope.name].add(gate.metric)
+    if None in metrics:
         return []
-    if not named:
+    if not metrics:
         return [parse_gate(DEFAULT_RULE)]
-    gated = [part for part in stage.parts if part.name in named]
-    are_served = all(part.rate_limited <= _THROTTLED_SHARE * part.requests.total for part in gated)
-    rule = DEFAULT_RULE.replace("error_rate", ERROR_RATE_WITHOUT_429) if are_served else DEFAULT_RULE
-    others = (part.name for part in stage.parts if part.name not in named and part.requests.total)
-    return [replace(parse_gate(rule), rule=f"{rule} for {name}", part=name) for name in others]
+    parts = dict(zip(part_names, stage.parts or [stage], strict=True))
+    are_served = all(
+        parts[name].rate_limited <= _THROTTLED_SHARE * parts[name].requests.total for name in parts if name in metrics
+    )
+    defaults = []
+    for name, figures in parts.items():
+        if figures.requests.total and metrics.get(name, set()).isdisjoint(_ON_ALL_FAILURES):
+            rule = (
+                DEFAULT_RULE.replace("error_rate", ERROR_RATE_WITHOUT_429)
+                if are_served or name in metrics
+                else DEFAULT_RULE
+            )
+            defaults.append(replace(parse_gate(rule), rule=f"{rule} for {name}", part=name))
+    return defaults
 
 
 def judge_scoped_gate(
