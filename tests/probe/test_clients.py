@@ -145,6 +145,12 @@ def test_an_ignored_schema_breaks_the_library_that_parses_it():
     assert hurt(result) == {"anthropic-python": "breaks"}
 
 
+def test_an_honest_refusal_of_a_feature_degrades_its_library_without_a_finding():
+    no_counting = on("/count_tokens")(lambda request, answer: error(request, 404))
+    result = probed(no_counting, protocol=MESSAGES, only="client,relation.token-count,parameter.stop")
+    assert (findings(result), hurt(result)) == ([], {"anthropic-python": "degraded"})
+
+
 def test_a_client_gate_counts_the_main_faults_and_not_what_no_client_meets():
     @on()
     def crashes_on_bad_json(request, answer):
@@ -245,6 +251,7 @@ def test_a_context_too_small_for_our_short_request_is_not_blamed_on_its_shape():
 def test_names_are_read_as_people_type_them_and_from_the_config():
     assert probed(client=["Browser", " browser"]).clients == ["browser"]
     assert probed(config={"clients": ["OpenCode"]}).clients == ["opencode"]
+    assert probed(config={"clients": "browser, opencode"}, level="gentle").clients == ["browser", "opencode"]
     with pytest.raises(InputError, match="unknown client 'claud-code'") as raised:
         probed(client="Claud Code")
     assert "claude-code" in raised.value.hint

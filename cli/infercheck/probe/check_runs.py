@@ -160,6 +160,7 @@ class CheckRuns:
             # All that a `parameter` check asks is that the parameter is honoured or refused.
             is_refused, notes = isinstance(reason, Declined), [str(reason) or _STOPPED]
             decided = is_refused and check.family == "parameter"
+            route.declined.update([check.id] if is_refused else ())
         except InfercheckError:
             raise
         except Exception as error:

@@ -21,6 +21,10 @@ def _check_id(check: str) -> str:
         raise ValueError(error.with_hint) from None
 
 
+def _listed(typed: Any) -> Any:
+    return typed.split(",") if isinstance(typed, str) else typed
+
+
 def _client_names(typed: list[str]) -> list[str]:
     try:
         return list(client_names(typed))
@@ -57,7 +61,7 @@ class Waiver(Section):
 
 class ProbeConfig(Section):
     targets: list[TargetConfig] = Field(default=[], description="Probed if the command line names no URL.")
-    clients: Annotated[list[str], AfterValidator(_client_names)] = Field(
+    clients: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_client_names)] = Field(
         default=[], description="Probe only as these clients, unless --client names others."
     )
     expect: list[Expectation] = Field(

@@ -31,11 +31,18 @@ _ALWAYS_COUNTED = (
 """The faults that any caller can meet by a mistake, and what the user has asked to have checked."""
 _OF_THE_MODEL = ("output.no-text", "output.degenerate", "output.past-turn", "output.wrong-answer")
 _HURT_EVERYONE: dict[str, Hurt] = {
-    **dict.fromkeys((*_OF_THE_MODEL, "output.echo", "stream.garbled"), "breaks"),
+    **dict.fromkeys((*_OF_THE_MODEL, "stream.garbled"), "breaks"),
     **dict.fromkeys(
         (
             *("health.died", "health.intermittent", "concurrency.mix-up", "concurrency.overlap-failure", "output"),
-            *("stream.split-character", "gateway.buffering", "gateway.stream-cut", "response.finish-reason"),
+            *(
+                "stream.split-character",
+                "gateway.buffering",
+                "gateway.stream-cut",
+                "gateway.cooldown",
+                "concurrency.interference",
+                "response.finish-reason",
+            ),
             *("usage.wrong-count", "usage.inconsistent", "parameter.max-tokens"),
         ),
         "degraded",
@@ -60,8 +67,15 @@ _FEATURES = {
     "output.long-prompt": "long_prompt",
 }
 """The checks of one feature, by its name under `uses` in a profile."""
+_MISSED_IF_REFUSED = {
+    "parameter.json-schema": "a JSON schema",
+    "parameter.tool-choice": "a forced tool call",
+    "relation.previous-response": "`previous_response_id`",
+    "relation.token-count": "to count tokens",
+}
+"""An honest refusal is no fault, but a library has a method that rests on each of these."""
 _TOO_SLOW_FOR_A_CLIENT_PROBE = ("output.json", "output.long-prompt", "tools.choice-ignored")
-_ANY_CLIENT_SENDS = ("temperature", "usage", "no_limit", "tools")
+_ANY_CLIENT_SENDS = (Option.TEMPERATURE, Option.USAGE, Option.NO_LIMIT, Option.TOOLS)
 _JUDGED_BY_READERS = ("stream.event-order",)
 _CONFIGURED_LIMITS = (Trouble.NO_TOOLS, Trouble.TOO_LARGE)
 """The server says honestly what it does not offer. Whether that is a fault depends on who is meant to use it."""
@@ -162,7 +176,7 @@ def _hurt(finding: Finding, fault: Fault, route: ModelRoute, profile: Profile) -
         return usage.uses.get(_FEATURES[check])
     spec = observation.attempt.spec
     features = {str(option) for option in options_of(observation) if option not in _ANY_CLIENT_SENDS}
-    if not features <= set(usage.uses) or (Option.TOOLS in options_of(observation) and not usage.tool):
+    if not features <= set(usage.uses) or (observation.attempt.subject == "tools" and not usage.tool):
         return None
     if hurt := _HURT_EVERYONE.get(check) or _HURT_EVERYONE.get(finding.family):
         return hurt
@@ -176,9 +190,9 @@ def _severity(judged: _Judged, is_for_named_clients: bool) -> Severity:
     finding, hits = judged.finding, judged.hits
     grave = [hit for hit in hits if not (hit.fault and hit.fault.severity)]
     if is_for_named_clients:
-        if any(hit.hurt == "breaks" or hit.fault for hit in grave):
+        if grave:
             return "error"
-        is_own_request = any(fault.observation.exchange.request.private for _, fault in judged.faults)
+        is_own_request = any(_is_from_the_users_file(fault) for _, fault in judged.faults)
         return finding.severity if hits or is_own_request or _is_among(finding.check, _ALWAYS_COUNTED) else "info"
     met = [hit for hit in grave if hit.hurt == "breaks" and not (hit.fault and hit.fault.trouble in _CONFIGURED_LIMITS)]
     if any(hit.profile.kind == "library" for hit in met) and (not finding.by_design or finding.severity == "error"):
@@ -189,6 +203,11 @@ def _severity(judged: _Judged, is_for_named_clients: bool) -> Severity:
     if finding.check in _JUDGED_BY_READERS and _libraries_work(judged.faults[0][0]):
         return _at_most_a_warning(finding.severity)
     return finding.severity
+
+
+def _is_from_the_users_file(fault: Fault) -> bool:
+    attempt = fault.observation.attempt
+    return bool(attempt.body_max_tokens) and attempt.case.partition(": ")[0] not in profiles()
 
 
 def _at_most_a_warning(severity: Severity) -> Severity:
@@ -235,7 +254,8 @@ def _row(profile: Profile, route: ModelRoute, judged: list[_Judged]) -> ClientRo
     elif trial is None or trial.unchecked or (trial.short_request and "client.too-large" in selected):
         verdict, reason = "unchecked", (trial and trial.unchecked) or route.note or "the probe ended before its turn"
     else:
-        verdict, reason = ("degraded", met[0].reason) if met else ("works", "")
+        reason = met[0].reason if met else _refused_feature(profile, route)
+        verdict = "degraded" if reason else "works"
     return ClientRow(
         name=profile.name,
         protocol=route.protocol.name,
@@ -245,3 +265,11 @@ def _row(profile: Profile, route: ModelRoute, judged: list[_Judged]) -> ClientRo
         findings=list(dict.fromkeys(finding.id for _, finding in hits)),
         version=profile.version,
     )
+
+
+def _refused_feature(profile: Profile, route: ModelRoute) -> str:
+    used = profile.protocols[route.protocol.name].uses
+    missed = [
+        what for check, what in _MISSED_IF_REFUSED.items() if check in route.declined and _FEATURES[check] in used
+    ]
+    return f"the server refuses {' and '.join(missed)}" if missed else ""

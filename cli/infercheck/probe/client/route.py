@@ -80,6 +80,8 @@ class ModelRoute:
     observations: list[Observation] = field(default_factory=list)
     found: set[str] = field(default_factory=set)
     """The ids of the checks that have found a fault here so far."""
+    declined: set[str] = field(default_factory=set)
+    """The checks whose feature the server has honestly refused."""
     _reported: set[Hashable] = field(default_factory=set)
     _results: dict[Hashable, Any] = field(default_factory=dict)
     _evidence: dict[Hashable, Evidence] = field(default_factory=dict)

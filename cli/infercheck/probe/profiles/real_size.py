@@ -9,8 +9,8 @@ from infercheck.probe.check import Diagnosis
 from infercheck.probe.client.observation import Inconclusive, Observation, Purpose
 from infercheck.probe.profiles.faults import UNSERVED, Broken, ClientFault, Trouble
 from infercheck.probe.profiles.requests import Wording
-from infercheck.probe.profiles.stand_in import StandIn, is_served, tokens_in
-from infercheck.probe.profiles.tool_loop import FIRST_REQUEST, ToolLoop
+from infercheck.probe.profiles.stand_in import FIRST_REQUEST, StandIn, is_served, tokens_in
+from infercheck.probe.profiles.tool_loop import ToolLoop
 from infercheck.results.redaction import excerpt
 
 _MARK = "<place>"

@@ -23,6 +23,8 @@ from infercheck.results.redaction import excerpt
 
 Body = dict[str, Any]
 
+FIRST_REQUEST, NEXT_REQUEST = "the first request", "the request after a tool call"
+
 _ANSWER_TOKENS = 96
 _BYTES_PER_TOKEN = 4.2
 """Of a coding agent's prompt, which is mostly prose."""
@@ -143,6 +145,8 @@ class StandIn:
         what = " with ".join(each if " " in each.replace(": ", "") else f"`{each}`" for each in needs)
         answer = observation.exchange.status_name if not observation.exchange.succeeded else None
         reason = f"{answer or 'an error'} for {what}" if what else excerpt(observation.summary, 120)
+        if NEXT_REQUEST in observation.case:
+            reason = f"after a tool call, {reason}"
 
         def is_same_as(check: str, other: Fault) -> bool:
             is_valid = other.observation.attempt.purpose is Purpose.VALID

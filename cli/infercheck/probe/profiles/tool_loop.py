@@ -11,14 +11,12 @@ from infercheck.probe.profiles.faults import Broken, ClientFault, Trouble
 from infercheck.probe.profiles.readers.read import is_usable, read_as
 from infercheck.probe.profiles.readers.reading import Objection, Reading
 from infercheck.probe.profiles.requests import TASK_TOOLS, TASKS, Wording
-from infercheck.probe.profiles.stand_in import Body, StandIn, is_served
+from infercheck.probe.profiles.stand_in import FIRST_REQUEST, NEXT_REQUEST, Body, StandIn, is_served
 from infercheck.probe.profiles.turns import tool_round
 from infercheck.protocols.core.conversation import ToolCall
 from infercheck.protocols.core.reply import DeviationKind
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.outcomes import Outcome
-
-FIRST_REQUEST, NEXT_REQUEST = "the first request", "the request after a tool call"
 
 _MADE_UP = Reading(calls=[ToolCall(TASK_TOOLS[0].name, '{"city": "Oslo"}', "call00001")])
 _LOST_CALLS = (Kind.AS_TEXT, Kind.SWALLOWED)
