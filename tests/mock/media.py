@@ -13,6 +13,7 @@ import PIL.Image
 from tests.mock.faults import on
 from tests.mock.messages import Refusal, Response
 from tests.mock.server import MockServer
+from tests.mock.tampering import objects_in
 
 COLORS = {"red": (255, 0, 0), "green": (0, 170, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0), "gray": (99, 99, 99)}
 IMAGE_TOKENS = 20
@@ -49,6 +50,8 @@ def vision(see=lambda images: list(map(color_of, images)), decode=decoded, token
         holders = [each for each in messages if isinstance(each, dict)] if isinstance(messages, list) else [body]
         images = [decode(data) for holder in holders for data in _take_images(holder)]
         request.images = images
+        for part in _images_in_results(holders):
+            part.update(type="text" if part["type"] == "image" else "input_text", text=" pixels" * tokens)
         if images and (colors := see(images)):
             # The model repeats what follows the last colon, and counts one token a word.
             text = " pixels" * tokens * len(colors) + " repeat: " + " ".join(colors)
@@ -60,6 +63,11 @@ def vision(see=lambda images: list(map(color_of, images)), decode=decoded, token
         return answer(request)
 
     return sees
+
+
+def _images_in_results(messages):
+    results = (each for each in objects_in(messages) if each.get("type") in ("tool_result", "function_call_output"))
+    return [part for result in results for part in objects_in(result) if part.get("type") in ("image", "input_image")]
 
 
 def _take_images(message):

@@ -12,6 +12,7 @@ from infercheck.reports.html import render_html
 from infercheck.reports.junit import render_junit
 from infercheck.reports.markdown import render_markdown
 from tests.mock import MockServer, Response, edit_events, error, on
+from tests.mock.media import vision
 from tests.mock.tampering import changing, editing, ignoring, objects_in, omitting, only_streamed
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic-messages"
@@ -186,6 +187,24 @@ def test_tools_that_are_dropped_only_at_the_real_size_are_found():
         return answer(request)
 
     assert findings(probed(keeps_ten, client="claude-code")) == [("client.too-large", "error", ["claude-code"])]
+
+
+@pytest.mark.parametrize("client", ["claude-code", "codex"])
+def test_an_image_in_a_tool_result_must_reach_a_model_that_sees(client):
+    @on()
+    def drops_it(request, answer):
+        for result in [each for each in objects_in(request.json) if "tool_use_id" in each or "output" in each]:
+            result.update({name: "" for name in ("content", "output") if isinstance(result.get(name), list)})
+        return answer(request)
+
+    assert probed(vision(), client=client).verdict == "pass"
+    (row,) = probed(drops_it, vision(), client=client).targets[0].clients
+    assert (row.verdict, row.reason) == ("breaks", "an image in a tool result never reaches the model")
+
+
+def test_the_help_names_every_client(cli):
+    shown = cli("probe", "--help").out
+    assert [name for name in profiles() if name not in shown] == []
 
 
 def test_a_server_without_tools_passes_unless_a_client_is_named():
