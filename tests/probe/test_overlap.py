@@ -43,7 +43,7 @@ def test_overlapping_checks_find_the_same(request):
     def findings():
         faults = (ignoring("stop"), changing("arguments", to=lambda text: text.replace("Oslo", "Olso")))
         with serving(CHAT, *faults, context=4096, reasoning=True) as server:
-            result = probe(server, CHAT, "parameter", "tools", "output", "template", "media")
+            result = probe(server, CHAT, "parameter", "tools", "output", "template", "media", "combination")
         return {each.id: each.severity for each in result.findings}, {
             r.check: r.status for r in result.surfaces[0].checks
         }

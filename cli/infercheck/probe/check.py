@@ -82,6 +82,7 @@ class Note:
 
 
 Applies = Callable[[ModelRoute], bool]
+Ahead = Callable[[ModelRoute], object]
 Run = Callable[[ModelRoute], Iterator[Fault | Note]]
 
 
@@ -99,6 +100,8 @@ class Check:
     harm: Harm
     hints: Sequence[Hint]
     run: Run
+    ahead: Ahead | None = None
+    """Sends small requests that the check will read. It is called early, and only where checks overlap."""
 
     @property
     def family(self) -> str:
@@ -138,6 +141,9 @@ def check(
     fixer: Fixer = "makers",
     harm: Harm = "failed-request",
     hints: Sequence[Hint] = (),
+    ahead: Ahead | None = None,
 ) -> Callable[[Run], Check]:
     """Turns a function into a check. It runs at `level` and above, on each route for which `applies` is true."""
-    return lambda run: Check(id, severity, title, why, fix, phase, level, applies, fixer, harm, tuple(hints), run)
+    return lambda run: Check(
+        id, severity, title, why, fix, phase, level, applies, fixer, harm, tuple(hints), run, ahead
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from infercheck.errors import InfercheckError, own_failure
 from infercheck.probe.check import Check, Fault, Phase
@@ -21,7 +21,7 @@ from infercheck.results.events import Listener
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import CheckRun
 from infercheck.results.redaction import excerpt, redacting_logger
-from infercheck.threads import in_parallel
+from infercheck.threads import Background, all_in_parallel, in_parallel
 
 _log = redacting_logger(__name__)
 
@@ -61,8 +61,11 @@ class CheckRuns:
         with suppress(Stopped):
             session.finish_sampling_replicas()
         self._run_jobs(schedule.costly_overflows(), is_early=True)
-        self._run_side_by_side(list(filter(_is_in_a_batch, schedule.before_the_others())))
-        self._run_side_by_side([job for phase in Phase for job in schedule.in_phase(phase) if _is_in_a_batch(job)])
+        self._run_side_by_side([job for job in schedule.before_the_others() if job.route.overlaps])
+        overlapping = [job for phase in Phase for job in schedule.in_phase(phase) if job.route.overlaps]
+        ahead = [job for job in overlapping if job.check.ahead and _applies(job) and not session.budget.is_limited]
+        sending = Background(lambda: all_in_parallel(_send_ahead, ahead, _MOST_CHECKS_AT_ONCE))
+        self._run_side_by_side(list(filter(is_small, overlapping)), meanwhile=sending)
         for phase in Phase:
             self.run_phase(phase)
 
@@ -80,11 +83,12 @@ class CheckRuns:
         if is_review or self._session.is_out_of_time or not self._session.sender.stopped.is_set():
             in_parallel(lambda job: self._run_job(job, is_early), jobs, width)
 
-    def _run_side_by_side(self, jobs: list[Job], is_early: bool = False) -> None:
+    def _run_side_by_side(
+        self, jobs: list[Job], is_early: bool = False, meanwhile: Background[Any] | None = None
+    ) -> None:
         """Runs the jobs at once. A fault in a reply that had company counts only if the request shows it alone too."""
         session, jobs = self._session, [job for job in jobs if self._is_due(job, is_early)]
-        if session.sender.stopped.is_set():
-            return
+        jobs = [] if session.sender.stopped.is_set() else jobs
 
         def run(job: Job) -> CheckOutcome:
             if not _is_in_doubt(outcome := self._outcome_of(job)):
@@ -92,6 +96,8 @@ class CheckRuns:
             return outcome
 
         outcomes = in_parallel(run, jobs, _MOST_CHECKS_AT_ONCE)
+        if meanwhile:
+            meanwhile.result()
         session.is_confirming = True
         for job, outcome in zip(jobs, outcomes, strict=True):
             if _is_in_doubt(outcome):
@@ -184,6 +190,13 @@ def _applies(job: Job) -> bool:
 
 def _is_in_a_batch(job: Job) -> bool:
     return job.route.overlaps and is_small(job)
+
+
+def _send_ahead(job: Job) -> None:
+    """Whatever goes wrong here does so again in the check itself, which reports it."""
+    assert job.check.ahead
+    with suppress(Exception):
+        job.check.ahead(job.route)
 
 
 def _is_in_doubt(outcome: CheckOutcome) -> bool:

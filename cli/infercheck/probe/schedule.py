@@ -17,8 +17,8 @@ _BROKEN_OUTPUT = (
 )
 # It sends the prompts over the limit, which cost a server that refuses them almost nothing.
 _FIRST_OVERFLOW = ("context.silent-truncation",)
-# Its requests reach every replica in turn only if no others come between them.
-_REPEATS = ("output.intermittent",)
+# The requests of each must be sent together: to reach every replica in turn, and to share one batch.
+_SENT_TOGETHER = ("output.intermittent", "concurrency.mix-up")
 _WAIT_ONLY_FOR_THE_LIMIT = ("output.long-answer",)
 _ASKED_FOR = ("expect", "drift.reference")
 # The checks of each of these families share their requests.
@@ -78,7 +78,7 @@ class Schedule:
 
     def before_the_others(self) -> list[Job]:
         """Where checks overlap, these still come first."""
-        return self._jobs(self._routes, _REPEATS)
+        return self._jobs(self._routes, _SENT_TOGETHER)
 
     def in_phase(self, phase: Phase) -> list[Job]:
         return [Job(route, check) for route in self._routes for check in self._checks if check.phase is phase]

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from infercheck.probe.cases.valid_requests import streams_text
 from infercheck.probe.check import Fault, Note, Phase, check, offers
+from infercheck.probe.checks import gateway, parameter
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.generated.reporting import (
     causes_of,
@@ -11,12 +13,21 @@ from infercheck.probe.generated.reporting import (
     is_left_to_another_check,
     severity_of_refusal,
 )
-from infercheck.probe.generated.search import is_searched
+from infercheck.probe.generated.search import is_searched, search_of
 from infercheck.probe.generated.symptoms import Kind
 from infercheck.probe.hints import TOOL_PARSER_HINTS
 from infercheck.protocols.core.request_spec import Option
 
 _UNTIL_THEN = "Until then, have clients leave out one of the features that the finding names."
+
+
+def _send_first_round(route: ModelRoute) -> None:
+    """The features depend on what two written checks find, so this goes ahead only where they will find nothing."""
+    if not (streams_text(route) and gateway.flows_evenly(route)):
+        return
+    newer_limit = parameter.max_completion_tokens
+    if not (newer_limit.applies(route) and list(newer_limit.run(route))):
+        search_of(route).send_first_round()
 
 
 @check(
@@ -27,6 +38,7 @@ _UNTIL_THEN = "Until then, have clients leave out one of the features that the f
     fix="Run the command and read the server's log for the exception. A combination that is not supported should get "
     f"a 400. {_UNTIL_THEN}",
     phase=Phase.COMBINED,
+    ahead=_send_first_round,
     applies=is_searched,
 )
 def failure(route: ModelRoute) -> Iterator[Fault | Note]:

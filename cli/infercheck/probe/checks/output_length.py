@@ -1,8 +1,11 @@
 """Whether answers stay right when the prompt is long or cached, and when the answer itself is long."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from infercheck.answers.defects import Defect, DefectKind
 from infercheck.answers.degenerate import find_degeneration
@@ -32,6 +35,7 @@ _FIRST_LENGTH = 600
 _STEP = 4
 _LONGEST_WITHOUT_A_LIMIT = 40_000
 _SHORTEST = 100
+_MOST_SENT_AHEAD = 10_000
 # Attention makes a long prompt cost more for each token than a short one.
 _SLOWDOWN = 1.5
 # Cache blocks range from 16 tokens to about 2,000 on hybrid models. The longer prompt is for servers that are fast.
@@ -62,6 +66,39 @@ def _ask_long(route: ModelRoute, question: KnownQuestion, spec: RequestSpec, tok
     return answer
 
 
+class _Step(NamedTuple):
+    answer: Answer
+    prose: str
+    tokens: int
+    prefill_s: float
+
+
+def _ever_longer(route: ModelRoute, good: Answer, most_tokens: float = math.inf) -> Iterator[_Step]:
+    """Each prompt is sized, and given its time, by how the one before it went."""
+    timeout_s, longest = route.session.server.endpoint.timeout_s, _longest_prompt(route, good)
+    tokens, reached, plain_s = min(_FIRST_LENGTH, longest), 0, good.observation.exchange.elapsed_s
+    tokens_per_word, prefill_s = MOST_TOKENS_PER_WORD, timeout_s / 2
+    if tokens < _SHORTEST:
+        raise Inconclusive("the context is too short for a long prompt")
+    while 1.2 * reached < tokens <= most_tokens:
+        marker, prose = marker_question(tokens), filler(int(tokens / tokens_per_word), seed=tokens)
+        ask = partial(_ask_long, route, marker, spec_for(route, marker, between=prose), tokens, prefill_s)
+        answer = route.once(("a long prompt", prose), ask)
+        yield _Step(answer, prose, tokens, prefill_s)
+        counted = answer.observation.reply.prompt_tokens or 0
+        if 1 <= counted / len(prose.split()) <= 2:
+            tokens_per_word = counted / len(prose.split())
+        elapsed_s = answer.observation.exchange.elapsed_s
+        token_s = _SLOWDOWN * max(elapsed_s - plain_s, elapsed_s / _STEP) / tokens
+        reached, tokens = tokens, min(_STEP * tokens, longest, int(timeout_s / token_s))
+        prefill_s = token_s * tokens
+
+
+def _ask_well_within_the_limit(route: ModelRoute) -> None:
+    if limit := route.probed.limit:
+        list(_ever_longer(route, next(right_answers(route)), min(limit.for_prompt // 3, _MOST_SENT_AHEAD)))
+
+
 @check(
     "output.long-prompt",
     "error",
@@ -71,6 +108,7 @@ def _ask_long(route: ModelRoute, question: KnownQuestion, spec: RequestSpec, tok
     "quantization and chunked prefill. Until it is fixed, lower the context limit to a length that works.",
     phase=Phase.CONTEXT_LIMIT,
     applies=generates_first,
+    ahead=_ask_well_within_the_limit,
     fixer="configuration",
     harm="wrong-answer",
     hints=[
@@ -93,17 +131,13 @@ def _ask_long(route: ModelRoute, question: KnownQuestion, spec: RequestSpec, tok
     ],
 )
 def long_prompt(route: ModelRoute) -> Iterator[Fault | Note]:
-    good, timeout_s = next(right_answers(route)), route.session.server.endpoint.timeout_s
-    longest, plain_s = _longest_prompt(route, good), good.observation.exchange.elapsed_s
-    tokens, reached, recalled_at = min(_FIRST_LENGTH, longest), 0, 0
-    tokens_per_word, prefill_s, forgetful = MOST_TOKENS_PER_WORD, timeout_s / 2, None
-    if tokens < _SHORTEST:
-        raise Inconclusive("the context is too short for a long prompt")
-    while tokens > 1.2 * reached:
-        marker, prose = marker_question(tokens), filler(int(tokens / tokens_per_word), seed=tokens)
-        try:
-            answer = _ask_long(route, marker, spec_for(route, marker, between=prose), tokens, prefill_s)
-            if answer.damage(good) and (count := _damaged_facts(route, good, marker, prose, tokens, prefill_s)):
+    good = next(right_answers(route))
+    longest, reached, recalled_at, forgetful = _longest_prompt(route, good), 0, 0, None
+    try:
+        for answer, prose, tokens, prefill_s in _ever_longer(route, good):
+            if answer.damage(good) and (
+                count := _damaged_facts(route, good, answer.question, prose, tokens, prefill_s)
+            ):
                 require_plain_path_works(route)
                 sound = f"up to about {reached:,} tokens" if reached else "in a short prompt"
                 observed = f"the reply {Repeat(good, answer).detail}; {count + 1} questions broke, and none {sound}"
@@ -113,18 +147,11 @@ def long_prompt(route: ModelRoute) -> Iterator[Fault | Note]:
                 recalled_at, forgetful = tokens, None
             elif recalled_at == reached > 0 and not answer.declines:
                 forgetful = _forgotten(route, answer, prose, tokens, prefill_s)
-        except Inconclusive as reason:
-            if not reached:
-                raise
-            yield Note(str(reason))
-            break
-        counted = answer.observation.reply.prompt_tokens or 0
-        if 1 <= counted / len(prose.split()) <= 2:
-            tokens_per_word = counted / len(prose.split())
-        elapsed_s = answer.observation.exchange.elapsed_s
-        token_s = _SLOWDOWN * max(elapsed_s - plain_s, elapsed_s / _STEP) / tokens
-        reached, tokens = tokens, min(_STEP * tokens, longest, int(timeout_s / token_s))
-        prefill_s = token_s * tokens
+            reached = tokens
+    except Inconclusive as reason:
+        if not reached:
+            raise
+        yield Note(str(reason))
     if forgetful:
         observed = f"the model recalls the start of a prompt of about {recalled_at:,} tokens, but not of a longer one"
         yield forgetful.fault(f"{observed}; a small model may simply be unable to", good, "warning")

@@ -100,7 +100,8 @@ def no_answer(route: ModelRoute) -> Iterator[Fault]:
     applies=lambda route: route.works and route.protocol.names_model,
     fixer="gateway",
     hints=[
-        Hint("llama.cpp", "With one model, llama-server ignores the name. Check it in the gateway.", by_design=True)
+        Hint("llama.cpp", "With one model, llama-server ignores the name. Check it in the gateway.", by_design=True),
+        Hint("sglang", "SGLang ignores the name, and has no setting for it. Check it in a gateway.", fixer="makers"),
     ],
 )
 def unknown_model(route: ModelRoute) -> Iterator[Fault]:

@@ -44,7 +44,7 @@ def learn_width(route: ModelRoute) -> None:
     with suppress(Inconclusive):
         (alone,) = _send_at_once(route, 1, tokens)
         for width in _WIDTHS:
-            if not (_is_sound(alone) and _kept_pace(_send_at_once(route, width, tokens), alone)):
+            if not (_is_sound(alone) and _takes_at_once(route, width, tokens, alone)):
                 return
             session.sender.slots.widen(route.model.name, width)
 
@@ -69,9 +69,13 @@ def _is_sound(observation: Observation) -> bool:
     return observation.reply.ok and not any(each.kind in GARBLED for each in find_text_defects(written(observation)))
 
 
-def _kept_pace(together: list[Observation], alone: Observation) -> bool:
+def _takes_at_once(route: ModelRoute, width: int, tokens: int, alone: Observation) -> bool:
+    """A few stragglers are let off, since our own machine may be busy."""
+
     def pace_s(observation: Observation) -> float:
         # A reply that ended early is allowed the time of the one that it is held against.
         return observation.exchange.elapsed_s / max(observation.generated_tokens, alone.generated_tokens, 1)
 
-    return all(map(_is_sound, together)) and max(map(pace_s, together)) <= _MOST_SLOWDOWN * pace_s(alone)
+    together = _send_at_once(route, width, tokens)
+    slow = sum(pace_s(each) > _MOST_SLOWDOWN * pace_s(alone) for each in together)
+    return all(map(_is_sound, together)) and 4 * slow < width

@@ -99,6 +99,11 @@ class Search:
                     self.examine(row, compare)
         self.unsent = Inconclusive("so many combinations fail that some pairs were never tried")
 
+    def send_first_round(self) -> None:
+        """Sends what `cover_pairs` begins with, and judges nothing."""
+        alone = [frozenset([each]) for each in self.features if each.name == "no-limit"]
+        self.route.each(lambda send: send(), (self.send_ahead, lambda: self.route.prepare(self.send, alone)))
+
     def send_ahead(self) -> list[tuple[Row, bool]]:
         """Plans the open pairs, and says which rows get a twin. If the model batches, it sends them side by side."""
         streamed: set[Feature] = set()
