@@ -223,3 +223,9 @@ def test_the_summary_leads_with_the_clients_and_then_what_the_reader_can_fix():
     places = [summary.index(text) for text in ("codex", "It loses tools", "My fix.", "status.server-error")]
     assert places == sorted(places)
     assert ("Their fix." in summary, "Their fix." in render_terminal(result)) == (False, True)
+
+
+def test_a_probe_for_a_client_explains_what_stops_it_whoever_can_fix_that():
+    stopper = examples.finding("status.server-error", fix="Their fix.", clients=["codex"])
+    result = ProbeResult(verdict="fail", clients=["codex"], targets=[examples.target([stopper])])
+    assert "Their fix." in render_probe_summary(result)

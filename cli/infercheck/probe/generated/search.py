@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -102,7 +102,8 @@ class Search:
     def send_first_round(self) -> None:
         """Sends what `cover_pairs` begins with, and judges nothing."""
         alone = [frozenset([each]) for each in self.features if each.name == "no-limit"]
-        self.route.each(lambda send: send(), (self.send_ahead, lambda: self.route.prepare(self.send, alone)))
+        steps: list[Callable[[], object]] = [self.send_ahead, lambda: self.route.prepare(self.send, alone)]
+        self.route.each(lambda step: step(), steps)
 
     def send_ahead(self) -> list[tuple[Row, bool]]:
         """Plans the open pairs, and says which rows get a twin. If the model batches, it sends them side by side."""

@@ -52,7 +52,7 @@ def _write(page: Page, result: ProbeResult, saved_in: str | None, detail: _Detai
     is_fleet = len(result.targets) > 1
     worth_a_section = (each for each in findings.worst_first(result) if each.findings or not is_fleet)
     for target in list(worth_a_section)[: detail.targets]:
-        _target(page, target, detail)
+        _target(page, target, detail, is_for_clients=bool(result.clients))
     page.gap()
     if any(target.surfaces for target in result.targets):
         if saved_in is None:
@@ -63,7 +63,7 @@ def _write(page: Page, result: ProbeResult, saved_in: str | None, detail: _Detai
         page.paragraph(advice.replace("`", ""), style="dim")
 
 
-def _target(page: Page, target: TargetResult, detail: _Detail) -> None:
+def _target(page: Page, target: TargetResult, detail: _Detail, is_for_clients: bool) -> None:
     write_heading(page, target)
     working = [route for route in target.surfaces if route.state == "working"]
     if working:
@@ -72,8 +72,12 @@ def _target(page: Page, target: TargetResult, detail: _Detail) -> None:
     write_clients(page, target, most_lines=2 if detail.notes > 2 else 1)
     groups = group(target.findings)
     new = [each for each in groups if not each.is_accepted]
-    _findings(page, "In your configuration or gateway", [g for g in new if g.fixer != "makers"], target, detail)
-    _findings(page, "For the server's makers", [g for g in new if g.fixer == "makers"], target, detail, explains=False)
+    own, theirs = ([each for each in new if (each.fixer == "makers") is is_theirs] for is_theirs in (False, True))
+    _findings(page, "In your configuration or gateway", own, target, detail.explained, detail.listed)
+    # Whoever asks about a client needs to know what stops it, and the way round.
+    stoppers = sum(each.first.severity == "error" and bool(hurt_by(each)) for each in theirs) * is_for_clients
+    theirs.sort(key=lambda each: is_for_clients and (each.first.severity != "error" or not hurt_by(each)))
+    _findings(page, "For the server's makers", theirs, target, min(stoppers, detail.explained), detail.listed)
     page.gap()
     if accepted := [each.first.check for each in groups if each.is_accepted]:
         _cut(page, "Accepted   ", f"waived or in the baseline: {listing(accepted)}", 1)
@@ -85,17 +89,14 @@ def _target(page: Page, target: TargetResult, detail: _Detail) -> None:
         page.notice("Problem  ", target.problem, "red")
 
 
-def _findings(
-    page: Page, title: str, groups: list[Group], target: TargetResult, detail: _Detail, explains: bool = True
-) -> None:
+def _findings(page: Page, title: str, groups: list[Group], target: TargetResult, explained: int, listed: int) -> None:
     if not groups:
         return
-    explained = detail.explained * explains
     page.heading(title)
     for each in groups[:explained]:
         _explained(page, each, target)
     rest = groups[explained:]
-    shown = rest if len(rest) <= detail.listed + 1 else rest[: detail.listed]
+    shown = rest if len(rest) <= listed + 1 else rest[:listed]
     for each in shown:
         label, style = MARKS[each.first.severity]
         check = one_line(each.first.check)
