@@ -224,7 +224,8 @@ def response_format(route: ModelRoute) -> Iterator[Fault | Note]:
         if observation.refused:
             yield Note(f"{observation.case}: refused with {observation.exchange.status_name}")
         elif observation.failed:
-            yield Fault(observation, "a call, or a 4xx that declines the combination")
+            if not both_ways(route, CHOSEN)[way].failed:
+                yield Fault(observation, "a call, or a 4xx that declines the combination")
         elif all(_format_stops_call(route, case, wording, way) for wording in (0, 1)):
             observed = "the model calls the tool without the format, and never with it"
             good = shown(both_ways(route, CHOSEN)[way].reply)

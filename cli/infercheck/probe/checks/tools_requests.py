@@ -22,6 +22,7 @@ from infercheck.probe.cases.tool_requests import (
     NAMED,
     NO_PARAMETERS,
     PARALLEL,
+    REQUIRED,
     CallCase,
     both_ways,
     call_cases,
@@ -94,6 +95,10 @@ def _shrunk_call(route: ModelRoute, case: CallCase | None, fault: Fault) -> Faul
     if case is None or case.form is None:
         return fault
     way, failure = fault.observation.streamed, failure_of(fault.observation)
+    if any(
+        failure_of(both_ways(route, each)[way]) == failure for each in (CHOSEN, REQUIRED) if each in call_cases(route)
+    ):
+        return fault
     smallest = smallest_case(case, lambda each: failure_of(both_ways(route, each)[way]) == failure)
     assert smallest.form
     return replace(fault, observation=both_ways(route, smallest)[way], needs=smallest.form.needs, keeps_id=True)

@@ -9,7 +9,7 @@ from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.generated import turns
 from infercheck.probe.generated.catalogue import tool_features
 from infercheck.probe.generated.causes import Cause
-from infercheck.probe.generated.features import Effect, Feature, Row, Wording, as_sent
+from infercheck.probe.generated.features import MANY_TOOLS, Effect, Feature, Row, Wording, as_sent
 from infercheck.probe.generated.search import Search
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 
@@ -41,8 +41,12 @@ def ordinary_tool_causes(route: ModelRoute) -> list[Cause]:
         rows = [as_sent(*(each for each in search.features if each.name in names)) for names in _TOGETHER]
         # Some clients send earlier calls in a request that offers no tools.
         rows.append(frozenset(each for each in search.features if each.name == "tool-round"))
+        rows += [as_sent(each) for each in search.features if each.name == "many-tools"]
+        search.examine_all(rows)
+        # Where the number of tools is what fails, it must not be blamed on those that happen to share a request.
+        most = 1 if any("many-tools" in cause.needs for cause in search.causes) else MANY_TOOLS - 1
         definitions = [each for each in search.features if each.name.startswith("schema-")]
-        search.examine_all([*rows, *_packed(definitions, search.most_tokens)])
+        search.examine_all(list(_packed(definitions, most, search.most_tokens)))
         return search.causes
 
     return route.once("ordinary tools", run)
@@ -67,7 +71,7 @@ def _offering(ordinary: OrdinaryTool, number: int, tools: Feature) -> Feature:
     )
 
 
-def _packed(definitions: list[Feature], most_tokens: int) -> Iterator[Row]:
+def _packed(definitions: list[Feature], most: int, most_tokens: int) -> Iterator[Row]:
     room = most_tokens - sum(feature.tokens for feature in as_sent(definitions[0])) + _TOKENS_OF_A_TOOL
-    count = max(room // _TOKENS_OF_A_TOOL, 1)
+    count = max(min(room // _TOKENS_OF_A_TOOL, most), 1)
     return (as_sent(*definitions[start : start + count]) for start in range(0, len(definitions), count))

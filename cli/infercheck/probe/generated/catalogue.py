@@ -197,7 +197,7 @@ def tool_features(route: ModelRoute) -> Iterator[Feature]:
     if not route.has_small_context:
         many: dict[str, Any] = {"size": Size(1, MANY_TOOLS, "tools"), "tokens": 45 * MANY_TOOLS}
         yield Feature(
-            "many-tools", "a dozen tools", _many_tools, is_ordinary=True, if_refused="warning", **many, **of_tools
+            "many-tools", "many tools", _many_tools, is_ordinary=True, if_refused="warning", **many, **of_tools
         )
     choice: dict[str, Any] = {"kind": "tool-choice", "slot": "tool-choice", "hides": Hides.THE_ANSWER, **of_tools}
     yield Feature("tool-call", "a prompt that calls for a tool", _inviting_a_call, **choice)
@@ -265,8 +265,13 @@ def _pooling(route: ModelRoute) -> Iterator[Feature]:
         return lambda spec, _: replace(spec, texts=(*spec.texts, *texts))
 
     yield Feature("non-ascii", "non-ASCII text", _before_the_prompt(_NON_ASCII), Effect.PROMPT)
+    if field := route.protocol.token_ids_field:
+        ids = _adding({field: [list(range(1000, 1012))]})
+        yield Feature("token-ids", "token ids in place of text", ids, Effect.PROMPT, slot="input")
     if route.protocol.takes_batches:
-        yield (batch := Feature("batch", "several texts", appending(*others), Effect.NONE, is_ordinary=True))
+        yield (
+            batch := Feature("batch", "several texts", appending(*others), Effect.NONE, slot="input", is_ordinary=True)
+        )
         in_a_batch: dict[str, Any] = {"effect": Effect.NONE, "parent": batch, "is_ordinary": True}
         yield Feature("long-text", "a long text among short ones", appending(filler(max(words, 1))), **in_a_batch)
         yield Feature("equal-texts", "the same text twice", appending(others[0]), **in_a_batch)
@@ -281,6 +286,8 @@ _IDLE_FIELDS = {
     "null-fields": ("optional fields set to null", ""),
     "user-id": ("a user's id", ""),
     "empty-tools": ("an empty list of tools", "tools"),
+    "logit-bias": ("`logit_bias`", ""),
+    "engine-sampling": ("`min_p` with `repetition_penalty`", ""),
     "not-stored": ("`store: false`", ""),
     "float-format": ("`encoding_format: float`", "encoding"),
     "return-documents": ("a request for the documents' text", ""),

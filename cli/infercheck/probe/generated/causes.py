@@ -1,13 +1,16 @@
 """A fault that has been shrunk to the features that it needs, and how a finding says so."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.generated.features import Effect, Feature, leaves, marks_of
 from infercheck.probe.generated.symptoms import Kind, Symptom, failure_of, without_numbers
+
+_MOST_OF_A_KIND = 2
+"""A fault that needs more definitions than this needs their number, and not what is in them."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Cause:
 
     def _alternatives(self) -> list[list[Feature]]:
         own = leaves(self.first.features)
+        if len(own) > _MOST_OF_A_KIND and len(self.first.kinds) == 1 and own[0].kind == "tool-schema":
+            return [[replace(own[0], name="many-tools", words=f"{len(own) + 1} tools")]]
         others = dict.fromkeys(each for case in self._simplest for each in leaves(case.features) if each not in own)
         return [[feature, *(each for each in others if each.kind and each.kind == feature.kind)] for feature in own]
 

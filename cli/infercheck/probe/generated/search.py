@@ -88,7 +88,7 @@ class Search:
 
     def cover_pairs(self) -> None:
         """A row that fails hides its other pairs, so those are planned again without what it needed."""
-        self.examine(self._largest_idle_row(), compare=True)
+        self.examine_all([self._largest_idle_row()], compare=True)
         # The array never has a request without a limit that is not streamed.
         self.examine_all([frozenset([each]) for each in self.features if each.name == "no-limit"])
         for _ in range(_MOST_ROUNDS):
@@ -126,14 +126,14 @@ class Search:
             for row in new:
                 self.examine(row, compare=True)
 
-    def examine_all(self, rows: Sequence[Row]) -> None:
+    def examine_all(self, rows: Sequence[Row], compare: bool = False) -> None:
         """Whatever stops a row is taken out of it, so that the rest is still tried."""
         self.route.prepare(self.send, rows)
         for row in rows:
-            self.examine(row)
+            self.examine(row, compare)
             while blocked := [needs for needs, symptom in self._cases if needs <= row and symptom.kind in _STOPS]:
                 row = without_orphans(row.difference(*map(leaves, blocked)))
-                self.examine(row)
+                self.examine(row, compare)
 
     def can_send(self, row: Row) -> bool:
         return not self._is_ruled_out(row) and sum(feature.tokens for feature in row) <= self.most_tokens

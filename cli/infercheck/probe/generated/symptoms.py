@@ -104,17 +104,21 @@ def _lost_effects(protocol: Protocol, row: Row, wording: Wording, observation: O
     assert spec and wording.question
     names, cut, text = {each.name for each in row}, is_cut(observation), without_reasoning(reply.text).strip()
     if "logprobs" in names and text and not (reply.logprobs or reply.tool_calls or has(row, *FORCED, "tool-call")):
-        yield _ignored("logprobs", "log probabilities for each token", "there are none", "parameter.logprobs")
+        yield _ignored(
+            "logprobs", "log probabilities for each token", "the log probabilities are missing", "parameter.logprobs"
+        )
     if "choices" in names and reply.ok and len(reply.finishes) < 2:
         yield _ignored("choices", "two choices", "there is only one choice", "parameter.choices")
     if "stop-match" in names and wording.question.answer in text and not protocol.keeps_stop_string:
         known_to = ("parameter.stop", "parameter.stop-leak")
-        yield _ignored("stop-match", "an end at the stop string", "the text runs past it", *known_to, answer=text)
+        yield _ignored(
+            "stop-match", "an end at the stop string", "the text runs past the stop string", *known_to, answer=text
+        )
     if names & {"reasoning-off", "thinking-off"} and "".join(reply.reasoning).strip():
         (name,) = names & {"reasoning-off", "thinking-off"}
         yield _ignored(name, "no reasoning", "the model reasons all the same")
     if "max-completion-tokens" in names and len(written(observation).split()) > 2 * spec.max_tokens + 2:
-        yield _ignored("max-completion-tokens", f"at most {spec.max_tokens} tokens", "the reply is longer")
+        yield _ignored("max-completion-tokens", f"at most {spec.max_tokens} tokens", "the reply runs past the limit")
     if "tool-choice-none" in names and reply.tool_calls:
         yield _ignored("tool-choice-none", "no call", "a tool is called", "parameter.tool-choice", answer=shown(reply))
     if hidden_by(row) is Hides.ALL_CONTENT or reply.tool_calls:
@@ -178,7 +182,7 @@ def _lost_pooling_effects(protocol: Protocol, observation: Observation) -> Itera
     assert spec
     if protocol.task is Task.RANK:
         if (most := options.get(Option.TOP_N)) and len(reply.scores) != most:
-            yield _ignored("top-n", f"{most} results", f"there are {len(reply.scores)}", "parameter.top-n")
+            yield _ignored("top-n", f"{most} results", f"there are {len(reply.scores)} results", "parameter.top-n")
         return
     if spec.texts and len(reply.vectors) != 1 + len(spec.texts):
         observed = f"there are {len(reply.vectors)} vectors for {1 + len(spec.texts)} texts"

@@ -42,6 +42,8 @@ def features_of(protocol: Protocol, tools: Feature | None) -> Iterator[Feature]:
         parent=earlier,
         **_OPTIONAL,
     )
+    emptied = _first_of(lambda turn: turn.role == "assistant", content="")
+    yield _turns("empty-turn", "an empty assistant turn", emptied, 0, parent=earlier, **_OPTIONAL)
     if "system" in protocol.placed_roles:
         late = Message("system", "Stay polite.")
         words = "a system message after the first turn"

@@ -85,6 +85,8 @@ class Protocol(ABC):
     takes_images = False
     takes_batches = True
     """False where a request embeds only `spec.prompt`, and not `spec.texts` too."""
+    token_ids_field: str | None = None
+    """The field that takes lists of token ids in place of texts, as LangChain sends them."""
     refuses_in_messages = False
     """True where an error under a success status is the protocol's own way to refuse, which its clients read."""
 

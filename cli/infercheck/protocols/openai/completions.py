@@ -120,8 +120,10 @@ class _Completions(Protocol):
         Option.LOGPROBS,
     }
     idle_fields = {
-        "null-fields": dict.fromkeys(("stop", "seed", "n", "top_p", "logit_bias", "logprobs", "stream_options")),
         "user-id": {"user": "infercheck"},
+        "logit-bias": {"logit_bias": {"1000": -0.01}},
+        "engine-sampling": {"min_p": 0.05, "repetition_penalty": 1.0},
+        "null-fields": dict.fromkeys(("stop", "seed", "top_p", "logit_bias", "logprobs", "stream_options")),
     }
 
     def _settings(self, spec: RequestSpec) -> dict[str, Any]:

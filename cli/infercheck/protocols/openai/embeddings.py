@@ -47,6 +47,7 @@ class Embeddings(Protocol):
         "null-fields": dict.fromkeys(("dimensions", "user")),
         "float-format": {"encoding_format": "float"},
     }
+    token_ids_field = "input"
     required = ("input",)
     known_invalid_requests = (
         InvalidRequest("`inputs` in place of `input`", {"input": ABSENT, "inputs": "Hello"}, unanswerable=True),
