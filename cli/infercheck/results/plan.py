@@ -53,7 +53,8 @@ class Coverage(BaseModel):
 
 class Fit(BaseModel):
     fits: bool = Field(description="False if the model cannot reproduce what was measured. There is then no plan.")
-    error: float = Field(ge=0, description="The typical relative error in tpot and e2e, which sets the interval.")
+    error: float = Field(ge=0, description="The mean relative error in tpot and e2e, which sets the interval.")
+    worst_error: float | None = Field(default=None, description="The largest such error of any stage.")
     tpot_error: float | None = Field(default=None, description="The median relative error of a stage's mean tpot.")
     ttft_error: float | None = Field(default=None, description="The median relative error of a stage's mean ttft.")
     engine: Engine

@@ -116,8 +116,8 @@ def _why_no_plan(fit: Fit | None, measured: list[MeasuredStage]) -> Notice:
         return Notice(code=NoticeCode.NO_FIT, message=message, remedy=remedy)
     if not fit.fits:
         message = (
-            f"The model does not fit this server: it misses the measured stages by {fit.error:.0%} in tpot and e2e, "
-            f"and by {fit.ttft_error or 0:.0%} in ttft. Only the measurements are given."
+            f"The model does not fit this server. It misses tpot and e2e by {fit.error:.0%} on average and "
+            f"{fit.worst_error or 0:.0%} at worst, and ttft by {fit.ttft_error or 0:.0%}. Only the measurements are given."
         )
         remedy = (
             "Other traffic, an autoscaler or unequal replicas can cause this; give --replicas if the target has "

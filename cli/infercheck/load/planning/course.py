@@ -35,7 +35,7 @@ from infercheck.results.plan import Confirmation, Fit, Interval, Lengths, Planne
 _PLANNED, _ALONE, _VARIED = range(3)
 """The scenario's stages. Each only holds a workload."""
 _SHORTEST_PROMPT = 48
-_ALONE_OUTPUT = 24
+_ALONE_OUTPUT = 32
 _ALONE_REQUESTS = 5
 _STAGE_S = 5.0
 _DRAIN_S = 600.0
@@ -91,6 +91,7 @@ class Course:
             yield plan
 
     def _stages(self) -> Iterator[StagePlan]:
+        yield self._plan(_ALONE, "warm-up", users=1, requests=1, warmup=True)
         yield self._plan(_ALONE, "1 user, other lengths", users=1, requests=_ALONE_REQUESTS)
         if not self.measurements[-1].lengths:
             return

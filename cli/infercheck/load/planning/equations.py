@@ -19,8 +19,8 @@ TIMES = (
 
 _MOST_EACH = 60
 _TTFT_WEIGHT = 0.5
-TTFT_NOISE_MS = 15
-"""Added to a ttft before its relative error is taken, since a few milliseconds of it are anyone's."""
+TTFT_NOISE_MS = 40
+"""Added to a ttft before its relative error is taken, since a delayed TCP acknowledgement alone can add this much."""
 
 
 def equations_of(measurement: Measurement, replicas: int) -> list[Equation]:
@@ -93,18 +93,18 @@ def _ttfts(streams: Sequence[Stream], fills: Fills, replicas: int) -> Iterator[E
 def mean_running(measurement: Measurement) -> float:
     """Of the requests in flight, the share that is past its first token."""
     stage, (tpot, _, ttft, _) = measurement.stage, measurement.latencies
-    streaming_ms = (tpot or 0) * (_mean_lengths(measurement)[2] - 1)
+    streaming_ms = (tpot or 0) * (mean_lengths(measurement)[2] - 1)
     if stage.users is None:
         return (stage.requests_per_s or stage.load) * streaming_ms / 1000
     return stage.users * streaming_ms / max(streaming_ms + (ttft or 0) + measurement.think_s * 1000, 1e-3)
 
 
-def _mean_lengths(measurement: Measurement) -> list[float]:
+def mean_lengths(measurement: Measurement) -> list[float]:
     return [sum(column) / len(column) for column in zip(*measurement.lengths, strict=True)]
 
 
 def _of_figures(measurement: Measurement, replicas: int) -> tuple[list[Equation], list[Equation]]:
-    prompt, cached, output = _mean_lengths(measurement)
+    prompt, cached, output = mean_lengths(measurement)
     tpot, _, ttft, _ = measurement.latencies
     running = mean_running(measurement) + (measurement.stage.users is None)
     decode, prefill = _decode(running, running * (prompt + output / 2), replicas), (1, *_prefill(prompt, cached))

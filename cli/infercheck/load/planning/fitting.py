@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import permutations
 from operator import mul
 from statistics import median
 from typing import Any
 
-from infercheck.load.planning.equations import TIMES, TTFT_NOISE_MS, equations_of, mean_running
+from infercheck.load.bottleneck.streams import weighted_quantile
+from infercheck.load.planning.equations import TIMES, TTFT_NOISE_MS, equations_of, mean_lengths, mean_running
 from infercheck.load.planning.least_squares import Equation, solve_non_negative
 from infercheck.load.planning.measurement import Latencies, Measurement
 from infercheck.load.planning.rate_limits import rate_limit_of
@@ -14,7 +16,7 @@ from infercheck.results.plan import Coverage, Engine, Fit
 
 _FULL = ("slots", "kv-cache", "prefill", "rate-limit")
 _MOST_STAGES = 12
-_CHUNKS = (256, 512, 1024, 2048, 4096, 8192, 16384, 65536)
+_CHUNKS = (65536, 16384, 8192, 4096, 2048, 1024, 512, 256)
 _WEIGHTS = Latencies(tpot=1, e2e=1, ttft=0.3, ttft_p95=0.2)
 _NOISE_MS = Latencies(tpot=0, e2e=0, ttft=TTFT_NOISE_MS, ttft_p95=2 * TTFT_NOISE_MS)
 _SINGLE_REQUESTS_WEIGHT = 0.4
@@ -24,10 +26,14 @@ _PRIOR_WEIGHT = 0.05
 _OUTLIER = 0.03
 """Beyond this weighted error, a figure counts in proportion and no longer squared."""
 _WORTH_A_CHANGE = 0.97
+_WORTH_ANOTHER_CHUNK = 0.92
 _NUDGE = 0.04
 _MOST_ROUNDS = 4
-_MOST_TYPICAL_ERROR = 0.15
-_MOST_ERROR = 0.5
+_FEW_REQUESTS = 12
+_ENOUGH_REQUESTS = 50
+_ERRATIC = 0.8
+_MOST_TYPICAL_ERROR = 0.1
+_MOST_ERROR = 0.35
 _MOST_TTFT_ERROR = 1.0
 
 
@@ -45,22 +51,44 @@ def fit(measurements: Sequence[Measurement], replicas: int = 1, start: Engine | 
     tpot, e2e, ttft = (_errors(pairs, name) for name in ("tpot", "e2e", "ttft"))
     # Near its capacity, an open loop's queue magnifies any error, so a closed loop says more about the model.
     steady = [*tpot, *_errors([pair for pair in pairs if pair[0].stage.users], "e2e")] or e2e
-    error = math.sqrt(sum(each**2 for each in steady) / len(steady))
+    error = sum(each * weight for each, weight in steady) / sum(weight for _, weight in steady)
+    worst = max((each for each, weight in steady if weight >= _FEW_REQUESTS), default=0)
+    tpot_error, ttft_error = (round(weighted_quantile(each, 0.5), 4) if each else None for each in (tpot, ttft))
+    is_close = error <= _MOST_TYPICAL_ERROR and worst <= _MOST_ERROR and (ttft_error or 0) <= _MOST_TTFT_ERROR
     return Fit(
-        fits=error <= _MOST_TYPICAL_ERROR and max(steady) <= _MOST_ERROR and median(ttft or [0]) <= _MOST_TTFT_ERROR,
+        fits=is_close and not _is_erratic(usable),
         error=round(error, 4),
-        tpot_error=round(median(tpot), 4) if tpot else None,
-        ttft_error=round(median(ttft), 4) if ttft else None,
+        worst_error=round(worst, 4),
+        tpot_error=tpot_error,
+        ttft_error=ttft_error,
         engine=search.engine,
         rate_limit=rate_limit_of([each.attempts for each in measurements]),
         coverage=_coverage(usable, replicas),
     )
 
 
-def _errors(pairs: Sequence[tuple[Measurement, Latencies]], name: str) -> list[float]:
-    values = ((getattr(each.latencies, name), getattr(modelled, name)) for each, modelled in pairs)
-    noise = getattr(_NOISE_MS, name)
-    return [abs(model - real) / (real + noise) for real, model in values if real and model is not None]
+def _errors(pairs: Sequence[tuple[Measurement, Latencies]], name: str) -> list[tuple[float, float]]:
+    """Each with its weight. One hiccup of the server spoils the mean of a few requests."""
+    values = ((getattr(each.latencies, name), getattr(modelled, name), each.compared) for each, modelled in pairs)
+    return [
+        (abs(model - real) / (real + getattr(_NOISE_MS, name)), min(requests, _ENOUGH_REQUESTS))
+        for real, model, requests in values
+        if real and model is not None
+    ]
+
+
+def _is_erratic(measurements: Sequence[Measurement]) -> bool:
+    """Whether more users got their tokens clearly faster than fewer did, with the same lengths. No engine does that."""
+    closed = [each for each in measurements if each.stage.users and each.compared >= _FEW_REQUESTS]
+    return any(
+        (heavy.latencies.tpot or 0) < _ERRATIC * (light.latencies.tpot or 0)
+        for light, heavy in permutations(closed, 2)
+        if heavy.stage.load > light.stage.load and math.dist(_log_lengths(light), _log_lengths(heavy)) < 0.1
+    )
+
+
+def _log_lengths(measurement: Measurement) -> list[float]:
+    return [math.log(mean + 32) for mean in mean_lengths(measurement)]
 
 
 def _spread_out(measurements: Sequence[Measurement]) -> list[Measurement]:
@@ -140,7 +168,7 @@ class _Search:
     def _stage_errors(self, engine: Engine) -> list[float]:
         errors = []
         for each in self._measurements:
-            certainty = min(1, math.sqrt(each.compared / 12))
+            certainty = min(1, math.sqrt(each.compared / _ENOUGH_REQUESTS))
             figures = zip(each.latencies, each.simulated(engine, self._replicas), _WEIGHTS, _NOISE_MS, strict=True)
             errors += [
                 certainty * (weight or 0) * math.log((max(model, 1e-6) + (noise or 0)) / (real + (noise or 0)))
@@ -164,15 +192,15 @@ class _Search:
             self.engine, self._errors, self._loss = engine, errors, loss
         return is_better
 
-    def _try_each(self, changes: Iterable[dict[str, Any]]) -> None:
+    def _try_each(self, changes: Iterable[dict[str, Any]], needed: float = _WORTH_A_CHANGE) -> None:
         for change in changes:
-            self._try(self.engine.model_copy(update=change), _WORTH_A_CHANGE)
+            self._try(self.engine.model_copy(update=change), needed)
 
     def choose_structure(self) -> bool:
         """Returns whether anything changed."""
         before = self.engine
         self._try_each(self._limits())
-        self._try_each({"chunk_tokens": tokens} for tokens in _CHUNKS)
+        self._try_each(({"chunk_tokens": tokens} for tokens in _CHUNKS), _WORTH_ANOTHER_CHUNK)
         self._try_each([{"prefill_first": not self.engine.prefill_first}])
         if kv_tokens := self.engine.kv_tokens:
             self._try_each({"kv_tokens": round(kv_tokens * share)} for share in (0.85, 0.92, 0.96, 1.03))
