@@ -34,7 +34,7 @@ class Engine(BaseModel):
 
 
 class RateLimit(BaseModel):
-    """When the target answers 429."""
+    """When the target refuses requests, with status 429 or 503."""
 
     rate: float | None = Field(default=None, gt=0, description="Requests a second that it lets through.")
     burst: float = Field(default=1, ge=1, description="How many it lets through at once after a rest.")
@@ -57,6 +57,7 @@ class Fit(BaseModel):
     worst_error: float | None = Field(default=None, description="The largest such error of any stage.")
     tpot_error: float | None = Field(default=None, description="The median relative error of a stage's mean tpot.")
     ttft_error: float | None = Field(default=None, description="The median relative error of a stage's mean ttft.")
+    is_erratic: bool = Field(default=False, description="Tokens came clearly faster at a higher load than at a lower.")
     engine: Engine
     rate_limit: RateLimit | None = None
     coverage: Coverage

@@ -4,11 +4,13 @@ import heapq
 import itertools
 from random import Random
 
+from infercheck.discovery.server import ContextLimit
 from infercheck.load.aggregator import RunAggregator
 from infercheck.load.plan import StagePlan, WorkloadIdentity
 from infercheck.load.planning.answer import answer, measured_stages
 from infercheck.load.planning.asking import read_flags
-from infercheck.load.planning.course import Course, stages_for
+from infercheck.load.planning.course import Course
+from infercheck.load.planning.workloads import stages_for
 from infercheck.load.records.format import Record, RecordedPart, RecordedWorkload, RunHeader, StageEnd
 from infercheck.load.scenario import read_scenario
 from infercheck.load.scenario.cells import expand
@@ -93,7 +95,9 @@ def load(settings, *stages, server=None, gates=(), metrics=None, writer=None):
 def plan(settings, *gates, truly=None, most_users=1024, **flags):
     """The plan, and the seconds that its stages took. `truly` are the settings from the confirming run on."""
     question = read_flags(flags, gates, None, {}).about_a_server()
-    scenario = read_scenario({"target": "http://engine.test", "stages": stages_for(question.traffic.planned)}).value
+    scenario = read_scenario(
+        {"target": "http://engine.test", "stages": stages_for(question.traffic.planned, ContextLimit(16384, "a test"))}
+    ).value
     workloads = [each.workload for each in expand(scenario).workloads]
     run = header(workloads=len(workloads))
     course = Course(question, scenario, targets_of(run), most_users, lambda _: None)

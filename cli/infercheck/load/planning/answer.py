@@ -117,14 +117,18 @@ def _why_no_plan(fit: Fit | None, measured: list[MeasuredStage]) -> Notice:
     if not fit.fits:
         message = (
             f"The model does not fit this server. It misses tpot and e2e by {fit.error:.0%} on average and "
-            f"{fit.worst_error or 0:.0%} at worst, and ttft by {fit.ttft_error or 0:.0%}. Only the measurements are given."
+            f"{fit.worst_error or 0:.0%} at worst, and ttft by {fit.ttft_error or 0:.0%}."
+            + " Tokens came faster at a higher load than at a lower one, which no engine explains."
+            * fit.is_erratic
         )
         remedy = (
             "Other traffic, an autoscaler or unequal replicas can cause this; give --replicas if the target has "
             "several. Otherwise `infercheck load` with `search: rate` measures the capacity without a model."
         )
     elif fit.rate_limit and not (fit.rate_limit.rate or fit.rate_limit.in_flight):
-        message = "The target answered 429 by a rule that these short stages cannot show, such as a quota for a minute."
+        message = (
+            "The target refused requests by a rule that these short stages cannot show, such as a quota for a minute."
+        )
         remedy = "Plan against a replica directly, or with a key that has no limit."
     else:
         message = "The stages all had about the same load, so they cannot show how the server slows down."

@@ -21,6 +21,7 @@ from infercheck.load.planning.question import Question
 from infercheck.load.planning.rate_limits import rate_limit_of
 from infercheck.load.planning.simulator import simulate
 from infercheck.load.planning.sizing import Sizing, size
+from infercheck.load.planning.workloads import Workload
 from infercheck.load.scenario import Scenario
 from infercheck.load.scenario.cells import expand
 from infercheck.load.stats.table import RequestTable
@@ -30,12 +31,9 @@ from infercheck.load.workload.draws import draws
 from infercheck.results.base import Verdict
 from infercheck.results.events import Listener, Status
 from infercheck.results.load import LoadTarget
-from infercheck.results.plan import Confirmation, Fit, Interval, Lengths, PlannedTraffic
+from infercheck.results.plan import Confirmation, Fit, Interval, Lengths
 
-_PLANNED, _ALONE, _VARIED = range(3)
-"""The scenario's stages. Each only holds a workload."""
-_SHORTEST_PROMPT = 48
-_ALONE_OUTPUT = 32
+_LABELS = {Workload.SHORTER: ", shorter", Workload.LONGER: ", longer"}
 _ALONE_REQUESTS = 5
 _STAGE_S = 5.0
 _DRAIN_S = 600.0
@@ -51,21 +49,6 @@ _MOST_CONFIRMATIONS = 2
 _STILL_TIGHT = 1.3
 """A confirmed rate stays the plan unless the refitted model allows this many times more."""
 _STEP_DOWN = 0.92
-
-
-def stages_for(traffic: PlannedTraffic) -> list[dict[str, Any]]:
-    """The `stages` of the scenario. No request is longer than the longest that is planned for, so all fit."""
-    prompts, _, outputs = (sorted(column) for column in zip(*traffic.lengths, strict=True))
-    prompt, output = max(round(fmean(prompts)), prompts[len(prompts) * 3 // 4]), round(fmean(outputs))
-    varied = {"min": min(max(prompt // 8, _SHORTEST_PROMPT), prompt), "max": prompt}
-    workloads: list[dict[str, Any]] = [
-        {"prompt_tokens": prompts, "output_tokens": outputs},
-        {"prompt_tokens": varied, "output_tokens": min(output, _ALONE_OUTPUT)},
-        {"prompt_tokens": varied, "output_tokens": {"min": max(output // 4, min(output, 2)), "max": output}},
-    ]
-    for name, column in (("prompt_tokens", prompts), ("output_tokens", outputs)):
-        workloads[_PLANNED][name] = column[0] if column[0] == column[-1] else column
-    return [{"users": 1, "requests": 1, "workload": workload} for workload in workloads]
 
 
 class Course:
@@ -91,27 +74,27 @@ class Course:
             yield plan
 
     def _stages(self) -> Iterator[StagePlan]:
-        yield self._plan(_ALONE, "warm-up", users=1, requests=1, warmup=True)
-        yield self._plan(_ALONE, "1 user, other lengths", users=1, requests=_ALONE_REQUESTS)
+        yield self._plan(Workload.ALONE, "warm-up", users=1, requests=1, warmup=True)
+        yield self._plan(Workload.ALONE, "1 user, shorter", users=1, requests=_ALONE_REQUESTS)
         if not self.measurements[-1].lengths:
             return
         yield from self._fill_the_engine()
         if any(refused(each.stage) for each in self.measurements):
             yield from self._measure_the_limiter()
         else:
-            yield self._other_lengths()
+            yield from self._other_lengths()
         yield from self._confirm()
 
-    def _plan(self, source: int, name: str, **load: Any) -> StagePlan:
+    def _plan(self, source: Workload, name: str, **load: Any) -> StagePlan:
         workload = next(cell.workload for cell in self._expansion.cells if cell.source == source)
         index = next(self._indexes)
-        return StagePlan(index=index, name=name, source=source, workload=workload, drain_s=_DRAIN_S, **load)
+        return StagePlan(index=index, name=name, source=int(source), workload=workload, drain_s=_DRAIN_S, **load)
 
-    def _closed(self, source: int, users: int, reply_s: float) -> StagePlan:
+    def _closed(self, source: Workload, users: int, reply_s: float) -> StagePlan:
         """It takes one reply's time, or a few seconds if replies are short. The users start a little apart, so that the
         server's front end is not what is measured."""
         requests = round(users * min(max(_STAGE_S / reply_s, 1), 20))
-        name = f"{users:,} users" + ", other lengths" * (source == _VARIED)
+        name = f"{users:,} user{'s' * (users > 1)}{_LABELS.get(source, '')}"
         return self._plan(source, name, users=users, requests=requests, ramp_s=min(reply_s / 2, _STAGE_S / 2))
 
     def _reply_alone_s(self) -> float:
@@ -124,7 +107,7 @@ class Course:
         users = min(4 * self._question.measured_replicas, self._most_users)
         reply_s = alone_s = self._reply_alone_s()
         while True:
-            yield self._closed(_PLANNED, users, reply_s)
+            yield self._closed(Workload.PLANNED, users, reply_s)
             last = self.measurements[-1]
             if users >= self._most_users or not last.lengths or refused(last.stage) or _queued_for_room(last):
                 return
@@ -139,24 +122,27 @@ class Course:
         means = {"tpot": last.latencies.tpot, "e2e": last.latencies.e2e}
         return any((means.get(each.metric) or 0) > _FAR_PAST_A_GATE * each.threshold for each in self._question.gates)
 
-    def _other_lengths(self) -> StagePlan:
+    def _other_lengths(self) -> Iterator[StagePlan]:
         last = next(each for each in reversed(self.measurements) if each.occupancy)
         assert last.occupancy
-        users, reply_s = last.stage.users or 1, (last.latencies.e2e or 0) / 1000
+        users, reply_s = last.stage.users or 1, max((last.latencies.e2e or 0) / 1000, 1e-3)
+        shorter, longer = math.ceil(users / 2), math.ceil(users / 4)
         if _queued_for_room(last):
-            # These requests are about half as long, so twice as many may fit.
-            users, reply_s = 2 * last.occupancy.most_running + 4, last.occupancy.tpot_s * last.occupancy.output_tokens
-        else:
-            users, reply_s = math.ceil(users / 2), reply_s / 2
-        plan = self._closed(_VARIED, min(users, self._most_users), max(reply_s, 1e-3))
-        return replace(plan, requests=max(plan.requests or 0, round(1.5 * (plan.users or 1))))
+            # The shorter requests are about half as long, so twice as many may fit.
+            shorter, longer = 2 * last.occupancy.most_running + 4, last.occupancy.most_running + 2
+        for workload, users in ((Workload.SHORTER, shorter), (Workload.LONGER, longer)):
+            if workload < len(self._scenario.stages):
+                plan = self._closed(workload, min(users, self._most_users), reply_s)
+                yield replace(plan, requests=max(plan.requests or 0, round(1.5 * (plan.users or 1))))
 
     def _measure_the_limiter(self) -> Iterator[StagePlan]:
         """Users who are refused ask again at once, so their stage is over before it shows the limiter's rate."""
         served = max(each.stage.requests_per_s or 0 for each in self.measurements[1:])
         rate = max(1.5 * served, 1)
         for _ in range(3):
-            yield self._plan(_PLANNED, f"{rate:.3g} req/s", rate=rate, duration_s=_LIMITER_S, arrivals="constant")
+            yield self._plan(
+                Workload.PLANNED, f"{rate:.3g} req/s", rate=rate, duration_s=_LIMITER_S, arrivals="constant"
+            )
             limit = rate_limit_of([each.attempts for each in self.measurements])
             if (limit and (limit.rate or limit.in_flight)) or not self.measurements[-1].stage.requests.ok:
                 return
@@ -205,7 +191,7 @@ class Course:
         runs = []
         for _ in range(_CANDIDATES):
             plan = self._plan(
-                _PLANNED,
+                Workload.PLANNED,
                 f"{rate:.3g} req/s, as planned",
                 rate=rate,
                 duration_s=round(duration_s, 1),

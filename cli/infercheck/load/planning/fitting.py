@@ -55,8 +55,10 @@ def fit(measurements: Sequence[Measurement], replicas: int = 1, start: Engine | 
     worst = max((each for each, weight in steady if weight >= _FEW_REQUESTS), default=0)
     tpot_error, ttft_error = (round(weighted_quantile(each, 0.5), 4) if each else None for each in (tpot, ttft))
     is_close = error <= _MOST_TYPICAL_ERROR and worst <= _MOST_ERROR and (ttft_error or 0) <= _MOST_TTFT_ERROR
+    is_erratic = _is_erratic(usable)
     return Fit(
-        fits=is_close and not _is_erratic(usable),
+        fits=is_close and not is_erratic,
+        is_erratic=is_erratic,
         error=round(error, 4),
         worst_error=round(worst, 4),
         tpot_error=tpot_error,

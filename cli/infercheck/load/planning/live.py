@@ -8,15 +8,17 @@ from infercheck.errors import CouldNotTell, InputError, NotReady
 from infercheck.load.engine.messages import ProcessConfig
 from infercheck.load.engine.worker_pool import WorkerPool
 from infercheck.load.planning.answer import answer, measured_stages
-from infercheck.load.planning.course import Course, stages_for
+from infercheck.load.planning.course import Course
 from infercheck.load.planning.question import Question
+from infercheck.load.planning.workloads import stages_for, too_long
 from infercheck.load.runner.interrupts import Interrupts
 from infercheck.load.runner.preflight import preflight, result_before_first_stage
 from infercheck.load.runner.run import Run
+from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import read_scenario
 from infercheck.load.verdict.run import targets_of
 from infercheck.protocols.core.protocol import Task
-from infercheck.results.base import worst
+from infercheck.results.base import Notice, worst
 from infercheck.results.events import Listener
 from infercheck.results.load import LoadResult
 from infercheck.results.load_verdict import verdict_of_problem
@@ -44,16 +46,20 @@ def plan_live(
     records: Path | None,
     emit: Listener,
 ) -> PlanResult:
-    # Canaries would be requests that the model knows nothing of.
-    loaded = read_scenario({"stages": stages_for(question.traffic.planned), "canaries": False}, settings)
+    traffic = question.traffic.planned
+    loaded = read_scenario({"stages": stages_for(traffic)}, settings)
     announcement = f"Adding users until the server is full, up to {most_users:,}, and then testing the plan."
     try:
+        # The workloads depend on the model's context, and the workers must know them before the run looks it up.
+        (found,) = ResolvedTargets(loaded.value, config.connection, wait_s, emit).resolved
+        if found.protocol.task is not Task.GENERATE:
+            hint = "For any other, `infercheck load` with `search: rate` measures the capacity."
+            raise InputError("a plan is for a model that generates text", hint)
+        # Canaries would be requests that the model knows nothing of.
+        loaded = read_scenario({"stages": stages_for(traffic, found.limit), "canaries": False}, settings)
         ready = preflight(loaded, pool, config, emit, wait_s, None, announcement)
     except (CouldNotTell, NotReady, KeyboardInterrupt) as error:
         return _without_a_plan(question, result_before_first_stage(loaded, error))
-    if ready.targets.resolved[0].protocol.task is not Task.GENERATE:
-        hint = "For any other, `infercheck load` with `search: rate` measures the capacity."
-        raise InputError("a plan is for a model that generates text", hint)
     course, interrupts = Course(question, ready.scenario, targets_of(ready.header), most_users, emit), Interrupts()
 
     def measure() -> PlanResult:
@@ -65,6 +71,12 @@ def plan_live(
             return _without_a_plan(question, run).model_copy(update={"measured": measured})
         result = answer(question, course.fit, course.sizing, measured, run.targets, course.confirmations)
         result.warnings += [warning for warning in run.warnings if warning.code in _MATTER_TO_A_PLAN]
+        if found.limit and (share := too_long(traffic, found.limit)):
+            message = (
+                f"About {max(share, 0.01):.0%} of the requests do not fit the context of {found.limit.tokens:,} tokens. "
+                "The plan counts them whole, but the runs sent them shortened."
+            )
+            result.warnings.append(Notice(code=NoticeCode.PROMPTS_TOO_LONG, message=message))
         return result
 
     return interrupts.shield(measure)

@@ -19,6 +19,8 @@ from infercheck.results.load import StageResult
 from infercheck.results.outcomes import Outcome
 from infercheck.results.plan import Engine, Lengths
 
+_REFUSALS = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+"""Of a rate limiter, or of a queue that is full."""
 _MOST_FAILED = 0.05
 """What a failed request cost the engine is unknown."""
 _REPLAYED = 400
@@ -72,7 +74,7 @@ def _latencies(requests: Sequence[tuple[float, float, float, int]]) -> Latencies
 
 
 def refused(stage: StageResult) -> int:
-    return sum(each.count for each in stage.failures if each.status == HTTPStatus.TOO_MANY_REQUESTS)
+    return sum(each.count for each in stage.failures if each.status in _REFUSALS)
 
 
 def _is_sound(stage: StageResult) -> bool:
@@ -110,7 +112,7 @@ def from_requests(stage: StageResult, table: RequestTable, plan: StagePlan) -> M
 def _attempts(table: RequestTable) -> Iterable[Attempt]:
     causes = table.causes()
     for row in map(table.__getitem__, range(min(len(table), 10 * MOST_STREAMS))):
-        was_refused = causes[int(row.cause_number)].status == HTTPStatus.TOO_MANY_REQUESTS
+        was_refused = causes[int(row.cause_number)].status in _REFUSALS
         if row.outcome != Outcome.DROPPED:
             yield Attempt(row.sent_s, row.sent_s + row.e2e / 1000, was_refused)
 

@@ -165,7 +165,7 @@ def bottleneck_of(sizing: Sizing, fit: Fit, gates: Sequence[Gate], server: str |
     missed = beyond.missed(gates)
     if (limit := fit.rate_limit) and any(gate.metric == "error_rate" for gate in missed):
         rule = f"{limit.rate:.3g} requests a second" if limit.rate else f"{limit.in_flight:,} requests in flight"
-        return limited_by("rate-limit", f"The target answers 429 beyond about {rule}.", server)
+        return limited_by("rate-limit", f"The target refuses requests beyond about {rule}.", server)
     slots, kv_cache, prefill = _short_of(replica, rate)
     # A queue delays the first token, but no later one.
     only_pace = bool(missed) and all(gate.metric in ("tpot", "itl") for gate in missed)
