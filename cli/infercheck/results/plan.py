@@ -23,6 +23,7 @@ class Engine(BaseModel):
     per_squared_request_ms: Time = Field(default=0, description="Times the square of the running requests.")
     per_held_token_ms: Time = Field(default=0, description="Added for each token that the running requests hold.")
     prefill_ms: Time = Field(default=0, description="Added to a step that reads any prompt.")
+    free_prefill_ms: Time = Field(default=0, description="This much reading fits into a step without lengthening it.")
     per_prompt_token_ms: Time = Field(default=0, description="Added for each prompt token that a step reads.")
     per_token_pair_ms: Time = Field(default=0, description="Added for each such token and each token before it.")
     latency_ms: Time = Field(default=0, description="The time outside the engine, such as the network's.")

@@ -95,9 +95,8 @@ def load(settings, *stages, server=None, gates=(), metrics=None, writer=None):
 def plan(settings, *gates, truly=None, most_users=1024, **flags):
     """The plan, and the seconds that its stages took. `truly` are the settings from the confirming run on."""
     question = read_flags(flags, gates, None, {}).about_a_server()
-    scenario = read_scenario(
-        {"target": "http://engine.test", "stages": stages_for(question.traffic.planned, ContextLimit(16384, "a test"))}
-    ).value
+    stages = stages_for(question.traffic.planned, ContextLimit(16384, "a test"))
+    scenario = read_scenario({"target": "http://engine.test", "stages": stages}).value
     workloads = [each.workload for each in expand(scenario).workloads]
     run = header(workloads=len(workloads))
     course = Course(question, scenario, targets_of(run), most_users, lambda _: None)

@@ -17,6 +17,7 @@ _LEAST_QUEUED_IF_FAILED = 0.03
 _SATURATED = 1.4
 """A request takes this many times as long as under a light load."""
 _SLOWED = 1.1
+_MOST_READ_LATE = 0.5
 _FULL_CACHE = 0.9
 _SMALLEST_CACHE_TOKENS = 4096
 """A KV cache holds at least one request of the model's whole context."""
@@ -60,8 +61,6 @@ def _name(seen: Observed, stages: Sequence[Observed], server: str | None) -> Bot
     stage, occupancy = seen.stage, seen.occupancy
     if refusals := _refusals(stage):
         return limited_by("rate-limit", refusals, server)
-    if not stage.generator.kept_up:
-        return _unknown("The load generator fell behind.", "Run again with more --workers.")
     if not stage.requests.ok:
         return _unknown("No request succeeded.", "Fix the failures, or run a lighter load.")
     if occupancy is None:
@@ -87,6 +86,9 @@ def _name(seen: Observed, stages: Sequence[Observed], server: str | None) -> Bot
         return _unknown(f"{stage.error_rate:.0%} of the requests failed.", "Fix the failures, or run a lighter load.")
     if _cache_is_full(seen) and (preemptions := _metric(stage, "preemptions")):
         return limited_by("kv-cache", f"The server preempted {_requests(preemptions)} for lack of room.", server)
+    # A queue shows however late we are, but a generator that reads late makes the engine look slow.
+    if not stage.generator.kept_up and (stage.generator.merged_read_share or 0) > _MOST_READ_LATE:
+        return _unknown("The load generator fell behind.", "Run again on a quieter machine, or with more --workers.")
     return _by_speed(seen, occupancy, stages, server)
 
 
@@ -153,8 +155,8 @@ def _by_requests(own: Occupancy, queue: Queue, stages: Sequence[Observed], serve
         return "slots", f"and {server} gives each request a slot of its own"
     held = f"about {queue.whole_tokens:,.0f} tokens"
     for other in filter(None, (each.occupancy for each in stages)):
-        if other.tokens < 0.8 * own.tokens and other.most_running > 1.15 * own.most_running:
-            return "kv-cache", f"holding {held}, though {other.most_running:,} shorter ones ran at once"
+        if other.tokens < 0.8 * own.tokens and other.often_running > 1.15 * max(own.often_running, queue.running):
+            return "kv-cache", f"holding {held}, though {other.often_running:,} shorter ones ran at once"
         if other.most_whole_tokens > 1.25 * (own.most_whole_tokens + own.tokens) and other.tokens > own.tokens:
             return "slots", f"holding {held}, though longer ones held {other.most_whole_tokens:,}"
         if not (other.queue and other.queue.is_for_room):

@@ -47,6 +47,8 @@ class Queue:
 class Occupancy:
     running: float
     """On average, while any ran."""
+    often_running: int
+    """Reached for a tenth of the time. Unlike the most, it is not raised by a stream whose end was read late."""
     most_running: int
     most_whole_tokens: int
     most_held_tokens: float
@@ -83,8 +85,10 @@ def occupancy_of(streams: Sequence[Stream]) -> Occupancy | None:
     ]
     working_s = sum(end - start for start, end in union((each.sent, each.last) for each in streams))
     busy_s = sum(fill.end - fill.start for fill in busy)
+    often_running = int(weighted_quantile(((fill.running, fill.end - fill.start) for fill in busy), 0.9))
     return Occupancy(
         running=sum(fill.running * (fill.end - fill.start) for fill in busy) / busy_s if busy else 1,
+        often_running=often_running,
         most_running=max((fill.running for fill in lasting), default=1),
         most_whole_tokens=max([*(fill.whole_tokens for fill in lasting), *(each.tokens for each in streams)]),
         most_held_tokens=max([*(fill.held_tokens for fill in lasting), *(each.tokens for each in streams)]),
@@ -94,7 +98,7 @@ def occupancy_of(streams: Sequence[Stream]) -> Occupancy | None:
         tpot_s=tpot_s,
         prefill_s_per_token=per_token_s,
         prompt_tokens_per_s=sum(each.uncached for each in streams) / max(working_s, 1e-6),
-        queue=_queue(streams, overdue, fills, per_token_s, tpot_s) if len(overdue) > 1 else None,
+        queue=_queue(streams, overdue, fills, per_token_s, tpot_s, often_running) if len(overdue) > 1 else None,
         paused=len(paused_streams(streams, per_token_s)),
         start_interval_s=_start_interval_s(streams, [each for _, each in overdue]),
     )
@@ -119,7 +123,12 @@ def _prefill_s_per_token(streams: Sequence[Stream]) -> float:
 
 
 def _queue(
-    streams: Sequence[Stream], overdue: list[tuple[float, Stream]], fills: Fills, per_token_s: float, tpot_s: float
+    streams: Sequence[Stream],
+    overdue: list[tuple[float, Stream]],
+    fills: Fills,
+    per_token_s: float,
+    tpot_s: float,
+    full: int,
 ) -> Queue:
     spans = union((due, each.first) for due, each in overdue)
     queued_s = sum(end - start for start, end in spans)
@@ -139,7 +148,6 @@ def _queue(
     is_for_prefill = reading > (_PREFILL_IN_EVERY_STEP if every_step_reads else _PREFILL_FILLS_THE_WAIT)
     running = [(fill.running, seconds) for fill, seconds in during]
     usual = weighted_quantile(running, 0.5)
-    full = weighted_quantile(((fill.running, fill.end - fill.start) for fill in fills.all if fill.running), 0.9)
     return Queue(
         share=len(overdue) / len(streams),
         waiting=sum(each.first - due for due, each in overdue) / queued_s,

@@ -126,9 +126,7 @@ def _why_no_plan(fit: Fit | None, measured: list[MeasuredStage]) -> Notice:
             "several. Otherwise `infercheck load` with `search: rate` measures the capacity without a model."
         )
     elif fit.rate_limit and not (fit.rate_limit.rate or fit.rate_limit.in_flight):
-        message = (
-            "The target refused requests by a rule that these short stages cannot show, such as a quota for a minute."
-        )
+        message = "The target refused requests by a rule that short stages cannot show, such as a quota for a minute."
         remedy = "Plan against a replica directly, or with a key that has no limit."
     else:
         message = "The stages all had about the same load, so they cannot show how the server slows down."

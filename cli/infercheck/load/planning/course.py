@@ -31,6 +31,7 @@ from infercheck.load.workload.draws import draws
 from infercheck.results.base import Verdict
 from infercheck.results.events import Listener, Status
 from infercheck.results.load import LoadTarget
+from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.plan import Confirmation, Fit, Interval, Lengths
 
 _LABELS = {Workload.SHORTER: ", shorter", Workload.LONGER: ", longer"}
@@ -48,6 +49,7 @@ _CANDIDATES = 9
 _MOST_CONFIRMATIONS = 2
 _STILL_TIGHT = 1.3
 """A confirmed rate stays the plan unless the refitted model allows this many times more."""
+_SENT_IN_TIME = 0.97
 _STEP_DOWN = 0.92
 
 
@@ -216,6 +218,11 @@ class Course:
         judged = self._judged[-1]
         stage, note = judged.stage, None
         verdict: Verdict = stage.verdict
+        # Requests that we sent late came closer together, which is no easier for the server.
+        was_all_sent = (stage.sent_per_s or 0) >= _SENT_IN_TIME * stage.load and not stage.stopped_early
+        only_late = all(problem.code == NoticeCode.GENERATOR_BEHIND for problem in judged.problems)
+        if was_all_sent and only_late and all(gate.passed for gate in judged.gates):
+            verdict = "pass"
         # Even a sound queue grows at first, so growth counts only where the model did not expect it.
         if (
             verdict == "pass"

@@ -13,7 +13,7 @@ from infercheck.load.planning.measurement import Measurement
 
 TIMES = (
     *("step_ms", "per_request_ms", "per_root_request_ms", "per_squared_request_ms", "per_held_token_ms"),
-    *("prefill_ms", "per_prompt_token_ms", "per_token_pair_ms", "latency_ms"),
+    *("prefill_ms", "free_prefill_ms", "per_prompt_token_ms", "per_token_pair_ms", "latency_ms"),
 )
 """The fields of an `Engine` that are the unknowns, in order."""
 
@@ -62,7 +62,7 @@ def _tpots(measurement: Measurement, fills: Fills, replicas: int) -> Iterator[Eq
     by_first = sorted(streams, key=lambda each: each.first)
     firsts, same_step_s = [each.first for each in by_first], min(each.tpot for each in streams) / 2
     new_steps = [1, *(later - earlier > same_step_s for earlier, later in pairwise(firsts))]
-    prompts = [(new, *_prefill(each.prompt, each.cached)) for new, each in zip(new_steps, by_first, strict=True)]
+    prompts = [(new, -new, *_prefill(each.prompt, each.cached)) for new, each in zip(new_steps, by_first, strict=True)]
     prefill = [list(accumulate(column, initial=0)) for column in zip(*prompts, strict=True)]
     paused = set(paused_streams(streams, occupancy.prefill_s_per_token))
     for stream in streams:
@@ -87,7 +87,7 @@ def _ttfts(streams: Sequence[Stream], fills: Fills, replicas: int) -> Iterator[E
             # It waits half a step for the one under way.
             steps = 1.5 if fill.running else 1
             decode = [steps * each for each in _decode(fill.running, fill.held_tokens, replicas)]
-            yield [*decode, 1, *_prefill(stream.prompt, stream.cached), 1], stream.ttft * 1000
+            yield [*decode, 1, -1, *_prefill(stream.prompt, stream.cached), 1], stream.ttft * 1000
 
 
 def mean_running(measurement: Measurement) -> float:
@@ -107,7 +107,7 @@ def _of_figures(measurement: Measurement, replicas: int) -> tuple[list[Equation]
     prompt, cached, output = mean_lengths(measurement)
     tpot, _, ttft, _ = measurement.latencies
     running = mean_running(measurement) + (measurement.stage.users is None)
-    decode, prefill = _decode(running, running * (prompt + output / 2), replicas), (1, *_prefill(prompt, cached))
+    decode, prefill = _decode(running, running * (prompt + output / 2), replicas), (1, -1, *_prefill(prompt, cached))
     starts_per_step = max(running / replicas - 1, 0) / output
     tpots: list[Equation] = [([*decode, *(each * starts_per_step for each in prefill), 0], tpot)] if tpot else []
     is_light = ttft and running / replicas < 5 and ttft < (tpot or 0) * output / 4

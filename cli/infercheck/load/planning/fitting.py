@@ -27,6 +27,7 @@ _OUTLIER = 0.03
 """Beyond this weighted error, a figure counts in proportion and no longer squared."""
 _WORTH_A_CHANGE = 0.97
 _WORTH_ANOTHER_CHUNK = 0.92
+_WORTH_A_LIMIT = 2
 _NUDGE = 0.04
 _MOST_ROUNDS = 4
 _FEW_REQUESTS = 12
@@ -152,6 +153,7 @@ class _Search:
 
     def __init__(self, measurements: Sequence[Measurement], replicas: int, start: Engine | None) -> None:
         self._measurements, self._replicas = measurements, replicas
+        self._named = {each.stage.bottleneck.kind for each in measurements if each.stage.bottleneck}
         self._equations: list[Equation] = [
             ([factor * _SINGLE_REQUESTS_WEIGHT for factor in factors], target * _SINGLE_REQUESTS_WEIGHT)
             for each in measurements
@@ -206,12 +208,17 @@ class _Search:
         self._try_each([{"prefill_first": not self.engine.prefill_first}])
         if kv_tokens := self.engine.kv_tokens:
             self._try_each({"kv_tokens": round(kv_tokens * share)} for share in (0.85, 0.92, 0.96, 1.03))
+        # A second limit that is set just above what was seen explains a little by chance, and would mislead plans
+        # for other lengths.
+        if self.engine.slots and self.engine.kv_tokens:
+            for name, kind in (("slots", "slots"), ("kv_tokens", "kv-cache")):
+                if kind not in self._named and self._try(self.engine.model_copy(update={name: None}), _WORTH_A_LIMIT):
+                    break
         return self.engine != before
 
     def _limits(self) -> Iterator[dict[str, Any]]:
         """The fewest limits first. One that a stage was named for is never left out."""
-        stages, replicas = self._measurements, self._replicas
-        named = {each.stage.bottleneck.kind for each in stages if each.stage.bottleneck}
+        stages, replicas, named = self._measurements, self._replicas, self._named
         seen = [each.occupancy for each in stages if each.occupancy]
         queues = [each.queue for each in seen if each.queue and each.queue.is_for_room]
         if seen and not (queues or any(each.paused for each in seen)):
@@ -261,4 +268,6 @@ class _Search:
         ttft = min(each.latencies.ttft or 1 for each in self._measurements)
         slow, read = max(tpots), min(ttft, max(tpots) * coverage.output_tokens[1] / running)
         sizes = (min(tpots), slow / running, slow / math.sqrt(running), slow / running**2, slow / coverage.tokens)
-        return [_NUDGE * size for size in (*sizes, 2 * read, 2 * read / prompt, 4 * read / prompt**2, 2 * ttft)]
+        return [
+            _NUDGE * size for size in (*sizes, 2 * read, 2 * read, 2 * read / prompt, 4 * read / prompt**2, 2 * ttft)
+        ]

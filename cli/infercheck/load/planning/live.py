@@ -73,8 +73,8 @@ def plan_live(
         result.warnings += [warning for warning in run.warnings if warning.code in _MATTER_TO_A_PLAN]
         if found.limit and (share := too_long(traffic, found.limit)):
             message = (
-                f"About {max(share, 0.01):.0%} of the requests do not fit the context of {found.limit.tokens:,} tokens. "
-                "The plan counts them whole, but the runs sent them shortened."
+                f"About {max(share, 0.01):.0%} of the requests do not fit the context of {found.limit.tokens:,} "
+                "tokens. The plan counts them whole, but the runs sent them shortened."
             )
             result.warnings.append(Notice(code=NoticeCode.PROMPTS_TOO_LONG, message=message))
         return result

@@ -43,7 +43,7 @@ def simulate(
     base, per_request = max(engine.step_ms / 1000, _SHORTEST_STEP_S), engine.per_request_ms / 1000
     per_root, per_square = engine.per_root_request_ms / 1000, engine.per_squared_request_ms / 1000
     per_held, latency = engine.per_held_token_ms / 1000, engine.latency_ms / 1000
-    per_prefill, per_token = engine.prefill_ms / 1000, engine.per_prompt_token_ms / 1000
+    per_prefill, per_token = (engine.prefill_ms - engine.free_prefill_ms) / 1000, engine.per_prompt_token_ms / 1000
     per_pair, chunk, prefill_first = engine.per_token_pair_ms / 1000, engine.chunk_tokens, engine.prefill_first
     slots, room, reserves = engine.slots or math.inf, engine.kv_tokens or math.inf, engine.reserves_kv
     grows = engine.kv_tokens is not None and not reserves
@@ -106,6 +106,7 @@ def simulate(
                 read_s += tokens * (per_token + per_pair * (entry[2] - entry[1] - tokens / 2))
                 if not entry[1]:
                     started.append(reading.popleft())
+            read_s = max(read_s, 0)
             step_s += read_s
             out.prefill_s += read_s
         else:
