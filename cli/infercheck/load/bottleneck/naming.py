@@ -18,6 +18,7 @@ _SATURATED = 1.4
 """A request takes this many times as long as under a light load."""
 _SLOWED = 1.1
 _MOST_READ_LATE = 0.5
+_LEAST_READING = 0.25
 _FULL_CACHE = 0.9
 _SMALLEST_CACHE_TOKENS = 4096
 """A KV cache holds at least one request of the model's whole context."""
@@ -138,7 +139,7 @@ def _by_metrics(seen: Observed) -> _Finding | None:
     if slots := _metric(seen.stage, "slots_max"):
         if running < 0.9 * slots:
             return "kv-cache", full or f"though the server has {slots:,.0f} slots"
-        if running <= slots:
+        if running <= 1.1 * slots:
             return "slots", f"and the server reports {slots:,.0f} slot{'s' * (slots != 1)}"
     if not share:
         return None
@@ -199,6 +200,11 @@ def _slowdown(seen: Observed, light: Observed) -> float:
     return (seen.stage.e2e_ms.mean or 0) / max(light.stage.e2e_ms.mean or 0, 1e-3)
 
 
+def is_prefill_bound(reading: float, tpot_growth: float) -> bool:
+    """Whether the share of time spent `reading` prompts slows tokens more than the larger batch does."""
+    return reading > 0.5 or (reading > _LEAST_READING and 1 / (1 - reading) > tpot_growth * (1 - reading))
+
+
 def _by_speed(seen: Observed, own: Occupancy, stages: Sequence[Observed], server: str | None) -> Bottleneck:
     """No request waits for room, so the engine's time goes either to prompts or to answers."""
     alike = [each.occupancy for each in stages if each.occupancy and each.stage.workload == seen.stage.workload]
@@ -214,8 +220,7 @@ def _by_speed(seen: Observed, own: Occupancy, stages: Sequence[Observed], server
         slowdown, base = _slowdown(seen, light), light.occupancy
         if slowdown < (_SLOWED if seen.was_too_slow else _SATURATED):
             return Bottleneck(kind="none", evidence=f"{_compared(slowdown)} as in '{light.stage.name}'.")
-        step_growth = own.tpot_s * (1 - reading) / max(base.tpot_s, 1e-6)
-        if reading > 0.5 or 1 / (1 - reading) > max(step_growth, _SLOWED):
+        if is_prefill_bound(reading, own.tpot_s / max(base.tpot_s, 1e-6)):
             delays = f"The first token takes {_ms(own.ttft_s)}, against {_ms(base.ttft_s)} in '{light.stage.name}'"
             return limited_by("prefill", f"{prefill}. {delays}.", server)
         if own.tpot_s > _SLOWED * base.tpot_s:

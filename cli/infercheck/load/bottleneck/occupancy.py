@@ -9,6 +9,7 @@ from itertools import pairwise
 from statistics import fmean, linear_regression, median, pstdev
 
 from infercheck.load.bottleneck.streams import Fill, Fills, Stream, union, weighted_quantile
+from infercheck.load.stats.table import defined
 
 _STEPS_TO_START = 3
 """A request that is admitted at once waits for the step under way, and takes one or two of its own."""
@@ -144,7 +145,7 @@ def _queue(
     reading = sum(_read_s(each, per_token_s) for _, each in overdue) / (
         queued_s + sum(_read_s(each, per_token_s) for each in _first_of_each(spans, overdue))
     )
-    every_step_reads = tpot_s > 0.6 * median(each.longest_gap for each in streams)
+    every_step_reads = tpot_s > 0.6 * median([*defined(each.longest_gap for each in streams)] or [math.inf])
     is_for_prefill = reading > (_PREFILL_IN_EVERY_STEP if every_step_reads else _PREFILL_FILLS_THE_WAIT)
     running = [(fill.running, seconds) for fill, seconds in during]
     usual = weighted_quantile(running, 0.5)

@@ -26,6 +26,7 @@ class Stream(NamedTuple):
     cached: int
     output: int
     longest_gap: float
+    """NaN if the stream was read in batches, which hide short stalls."""
 
     @property
     def ttft(self) -> float:
@@ -63,7 +64,7 @@ def streams_of(table: RequestTable, in_a_row: bool = False) -> list[Stream]:
             _count(row.prompt_tokens) or _count(row.asked_prompt_tokens) or 1,
             _count(row.cached_tokens),
             _count(row.output_tokens) or 1,
-            row.longest_gap / 1000,
+            row.longest_gap / 1000 if row.gap_weight else math.nan,
         )
         for row in rows
     )

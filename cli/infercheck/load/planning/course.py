@@ -40,7 +40,7 @@ _STAGE_S = 5.0
 _DRAIN_S = 600.0
 _SATURATED = 4.0
 """A request takes this many times as long as alone."""
-_FAR_PAST_A_GATE = 2.0
+_FAR_PAST_A_GATE = 1.4
 _LIMITER_S = 10.0
 _CONFIRMING_S = 20.0
 _CONFIRMING_REPLIES = 5

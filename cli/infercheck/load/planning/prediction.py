@@ -50,6 +50,10 @@ class Prediction:
     def mean_e2e_s(self) -> float:
         return (self.figure("e2e.mean") or 0) / 1000
 
+    @property
+    def mean_streaming_s(self) -> float:
+        return self.mean_e2e_s - (self.figure("ttft.mean") or 0) / 1000
+
     def figure(self, name: str) -> float | None:
         if name == "error_rate":
             return 1 - len(self._served) / len(self._counted)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import fmean
 
+from infercheck.load.bottleneck.naming import is_prefill_bound
 from infercheck.load.bottleneck.remedies import limited_by
 from infercheck.load.planning.equations import TIMES
 from infercheck.load.planning.prediction import Prediction
@@ -107,11 +108,15 @@ def size(fit: Fit, traffic: Traffic, gates: Sequence[Gate], replicas: int = 1) -
         return Replica(engine.model_copy(update=changes), limit, traffic, gates)
 
     # A limit that no stage met may lie just beyond the most that was seen, or far beyond it.
-    likely = replica(1, _likely_slots(fit, traffic))
+    known_room = _known_room(fit, traffic)
+    likely = replica(1, 2.5 * known_room)
     if (estimate := likely.capacity()) is None:
         return Sizing(likely, None)
+    if is_beyond := not engine.slots and estimate * likely.at(estimate).mean_streaming_s > 1.2 * known_room:
+        likely = replica(1, 1.2 * known_room)
+        estimate = likely.capacity(estimate) or estimate
     worst = replica(1 / (1 + error), _MARGIN_BEYOND_MEASURED * seen.running, _MARGIN_BEYOND_MEASURED * seen.tokens)
-    best = replica(1 + error, 2 * _likely_slots(fit, traffic))
+    best = replica(1 + error, 2.5 * known_room)
     low = max(worst.capacity(estimate / (1 + error)) or 0, estimate / 4)
     high = best.capacity(estimate * (1 + error)) or estimate
     rates = Interval(
@@ -119,13 +124,13 @@ def size(fit: Fit, traffic: Traffic, gates: Sequence[Gate], replicas: int = 1) -
         estimate=_rounded(estimate),
         high=_rounded(max(high, estimate) * (1 + _LUCK)),
     )
-    return Sizing(likely, rates, not engine.slots and _short_of(likely, estimate)[0] > _SHORT_OF_ROOM)
+    return Sizing(likely, rates, is_beyond)
 
 
-def _likely_slots(fit: Fit, traffic: Traffic) -> float:
-    """Shorter requests than were measured fit in greater number, unless slots run out that were never seen to."""
+def _known_room(fit: Fit, traffic: Traffic) -> float:
+    """How many requests can be expected to run at once. Shorter ones than were measured fit in greater number."""
     tokens = fmean(prompt + output for prompt, _, output in traffic.planned.lengths)
-    return max(1.5 * fit.coverage.running, min(fit.coverage.tokens / tokens, 4 * fit.coverage.running))
+    return max(fit.coverage.running, min(fit.coverage.tokens / tokens, 4 * fit.coverage.running))
 
 
 def _share_of(limit: RateLimit | None, replicas: int) -> RateLimit | None:
@@ -170,7 +175,7 @@ def bottleneck_of(sizing: Sizing, fit: Fit, gates: Sequence[Gate], server: str |
     # A queue delays the first token, but no later one.
     only_pace = bool(missed) and all(gate.metric in ("tpot", "itl") for gate in missed)
     at = f"At {rate:.3g} requests a second"
-    if sizing.is_beyond_measurements and not only_pace and prefill < 0.8:
+    if sizing.is_beyond_measurements and not only_pace and prefill < 0.5:
         evidence = f"The server kept up with the most that it was given, {fit.coverage.running:,} requests at once."
         return Bottleneck(kind="unknown", evidence=evidence, remedy="Plan again with a higher --max-users.")
     if (
@@ -185,10 +190,9 @@ def bottleneck_of(sizing: Sizing, fit: Fit, gates: Sequence[Gate], server: str |
         evidence = f"{at}, requests wait for one of the {engine.slots:,} slots {slots:.0%} of the time."
         return limited_by("slots", evidence, server)
     alone, loaded = (each.figure("tpot.mean") or 0 for each in (replica.idle, beyond))
+    # A gate on the first token is missed by prompts that wait for each other, long before steps grow slow.
     only_first_token = bool(missed) and all(gate.metric == "ttft" for gate in missed)
-    if prefill > 0.5 or 1 / (1 - prefill) > (
-        1 if only_first_token and prefill > 0.25 else loaded * (1 - prefill) / (alone or 1)
-    ):
+    if is_prefill_bound(prefill, 1 if only_first_token else loaded / (alone or 1)):
         return limited_by("prefill", f"{at}, reading prompts takes {prefill:.0%} of the engine's time.", server)
     running = rate * beyond.mean_e2e_s
     pace = f"each token takes {loaded:,.1f} ms, against {alone:,.1f} ms when idle"
