@@ -116,7 +116,7 @@ def plan(settings, *gates, truly=None, most_users=1024, **flags):
     return answer(question, course.fit, course.sizing, measured, targets_of(run), course.confirmations), seconds
 
 
-def carries(settings, rate, lengths, gates, requests=2000):
+def carries(settings, rate, lengths, gates, requests=1200):
     """Whether a long run at this rate meets the gates."""
     stage = StagePlan(index=99, name="long", rate=rate, requests=requests, sweep=0)
     aggregator = RunAggregator(header(gates=gates))

@@ -86,6 +86,9 @@ def answer(
         return result
     rates = result.rate_per_replica = sizing.rates
     result.concurrency_per_replica = round(rates.low * sizing.replica.at(rates.low).mean_e2e_s, 1)
+    if sizing.is_beyond_measurements:
+        # The model's queue is then only that of the limit which stands in for the unknown one.
+        result.concurrency_per_replica = min(result.concurrency_per_replica, fit.coverage.running)
     result.bottleneck = bottleneck_of(sizing, fit, question.gates, targets[0].server if targets else None)
     if question.rate:
         result.replicas, result.fewest_replicas = (_needed(question.rate, each) for each in (rates.low, rates.high))

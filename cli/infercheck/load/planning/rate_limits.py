@@ -6,24 +6,23 @@ from collections.abc import Sequence
 from infercheck.load.planning.measurement import Attempt
 from infercheck.results.plan import RateLimit
 
+_READ_LATE_S = 0.005
+"""We count a request as in flight for a moment longer than the server does."""
 _LEAST_SPAN_S = 4.0
 _FEWEST_LET_THROUGH = 4
 
 
 def rate_limit_of(stages: Sequence[Sequence[Attempt]]) -> RateLimit | None:
     """None if nothing was refused. A limit with no number means that the refusals fit no rule that a plan can use."""
-    in_flight = [pair for stage in stages for pair in _in_flight_at_each(stage)]
-    if not (at_refusals := [others for attempt, others in in_flight if attempt.was_refused]):
+    refusing = [stage for stage in stages if any(attempt.was_refused for attempt in stage)]
+    if not refusing:
         return None
-    # A refusal is seen a moment after it was decided, when a request may already have ended.
-    most = max((others + 1 for attempt, others in in_flight if not attempt.was_refused), default=0)
-    usual = sorted(at_refusals)[len(at_refusals) // 2]
-    if (
-        usual
-        and usual >= 0.9 * most - 1
-        and sum(others >= 0.9 * usual for others in at_refusals) > 0.9 * len(at_refusals)
-    ):
-        return RateLimit(in_flight=usual)
+    in_flight = [pair for stage in refusing for pair in _in_flight_at_each(stage)]
+    refused, served = (sorted(n for each, n in in_flight if each.was_refused == was) for was in (True, False))
+    # Under a limit on concurrency, requests are refused at one number in flight and served below it.
+    limit = refused[len(refused) // 5]
+    if limit and served and served[int(0.95 * len(served))] < limit + limit // 20:
+        return RateLimit(in_flight=limit)
     span_s, let_through = max(map(_while_refusing, stages))
     if span_s < _LEAST_SPAN_S or let_through < _FEWEST_LET_THROUGH:
         return RateLimit()
@@ -33,7 +32,7 @@ def rate_limit_of(stages: Sequence[Sequence[Attempt]]) -> RateLimit | None:
 
 def _in_flight_at_each(stage: Sequence[Attempt]) -> list[tuple[Attempt, int]]:
     served = [each for each in stage if not each.was_refused]
-    starts, ends = sorted(each.sent for each in served), sorted(each.ended for each in served)
+    starts, ends = sorted(each.sent for each in served), sorted(each.ended - _READ_LATE_S for each in served)
     return [(each, bisect_left(starts, each.sent) - bisect_right(ends, each.sent)) for each in stage]
 
 

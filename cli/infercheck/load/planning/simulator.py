@@ -123,7 +123,7 @@ def simulate(
             out.short_of_slots_s += steps * step_s
         elif lacks_kv:
             out.short_of_kv_s += steps * step_s
-        if gate:
+        if gate and due and due[0] <= now:
             take_arrivals()
         if decodes:
             step, held = step + steps, held + steps * count

@@ -21,7 +21,7 @@ _REQUESTS_FOR_EACH_RUNNING = 25
 _EDGE = 0.08
 _SUSTAINED = 0.985
 """At its very limit of throughput, a queue with random arrivals grows without end."""
-_PRECISION = 1.015
+_PRECISION = 1.02
 _LOWEST_SHARE = 1 / 500
 _LEAST_ERROR = 0.02
 _ERROR_FOR_EACH_DOUBLING = 0.05
@@ -31,7 +31,7 @@ _LUCK = 0.08
 """A run begins with an empty queue, so it errs more often on the high side."""
 _MARGIN_BEYOND_MEASURED = 1.1
 _SHORT_OF_ROOM = 0.02
-_CURVE = (0.1, 0.3, 0.5, 0.65, 0.8, 0.9, 1.0, 1.05, 1.1, 1.2, 1.35)
+_CURVE = (0.1, 0.4, 0.65, 0.8, 0.9, 1.0, 1.05, 1.15, 1.3)
 
 
 class Replica:
@@ -43,8 +43,12 @@ class Replica:
 
     @cached_property
     def _flat_out(self) -> Prediction:
-        users = 2 * (self.engine.slots or 1) + 8
-        return Prediction(simulate(self.engine, self._traffic.lengths(max(_REQUESTS // 3, 6 * users)), [0.0] * users))
+        slots = self.engine.slots or 1
+        users = 2 * slots + 8
+        # Requests that start together stay together, and share their steps as random arrivals never would.
+        apart_s = self.engine.step_ms / 1000 * self._traffic.mean_output_tokens / slots
+        lengths = self._traffic.lengths(max(_REQUESTS // 3, 6 * users))
+        return Prediction(simulate(self.engine, lengths, [apart_s * user for user in range(users)]))
 
     @cached_property
     def most_rate(self) -> float:
@@ -84,7 +88,7 @@ class Replica:
                 rate = math.sqrt(met * missed)
             else:
                 rate, stride = min(rate * stride, ceiling) if met else rate / stride, stride**2
-        return met
+        return math.sqrt(met * missed) if missed < math.inf else met
 
 
 @dataclass(frozen=True)
