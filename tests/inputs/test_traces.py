@@ -53,7 +53,7 @@ def test_the_time_unit_can_be_given(read):
         (f"{AZURE}\n1,99999999999,5", "t:2: .* over the limit"),
         (f"{AZURE}\n01/02/2031 10:00,5,5", "t:2: '01/02/2031' may be day-first or month-first"),
         (AZURE, "has no rows"),
-        ("a,b\n1,2", "no known field that says when"),
+        ("a,b\n1,2", "looks like a table"),
         ('{"timestamp": 0, "input_length": 5, "output_length": 5}\n{"timestamp": ', "t:2: not valid JSON"),
         ('{"timestamp": 0, "input_length": 5, "output_length": 5, "hash_ids": "0"}', "t:1: hash_ids"),
         ('{"timestamp": null, "input_length": 5, "output_length": 5}', "no known field that says when"),

@@ -11,7 +11,7 @@ from infercheck.api.comparing import read_baseline
 from infercheck.api.out_folder import OutFolder
 from infercheck.api.own_files import RECORDS_FILE, SCENARIO_FILE
 from infercheck.errors import CouldNotTell, InputError, NotReady
-from infercheck.results.events import Announcement, Listener
+from infercheck.results.events import Announcement, Listener, Status
 
 if TYPE_CHECKING:
     from infercheck.inputs.yaml_file import Loaded
@@ -130,6 +130,8 @@ def load(
             config.secret = arguments.worker_secret(worker_secret)
         if scenario is None and not url:
             raise InputError("give a server's URL or a scenario file", "Example: infercheck load localhost:8000")
+        if replay or input:
+            emit(Status(f"Reading {Path(replay or input or '').name}"))
         loaded = read_scenario(scenario, overrides)
         return _run(loaded, pool, config, arguments.seconds("wait", wait), earlier, folder, emit)
 

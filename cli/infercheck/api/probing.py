@@ -35,6 +35,7 @@ def probe(
     only: Names = None,
     skip: Names = None,
     input: PathLike | None = None,
+    column: Mapping[str, str] | Names = None,
     extra: Extra = None,
     config: PathLike | Mapping[str, Any] | None = None,
     budget: Time | None = None,
@@ -99,6 +100,7 @@ def probe(
             timeout_s=arguments.seconds("timeout", timeout) or _DEFAULT_TIMEOUT_S,
             models=arguments.listed(model),
             input_file=arguments.path(input),
+            columns=arguments.columns(column),
             extra=arguments.extra(extra),
             save_replies=save_replies,
         )

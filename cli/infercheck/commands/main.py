@@ -20,6 +20,7 @@ from infercheck.commands.plan import plan
 from infercheck.commands.probe import probe
 from infercheck.commands.protos import protos
 from infercheck.commands.report import report
+from infercheck.commands.request import request
 from infercheck.commands.schemas import schemas
 from infercheck.commands.worker import worker
 from infercheck.errors import InfercheckError, InputError, own_failure
@@ -58,7 +59,7 @@ def main(
     """
 
 
-_COMMANDS = (probe, load, plan, demo, init, checks, report, compare, worker, schemas, protos)
+_COMMANDS = (probe, load, plan, demo, init, checks, report, compare, worker, schemas, protos, request)
 for command in _COMMANDS:
     app.command(cls=PlainHelpCommand)(command)
 

@@ -86,10 +86,12 @@ def probe(
         typer.Option(
             "--input",
             metavar="FILE",
-            help="Send the valid request in this JSON file, to a tensor model or a plain JSON route.",
+            help="Also send your own requests: a body, a curl command, a HAR, a log or prompts. For a tensor model or "
+            "a plain JSON route, one valid request.",
             rich_help_panel=_WHAT,
         ),
     ] = None,
+    column: options.Columns = None,
     config: Annotated[
         Path | None,
         typer.Option(
@@ -215,6 +217,7 @@ def probe(
       infercheck probe https://llm.example.com/v1 --level gentle --wait 5m
       infercheck probe localhost:8080 grpc://localhost:8081 --input row.json
       kubectl get inferenceservices -o json | infercheck probe --targets - --level gentle
+      infercheck probe new:8000 --input litellm.jsonl --reference old:8000
       infercheck probe localhost:5000/invocations --input request.json
     """
     from infercheck.commands.output import SUMMARY, exit_with, print_result_of
@@ -233,6 +236,7 @@ def probe(
         only=only,
         skip=skip,
         input=input_file,
+        column=column,
         extra=extra,
         config=config,
         budget=budget,

@@ -30,6 +30,7 @@ _DATE_AND_TIME = re.compile(
     r"\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?",
     re.IGNORECASE,
 )
+_COLUMN_NAME = re.compile(r"(?:[\w@-]+(?:[ .][\w-]+){0,2})?")
 _EPOCH = datetime(1970, 1, 1)
 _DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %m %Y", "%m %d %Y")
 
@@ -107,8 +108,11 @@ def has_header(head: str, names: Sequence[str]) -> bool:
     """Whether text that is not named as a table begins like one: with a row of short names, one of them known."""
     wanted = set(map(plain_name, names))
     lines = [line for line in head.split("\n", _TITLE_LINES)[:_TITLE_LINES] if line.strip() and len(line) < 4096]
-    headers = (reading[1] for line in lines[:3] if (reading := _as_header(line, wanted)))
-    return any(len(header) > 1 and all(name.count(" ") < 3 for name in header) for header in headers)
+    readings = ((_as_header(line, wanted), below) for line, below in pairwise([*lines[:3], lines[-1]] if lines else ()))
+    return any(
+        reading and len(reading[1]) > 1 and reading[0] in below and all(map(_COLUMN_NAME.fullmatch, reading[1]))
+        for reading, below in readings
+    )
 
 
 def _find_header(head: list[str], names: Sequence[str], path: Path) -> tuple[int, str, list[str]]:

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 from infercheck.answers.fingerprint import prompts
 from infercheck.answers.fingerprint.comparison import Comparison, Degree
+from infercheck.answers.fingerprint.own_rows import OwnComparison, compare_own
+from infercheck.probe.check import Diagnosis
 from infercheck.probe.checks.drift import from_baseline
 from infercheck.probe.drift.matching import NotComparable, compare_model, require_current, saved_counterparts
+from infercheck.probe.drift.own_requests import NEEDS, describe_own, not_in_common, own_of
 from infercheck.probe.drift.wording import describe, no_drift
 from infercheck.results.base import Notice
 from infercheck.results.compare_probe import counterparts
-from infercheck.results.fingerprint import Fingerprint
+from infercheck.results.fingerprint import Fingerprint, OwnFingerprint
 from infercheck.results.notice_codes import NoticeCode
 from infercheck.results.probe import CheckRun, CheckStatus, Finding, ProbeResult, TargetResult, finding_id
 from infercheck.results.redaction import excerpt
@@ -27,7 +30,7 @@ def add_drift_from_baseline(baseline: ProbeResult, current: ProbeResult, limit: 
         for route in target.surfaces:
             route.checks = [run for run in route.checks if run.check != from_baseline.id]
         saved = before.fingerprints if before else []
-        for outcome in _compare_target(target, saved, limit):
+        for outcome in _compare_target(target, saved, before.own_fingerprints if before else [], limit):
             if isinstance(outcome, Finding):
                 target.findings.append(outcome.model_copy(update={"waived": waived.get(outcome.id)}))
             elif (notice := _no_verdict(outcome)) not in current.warnings:
@@ -42,7 +45,7 @@ def _no_verdict(reason: NotComparable) -> Notice:
 
 
 def _compare_target(
-    target: TargetResult, saved: list[Fingerprint], limit: float | None
+    target: TargetResult, saved: list[Fingerprint], saved_own: list[OwnFingerprint], limit: float | None
 ) -> Iterator[Finding | NotComparable]:
     if saved and not target.fingerprints and not target.problem:
         yield NotComparable("this result holds no fingerprint")
@@ -52,14 +55,22 @@ def _compare_target(
     for (_, task), mine in models.items():
         try:
             require_current(mine, "this result")
-            own = [name for name, its_task in models if its_task == task]
-            comparison = compare_model(mine, saved_counterparts(mine[0], own, saved, _OTHER), _OTHER, limit)
+            names = [name for name, its_task in models if its_task == task]
+            comparison = compare_model(mine, saved_counterparts(mine[0], names, saved, _OTHER), _OTHER, limit)
         except NotComparable as reason:
             yield reason
             continue
-        if comparison.degree >= Degree.SLIGHT:
+        own = own_of(target.own_fingerprints, mine[0].model, task)
+        theirs = own_of(saved_own, comparison.trusted.model, task)
+        own_comparison = own and theirs and compare_own(own, theirs, limit)
+        if own and not own_comparison:
+            yield NotComparable(not_in_common(_OTHER))
+        findings = [_finding(comparison)] if comparison.degree >= Degree.SLIGHT else []
+        if own and own_comparison and own_comparison.degree >= Degree.SLIGHT:
+            findings.append(_own_finding(own, own_comparison))
+        if findings:
             _record(target, comparison.target, "found", None)
-            yield _finding(comparison)
+            yield from findings
         else:
             status: CheckStatus = "passed" if comparison.degree is Degree.NONE else "inconclusive"
             _record(target, mine[0], status, no_drift(comparison, _OTHER))
@@ -74,24 +85,44 @@ def _record(target: TargetResult, fingerprint: Fingerprint, status: CheckStatus,
 
 
 def _finding(comparison: Comparison) -> Finding:
-    target, wording = comparison.target, describe(comparison, _OTHER)
+    wording = describe(comparison, _OTHER)
+    curl = _command(comparison.target, comparison.most_changed)
+    return _finding_of(comparison.target, wording.diagnosis, wording.expected, wording.observed, wording.case, curl)
+
+
+def _own_finding(own: OwnFingerprint, comparison: OwnComparison) -> Finding:
+    wording, row = describe_own(comparison, _OTHER), comparison.changes[0].row
+    finding = _finding_of(own, wording.diagnosis, wording.expected, wording.observed, row.row, row.curl, NEEDS)
+    return finding.model_copy(update={"rows": list(wording.rows), "cause": f"your requests to {own.model}"})
+
+
+def _finding_of(
+    target: Fingerprint | OwnFingerprint,
+    diagnosis: Diagnosis,
+    expected: str,
+    observed: str,
+    case: str,
+    curl: str,
+    needs: tuple[str, ...] = (),
+) -> Finding:
     return Finding(
-        id=finding_id(from_baseline.id, target.protocol, target.model, target.route),
+        id=finding_id(from_baseline.id, target.protocol, target.model, target.route, needs),
         check=from_baseline.id,
         severity=from_baseline.severity,
         protocol=target.protocol,
         model=target.model,
         route=target.route,
-        cases=[wording.case],
-        title=wording.diagnosis.title,
-        expected=excerpt(wording.expected, 500),
-        observed=excerpt(wording.observed, 500),
-        why=wording.diagnosis.why,
-        fix=wording.diagnosis.fix,
+        cases=[case],
+        needs=list(needs),
+        title=diagnosis.title,
+        expected=excerpt(expected, 500),
+        observed=excerpt(observed, 500),
+        why=diagnosis.why,
+        fix=diagnosis.fix,
         fixer=from_baseline.fixer,
         harm=from_baseline.harm,
         cause=target.model,
-        curl=_command(target, comparison.most_changed),
+        curl=curl,
     )
 
 

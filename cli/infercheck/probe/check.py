@@ -70,6 +70,8 @@ class Fault:
     """Tells a check's findings on one route apart where `needs` does not. It is part of the id."""
     command: str | None = None
     """Reproduces a fault that takes more than one request after another."""
+    rows: tuple[str, ...] = ()
+    """Those of the user's file that show the fault."""
     keeps_id: bool = False
     """The needs are no part of the finding's id, because a release has reported this fault without them."""
 

@@ -290,7 +290,7 @@ DEFAULT_MODELS = 4
 
 def choose_models(server: Server, target: ProbeTarget, all_models: bool) -> list[ListedModel]:
     """The models that the user named. Otherwise those with expectations, and a few of each kind."""
-    names = target.models or [each.model for each in target.expectations if each.model]
+    names = target.models or [*target.first_models, *(each.model for each in target.expectations if each.model)]
     chosen = [server.find(name) if server.lists(name) else server.unlisted(name) for name in names]
     if not target.models:
         if all_models:

@@ -89,6 +89,7 @@ def _finding(check: Check, scope: _Scope, group: list[tuple[ModelRoute, Fault]])
         route=scope.route,
         cases=list(dict.fromkeys(case for _, fault in group for case in fault.cases or (fault.observation.case,))),
         needs=_needs([fault for _, fault in group]),
+        rows=list(dict.fromkeys(row for _, fault in group for row in fault.rows)),
         title=texts.title,
         expected=excerpt(observation.without_private_text(first.expected), 500),
         observed=observed,

@@ -31,6 +31,7 @@ from infercheck.probe.checks import (
     output_text,
     output_unicode,
     output_vectors,
+    own_requests,
     parameter,
     relation,
     response,
@@ -82,6 +83,7 @@ _FAMILY_MODULES = (
     media_audio,
     drift,
     drift_gateway,
+    own_requests,
     expect,
     client,
 )

@@ -20,7 +20,7 @@ _FIRST_OVERFLOW = ("context.silent-truncation",)
 # The requests of each must be sent together: to reach every replica in turn, and to share one batch.
 _SENT_TOGETHER = ("output.intermittent", "concurrency.mix-up")
 _WAIT_ONLY_FOR_THE_LIMIT = ("output.long-answer",)
-_ASKED_FOR = ("expect", "drift.reference")
+_ASKED_FOR = ("expect", "input", "drift.reference")
 # The checks of each of these families share their requests.
 _INVALID_REQUESTS = ("status",)
 _OVERFLOW = ("context",)

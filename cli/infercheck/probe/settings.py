@@ -6,11 +6,12 @@ from typing import Any
 from infercheck.discovery.server import Server
 from infercheck.errors import InfercheckError
 from infercheck.inputs.body_template import TemplateSettings
+from infercheck.inputs.traffic.own_file import OwnFile
 from infercheck.probe.expectation import Expectation
 from infercheck.probe.token_budget import TokenBudget
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.registry import PROTOCOLS
-from infercheck.results.fingerprint import Fingerprint
+from infercheck.results.fingerprint import Fingerprint, OwnFingerprint
 from infercheck.results.probe import LEVELS, Level, ProbeResult
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.reproduce import SaveBody
@@ -31,6 +32,11 @@ class ProbeTarget:
     name: str | None = None
     obstacle: InfercheckError | None = None
     """Why the list of targets says that it cannot be probed. Nothing is sent to it."""
+    own_file: OwnFile | None = None
+    first_models: tuple[str, ...] = ()
+    """Those that the file's requests name. They are probed before the others, unless the user has chosen."""
+    must_use_own_file: bool = False
+    """It is the only target. Among several, the file may be meant for another."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class Reference:
     server: Server | None = None
     fingerprints: tuple[Fingerprint, ...] = ()
     model: str | None = None
+    own_fingerprints: tuple[OwnFingerprint, ...] = ()
+    engine: str | None = None
+    """The kind of server and its version."""
 
 
 @dataclass(frozen=True)

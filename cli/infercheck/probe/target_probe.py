@@ -25,6 +25,7 @@ from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
 from infercheck.probe.findings import unready_finding
 from infercheck.probe.impact import judge_by_clients
+from infercheck.probe.own.routing import for_server, own_notes, why_unused
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.probe.token_budget import left_out_note
 from infercheck.protocols.core.exchange import Exchange
@@ -120,10 +121,14 @@ class TargetProbe:
         named = target.models or [each.model for each in target.expectations if each.model]
         server = identify(target.endpoint, transport, named, own_request(target, self.settings))
         _log.debug("%s is %s, with %d models", url, server.kind, len(server.models))
+        target = self.target = for_server(target, server)
         session = self._session = Session(server, transport, target, self.settings, self._budget)
         # Stopping the sender also wakes the checks that are pausing.
         with repeated(lambda: self._stop_if_out_of_time(session), 0.1) if self._budget.is_limited else nullcontext():
             self._detect(session, tries_every_model=bool(named) or self.settings.all_models)
+            unused = target.own_file and not session.is_out_of_time and why_unused(target.own_file, self._models)
+            if unused and target.must_use_own_file:
+                raise unused
             unfinished = "every protocol was tried" if session.is_out_of_time else None
             runs = self._check_runs(session)
             runs.run()
@@ -219,6 +224,9 @@ class TargetProbe:
         probed = {each.listed.model.name for each in self._models}
         result.models_left_out = [each.model.name for each in server.models if each.model.name not in probed]
         result.fingerprints = [each for probed in self._models for each in probed.fingerprints]
+        result.own_fingerprints = [each for probed in self._models for each in list(probed.own_fingerprints.values())]
+        result.reference_engine = self.settings.reference.engine if self.settings.reference else None
+        result.notes += own_notes(self.target.own_file, self._models, self.settings)
         result.notes += dialect_notes(server, self._models)
         if session.sender.was_over_budget:
             result.notes.append(left_out_note(each.run for each in runs.values()))

@@ -10,6 +10,7 @@ from infercheck.inputs.inference_services import ListedTarget
 from infercheck.inputs.json_file import read_json
 from infercheck.inputs.secret_names import secret_fields
 from infercheck.inputs.text_file import read_text
+from infercheck.inputs.traffic.own_file import OwnFile, read_own_file
 from infercheck.probe.config import ProbeConfig, TargetConfig
 from infercheck.probe.expectation import Expectation, NamedKey
 from infercheck.probe.settings import ProbeTarget
@@ -35,6 +36,7 @@ class TargetDefaults:
     timeout_s: float = 30.0
     models: Sequence[str] = ()
     input_file: Path | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     save_replies: bool = False
 
@@ -57,34 +59,41 @@ def gather_targets(
         if url not in known:
             raise InputError(f"an expectation names {url}, which is not a target", "Add it under `targets`.")
 
+    files = dict.fromkeys(filter(None, (defaults.input_file, *(each.input_file for each in config.targets))))
+    if defaults.columns and not files:
+        raise InputError("--column needs --input")
+    own_files = {path: read_own_file(path, defaults.columns, not defaults.save_replies) for path in files}
+
     def target_of(entry: ListedTarget) -> ProbeTarget:
         if entry.url is None:
             return ProbeTarget(Endpoint(""), name=entry.name, obstacle=entry.obstacle)
         own = configured.get(Endpoint.parse(entry.url).url) or TargetConfig(url=entry.url)
-        target = _target(entry.url, own, defaults, expectations)
+        path = own.input_file or defaults.input_file
+        target = _target(entry.url, own, defaults, expectations, own_files[path] if path else None)
         obstacle = None if waits and isinstance(entry.obstacle, NotReady) else entry.obstacle
         models = (entry.model,) if entry.model else target.models
-        return replace(target, name=entry.name, models=models, obstacle=obstacle)
+        return replace(target, name=entry.name, models=models, obstacle=obstacle, must_use_own_file=len(chosen) == 1)
 
     return [target_of(entry) for entry in chosen]
 
 
-def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations: list[Expectation]) -> ProbeTarget:
+def _target(
+    url: str, own: TargetConfig, defaults: TargetDefaults, expectations: list[Expectation], file: OwnFile | None
+) -> ProbeTarget:
     headers = {**defaults.headers, **own.headers}
     key = defaults.api_key if own.api_key is None else own.api_key
     endpoint = Endpoint.parse(url, key, headers, defaults.tls, defaults.timeout_s)
     forbidden_key = _secret(own.forbidden_key or defaults.forbidden_key)
-    input_file = own.input_file or defaults.input_file
     mine = [each for each in expectations if not each.url or Endpoint.parse(each.url).url == endpoint.url]
-    sample = read_json(input_file) if input_file else None
     extra = merged(defaults.extra, own.extra)
     if "stream" in extra:
         raise InputError("`extra` cannot set `stream`", "The probe sends both streamed and unstreamed requests.")
+    sample = file.sample if file else None
     given = [extra, sample, own.template and own.template.body, *(each.input for each in mine)]
     keep_fields_secret(given)
     own_texts = [each.own_text for each in mine if each.own_text]
-    if input_file and not defaults.save_replies:
-        own_texts.append(OwnText.of_sample(sample, input_file))
+    if file and sample is not None and not defaults.save_replies:
+        own_texts.append(OwnText.of_sample(sample, file.path))
     endpoint = replace(endpoint, own_texts=tuple(own_texts))
     return ProbeTarget(
         replace(endpoint, body_secrets={value: name for name, value in secret_fields(given)}),
@@ -94,6 +103,7 @@ def _target(url: str, own: TargetConfig, defaults: TargetDefaults, expectations:
         tuple(mine),
         template=own.template,
         extra=extra,
+        own_file=file,
     )
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from infercheck.inputs.traffic.bodies import CHAT, COMPLETIONS, MESSAGES, RESPONSES, from_parts
-from infercheck.inputs.traffic.chat_form import UnknownForm
+from infercheck.inputs.traffic.chat_form import UnknownForm, chat_tools
 from infercheck.inputs.traffic.fields import objects_in, unpacked
 from infercheck.protocols.core.conversation import Image, Message, Tool, ToolCall
 from infercheck.protocols.core.dialect import MAX_TOKENS_NAMES, sibling_of
@@ -66,18 +66,21 @@ def with_limit(protocol: Protocol, model: Model, body: dict[str, Any], tokens: i
         limit = with_field(limit, path, tokens)
     if forced:
         plain, forcing = (protocol.body(model, RequestSpec("", tokens, options=on)) for on in ({}, _FORCED))
-        limit = merged(limit, _added(plain, forcing))
+        limit = merged(limit, added_fields(plain, forcing))
     return merged(body, limit)
 
 
 _FORCED = {Option.FORCE_LENGTH: True}
 
 
-def _added(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+def added_fields(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    """What `merged` has to add to the one body to make the other."""
     return {
-        key: _added(before[key], value) if isinstance(value, dict) and key in before else value
+        key: added_fields(before[key], value)
+        if isinstance(value, dict) and isinstance(before.get(key), dict)
+        else value
         for key, value in after.items()
-        if before.get(key) != value
+        if before.get(key, ABSENT) != value
     }
 
 
@@ -90,7 +93,7 @@ def _as_spec(body: dict[str, Any], stream: bool, options: dict[Option, Any]) -> 
     options = options | {option: chat[name] for name, option in _OPTIONS.items() if name in chat}
     if stop := chat.get("stop"):
         options[Option.STOP] = [stop] if isinstance(stop, str) else stop
-    if tools := tuple(_tools(chat)):
+    if tools := tuple(tools_in(chat)):
         choice, forced = chat.get("tool_choice"), get_field(chat, "tool_choice.function.name")
         options[Option.TOOLS] = tuple(sorted(tools, key=lambda tool: tool.name == forced))
         options |= {Option.TOOL_CHOICE: choice if isinstance(choice, str) else "named"} if choice else {}
@@ -102,12 +105,18 @@ def _as_spec(body: dict[str, Any], stream: bool, options: dict[Option, Any]) -> 
     return RequestSpec("", limit, stream, tuple(_messages(chat)), options=options)
 
 
-def _tools(chat: dict[str, Any]) -> Iterator[Tool]:
-    for function in objects_in([tool.get("function") for tool in objects_in(chat.get("tools"))]):
-        schema = function["parameters"] if isinstance(function.get("parameters"), dict) else None
-        yield Tool(
-            str(function.get("name")), str(function.get("description", "")), schema, bool(function.get("strict"))
+def tools_in(body: Mapping[str, Any]) -> list[Tool]:
+    """The functions that a body offers, in any protocol's form, with their descriptions."""
+    functions = objects_in([tool.get("function") for tool in chat_tools(body.get("tools"))])
+    return [
+        Tool(
+            str(function.get("name")),
+            str(function.get("description", "")),
+            function["parameters"] if isinstance(function.get("parameters"), dict) else None,
+            bool(function.get("strict")),
         )
+        for function in functions
+    ]
 
 
 def _messages(chat: dict[str, Any]) -> Iterator[Message]:

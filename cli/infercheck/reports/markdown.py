@@ -31,6 +31,7 @@ LONGEST = 20_000
 _MOST_TARGETS = 200
 _MOST_ROWS = 15
 _MOST_WORKLOADS = 50
+_MOST_OWN_ROWS = 32
 _MOST_DETAILS = 5
 _LONGEST_SUMMARY = 1_000
 _LONGEST_COMMAND = 1_500
@@ -148,6 +149,8 @@ def _target(target: TargetResult) -> list[str]:
     groups = causes.group(target.findings)
     details = findings.target_details(target)
     blocks = [f"**Target** {_code(target.label)}" + (f" ({_text(details, 160)})" if details else "")]
+    if target.reference_engine:
+        blocks.append(f"**Reference** {_text(target.reference_engine, 160)}")
     if target.problem:
         blocks.append(_notice("Problem", target.problem))
     lines = [
@@ -175,6 +178,8 @@ def _details(group: Group) -> str:
     shown = {label: _text(text) for label, text in fields.items()}
     shown |= {label: _code(text) for label, text in findings.answers(finding).items()} | {"Fix": _text(finding.fix)}
     lines = [f"- **{label}:** {text}" for label, text in shown.items() if text]
+    rows = list(dict.fromkeys(row for each in group.all_findings for row in each.rows))
+    lines += ["- **Rows:**", *(f"  - {_text(row)}" for row in rows[:_MOST_OWN_ROWS])] if rows else []
     command = printable(finding.curl)
     if 0 < len(command) <= _LONGEST_COMMAND:
         lines += ["", f"{_fence(command, 3)}sh", command, _fence(command, 3)]

@@ -7,6 +7,7 @@ from infercheck.reports.groups import breach_summary, cache_summary
 from infercheck.reports.text import Table, amount, count, duration, figure, listing, measure, percent, price
 from infercheck.results.load import Distribution, FailureGroup, Figures, LoadResult, LoadTarget, StageResult
 from infercheck.results.metrics import COST, SERVER_SUMMARY
+from infercheck.results.run_names import engine_name
 
 LATENCY_NAMES = {
     "ttft": "first token",
@@ -68,7 +69,7 @@ def failed(figures: Figures) -> int:
 
 
 def describe_target(target: LoadTarget) -> str:
-    engine = " ".join(filter(None, (target.server, target.version)))
+    engine = engine_name(target.server, target.version)
     return f"{target.url} ({listing(filter(None, (engine, target.protocol, f'model {target.model}')))})"
 
 

@@ -117,8 +117,9 @@ def moment(when: datetime) -> str:
 def compared_runs(result: "Result") -> str:
     if (runs := result.compared) is None:
         return ""
-    baseline = f"{runs.baseline} ({moment(runs.baseline_started_at)})"
-    return f"{runs.current} ({moment(result.started_at)}) is compared with the baseline {baseline}."
+    baseline = ", ".join(filter(None, (runs.baseline_engine, moment(runs.baseline_started_at))))
+    current = ", ".join(filter(None, (runs.current_engine, moment(result.started_at))))
+    return f"{runs.current} ({current}) is compared with the baseline {runs.baseline} ({baseline})."
 
 
 def duration(seconds: float | None) -> str:

@@ -44,6 +44,8 @@ class ComparedRuns(BaseModel):
     baseline: str
     baseline_started_at: datetime
     current: str
+    baseline_engine: str | None = Field(default=None, description="The kind of server and its version.")
+    current_engine: str | None = Field(default=None, description="The kind of server and its version.")
 
 
 class Result(BaseModel):

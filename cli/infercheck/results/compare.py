@@ -10,7 +10,7 @@ from infercheck.results.compare_load import compare_load
 from infercheck.results.compare_probe import compare_probe
 from infercheck.results.load import LoadResult
 from infercheck.results.probe import ProbeResult
-from infercheck.results.run_names import run_names
+from infercheck.results.run_names import engines_of, run_names
 
 MIN_EFFECT = 0.1
 
@@ -34,5 +34,11 @@ def against_baseline(
             f"the baseline is a {baseline.kind} result, and cannot be compared with a {current.kind} result"
         )
     before, after = run_names([baseline, current], paths)
-    compared.compared = ComparedRuns(baseline=before, baseline_started_at=baseline.started_at, current=after)
+    compared.compared = ComparedRuns(
+        baseline=before,
+        baseline_started_at=baseline.started_at,
+        current=after,
+        baseline_engine=engines_of(baseline),
+        current_engine=engines_of(current),
+    )
     return compared  # type: ignore[return-value]

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field
 
 from infercheck.results.base import Notice, Result, Verdict
-from infercheck.results.fingerprint import Fingerprint
+from infercheck.results.fingerprint import Fingerprint, OwnFingerprint
 
 Severity = Literal["error", "warning", "info"]
 Level = Literal["gentle", "standard", "disruptive"]
@@ -48,6 +48,7 @@ FAMILIES = {
     "output": "sends a well-formed reply whose content is broken",
     "drift": "computes something other than its reference, or than its other replicas",
     "client": "refuses, drops or garbles something that a real client library or coding agent relies on",
+    "input": "fails on the requests in your own file, or answers them badly",
     "expect": "answers otherwise than the config file says it should",
 }
 """Each completes "The endpoint ..."."""
@@ -86,6 +87,7 @@ class Finding(BaseModel):
     needs: list[str] = Field(
         default=[], description="The features of the request without which the fault goes away, such as `stop`."
     )
+    rows: list[str] = Field(default=[], description="The rows of --input that show it, and in drift how each changed.")
     title: str
     expected: str
     observed: str
@@ -176,6 +178,8 @@ class TargetResult(BaseModel):
     fixed: list[Finding] = Field(default=[], description="Findings of the baseline that are gone.")
     notes: list[str] = []
     fingerprints: list[Fingerprint] = Field(default=[], description="What --reference and --baseline compare with.")
+    own_fingerprints: list[OwnFingerprint] = Field(default=[], description="The same for the requests of --input.")
+    reference_engine: str | None = Field(default=None, description="The kind and version of the --reference server.")
     spent: ProbeCost = ProbeCost()
     waited_s: float | None = Field(default=None, description="Time until the model was ready, with --wait.")
     duration_s: float | None = None

@@ -8,6 +8,7 @@ from infercheck.results.load import LoadResult
 from infercheck.results.probe import ProbeResult
 
 _FILES_OF_A_FOLDER = ("result.json", "requests.jsonl")
+_MOST_ENGINES = 3
 
 
 def run_names(results: Sequence[ProbeResult | LoadResult], paths: Sequence[PurePath | None]) -> list[str]:
@@ -30,3 +31,16 @@ def _candidates(result: ProbeResult | LoadResult, path: PurePath | None) -> list
         models = [target.model for target in result.targets[:1]] if isinstance(result, LoadResult) else []
         others = [*models, *(target.url for target in result.targets[:1])] or ["run"]
     return [own, *(f"{own} ({other})" for other in others)] if own else others
+
+
+def engine_name(kind: str | None, version: str | None) -> str:
+    return " ".join(filter(None, (kind, version)))
+
+
+def engines_of(result: ProbeResult | LoadResult) -> str | None:
+    """The kinds of server in a run, with their versions where they state them."""
+    if isinstance(result, LoadResult):
+        names = [engine_name(target.server, target.version) for target in result.targets]
+    else:
+        names = [engine_name(target.server, target.server_version) for target in result.targets]
+    return ", ".join(list(dict.fromkeys(filter(None, names)))[:_MOST_ENGINES]) or None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from infercheck.inputs.secret_names import without_secret_fields
@@ -32,6 +33,7 @@ _OTHERS = """tools tool_choice parallel_tool_calls functions function_call respo
     reasoning_effort reasoning thinking verbosity prediction prompt_cache_key encoding_format suffix echo ignore_eos
     chat_template_kwargs structured_outputs guided_json guided_regex guided_choice guided_grammar grammar
     stop_token_ids skip_special_tokens add_generation_prompt continue_final_message"""
+_NUMBER_TYPES: dict[str, type] = dict.fromkeys(_WHOLE_NUMBERS.split(), int) | dict.fromkeys(_NUMBERS.split(), float)
 PARAMETERS = {plain_name(name): name for name in f"{_WHOLE_NUMBERS} {_NUMBERS} {_OTHERS}".split()} | {
     "maxoutputtokens": "max_tokens",
     "stopsequences": "stop",
@@ -40,9 +42,10 @@ PARAMETERS = {plain_name(name): name for name in f"{_WHOLE_NUMBERS} {_NUMBERS} {
 """What is taken from a log's row, in which a request's fields stand among the logger's own."""
 
 # A client library or a gateway takes these beside the body's fields, and logs them with it.
-_CONNECTION_FIELDS = frozenset(
-    """apikey xapikey authorization accesstoken token password apibase baseurl url apiversion headers extraheaders
-    defaultheaders extraquery cookies secretfields proxyserverrequest providerspecificheader""".split()  # noqa: SIM905
+_CONNECTION_FIELDS = (
+    *("apikey", "xapikey", "authorization", "accesstoken", "token", "password", "apibase", "baseurl", "url"),
+    *("apiversion", "headers", "extraheaders", "defaultheaders", "extraquery", "cookies", "secretfields"),
+    *("proxyserverrequest", "providerspecificheader", "mcpservers", "datasources"),
 )
 
 
@@ -72,11 +75,16 @@ def without_connection_fields(body: dict[str, Any]) -> dict[str, Any]:
     metadata = body.get("metadata")
     if isinstance(metadata, dict) and any(map(_is_for_the_connection, metadata)):
         kept.pop("metadata", None)
+    # The server would call a remote tool's URL, with the keys that are written beside it.
+    if remote := [tool for tool in objects_in(kept.get("tools")) if "server_url" in tool or tool.get("type") == "mcp"]:
+        tools = [tool for tool in kept.pop("tools") if tool not in remote]
+        kept |= {"tools": tools} if tools else {}
     if isinstance(extra := kept.pop("extra_body", None), dict):
         kept |= without_connection_fields(extra)
     return kept
 
 
+@lru_cache(maxsize=1024)
 def _is_for_the_connection(name: str) -> bool:
     plain = plain_name(name)
     return plain in _CONNECTION_FIELDS or plain.startswith(("litellm", "userapikey", "aws", "azure", "vertex"))
@@ -135,7 +143,7 @@ def from_parts(asked: Any, *settings: Any) -> Logged:
         messages = system_message(system) + messages
     if not messages:
         return Logged(None, None)
-    return Logged({"messages": messages, **parameters_in({"tools": offered} | given)}, CHAT)
+    return Logged({"messages": messages, **parameters_in({"tools": offered} | given if offered else given)}, CHAT)
 
 
 def _is_tool_definition(message: Any) -> bool:
@@ -149,8 +157,8 @@ def parameters_in(fields: Mapping[str, Any]) -> dict[str, Any]:
         if (name := PARAMETERS.get(plain_name(key))) and (value := _parameter(name, value)) not in (None, "", [], {}):
             parameters[name] = value
     if isinstance(extra := unpacked(fields.get("extra_body")), dict):
-        parameters |= without_connection_fields(extra)
-    return parameters
+        parameters |= extra
+    return without_connection_fields(parameters)
 
 
 def _parameter(name: str, value: Any) -> Any:
@@ -160,9 +168,9 @@ def _parameter(name: str, value: Any) -> Any:
         return chat_tools(value)
     if name == "tool_choice":
         return chat_tool_choice(value)
-    if isinstance(value, str | float) and (name in _NUMBERS.split() or name in _WHOLE_NUMBERS.split()):
+    if isinstance(value, str | float) and name in _NUMBER_TYPES:
         with suppress(ValueError):
             if math.isfinite(number := float(value)):
-                return int(number) if name in _WHOLE_NUMBERS.split() else number
+                return _NUMBER_TYPES[name](number)
         return None
     return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value

@@ -31,7 +31,13 @@ def is_message(value: Any) -> bool:
 
 
 def chat_messages(messages: list[Any]) -> list[dict[str, Any]]:
-    return [each for message in messages for each in _rewritten(message)]
+    return [each for message in messages for each in ((message,) if _is_plain(message) else _rewritten(message))]
+
+
+def _is_plain(message: Any) -> bool:
+    """Nearly every message is, so this saves most of the time that a long log takes."""
+    is_pair = type(message) is dict and len(message) == 2
+    return is_pair and type(message.get("content")) is str and message.get("role") in _CHAT_ROLES
 
 
 def system_message(instructions: Any) -> list[dict[str, Any]]:

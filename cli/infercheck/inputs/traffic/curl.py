@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from infercheck.errors import InputError
 from infercheck.inputs.json_file import parse_json
 
-START = re.compile(r"^[ \t]*(?:[$%>#] +|PS [^>\n]{0,200}> +)?(?:\w+=\S* +){0,8}curl(?:\.exe)?(?=\s)", re.MULTILINE)
+START = re.compile(r"^[ \t]*+(?:[^\n$%>#]{0,120}+[$%>#] ++)?(?:\w++=\S*+ ++){0,8}curl(?:\.exe)?(?=\s)", re.MULTILINE)
+"""A command begins a line, perhaps after a shell's prompt and some variables."""
 
+_MOST_WORDS = 1_000
 _DATA = re.compile(r"--(?:data(?:-raw|-binary|-ascii)?|json)(?:=(?P<long>.*))?|-[sSkLivNfg]*d(?P<short>.+)?", re.DOTALL)
 _URL = re.compile(r"(?:--url=)?(?:https?://|\$|[\w.-]+(?::\d+)?/)\S*")
 _TAKES_A_VALUE = re.compile(r"-[sSkLivNfg]*[HAbeuxoXE]|--(?:header|cookie|referer|user|user-agent|proxy|output|cacert)")
@@ -25,6 +27,7 @@ _PIECE = re.compile(
       | (?P<bare>[^ \t\xa0\n;|&'"\\`$<]++|[`<]|\$(?!'))""",
     re.VERBOSE | re.DOTALL,
 )
+_FOR_CMD = re.compile(r'^[ \t]*+curl(?:\.exe)? ++(?:\^"|[^\n]*? \^$)', re.MULTILINE)
 _ANSI_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U000[0-9a-fA-F]{5}|[0-7]{1,3}|.)", re.DOTALL)
 _ANSI_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 
@@ -37,7 +40,7 @@ class Command(NamedTuple):
 
 
 def commands_in(text: str, path: Path) -> Iterator[Command]:
-    if '^"' in text[:4096] or re.search(r" \^\n", text[:4096]):
+    if _FOR_CMD.search(text):
         # Windows' cmd escapes with a caret. What is left is quoted as in a POSIX shell.
         text = re.sub(r"\^(?:\n\n?|(.))", lambda match: match[1] or "", text)
     position, line = 0, 1
@@ -66,6 +69,8 @@ def _words(text: str, position: int, where: str) -> tuple[list[str], str | None,
             continue
         if not in_word:
             words.append([])
+        if len(words) > _MOST_WORDS:
+            raise InputError(f"{where}: the curl command has more than {_MOST_WORDS:,} arguments", "Check its quotes.")
         in_word = True
         words[-1].append(_unquoted(str(kind), piece[str(kind)]))
     heredoc = None

@@ -29,10 +29,10 @@ _OTHERS = ("gpt", "assistant", "chatgpt", "bing", "bard", "model", "tool", "func
 _UNKNOWN_ROLE = f"a message's from or role must be one of {', '.join((*_USER, *_SYSTEM, *_OTHERS))}"
 
 
-def entry_of(value: Any, columns: tuple[str, ...], is_body: bool = False, is_logged: bool = False) -> Entry | None:
+def entry_of(value: Any, columns: tuple[str, ...], is_alone: bool = False, is_logged: bool = False) -> Entry | None:
     """Returns None for a row with nothing to send, and raises ValueError for one that cannot be read.
 
-    `is_body` says that the row may be a request as it was sent, and `is_logged` that it is the record of one.
+    `is_alone` says that the row is all that its file holds, and `is_logged` that it is the record of a request.
     """
     if isinstance(value, str):
         return Entry(turns=(Turn(value.strip()),)) if value.strip() else None
@@ -42,7 +42,7 @@ def entry_of(value: Any, columns: tuple[str, ...], is_body: bool = False, is_log
         raise ValueError("expected a JSON object or a string")
     row = _by_plain_name(value)
     row |= {name: unpacked(row[name]) for name in ("messages", "conversations", "body", "request") if name in row}
-    if not columns and (request := _whole_request(value, row, is_body, is_logged)):
+    if not columns and (request := _whole_request(value, row, is_alone, is_logged)):
         return request._replace(expected=expected_in(row))
     used = _named_columns(row, columns) or _usual_columns(row, columns)
     added = [] if columns else used[1:]
@@ -59,7 +59,7 @@ def entry_of(value: Any, columns: tuple[str, ...], is_body: bool = False, is_log
     return entry._replace(system=system, expected=expected_in(row), added_columns=tuple(added), unsent_columns=unsent)
 
 
-def _whole_request(value: dict[str, Any], row: dict[str, Any], is_body: bool, is_logged: bool) -> Entry | None:
+def _whole_request(value: dict[str, Any], row: dict[str, Any], is_alone: bool, is_logged: bool) -> Entry | None:
     if isinstance(body := row.get("body", row.get("request")), dict):
         if isinstance(url := row.get("url"), str) and not is_logged:
             return Entry(body=without_connection_fields(body), route=urlsplit(url).path, is_batch=True)
@@ -68,11 +68,16 @@ def _whole_request(value: dict[str, Any], row: dict[str, Any], is_body: bool, is
             raise ValueError("a batch request needs a url, such as /v1/chat/completions")
         return Entry(body=body, route=route)
     messages: Any = row.get("messages")
-    if objects_in(messages) and not is_logged and not _is_a_request(messages, row):
+    # A body is sent with all its fields. Of a log's or a dataset's row, only the known settings are.
+    is_body = not is_logged and (is_alone or "model" in row)
+    is_request = is_logged or "stream" in row or (is_alone and "model" in row)
+    if objects_in(messages) and not (is_request or _is_a_request(messages, row)):
         return None
     is_answered = bool(objects_in(messages)) and _role_of(messages[-1]) == "assistant"
     # A row for fine-tuning ends with the answer. In a request, a last message of the model's is to be continued.
-    is_example = is_answered and not (is_logged or (is_body and "model" in row) or "maxtokens" in row)
+    is_example = is_answered and not (
+        (is_body and "model" in row) or row.keys() & {"maxtokens", "continuefinalmessage"}
+    )
     if is_body and not is_example and not row.keys() & _NOT_OF_A_REQUEST and route_by_shape(value):
         body, route = as_sent(value)
         return Entry(body=body, route=route)

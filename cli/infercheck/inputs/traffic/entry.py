@@ -54,6 +54,11 @@ class Entry(NamedTuple):
         return self.body is not None or bool(self.turns)
 
     @property
+    def was_answered(self) -> bool:
+        """The file is a log that shows an answer to it."""
+        return self.at_s is not None and bool(self.output_tokens or self.e2e_ms) and not self.failed
+
+    @property
     def is_empty(self) -> bool:
         """BurstGPT records a failed request with no tokens. Requests to embed or rank never have output."""
         has_output = self.output_tokens or (self.route or "").endswith(("/embeddings", "/rerank"))

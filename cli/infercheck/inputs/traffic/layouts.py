@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from infercheck.inputs.tables import parse_count
 from infercheck.inputs.traffic import bodies
 from infercheck.inputs.traffic.bodies import Logged, as_sent, from_parts, parameters_in
 from infercheck.inputs.traffic.fields import Row, objects_in
@@ -23,6 +24,8 @@ class Layout:
     name: str
     marks: tuple[str, ...]
     """A row has this layout if it has a key for each of these."""
+    has_value: str = ""
+    """Where the keys are too common to tell, the row must also have a value here."""
     time: Field = ""
     unit_s: float = 1.0
     """What a numeric time of 1 is in seconds, unless the times are Unix times."""
@@ -45,7 +48,7 @@ class Layout:
     """A log also has rows of other kinds, which are counted. In any other file they are mistakes."""
 
     def fits(self, row: Row) -> bool:
-        return all(map(row.has, self.marks))
+        return all(map(row.has, self.marks)) and not (self.has_value and row.get(self.has_value) is None)
 
 
 def _milliseconds(names: str, unit_s: float = 1.0) -> Callable[[Row], float | None]:
@@ -65,7 +68,6 @@ _LITELLM_ROUTES = {
     "anthropic_messages": bodies.MESSAGES,
     "rerank": bodies.RERANK,
 }
-_LITELLM_CUTS = ("redacted-by-litellm", "litellm_truncated")
 
 
 def _litellm_route(row: Row) -> str | None:
@@ -91,9 +93,9 @@ def _litellm_request(row: Row) -> Logged:
         logged = Logged(field | parameters_in(settings if isinstance(settings, dict) else {}) if texts else None, route)
     elif not logged.body and route != bodies.RERANK:
         logged = from_parts(asked, row.get("model_parameters"))
-    if not logged.body or any(cut in repr(logged.body) for cut in _LITELLM_CUTS):
-        return Logged(None, route)
-    return logged
+    text = repr(logged.body)
+    is_cut = "redacted-by-litellm" in text or "litellm_truncated" in text
+    return logged if logged.body and not is_cut else Logged(None, route)
 
 
 def _is_one(texts: Any) -> bool:
@@ -106,8 +108,9 @@ def _langfuse_usage(side: str, older: str) -> Callable[[Row], Any]:
 
     def read(row: Row) -> Any:
         details = row.json("usageDetails")
-        counts = [count for name, count in details.items() if side in name] if isinstance(details, dict) else []
-        return sum(counts) if counts and all(type(count) is int for count in counts) else row.get(others)
+        pairs = details.items() if isinstance(details, dict) else ()
+        counts = [parse_count(count) for name, count in pairs if side in name and isinstance(count, int | float | str)]
+        return sum(counts) if counts else row.get(others)
 
     return read
 
@@ -158,6 +161,7 @@ _PROMPT = "input_length | ContextTokens | Request tokens | prompt_tokens | input
 _OUTPUT = (
     "output_length | GeneratedTokens | Response tokens | output_tokens | completion_tokens | usage.completion_tokens"
 )
+has_failed = _has_error_status("status | status_code")
 
 OWN = Layout(
     name="a file of your own",
@@ -168,7 +172,7 @@ OWN = Layout(
     session="session_id | session | conversation_id",
     ttft_ms="ttft_ms",
     latency_ms="latency_ms | e2e_ms | duration_ms",
-    failed=_has_error_status("status | status_code"),
+    failed=lambda row: row.has(_TIME) and has_failed(row),
     is_log=False,
 )
 """Datasets, single requests, and the traces and logs whose fields have the usual names. `--column` changes it."""
@@ -242,7 +246,8 @@ LAYOUTS = (
     ),
     Layout(
         name="AIPerf's records",
-        marks=("metadata", "metrics"),
+        marks=("metadata",),
+        has_value="metadata.request_start_ns",
         time="metadata.request_start_ns",
         unit_s=1e-9,
         prompt_tokens="metrics.input_sequence_length.value | metrics.usage_prompt_tokens.value",
@@ -289,11 +294,15 @@ NOT_TRAFFIC: tuple[tuple[tuple[str, ...], str, str], ...] = (
     (("type", "metric", "data"), "a result of k6", _RESULT_HINT),
     (("results", "configs", "versions"), "a result of lm-evaluation-harness", _RESULT_HINT),
     (("evalId", "results"), "a result of promptfoo", _RESULT_HINT),
-    (("kind", "format", "stages | targets"), "a result of infercheck", "To compare with it, give it as --baseline."),
+    (
+        ("kind", "format", "stages | targets | parts"),
+        "a result of infercheck",
+        "To compare with it, give it as --baseline.",
+    ),
     (("custom_id", "response", "error"), "the output of an OpenAI batch", "Give the batch's input file."),
     (("choices", "object | usage"), "a model's reply, not a request", "Give the request that it answered."),
     (
-        ("timestamp", "input", "sessionId", "userId", "tags"),
+        ("timestamp", "input", "sessionId | userId", "tags | release | bookmarked | observations"),
         "an export of Langfuse's traces, which hold an application's input and not what it sent to the model",
         "Export the observations instead, of the type GENERATION.",
     ),

@@ -1,5 +1,6 @@
 """Reads any file of the user's traffic as a stream of entries, in the order of the file."""
 
+import json
 import math
 import re
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from infercheck.inputs.traffic.contents import Contents
 from infercheck.inputs.traffic.datasets import CONTENT_COLUMNS, entry_of
 from infercheck.inputs.traffic.entry import MAX_TOKENS, Entry, Place
 from infercheck.inputs.traffic.fields import Row, objects_in, unpacked
-from infercheck.inputs.traffic.layouts import LAYOUTS, NOT_TRAFFIC, OTHER_KIND, OWN, Field, Layout
+from infercheck.inputs.traffic.layouts import LAYOUTS, NOT_TRAFFIC, OTHER_KIND, OWN, Field, Layout, has_failed
 from infercheck.inputs.traffic.rows import FileFormat, container_of, rows_in
 
 COLUMNS = ("time", "request", "prompt_tokens", "output_tokens", "session", "model", "ttft_ms", "latency_ms")
@@ -139,7 +141,7 @@ class Traffic:
         if self._columns:
             return OWN
         for marks, what, hint in NOT_TRAFFIC:
-            if all(map(rows[0].has, marks)):
+            if all(map(rows[0].has, marks)) and not rows[0].has("messages | prompt | question | body | request"):
                 raise InputError(f"{self.path} is {what}", hint)
         if not any(map(_has_usual_fields, rows)):
             message = f"{self.path} is not in a known layout: no field holds a request, a prompt or their lengths"
@@ -157,7 +159,8 @@ class Traffic:
         if "request" in fields:
             read = _getter(fields["request"])
             fields["request"] = lambda row: _named_request(unpacked(read(row)), row)
-        return replace(layout, is_log=True, **fields)
+        usual: dict[str, Any] = {"failed": has_failed} if layout is OWN else {}
+        return replace(layout, is_log=True, **usual, **fields)
 
     def _entry(self, place: Place, row: Any) -> Entry | str | None:
         """A row that is no request gives the reason, or None if it is merely blank."""
@@ -180,7 +183,7 @@ class Traffic:
             return None
         if not content.has_text and (prompt is None or (output is None and not layout.is_log)):
             if failed or layout.is_log:
-                return _FAILED if failed else OTHER_KIND
+                return _FAILED if failed else "hold neither a request nor its lengths"
             raise ValueError(f"the row has no {self._name_of(row, 'prompt' if prompt is None else 'output')}")
         at_s = self._time(read["time"](row))
         if at_s is None and self._needs_times:
@@ -221,8 +224,7 @@ class Traffic:
         if row.has("input") and isinstance(row.json("input"), dict) and not row.has("messages | body | prompt"):
             raise ValueError(f"`input` is not a prompt. {_hint([row], 'request')}")
         is_logged = any(self._read[name](row) is not None for name in ("time", "prompt_tokens"))
-        is_body = not is_logged and (self._is_one_body or "model" in row.cells)
-        return entry_of(row.cells, self._prompt_columns, is_body=is_body, is_logged=is_logged)
+        return entry_of(row.cells, self._prompt_columns, self._is_one_body, is_logged)
 
     def _name_of(self, row: Row, side: str) -> str:
         """The name that the file's other rows, or its header, have for a length that this row lacks."""
@@ -308,7 +310,7 @@ def _field(expression: str) -> Field:
 
 
 def _getter(field: Field) -> Callable[[Row], Any]:
-    return (lambda row: row.get(field)) if isinstance(field, str) else field
+    return methodcaller("get", field) if isinstance(field, str) else field
 
 
 def _named_request(value: Any, row: Row) -> Logged:
@@ -339,10 +341,16 @@ def _duration(value: Any) -> float | None:
     if value is None:
         return None
     try:
-        milliseconds = float(value)
+        milliseconds = float(_as_plain_number(value) if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
         return None
     return round(milliseconds, 3) if 0 < milliseconds < math.inf else None
+
+
+def _as_plain_number(text: str) -> str:
+    """A spreadsheet writes 1200.5 as `1,200.5`, `1200,5` or `1200.5 ms`."""
+    text = re.sub(r",(?=\d{3}\b)|\s|ms$", "", text)
+    return text.replace(",", ".")
 
 
 def _hash_ids(value: Any) -> tuple[int, ...]:
@@ -371,9 +379,10 @@ def _likely_field(rows: list[Row], name: str) -> str | None:
 
 def _leaves(cells: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, cell in cells.items():
-        yield prefix + key[:40], (value := unpacked(cell))
+        name = prefix + (key[:40] if key.isidentifier() else json.dumps(key[:40]))
+        yield name, (value := unpacked(cell))
         if isinstance(value, dict) and prefix.count(".") < 3:
-            yield from _leaves(value, f"{prefix}{key[:40]}.")
+            yield from _leaves(value, f"{name}.")
 
 
 def _looks_like(name: str, value: Any) -> bool:

@@ -28,6 +28,8 @@ _JSON = re.compile(
     r'\s*(?:```\w*\s*)?(?:\[\s*)*(?:\{\s*["\'\u201c][^\n]{0,200}:|(?<=\[)\s*"[^\n]*"\s*[,\]])|\s*\[\s*\n'
 )
 _CURL_ARGUMENT = re.compile(r"\s(?:-\w|--\w|\^?['\"]?https?://)")
+_CURL_DATA = re.compile(r"\s(?:-s?d|--data[\w-]*|--json)[\s='\"$]")
+_TABLE_HEADER = re.compile(r"[A-Za-z_]\w*(?:([,;\t|])\w+)+")
 _LINES_OF = {
     "a server's or an application's log": re.compile(
         r"(?:\(\w+ pid=\d+\) |\x1b\[[\d;]*m)*\[?(?:(?:INFO|DEBUG|WARN|WARNING|ERROR|TRACE)\b"
@@ -64,8 +66,7 @@ def container_of(path: Path, column_names: Sequence[str]) -> Container:
     head = opening(path)
     if _JSON.match(head):
         return "json"
-    command = curl.START.search(head) if named != "csv" else None
-    if command and _CURL_ARGUMENT.search(head, command.end(), command.end() + 200) and _sends_json(head, command):
+    if named != "csv" and _has_a_curl_command(head):
         return "curl"
     if named or has_header(head, column_names):
         return named or "csv"
@@ -79,9 +80,12 @@ def container_of(path: Path, column_names: Sequence[str]) -> Container:
     return "text"
 
 
-def _sends_json(head: str, command: re.Match[str]) -> bool:
+def _has_a_curl_command(head: str) -> bool:
     """A file of prompts may have a question about curl among them."""
-    return not head[: command.start()].strip() or bool(re.search(r"\s(?:-d|--data[\w-]*|--json)[\s='\"]", head))
+    command = curl.START.search(head)
+    if command is None or not _CURL_ARGUMENT.search(head, command.end(), command.end() + 200):
+        return False
+    return not head[: command.start()].strip() or bool(_CURL_DATA.search(head, command.end()))
 
 
 def _structure_of(head: str) -> str | None:
@@ -89,6 +93,8 @@ def _structure_of(head: str) -> str | None:
     for structure, pattern in _LINES_OF.items():
         if (count := sum(bool(pattern.match(line)) for line in lines)) and count * 3 >= len(lines):
             return structure
+    if len(lines) > 1 and (header := _TABLE_HEADER.fullmatch(lines[0].strip())) and header[1] in lines[1]:
+        return "a table"
     return "a request with its headers" if _CREDENTIAL.search(head) else None
 
 

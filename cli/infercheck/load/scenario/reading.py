@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infercheck.errors import InputError
+from infercheck.inputs.json_file import read_json
 from infercheck.inputs.yaml_file import Loaded, read_document, validate_tree
 from infercheck.inputs.yaml_tree import Tree
 from infercheck.load.scenario.cells import expand
@@ -46,13 +47,18 @@ def read_scenario(
     scenario = loaded.value
     if scenario.target.input_file and (scenario.workload.columns or scenario.target.sample is None):
         take_input_as_workload(loaded)
-    # Every file is read now, so that a bad row is found before any traffic.
+    read_files(scenario)
+    return replace(loaded, written=without_credentials(loaded.written))
+
+
+def read_files(scenario: Scenario) -> None:
+    """Reads every data file now, so that a bad row is found before any traffic."""
     for workload in expand(scenario).workloads:
         for part in workload.parts:
-            _ = part.target.sample
+            if (file := part.target.input_file) and part.target.sample is None:
+                read_json(file)
+                raise InputError(f"{file} is not a sample request", "In an entry of a mix, give it as workload.file.")
             protocol_for(workload, part)
-    scenario.keep_fields_secret()
-    return replace(loaded, written=without_credentials(loaded.written))
 
 
 def scenario_from_written(written: dict[str, Any], folder: Path) -> Scenario:

@@ -1,5 +1,6 @@
 """One request that the workload wants sent."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,12 @@ from infercheck.protocols.core.fields import field_paths
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.core.reply import Reply
 
-_ENDS_A_FORCED_REPLY = ("stop", "format", "grammar", "schema", "guided", "structured", "regex", "ebnf", "tool")
+_ENDS_A_FORCED_REPLY = re.compile("stop|format|grammar|schema|guided|structured|regex|ebnf|tool")
 """Parts of the names of request fields that may rightly end a reply before its forced length."""
 
 
 def may_end_early(fields: Mapping[str, Any]) -> bool:
-    paths = field_paths(fields)
-    return fields.get("ignore_eos") is False or any(word in path for path in paths for word in _ENDS_A_FORCED_REPLY)
+    return fields.get("ignore_eos") is False or any(map(_ENDS_A_FORCED_REPLY.search, field_paths(fields)))
 
 
 @dataclass(slots=True)

@@ -127,6 +127,9 @@ def prepare(scenario: Scenario, resolved: Sequence[Resolved], call: Callable[[in
             )
         for message, remedy in media_warnings(parts, found, partial(call, index), run_id):
             part_notes.append(Note(NoticeCode.MEDIA_NOT_COUNTED, message, remedy))
+        if parts[0].target.input_file and found.protocol.task is not Task.INFER:
+            message = f"input_file has no effect on {found.protocol.name} in a mix."
+            part_notes.append(Note(NoticeCode.UNUSED_KEYS, message, "Give the entry its requests as workload.file."))
         if not found.is_listed:
             message = f"The server does not list the model {found.model.name!r}, but answers to that name."
             remedy = "Some servers ignore the name, so check which model answered."

@@ -174,7 +174,7 @@ class PartCalls:
         choices = body["n"] if type(body.get("n")) is int and body["n"] > 1 else 1
         limit = output_tokens or -(-(entry.output_tokens or 0) // choices)
         # An answer that is forced to go on cannot end as JSON, as a call or at a stop string.
-        is_free_text = not may_end_early({key: value for key, value in body.items() if value})
+        is_free_text = not may_end_early({key: value for key, value in body.items() if value and key != "messages"})
         forced = bool(limit) and Option.FORCE_LENGTH in self._options
         forced = forced and (is_free_text or "force_length" in settings.model_fields_set)
         body = with_limit(protocol, model, body, limit, forced) if limit else body

@@ -31,8 +31,6 @@ class Workload:
         # The first call builds the stock of text and any tensors, which is too slow to leave to a stage.
         for part in chain(*self._parts):
             part.call(RequestPosition(0, 0))
-        for stage in scenario.stages:
-            _ = stage.trace and stage.trace.timeline  # A remote worker has yet to read the file.
 
     def call(self, stage: StagePlan, number: int) -> Call:
         return self._parts[stage.workload][self._mix.part_of(number)].call(RequestPosition(stage.index, number))

@@ -6,17 +6,27 @@ These run after the `context` checks, so that the long prompts stay within the l
 from collections.abc import Iterator
 from dataclasses import replace
 
-from infercheck.answers.fingerprint.comparison import FLOORS, Degree
+from infercheck.answers.fingerprint.comparison import FLOORS, Comparison, Degree, Moved
 from infercheck.answers.fingerprint.distance import Method, distance
+from infercheck.answers.fingerprint.own_rows import compare_own
 from infercheck.probe.check import Fault, Note, Phase, check
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.drift.matching import NotComparable
+from infercheck.probe.drift.own_requests import (
+    NEEDS,
+    describe_own,
+    no_own_drift,
+    not_in_common,
+    own_sources,
+    record_own,
+)
 from infercheck.probe.drift.recording import Recording, is_fingerprinted, recordings_of
-from infercheck.probe.drift.reference import OTHER, compare_with_reference
+from infercheck.probe.drift.reference import OTHER, compare_with_reference, own_counterpart
 from infercheck.probe.drift.replicas import Disagreement, find_disagreement
 from infercheck.probe.drift.replies import answer_of
 from infercheck.probe.drift.wording import both_sides, case_of, describe, figure, no_drift
+from infercheck.probe.settings import Reference
 
 _ADAPTER_PROMPTS = 5
 _IDENTICAL = 0.0005
@@ -42,6 +52,7 @@ def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
     except NotComparable as reason:
         raise Inconclusive(f"there is no verdict on drift, because {reason}") from None
     route.probed.was_compared = True
+    yield from _own_drift(route, reference, comparison)
     if comparison.degree is Degree.TOO_NOISY:
         route.probed.too_noisy = no_drift(comparison, OTHER)
         raise Inconclusive(route.probed.too_noisy)
@@ -61,6 +72,30 @@ def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
     )
 
 
+def _own_drift(route: ModelRoute, reference: Reference, fixed: Comparison) -> Iterator[Fault | Note]:
+    """`fixed` is the comparison on our own inputs."""
+    if (mine := record_own(route, sources := own_sources(route))) is None:
+        return
+    theirs = own_counterpart(route, reference, fixed.trusted.model, sources)
+    comparison = theirs and compare_own(mine.fingerprint, theirs, route.session.settings.drift_limit)
+    if not comparison or comparison.degree < Degree.SLIGHT:
+        yield Note(no_own_drift(comparison, OTHER) if comparison else not_in_common(OTHER))
+        return
+    wording, row = describe_own(comparison, OTHER), comparison.changes[0].row.row
+    is_clear = comparison.degree is Degree.CLEAR and fixed.moved is not Moved.TEMPLATE_DATE
+    yield Fault(
+        mine.observations[row],
+        wording.expected,
+        wording.observed,
+        cause=f"your requests to {route.model.name}",
+        severity=None if is_clear else "warning",
+        cases=(row,),
+        diagnosis=wording.diagnosis,
+        needs=NEEDS,
+        rows=wording.rows,
+    )
+
+
 @check(
     "drift.baseline",
     "warning",
@@ -75,6 +110,7 @@ def from_reference(route: ModelRoute) -> Iterator[Fault | Note]:
 def from_baseline(route: ModelRoute) -> Iterator[Note]:
     """Only takes the fingerprint. `baseline_drift.py` compares the finished result, as it does for `compare`."""
     recordings_of(route)
+    record_own(route, own_sources(route))
     yield from ()
 
 
@@ -92,6 +128,8 @@ def from_baseline(route: ModelRoute) -> Iterator[Note]:
 )
 def replicas(route: ModelRoute) -> Iterator[Fault | Note]:
     recording = recordings_of(route)[0]
+    # This result may become the baseline of a later probe with the same file.
+    record_own(route, own_sources(route))
     method, noise = recording.method, recording.fingerprint.noise
     limit = route.session.settings.drift_limit or FLOORS[method].clear
     found = find_disagreement(recording, limit)

@@ -21,7 +21,7 @@ from infercheck.protocols.core.exchange import Exchange
 from infercheck.protocols.core.fields import merged
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.request_spec import Model, Option, RequestSpec
-from infercheck.results.fingerprint import Fingerprint
+from infercheck.results.fingerprint import Fingerprint, OwnFingerprint
 from infercheck.results.probe import RouteState
 from infercheck.threads import all_in_parallel
 
@@ -52,6 +52,8 @@ class ProbedModel:
     long_prompt_tokens: int = 0
     routes: list["ModelRoute"] = field(default_factory=list)
     fingerprints: list[Fingerprint] = field(default_factory=list)
+    own_fingerprints: dict[str, OwnFingerprint] = field(default_factory=dict)
+    """Of the user's own requests, by task."""
     was_compared: bool = False
     """The reference had a fingerprint to compare this model's with."""
     too_noisy: str | None = None

@@ -1,5 +1,6 @@
 """Compares a model with the reference: a saved result, or a trusted endpoint that gets only gentle requests."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from infercheck.answers.fingerprint.comparison import Comparison
@@ -13,8 +14,11 @@ from infercheck.probe.client.session import Session
 from infercheck.probe.client.time_budget import BudgetedTransport
 from infercheck.probe.detection import detect_protocols
 from infercheck.probe.drift.matching import NotComparable, compare_model, counterpart, saved_counterparts
+from infercheck.probe.drift.own_requests import own_of, record_own
 from infercheck.probe.drift.recording import fingerprints_of
+from infercheck.probe.own.bodies import Source
 from infercheck.probe.settings import ProbeTarget, Reference, Settings
+from infercheck.results.fingerprint import OwnFingerprint
 from infercheck.transport.client import open_transport
 
 OTHER = "the reference"
@@ -32,6 +36,20 @@ def compare_with_reference(route: ModelRoute, reference: Reference) -> Compariso
             route.session.sender.require_running()
             raise NotComparable(f"{OTHER} gave no fingerprint ({str(reason) or 'it stopped answering'})") from None
     return compare_model(mine, theirs, OTHER, route.session.settings.drift_limit)
+
+
+def own_counterpart(
+    route: ModelRoute, reference: Reference, model: str, sources: Sequence[Source]
+) -> OwnFingerprint | None:
+    """What the reference's model answers, or answered, to the user's own requests."""
+    if reference.server is None:
+        return own_of(reference.own_fingerprints, model, route.protocol.task.value)
+    try:
+        recording = record_own(direct_route(route), sources)
+    except (Stopped, InfercheckError):
+        route.session.sender.require_running()
+        return None
+    return recording.fingerprint if recording else None
 
 
 def direct_route(route: ModelRoute) -> ModelRoute:

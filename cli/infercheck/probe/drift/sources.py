@@ -10,6 +10,7 @@ from infercheck.errors import CouldNotTell, InfercheckError, InputError
 from infercheck.inputs.secret_names import without_secret_fields
 from infercheck.probe.settings import Reference
 from infercheck.results.probe import ProbeResult
+from infercheck.results.run_names import engine_name, engines_of
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
 
@@ -18,7 +19,8 @@ def saved_reference(result: ProbeResult, model: str | None) -> Reference:
     """Of a result with several targets, the first that has a model stands for it."""
     firsts = {each.model: target for target in reversed(result.targets) for each in target.fingerprints}
     fingerprints = (each for target in result.targets for each in target.fingerprints if firsts[each.model] is target)
-    return Reference(fingerprints=tuple(fingerprints), model=model)
+    own = (each for target in result.targets for each in target.own_fingerprints)
+    return Reference(None, tuple(fingerprints), model, tuple(own), engines_of(result))
 
 
 def live_reference(endpoint: Endpoint, model: str | None, own: OwnRequest | None = None) -> Reference:
@@ -38,4 +40,4 @@ def live_reference(endpoint: Endpoint, model: str | None, own: OwnRequest | None
     except InfercheckError as error:
         kind = InputError if isinstance(error, InputError) else CouldNotTell
         raise kind(f"the reference cannot be used: {error.message}", error.hint) from None
-    return Reference(server=server, model=model)
+    return Reference(server=server, model=model, engine=engine_name(server.kind, server.version))

@@ -72,6 +72,8 @@ def _target(page: Page, target: TargetResult, detail: _Detail, is_for_clients: b
     write_clients(page, target, most_lines=2 if detail.notes > 2 else 1)
     groups = group(target.findings)
     new = [each for each in groups if not each.is_accepted]
+    _findings(page, "In your own requests", [g for g in new if g.first.rows], target, detail.explained, detail.listed)
+    new = [each for each in new if not each.first.rows]
     own, theirs = ([each for each in new if (each.fixer == "makers") is is_theirs] for is_theirs in (False, True))
     _findings(page, "In your configuration or gateway", own, target, detail.explained, detail.listed)
     # Whoever asks about a client needs to know what stops it, and the way round.
