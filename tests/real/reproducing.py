@@ -14,12 +14,12 @@ FAULT_FAMILIES = ("health", "status", "mismatch", "hidden", "context")
 _BIN = Path(sys.executable).parent
 
 
-def probe(url, *flags, only=()):
+def probe(url, *flags, only=(), exits=(0, 1)):
     """The target's part of the result. The long timeout keeps a busy machine from looking like a hang."""
     selection = [word for name in only for word in ("--only", name)]
     command = [_BIN / "infercheck", "probe", url, "--json", "--timeout", "120", *selection, *flags]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert done.returncode in (0, 1), done.stdout + done.stderr
+    assert done.returncode in exits, done.stdout + done.stderr
     return json.loads(done.stdout)["targets"][0]
 
 

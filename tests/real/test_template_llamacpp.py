@@ -6,7 +6,8 @@ ONLY_CHAT = ("--protocol", "openai-chat")
 
 
 def test_the_models_own_template_earns_one_warning_for_having_no_tools(llamacpp_b9222):
-    target = probe(llamacpp_b9222.url, only=("template", "tools"))
+    # The tools never reach the model, so no check of that family comes to a verdict.
+    target = probe(llamacpp_b9222.url, only=("template", "tools"), exits=(3,))
     assert [(each["check"], each["severity"]) for each in target["findings"]] == [("template.no-tools", "warning")]
 
 

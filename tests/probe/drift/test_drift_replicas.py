@@ -77,3 +77,28 @@ def test_an_adapter_must_differ_from_its_base_but_an_alias_need_not(parent, shar
         result = probe(server, "drift", model="tuned")
     assert set(findings(result)) == ({"drift.adapter"} if status == "found" else set())
     assert status is None or run_of(result, "drift.adapter").status == status
+
+
+@pytest.mark.parametrize(("usual_share", "verdict"), [(0.01, "pass"), (0.09, "fail")])
+def test_replicas_are_judged_on_all_inputs_as_a_reference_is(usual_share, verdict):
+    turns, prompts = itertools.cycle((0, 1)), []
+
+    @on("/chat/completions")
+    def two_kinds(request, answer):
+        prompt = str(request.json["messages"])
+        prompts.extend([prompt] if request.json.get("logprobs") and prompt not in prompts else [])
+        return shift(answer(request), next(turns) * (0.1 if prompt in prompts[:2] else usual_share))
+
+    assert probe_replicas(two_kinds).verdict == verdict
+
+
+def test_a_target_that_is_too_noisy_to_compare_cannot_pass():
+    chance = random.Random(0)
+    noise = editing_the_prompt(lambda text: f"{chance.random()}{text}")
+    without_logprobs = dropping("logprobs", "top_logprobs")
+    with (
+        MockServer("vllm", faults=[without_logprobs]) as trusted,
+        MockServer("vllm", faults=[without_logprobs, noise]) as target,
+    ):
+        result = probe(target, reference=trusted.url)
+    assert (result.verdict, [each.code for each in result.problems]) == ("invalid", ["no-drift-verdict"])

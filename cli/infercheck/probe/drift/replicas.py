@@ -1,11 +1,12 @@
 """Repeats one request on fresh connections, to find replicas that compute different things."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
 from infercheck.answers.fingerprint.comparison import FLOORS
-from infercheck.answers.fingerprint.distance import Method, distance
+from infercheck.answers.fingerprint.distance import Method, Pair, distance
 from infercheck.answers.fingerprint.groups import Split, find_split
 from infercheck.probe.client.observation import Inconclusive, Observation
 from infercheck.probe.client.session import FEWEST_SAMPLES
@@ -14,6 +15,7 @@ from infercheck.probe.drift.replies import answer_of
 from infercheck.results.fingerprint import Answer
 
 _INPUTS_TRIED = 3
+_FEWEST_FOR_A_MEAN = 5
 _BEYOND_HARDWARE = 4
 """Two kinds of GPU are never this many times the limit apart, even on the inputs that differ most."""
 
@@ -49,18 +51,19 @@ def find_disagreement(recording: Recording, limit: float) -> Disagreement | None
     gap = fmean(gaps)
     counts_differ = len({first.answers[group[0]].prompt_tokens for group in first.split.groups}) > 1
     if recording.method is not Method.TEXT and limit < gap < _BEYOND_HARDWARE * limit and not counts_differ:
-        gap = _gap_over_all_inputs(recording, names)
+        gap = _gap_over_all_inputs(recording, first.split)
     return Disagreement(first, first.split, gap)
 
 
-def _gap_over_all_inputs(recording: Recording, names: list[str]) -> float:
+def _gap_over_all_inputs(recording: Recording, seen: Split) -> float:
     """The inputs that differ most were tried first. --reference takes the mean of all, and the verdicts must agree."""
-    pairs = []
-    for name in names:
-        answers = _round(recording, name).answers
-        split = find_split(recording.method, answers, 0.0)
-        one, other = (group[0] for group in split.groups[:2]) if split else (0, 1)
-        pairs.append((answers[one], answers[other]))
+    one_in = math.ceil(sum(map(len, seen.groups)) / len(seen.groups[1]))
+    samples, pairs = min(2 * one_in, FEWEST_SAMPLES), list[Pair]()
+    for name in recording.short_names:
+        if len(pairs) >= _FEWEST_FOR_A_MEAN and not recording.affords(samples):
+            break
+        first, *others = _round(recording, name, samples=samples).answers
+        pairs.append(max(((first, each) for each in others), key=lambda pair: distance(recording.method, [pair])))
     return distance(recording.method, pairs)
 
 
@@ -86,9 +89,9 @@ def _most_telling_first(recording: Recording) -> list[str]:
     return sorted(recording.short_names, key=order)
 
 
-def _round(recording: Recording, name: str, earlier: Repeats | None = None) -> Repeats:
+def _round(recording: Recording, name: str, earlier: Repeats | None = None, samples: int = FEWEST_SAMPLES) -> Repeats:
     # In a row, so that they reach every replica under round robin.
-    sent = [recording.send_again(name) for _ in range(FEWEST_SAMPLES)]
+    sent = [recording.send_again(name) for _ in range(samples)]
     observations = [each for each in sent if each.ran_the_model]
     if 2 * len(observations) < len(sent):
         failure = next(each for each in sent if not each.ran_the_model)
