@@ -118,7 +118,7 @@ def probe(
             required=required,
             all_models=all_models,
             prompt_budget=arguments.whole_number("--prompt-budget", token_budget),
-            tokens=TokenBudget.allowing(prompt_budget),
+            tokens=TokenBudget.allowing(prompt_budget, arguments.seconds("explore", explore)),
             save_replies=save_replies,
             skips_context=skips_family(arguments.names(skip), "context"),
             long_stream_s=arguments.seconds("long_stream", long_stream),

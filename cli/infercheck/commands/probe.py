@@ -124,7 +124,8 @@ def probe(
             parser=options.parse_seconds,
             metavar="TIME",
             help="With --level disruptive, keep drawing deeper combinations and overlapping groups of valid requests "
-            "for this long, such as 10m.",
+            "for this long, such as 10m. On a server that may bill, this allows 300,000 more tokens a minute, unless "
+            "--prompt-budget is given.",
             rich_help_panel=_WHAT,
         ),
     ] = None,

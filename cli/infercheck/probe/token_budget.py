@@ -10,6 +10,7 @@ from infercheck.results.probe import CheckRun
 DEFAULT_TOKENS = 190_000
 """Under 200,000 by a margin, because what a request costs is known only once it has been answered."""
 
+_FOR_A_SECOND_OF_EXPLORING = 5_000
 _FOR_ORDINARY_REQUESTS = 90_000
 """Added to --prompt-budget, which is about long prompts."""
 _SMALLEST_SHARE = 8_000
@@ -42,9 +43,10 @@ class TokenBudget:
     """The user has set it, so one prompt may take all that is left."""
 
     @classmethod
-    def allowing(cls, prompt_budget: int | None) -> "TokenBudget":
+    def allowing(cls, prompt_budget: int | None, explore_s: float | None = None) -> "TokenBudget":
+        """--explore asks for traffic for a stated time, as a load test does, so it brings tokens of its own."""
         if prompt_budget is None:
-            return cls()
+            return cls(DEFAULT_TOKENS + round((explore_s or 0) * _FOR_A_SECOND_OF_EXPLORING))
         return cls(max(DEFAULT_TOKENS, prompt_budget + _FOR_ORDINARY_REQUESTS), is_chosen=True)
 
     def share(self, targets_left: int) -> "TokenBudget":

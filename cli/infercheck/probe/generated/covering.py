@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from infercheck.probe.generated.features import Feature, Hides, Row, as_sent, hidden_by
 
-_SHARE_OF_UNUSUAL_DRAWS = 0.2
+_SHARE_OF_UNUSUAL_DRAWS = 0.35
 _OWN_PAIR_WEIGHT = 100
 """A row is built around one feature, whose pairs come first. That keeps a costly feature to few rows."""
 

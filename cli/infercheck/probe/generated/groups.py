@@ -7,6 +7,7 @@ replayed, it is shrunk to the requests and the traits that it needs.
 import random
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from infercheck.probe.cases.filler import MOST_TOKENS_PER_WORD, filler
 from infercheck.probe.cases.valid_requests import LONG_ANSWER_PROMPTS
 from infercheck.probe.client.observation import Attempt, Observation, Purpose, quoted, written
 from infercheck.probe.client.reproduce import command_for
+from infercheck.probe.client.token_costs import OverBudget
 from infercheck.probe.generated.causes import listed
 from infercheck.probe.generated.features import Row, Wording, as_sent, has, leaves, without_orphans
 from infercheck.probe.generated.relations import differences, is_suspect
@@ -35,8 +37,11 @@ _FEATURES = (
     *("stream", "logprobs", "stop", "json-schema", "temperature", "choices", "penalties", "tool-choice-named"),
     *("batch", "long-text", "base64", "dimensions", "top-n"),
 )
+_OTHER_ROUTE = "route"
+"""The part of a member that sends it elsewhere than to the primary route."""
 _LARGEST_GROUP = 8
 _SHARED_WORDS, _LONG_WORDS = 120, 1200
+_WORDS_THAT_ANY_ENCODER_READS = 60
 _LONG_ANSWER_TOKENS = 64
 _REPLAYS, _REPEATS_TO_CONFIRM = 6, 2
 _TRIES = 48
@@ -144,10 +149,12 @@ class GroupExplorer:
             return found is not None
 
         others = [member for member in broken.group if member is not broken.victim]
-        shrink_parts(others, lambda kept: bool(kept) and still_fails((*kept, broken.victim)), tries)
-        members = smallest.group
-        parts = [(member, part) for member in members for part in _parts_of(member)]
-        shrink_parts(parts, lambda kept: still_fails(self._having(member, kept) for member in members), tries)
+        # What has been confirmed is reported, even if the tokens run out before it is as small as it could be.
+        with suppress(OverBudget):
+            shrink_parts(others, lambda kept: bool(kept) and still_fails((*kept, broken.victim)), tries)
+            members = smallest.group
+            parts = [(member, part) for member in members for part in _parts_of(member)]
+            shrink_parts(parts, lambda kept: still_fails(self._having(member, kept) for member in members), tries)
         return smallest
 
     def _having(self, member: Member, kept: Sequence[tuple[Member, str]]) -> Member:
@@ -166,10 +173,10 @@ class GroupExplorer:
         limit, budget = route.probed.limit, self._session.sender.tokens
         words = _LONG_WORDS if LONG in member.traits else _SHARED_WORDS if SHARED in member.traits else 0
         if route.protocol.task is not Task.GENERATE:
-            words = min(words, 60 if limit is None else words)
+            words = words if limit else min(words, _WORDS_THAT_ANY_ENCODER_READS)
         if limit:
             words = min(words, int(limit.for_prompt / 2 / MOST_TOKENS_PER_WORD))
-        if budget and not budget.affords(_LARGEST_GROUP * 4 * words):
+        if budget and not budget.affords(_LARGEST_GROUP * words):
             words = min(words, 2 * _SHARED_WORDS)
         # A shorter text of one seed is a prefix of a longer one.
         before = filler(words, seed=1000 * run + 100 * salt + (0 if SHARED in member.traits else 1 + member.number))
@@ -249,9 +256,6 @@ class GroupExplorer:
         others = [where(member) for member in broken.group if member is not broken.victim]
         beside = listed(others) if len(others) <= 3 else f"{len(others)} others"
         return f"{broken.symptom.observed}, for a request ({where(broken.victim)}) beside {beside}; alone it works"
-
-
-_OTHER_ROUTE = "route"
 
 
 def _parts_of(member: Member) -> list[str]:

@@ -102,6 +102,11 @@ def explained(route: ModelRoute, check: str, faults: list[Fault]) -> list[Fault]
     ]
     pairs = list(zip(faults, causes, strict=True))
     released = {cause for fault, cause in pairs if not fault.observation.attempt.is_generated}
+    # Equal departures from the format are one defect, even where the requests have no feature in common.
+    written = {fault.observed for fault in faults if not fault.observation.attempt.is_generated}
+    released |= {
+        cause for fault, cause in pairs if cause and cause.symptom.kind is Kind.FORM and fault.observed in written
+    }
     return [
         replace(
             fault,

@@ -42,7 +42,7 @@ from infercheck.probe.generated.symptoms import (
 )
 from infercheck.probe.shrinking import Tries, shrink_parts, shrink_size
 from infercheck.protocols.core.protocol import Task
-from infercheck.protocols.core.request_spec import RequestSpec
+from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.redaction import redacting_logger
 
 _CALL_TOKENS = 48
@@ -215,7 +215,10 @@ class Search:
     def _is_affordable(self, row: Row) -> bool:
         """Exploring leaves tokens for the checks that follow it."""
         budget = self.route.session.sender.tokens
-        return budget is None or budget.affords(_KEPT_TOKENS + sum(feature.tokens for feature in row))
+        if budget and not budget.affords(_KEPT_TOKENS + sum(feature.tokens for feature in row)):
+            self.left_out = "exploring ended early, to stay within --prompt-budget"
+            return False
+        return True
 
     def _largest_idle_row(self) -> Row:
         """Its twin is the plain request, which has been sent."""
@@ -252,10 +255,7 @@ class Search:
         ]
         if compare and observation.ran_the_model and twin_of(row) != row:
             twin = self.send(twin_of(row), wording, again=again)
-            # Whatever is wrong with a reply by itself also makes it differ.
-            if twin and not any(
-                each.kind in (Kind.DAMAGE, Kind.CALL, Kind.IGNORED) for each in found if _is_firm(each)
-            ):
+            if twin and not any(map(_explains_a_difference, found)):
                 found += differences(self.route.protocol, wording, observation, twin)
         return found
 
@@ -349,6 +349,8 @@ class Search:
         if len(leaves(needed)) > 1 and symptom.kind in _STOPS and all(map(self._works_alone, leaves(needed))):
             remarks.insert(0, "each works alone")
         marks = marks_of(self.spec_of(without_orphans(needed), wording)) - marks_of(self.spec_of(frozenset()))
+        if not has(frozenset(leaves(row)), "temperature", "default-sampling"):
+            marks -= {(Option.TEMPERATURE, True)}  # It was only there to make several choices valid.
         case = Case(tuple(self._in_order(needed)), symptom, observation, marks, ", and ".join(remarks))
         is_doubtful = symptom.kind is not Kind.REFUSAL and not self._shows(symptom, row, self.wordings[1])
         _log.debug("%s needs %s%s", symptom.observed, case.features, ", on one wording" * is_doubtful)
@@ -387,8 +389,9 @@ class Search:
             self.causes.append(cause)
 
 
-def _is_firm(symptom: Symptom) -> bool:
-    return not symptom.may_be_the_model
+def _explains_a_difference(symptom: Symptom) -> bool:
+    """A reply that is damaged by itself also differs from its twin, which needs no second report."""
+    return symptom.kind in (Kind.DAMAGE, Kind.CALL) and not symptom.may_be_the_model
 
 
 def _is_the_models(row: Row, symptom: Symptom) -> bool:
