@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Many tests start the command, which would otherwise compile every module each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test install lint test-real test-wheel test-lowest
+.PHONY: demo test install lint test-real matrix test-wheel test-lowest
 
 demo: install
 	$(BIN)/infercheck demo
@@ -20,10 +20,16 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs micromamba and Chromium. Downloads about 4 GB of servers the first time.
+# Needs micromamba, Chromium, Node.js and iproute2. Downloads about 8 GB of servers the first time.
 test-real: .venv/.dev
 	$(BIN)/python -m tests.real.install
 	$(BIN)/pytest -q -rfEs -m real tests/real
+
+# Runs every real client library against every real server and planted fault, and writes docs/compatibility.md.
+# `make matrix ONLY=vllm-qwen3` measures one set-up again.
+matrix: .venv/.dev
+	$(BIN)/python -m tests.real.install --all
+	$(BIN)/python -m tests.real.clients.matrix $(ONLY)
 
 # Installs the built wheel into a clean environment outside the checkout, and runs the demo there.
 test-wheel: .venv/.dev

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.real import servers
+from tests.real.clients.libraries import libraries
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -13,6 +14,12 @@ def pytest_collection_modifyitems(items):
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.real)
             item.add_marker(pytest.mark.timeout(900))  # A busy CPU takes minutes over long prompts.
+
+
+@pytest.fixture(scope="session")
+def real_libraries():
+    with libraries() as running:
+        yield running
 
 
 def _serving(name):

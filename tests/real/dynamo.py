@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.real.install import MODEL, installed
+from tests.real.isolation import loopback_only
 from tests.real.process import running, scratch_folder
 
 URL = "http://127.0.0.1:8000"
@@ -58,23 +59,11 @@ class Dynamo:
 
 
 @contextmanager
-def _loopback_only():
-    """Yields the words that run a command in a new network namespace."""
-    as_user = os.geteuid() != 0
-    script = "ip link set lo up && echo $$ > pid.new && mv pid.new pid && exec sleep infinity"
-    command = ["unshare", "--net", *["--map-root-user"] * as_user, "sh", "-c", script]
-    with scratch_folder() as folder, running(command, folder, (folder / "pid").exists):
-        target = (folder / "pid").read_text().strip()
-        enter = ("nsenter", "--target", target, "--net", *("--user", "--preserve-credentials") * as_user)
-        yield (*enter, "env", "-i", f"HOME={folder}", f"PATH={os.defpath}")
-
-
-@contextmanager
 def dynamo(*flags, workers=1, router="round-robin"):
     """`flags` are the mocker's, such as `--max-num-seqs 4`, `--num-gpu-blocks-override 512` (of 16 tokens each) or
     `--speedup-ratio 0.5`."""
     python, tokenizer = installed("dynamo") / "bin/python", installed("smollm2-f32") / Path(MODEL).name
-    with _loopback_only() as inside, scratch_folder() as front_folder, scratch_folder() as mocker_folder:
+    with loopback_only() as inside, scratch_folder() as front_folder, scratch_folder() as mocker_folder:
         server = Dynamo(inside)
         settings = [*inside, f"DYN_FILE_KV={front_folder}/state", *(f"{k}={v}" for k, v in _SETTINGS.items())]
         front_end = [*settings, python, "-m", "dynamo.frontend", "--http-host", "127.0.0.1", "--http-port", 8000]

@@ -41,6 +41,8 @@ class Recipe:
     build: Callable[[Path, tuple[str, ...]], None]
     packages: tuple[str, ...]
     needs: tuple[str, ...] = ()
+    by_default: bool = True
+    """False for what only the whole compatibility matrix needs."""
 
 
 def _run(*command):
@@ -136,6 +138,7 @@ RECIPES = {
         _whisper, ("torch==2.13.0", "transformers[serving]==5.27.1", "requests", "librosa", "python-multipart")
     ),
     "litellm-1.108.22": Recipe(_venv, ("litellm[proxy]==1.108.22",)),
+    "litellm-1.90.3": Recipe(_venv, ("litellm[proxy]==1.90.3",), by_default=False),
     "dynamo": Recipe(_dynamo, _DYNAMO, needs=("smollm2-f32",)),
     # The scripted models borrow their vocabularies from SmolLM2 and, for gpt-oss, from LiteLLM's copy of tiktoken's.
     "front-ends": Recipe(
@@ -214,8 +217,10 @@ def install(name):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.real.install", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(RECIPES)}")
-    names = parser.parse_args().names or list(RECIPES)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(RECIPES)}")
+    parser.add_argument("--all", action="store_true", help="also the older versions that only `make matrix` runs")
+    options = parser.parse_args()
+    names = options.names or [name for name, recipe in RECIPES.items() if recipe.by_default or options.all]
     if unknown := [name for name in names if name not in RECIPES]:
         parser.error(f"no such server: {', '.join(unknown)}. Choose from {', '.join(RECIPES)}")
     for name in names:

@@ -118,7 +118,7 @@ def litellm(upstream, model="toy", *, version="1.108.22", provider="hosted_vllm"
 
 
 @contextmanager
-def front_end(server, family="qwen2.5", *flags, parsers=True):
+def front_end(server, family="qwen2.5", *flags, parsers=True, env=None):
     """vLLM's or SGLang's API server before a scripted model, named `FAMILIES[family].model`, with a context of 65,536.
 
     It has the tool and reasoning parsers that the family needs, unless `parsers` is false. Flags come last.
@@ -140,6 +140,7 @@ def front_end(server, family="qwen2.5", *flags, parsers=True):
             "VLLM_HOST_IP": "127.0.0.1",
             "VLLM_NO_USAGE_STATS": "1",
             "SGLANG_USE_CPU_ENGINE": "1",
+            **(env or {}),
         }
         ready = partial(_answers, f"{url}/health")
         with running([*command, *flags], folder, ready, env, 3 * STARTUP_S, inherit_env=False) as log:
@@ -206,8 +207,11 @@ def mlflow():
 
 
 @contextmanager
-def ollama(*settings):
-    """Model `smollm2:latest`, not yet loaded, with a context of 512. A setting reads `OLLAMA_NUM_PARALLEL=2`."""
+def ollama(*settings, model="smollm2"):
+    """Model `smollm2:latest` or `granite:latest`, not yet loaded, with a context of 512.
+
+    A setting reads `OLLAMA_NUM_PARALLEL=2`.
+    """
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
     program = installed("ollama") / "bin/ollama"
@@ -220,10 +224,10 @@ def ollama(*settings):
             "OLLAMA_CONTEXT_LENGTH": "512",
             **dict(setting.split("=", 1) for setting in settings),
         }
-        shutil.copy(APPS / "Modelfile", folder)
-        (folder / "smollm2.gguf").symlink_to(gguf())
+        shutil.copy(APPS / f"{model}.Modelfile", folder / "Modelfile")
+        (folder / f"{model}.gguf").symlink_to(granite_gguf() if model == "granite" else gguf())
         with running([program, "serve"], folder, lambda: _answers(f"{url}/api/version"), env) as log:
-            create = [program, "create", "smollm2"]
+            create = [program, "create", model]
             done = subprocess.run(create, cwd=folder, env=os.environ | env, capture_output=True, timeout=STARTUP_S)
             if done.returncode:
                 raise StartError(f"`ollama create` failed: {done.stderr[-500:]}\n{log.read_text(errors='replace')}")

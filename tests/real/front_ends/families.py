@@ -32,6 +32,11 @@ def _llama_call(calls):
     return as_json({"name": name, "parameters": args})
 
 
+def _llama_tagged_call(calls):
+    name, args = calls[0]
+    return "<|python_tag|>" + as_json({"name": name, "arguments": args})
+
+
 def _gemma_value(value):
     if isinstance(value, str):
         return f'<|"|>{value}<|"|>'
@@ -99,6 +104,8 @@ class Family:
     template: str | None = None
     """A file of trl's. None where the server has an encoder of its own."""
     write_calls: Callable[[list], str] | None = None
+    write_forced_calls: Callable[[list], str] | None = None
+    """Another spelling, which a server's grammar insists on."""
     end_of_calls: str | None = None
     think: Callable[[str], str] = lambda prompt: ""
     """What the model writes before its answer, given the prompt."""
@@ -200,6 +207,7 @@ FAMILIES = {
         begin="<|begin_of_text|>",
         template="llama3_1",
         write_calls=_llama_call,
+        write_forced_calls=_llama_tagged_call,
         special_tokens=("<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>", "<|eom_id|>"),
         vllm=f"{_TOOLS} llama3_json",
         sglang="--tool-call-parser llama3",

@@ -72,7 +72,7 @@ class ScriptedModel:
     def _replies(self, conversation, schemas, seed):
         """Whole replies, the most wanted first. All but the first are for a grammar that forbids the earlier ones."""
         family, answer = self.family, conversation.answer(seed)
-        said = f"{answer} {conversation.question}"
+        said = f"It is {answer.split()[-1]} {conversation.question}"  # An answer ends with what matters.
         document = as_json(value_for(schemas.answer, said) if schemas.answer else {"answer": answer[:60]})
         if not conversation.is_chat:
             # A completion goes on from the prompt's last words, and does not say them again.
@@ -93,7 +93,8 @@ class ScriptedModel:
 
     def _calls(self, calls):
         end = self.family.end_of_calls or self.family.end
-        return [self.family.write_calls(some) + end for some in (calls, calls[:1]) if some]
+        writers = filter(None, (self.family.write_calls, self.family.write_forced_calls))
+        return [write(some) + end for write in writers for some in (calls, calls[:1]) if some]
 
     def _calls_as_json(self, calls):
         """How servers force calls whatever the model's own markup: as a list, or as the named tool's arguments."""

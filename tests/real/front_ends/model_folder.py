@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
-from transformers import AddedToken, AutoTokenizer, PreTrainedTokenizerFast
+from tokenizers import Regex, Tokenizer, pre_tokenizers
+from transformers import AddedToken, PreTrainedTokenizerFast
 
 _CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -20,6 +21,8 @@ _CONFIG = {
     "max_position_embeddings": 131072,
     "torch_dtype": "bfloat16",
 }
+# Line breaks stay apart from the next word, as in these families' own tokenizers. The decision routes insist on it.
+_WORD_PATTERN = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s*[\r\n]+|\s+(?!\S)|\s+"
 _TEKKEN_SIZE, _TEKKEN_END = 131072, 2
 _HARMONY_MARKERS = range(199998, 200019)
 
@@ -48,7 +51,10 @@ def _package(name):
 
 
 def _with_markers(family, smollm2):
-    tokenizer = AutoTokenizer.from_pretrained(smollm2)
+    backend = Tokenizer.from_file(f"{smollm2}/tokenizer.json")
+    split = pre_tokenizers.Split(Regex(_WORD_PATTERN), "isolated")
+    backend.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend)
     tokenizer.add_tokens([AddedToken(text, special=False, normalized=False) for text in family.plain_tokens])
     special = [AddedToken(text, special=True, normalized=False) for text in family.special_tokens]
     tokenizer.add_tokens(special, special_tokens=True)

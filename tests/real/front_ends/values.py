@@ -31,7 +31,7 @@ def value_for(schema, text, key="", root=None, depth=0):
     if "const" in schema:
         return schema["const"]
     if options := schema.get("enum"):
-        return next((each for each in options if str(each).lower() in text.lower()), options[0])
+        return min(options, key=lambda each: f"{text} {each}".lower().index(str(each).lower()))
     if branches := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
         return inner(branches[-1 if depth > _DEEPEST else 0])
     kind = schema.get("type") or ("object" if "properties" in schema or not depth else "string")

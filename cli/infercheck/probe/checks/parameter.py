@@ -270,7 +270,12 @@ def json_schema(route: ModelRoute) -> Iterator[Fault]:
     fixer="configuration",
     harm="conformance",
     hints=[
-        Hint("vllm", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."),
+        Hint(
+            "vllm",
+            "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser. If both are set, that "
+            "parser does not force calls, as `gemma4` does not. No setting changes that, so have clients ask for the "
+            "call in the prompt, or use a JSON schema.",
+        ),
         Hint(
             "llama.cpp",
             "Use a chat template that supports tools (--chat-template-file), and do not pass --no-jinja. Clients "
