@@ -1,7 +1,6 @@
 """Decides whether the answers to the user's own requests have changed by more than each side's repeats do."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -15,7 +14,10 @@ REPEATS = 3
 
 _UNSTEADY_FOR_A_FLIP = 6
 """One change is excused for this many rows whose repeats disagree, which is five times what chance gives."""
-_LENGTH_RATIO, _LENGTH_WORDS = 3, 10
+_FAR, _SOMEWHAT = 3.0, 1.5
+"""Ratios of length. The first counts in a few rows, and the second only if most rows move the same way."""
+_LEAST_WORDS_APART = 6
+_FEWEST_MOVED_ALIKE = 6
 _ANOTHER_DISTRIBUTION = 0.5
 _ENOUGH_POSITIONS = 12
 _ENOUGH_TEXTS = 8
@@ -30,7 +32,8 @@ class RowChange:
     """Completes "line 3 ..."."""
     is_decisive: bool = False
     """One such row is enough."""
-    is_length: bool = False
+    direction: int = 0
+    """Of a change in length alone: -1 or 1."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,11 @@ def compare_own(target: OwnFingerprint, trusted: OwnFingerprint, limit: float | 
     changes = [change for mine, theirs in pairs.values() if (change := _change(mine, theirs))]
     unsteady = sum(not (_is_steady(mine.replies) and _is_steady(theirs.replies)) for mine, theirs in pairs.values())
     degree = _degree_of(changes, len(pairs), math.ceil(unsteady / _UNSTEADY_FOR_A_FLIP))
-    changes = sorted(changes, key=lambda each: (not each.is_decisive, each.is_length)) if degree > Degree.NONE else []
+    if degree < Degree.CLEAR and (moved := _moved_alike(list(pairs.values()))):
+        degree, changes = Degree.CLEAR, moved
+    changes = (
+        sorted(changes, key=lambda each: (not each.is_decisive, bool(each.direction))) if degree > Degree.NONE else []
+    )
     overall = _overall(target, trusted, pairs, limit)
     if overall and overall.degree >= Degree.SLIGHT:
         degree, named = max(degree, overall.degree), [each.row for each in changes]
@@ -68,10 +75,8 @@ def compare_own(target: OwnFingerprint, trusted: OwnFingerprint, limit: float | 
 
 
 def _degree_of(changes: Sequence[RowChange], rows: int, by_chance: int) -> Degree:
-    # Two greedy texts that part by chance may end at any length, but as often longer as shorter.
-    lengths = Counter(change.how.partition(":")[0] for change in changes if change.is_length)
-    one_way = 2 * max(lengths.values(), default=0) - lengths.total()
-    others = len(changes) - lengths.total() - by_chance
+    one_way = _one_way(changes)
+    others = sum(not change.direction for change in changes) - by_chance
     if (
         any(change.is_decisive for change in changes)
         or others >= min(2, rows)
@@ -81,12 +86,24 @@ def _degree_of(changes: Sequence[RowChange], rows: int, by_chance: int) -> Degre
     return Degree.SLIGHT if others > 0 or one_way - by_chance >= min(2, rows) else Degree.NONE
 
 
+def _moved_alike(pairs: Sequence[tuple[OwnRow, OwnRow]]) -> list[RowChange]:
+    changes = [change for mine, theirs in pairs if (change := _length_change(mine, theirs, _SOMEWHAT))]
+    return changes if _one_way(changes) >= max(_FEWEST_MOVED_ALIKE, len(pairs) / 2) else []
+
+
+def _one_way(changes: Sequence[RowChange]) -> int:
+    """Two greedy texts that part by chance may end at any length, but as often longer as shorter."""
+    return abs(sum(change.direction for change in changes))
+
+
 def _traits(reply: OwnReply) -> tuple[str | None, str, bool | None]:
     return reply.kind, reply.tools, reply.is_valid
 
 
 def _is_steady(replies: Sequence[OwnReply]) -> bool:
-    return len(set(map(_traits, replies))) == 1 and not any(_is_far_shorter([a], [b]) for a in replies for b in replies)
+    return len(set(map(_traits, replies))) == 1 and not any(
+        _is_shorter([a], [b], _FAR) for a in replies for b in replies
+    )
 
 
 def _change(mine: OwnRow, theirs: OwnRow) -> RowChange | None:
@@ -110,9 +127,14 @@ def _change(mine: OwnRow, theirs: OwnRow) -> RowChange | None:
         return RowChange(mine, f"no longer gets {'a valid call' if now.kind == 'call' else 'valid JSON'}")
     if min(_first_token_gaps(mine.replies, theirs.replies), default=0) > _ANOTHER_DISTRIBUTION:
         return RowChange(mine, "has quite other probabilities for its first token")
-    for word, short, long in (("shorter", mine, theirs), ("longer", theirs, mine)):
-        if _is_far_shorter(short.replies, long.replies):
-            return RowChange(mine, f"gets a {word} answer: {_length(now)} instead of {_length(then)}", is_length=True)
+    return _length_change(mine, theirs, _FAR)
+
+
+def _length_change(mine: OwnRow, theirs: OwnRow, ratio: float) -> RowChange | None:
+    for word, direction, short, long in (("shorter", -1, mine, theirs), ("longer", 1, theirs, mine)):
+        if _is_shorter(short.replies, long.replies, ratio):
+            how = f"gets a {word} answer: {_length(mine.replies[0])} instead of {_length(theirs.replies[0])}"
+            return RowChange(mine, how, direction=direction)
     return None
 
 
@@ -124,11 +146,11 @@ def _first_token_gaps(mine: Sequence[OwnReply], theirs: Sequence[OwnReply]) -> l
     return [max(variations(one, other), default=0.0) for one, other in firsts]
 
 
-def _is_far_shorter(short: Sequence[OwnReply], long: Sequence[OwnReply]) -> bool:
+def _is_shorter(short: Sequence[OwnReply], long: Sequence[OwnReply], ratio: float) -> bool:
     if not all(reply.has_ended and reply.kind in ("text", "refusal") for reply in short):
         return False
     most, least = max(reply.words for reply in short), min(reply.words for reply in long)
-    return least >= max(_LENGTH_RATIO * most, most + _LENGTH_WORDS)
+    return least >= max(ratio * most, most + _LEAST_WORDS_APART)
 
 
 def _length(reply: OwnReply) -> str:

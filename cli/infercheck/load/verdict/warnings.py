@@ -31,6 +31,8 @@ def part_warnings(
 ) -> Iterator[Notice]:
     asked, got = figures.asked_output_tokens_mean, figures.output_tokens_mean
     is_whole_count = not (figures.output_tokens_estimated or figures.hidden_reasoning_tokens)
+    # Of the user's own requests, only some may ask for a length.
+    is_whole_count = is_whole_count and stats.total("asked_output_tokens").count >= stats.total("output_tokens").count
     if stats.total("is_estimated").sum > stats.tallies.usage_faults["output"]:
         yield Notice(
             code=NoticeCode.TOKENS_ESTIMATED,

@@ -183,7 +183,7 @@ class PartCalls:
         items = None if protocol.task is Task.GENERATE else len(texts or ()) if is_list else 1
         call = self._call(place, protocol.wrap(model, merged(body, settings.extra), stream), items, entry.expected)
         call.may_end_early = not (forced and is_free_text)
-        call.asked_output_tokens = None if call.may_end_early else limit * choices
+        call.asked_output_tokens = limit * choices or None
         return call
 
     def _from_file(self, call: Call, file: Path, entry: Entry) -> Call:

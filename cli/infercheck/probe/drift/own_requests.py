@@ -34,7 +34,8 @@ from infercheck.results.fingerprint import Answer, OwnFingerprint, OwnReply, Own
 VERSION = 1
 NEEDS = ("your requests",)
 
-_TEXT_TOKENS, _CONSTRAINED_TOKENS = 32, 128
+_FEWEST_TOKENS, _MOST_TOKENS = 32, 128
+_WRITING_S = 2.0
 _OPENING_WORDS = 6
 
 
@@ -90,7 +91,7 @@ def _record_row(primary: ModelRoute, source: Source) -> tuple[str, OwnRow, Obser
 
     with suppress(Inconclusive):
         if route.protocol.task is Task.GENERATE:
-            most = (room_to_reason(route) or 0) + (_CONSTRAINED_TOKENS if is_constrained(body) else _TEXT_TOKENS)
+            most = (room_to_reason(route) or 0) + (_MOST_TOKENS if is_constrained(body) else _text_tokens(route))
             plain = at_most(route, with_options(route, body, route.accepted(Option.TEMPERATURE)), most)
             body = with_options(route, plain, {Option.LOGPROBS: ALTERNATIVES})
         if not (first := send()).ran_the_model and body != plain:
@@ -106,6 +107,13 @@ def _record_row(primary: ModelRoute, source: Source) -> tuple[str, OwnRow, Obser
     replies = [_reply_of(route, each, lambda text: short_hash(f"{text}\0{content}")[:8]) for each in sent]
     row = OwnRow(row=source.name, replies=replies, curl=command_for(route, sent[0], inline=True))
     return short_hash(content), row, sent[0]
+
+
+def _text_tokens(route: ModelRoute) -> int:
+    """A quick model is given more room to show its length. Only a reply that ended is ever called the shorter."""
+    first = route.baseline
+    tokens_per_s = (first.reply.output_tokens or 0) / first.exchange.elapsed_s if first else 0
+    return min(max(round(tokens_per_s * _WRITING_S), _FEWEST_TOKENS), _MOST_TOKENS)
 
 
 def _sent_afresh(route: ModelRoute, source: Source, body: dict[str, object], number: int) -> Observation:
@@ -142,7 +150,8 @@ def _reply_of(route: ModelRoute, observation: Observation, hashed: Callable[[str
         own.kind = "nothing" if has_ended else None
     elif is_polite_refusal(text):
         own.kind = "refusal"
-    elif has_ended or not body.get("tools"):
+    # A call that the limit has cut may be left as text.
+    elif has_ended or not (body.get("tools") and ("{" in text or "<" in text)):
         own.kind = "text"
         if has_ended and (schema := demands.json_schema(body)) is not None:
             own.is_valid = find_json_defect(text, schema or None) is None
