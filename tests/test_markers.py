@@ -55,7 +55,7 @@ def repeats(failure, when=is_own):
             return (
                 end_after(response, 2, {"error": {"message": said}}) if response.events else Response({"error": said})
             )
-        call = {"index": 0, "id": "a", "type": "function", "function": {"name": f"{MARKER}tool", "arguments": said}}
+        call = {"index": 0, "id": "a", "type": "function", "function": {"name": "find", "arguments": said}}
         content = f"{MARKER}reply" if failure == "other words" else f"<|im_end|>{said} " * 9
         change = {"tool_calls": [call]} if failure == "broken call" else {"content": content}
 
@@ -184,7 +184,8 @@ def test_the_sample_of_a_plain_json_route(leaks, tmp_path):
         assert leaks("load", f"{server.url}/predict", *flags, "--users", 1, "--requests", 1)[1] == []
 
 
-LOGGED = BODY | {"api_key": f"{MARKER}-logged-key", "hf_token": f"{MARKER}-logged-token"}
+TOOL = {"type": "function", "function": {"name": "find", "description": f"{MARKER}tool", "parameters": {}}}
+LOGGED = BODY | {"tools": [TOOL], "api_key": f"{MARKER}-logged-key", "hf_token": f"{MARKER}-logged-token"}
 ITS_URL = f"https://{MARKER}-host.invalid/v1/chat/completions?key={MARKER}-logged-query"
 ITS_KEY = f"Bearer {MARKER}-logged-header"
 HAR_REQUEST = {
@@ -204,6 +205,37 @@ FILES = {
 
 def keys_sent_to(*servers):
     return re.findall(rf"{MARKER}-logged[\w-]*", " ".join(everything_in(r) for each in servers for r in each.log))
+
+
+@pytest.mark.parametrize(("name", "failure"), [*zip([*FILES, "body.json"], FAILURES, strict=True)])
+def test_the_users_own_requests_in_a_probe(leaks, name, failure, tmp_path):
+    with MockServer(faults=[repeats(failure)]) as server:
+        flags = [
+            "--input",
+            written(tmp_path / name, FILES[name]),
+            *CHAT,
+            "--only",
+            "input,hidden",
+            "--fail-on",
+            "warning",
+        ]
+        assert leaks("probe", server.url, *flags, *SECRET_FLAGS) == (1, [])
+    assert not keys_sent_to(server)
+
+
+@pytest.mark.parametrize("failure", [500, "broken call", "garbage"])
+def test_a_fault_that_our_own_words_show_too(leaks, failure, tmp_path):
+    with MockServer(faults=[repeats(failure, when=lambda request: "frequency_penalty" in request.json)]) as server:
+        flags = ["--input", written(tmp_path / "body.json", LOGGED | {"frequency_penalty": 0.1}), *CHAT]
+        assert leaks("probe", server.url, *flags, "--only", "input", "--fail-on", "warning") == (1, [])
+
+
+def test_drift_on_the_users_own_requests(leaks, tmp_path):
+    with MockServer(faults=[repeats("other words")]) as server, MockServer() as reference:
+        flags = ["--input", written(tmp_path / "log.jsonl", FILES["log.jsonl"]), "--reference", reference.url]
+        assert leaks("probe", server.url, *flags, *CHAT, "--only", "drift,input", *SECRET_FLAGS) == (1, [])
+    assert any(map(is_own, reference.posts()))
+    assert f"{MARKER}-" not in " ".join(map(everything_in, reference.log))
 
 
 @pytest.mark.parametrize(("flag", "name"), [("--replay", "browser.har"), ("--input", "request.sh")])
