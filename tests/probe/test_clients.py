@@ -124,6 +124,11 @@ def test_joined_roles_are_named_as_the_cause_of_the_refusal_that_follows():
     assert "assistantassistant" in result.targets[0].findings[0].observed
 
 
+def test_a_stream_without_a_finish_reason_breaks_only_the_clients_that_wait_for_one():
+    result = probed(only_streamed(omitting("finish_reason")), protocol=CHAT)
+    assert hurt(result) == {"vercel-ai": "breaks", "opencode": "breaks"}
+
+
 def test_empty_arguments_break_every_client_of_the_route():
     result = probed(changing("partial_json", to=lambda _: ""), protocol=MESSAGES)
     assert set(rows(result).values()) == {"breaks"}

@@ -166,7 +166,7 @@ def _hits_by_kind(judged: _Judged, routes: Sequence[ModelRoute], clients: list[P
 def _hurt(finding: Finding, fault: Fault, route: ModelRoute, profile: Profile) -> Hurt | None:
     usage, observation, check = profile.protocols[route.protocol.name], fault.observation, finding.check
     if observation.case.startswith(f"{profile.name}: ") and observation.failed:
-        return "breaks"
+        return "breaks" if check == "health.died" else "degraded"
     if observation is route.baseline and not route.works:
         return None if finished_trial(route, profile.name) else "breaks"
     # A check lowers a fault's severity where the model may be the cause, or where the harm is slight.

@@ -111,6 +111,7 @@ def choice_ignored(route: ModelRoute) -> Iterator[Fault]:
         lambda each: len(each.reply.tool_calls) > 1,
         "one call at most",
         "several calls, though parallel calls are switched off",
+        "warning",  # Every known client runs all the calls that it gets.
     )
     none = with_options(CHOSEN, "`tool_choice` none", {Option.TOOL_CHOICE: "none"})
     if not forbidden_tool_call(route).reply.tool_calls:

@@ -16,6 +16,7 @@ from infercheck.probe.profiles.profile import Profile, Usage
 from infercheck.probe.profiles.requests import Wording
 from infercheck.probe.profiles.turns import turns_field
 from infercheck.probe.shrinking import Tries, shrink_parts
+from infercheck.protocols.core.exchange import Ending
 from infercheck.protocols.core.fields import ABSENT, get_field
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.outcomes import Outcome
@@ -200,6 +201,8 @@ class StandIn:
 def is_served(observation: Observation) -> bool:
     """Whether there is a reply for the client's reader to judge."""
     is_readable = observation.reply.outcome in (Outcome.EMPTY, Outcome.MALFORMED, Outcome.SERVER_ENDED)
+    # Most clients end quietly with the body, whether or not the stream had its ending.
+    is_readable |= observation.reply.outcome is Outcome.TRUNCATED and observation.exchange.ending is Ending.COMPLETE
     return observation.answered or (observation.exchange.succeeded and is_readable)
 
 

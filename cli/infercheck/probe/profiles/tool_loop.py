@@ -117,7 +117,9 @@ class ToolLoop:
             )
         except Objection as objection:
             raise Broken(objection_fault(self.client, observation, objection)) from None
-        if not observation.ran_the_model and not (reading.text or reading.calls):
+        if not observation.ran_the_model and not (
+            all(map(is_usable, reading.calls)) and (reading.text or reading.calls)
+        ):
             raise Broken(self.client.failure(observation))
         return reading
 
