@@ -19,6 +19,7 @@ _USUAL_ANSWER_TOKENS = 32
 _WORTH_OVERLAPPING_S = 0.4
 """A probe whose usual request is quicker than this is short anyway."""
 _TRIAL_S = 1.0
+_ROUNDS = 2
 _FEWEST_TOKENS, _MOST_TOKENS = 8, 128
 _MOST_SLOWDOWN = 1.6
 """A request that has to wait for another to end takes twice as long."""
@@ -49,13 +50,13 @@ def learn_width(route: ModelRoute) -> None:
             session.sender.slots.widen(route.model.name, width)
 
 
-def _send_at_once(route: ModelRoute, width: int, tokens: int) -> list[Observation]:
+def _send_at_once(route: ModelRoute, width: int, tokens: int, round_number: int = 0) -> list[Observation]:
     session, options = route.session, route.accepted(Option.TEMPERATURE, Option.FORCE_LENGTH)
     case = f"one of {width} requests at once" if width > 1 else "a request that is timed alone"
 
     def send(number: int) -> Observation:
         # A response cache must not answer it.
-        spec = route.small(tokens, prompt=f"Story {width}.{number}. {_PROMPT}", options=options)
+        spec = route.small(tokens, prompt=f"Story {width}.{round_number}.{number}. {_PROMPT}", options=options)
         return session.sender.send(route.protocol, replace(route.attempt(case, spec, Purpose.OWN), repeatable=False))
 
     sent = in_parallel(send, range(width), width)
@@ -70,12 +71,16 @@ def _is_sound(observation: Observation) -> bool:
 
 
 def _takes_at_once(route: ModelRoute, width: int, tokens: int, alone: Observation) -> bool:
-    """A few stragglers are let off, since our own machine may be busy."""
+    """Our own machine may be busy, so a few stragglers are let off, and a slow round gets a second chance."""
 
     def pace_s(observation: Observation) -> float:
         # A reply that ended early is allowed the time of the one that it is held against.
         return observation.exchange.elapsed_s / max(observation.generated_tokens, alone.generated_tokens, 1)
 
-    together = _send_at_once(route, width, tokens)
-    slow = sum(pace_s(each) > _MOST_SLOWDOWN * pace_s(alone) for each in together)
-    return all(map(_is_sound, together)) and 4 * slow < width
+    for round_number in range(_ROUNDS):
+        together = _send_at_once(route, width, tokens, round_number)
+        if not all(map(_is_sound, together)):
+            break
+        if 4 * sum(pace_s(each) > _MOST_SLOWDOWN * pace_s(alone) for each in together) < width:
+            return True
+    return False
