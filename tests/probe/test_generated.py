@@ -12,6 +12,7 @@ from infercheck.probe.generated.features import Effect, Feature, Hides, as_sent,
 from infercheck.probe.waivers import apply_waivers
 from infercheck.results.compare_probe import compare_probe
 from infercheck.results.probe import ProbeResult
+from tests.mock import MockServer
 from tests.mock.faults import drop_events, error
 from tests.mock.tampering import changing, only_streamed, overriding
 from tests.probe.planting import planted, probe, run_of, serving, worst
@@ -297,3 +298,9 @@ def test_a_tool_schema_is_shrunk_to_the_construct_that_fails():
         return status(500)(request, answer) if is_met else answer(request)
 
     assert named(generated(chokes, only=["tools.server-error"])) == [("tools.server-error", {"schema-max-length"})]
+
+
+def test_an_unknown_context_gets_no_prompt_of_many_times_its_size():
+    with MockServer("generic", context=256) as server:
+        assert probe(server, CHAT, "combination", "response").findings == []
+    assert max(len(each.raw) for each in server.log) < 6000

@@ -233,12 +233,20 @@ def _can_take(route: ModelRoute, tokens: int) -> bool:
     limit, settings, budget = route.probed.limit, route.session.settings, route.session.sender.tokens
     if (limit and 2 * tokens > limit.for_prompt) or _LONG_PROMPTS * tokens > settings.prompt_budget:
         return False
+    if limit is None and not _has_taken_half_of(route, tokens):
+        return False
     if tokens == _LONG_TOKENS[-1]:
         return True
     timed = (each for each in route.answers() if not each.reply.cached_tokens)
     token_s = min((each.exchange.elapsed_s / (each.reply.prompt_tokens or 1) for each in timed), default=0)
     is_affordable = budget is None or budget.affords(_LONG_PROMPTS * tokens)
     return route.is_primary and is_affordable and not settings.skips_context and token_s * tokens <= _LONGEST_PREFILL_S
+
+
+def _has_taken_half_of(route: ModelRoute, tokens: int) -> bool:
+    """A prompt many times the context has frozen real servers, so an unknown context is neared by doubling."""
+    answered = (each for peer in route.probed.routes for each in peer.answers())
+    return any(2 * (each.reply.prompt_tokens or 0) >= tokens for each in answered)
 
 
 def _image(route: ModelRoute) -> Iterator[Feature]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from infercheck.answers.reasoning import LEAST_ROOM
+from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.cases.accounting import fewest_tokens
 from infercheck.probe.client.ask import room_to_reason
 from infercheck.probe.client.observation import Attempt, Inconclusive, Observation, Purpose
@@ -148,6 +149,8 @@ class Search:
         for symptom in self._symptoms(row, wording, compare and not self._brief):
             if not self._is_known(row, symptom) and (compare or symptom.kind is not Kind.DIFFERENCE):
                 self._diagnose(row, symptom)
+        if observation and _is_of_its_size(row, observation):
+            self.left_out = "some requests were too long for the context or the timeout"
         if not self._is_ruled_out(row):
             self._covering.mark_covered(row)
 
@@ -189,7 +192,10 @@ class Search:
             tokens = sum(feature.tokens for feature in row if feature.name == "long-prompt")
             if tokens and not route.spend_prompt_budget(tokens):
                 raise OverBudget(tokens)
-            return route.call(attempt)
+            observation = route.call(attempt)
+            if _is_of_its_size(row, observation):
+                route.note_reported(observation)
+            return observation
 
         try:
             return call() if again else route.once((attempt.request.path, attempt.request.content()), call)
@@ -245,7 +251,7 @@ class Search:
         """`like` is the symptom that is being looked for, which may take a cheaper request to see."""
         brief = like is not None and like.kind is Kind.REFUSAL
         observation = self.send(row, wording, brief, again, hurry=like is not None and "timeout" in like.key)
-        if observation is None:
+        if observation is None or _is_of_its_size(row, observation):
             return []
         if brief or self._brief:
             return list(filter(None, [failure_of(observation)]))
@@ -387,6 +393,12 @@ class Search:
             cause.is_doubtful &= is_doubtful
         if cause not in self.causes:
             self.causes.append(cause)
+
+
+def _is_of_its_size(row: Row, observation: Observation) -> bool:
+    """The `context` checks judge an overflow, and how long a costly prompt may take is only our estimate."""
+    is_slow = observation.hung and any(feature.is_costly for feature in row)
+    return is_slow or (not observation.answered and limit_in_error(observation.exchange.body) is not None)
 
 
 def _explains_a_difference(symptom: Symptom) -> bool:

@@ -11,7 +11,6 @@ from infercheck.answers.reasoning import has_reasoning
 from infercheck.answers.structured import find_json_defect
 from infercheck.answers.text import find_text_defects
 from infercheck.answers.tool_calls import find_call_defects, has_miswritten_call, shown
-from infercheck.discovery.limits import limit_in_error
 from infercheck.probe.client.observation import Observation, options_of, reached_max_tokens, written
 from infercheck.probe.generated.features import Hides, Row, Wording, has, hidden_by
 from infercheck.protocols.core.protocol import Protocol, Task
@@ -67,7 +66,7 @@ def without_numbers(text: str) -> str:
 def failure_of(observation: Observation) -> Symptom | None:
     """A server's message may quote the request, so only refusals, which have many causes, are told apart by it."""
     reply, status = observation.reply, observation.exchange.status_name
-    if observation.ran_the_model or limit_in_error(observation.exchange.body):
+    if observation.ran_the_model:
         return None
     if observation.refused:
         return Symptom(Kind.REFUSAL, f"{status} {without_numbers(reply.message)}", "an answer", observation.summary)
