@@ -82,6 +82,14 @@ def plan(
             arguments.columns(column),
         )
         if not any(map(is_url, sources)):
+            for flag, value in (
+                ("--model", model),
+                ("--protocol", protocol),
+                ("--extra", extra),
+                ("--duration", duration),
+            ):
+                if value:
+                    raise InputError(f"{flag} would have no effect, since a plan from saved results sends nothing")
             result = _from_saved(sources, asked)
             folder.set_earlier_run_aside(keep=[name for each in sources for name in own_records(each, folder)])
         elif others:

@@ -10,6 +10,7 @@ from infercheck.results.load import GateResult, LoadTarget
 
 Time = Annotated[float, Field(ge=0, le=1e9)]
 Count = Annotated[int, Field(ge=1, le=10**12)]
+Requests = Annotated[int, Field(ge=1, le=1_000_000)]
 Lengths = tuple[Count, Annotated[int, Field(ge=0)], Count]
 """A request's prompt tokens, how many of them are cached, and its output tokens."""
 
@@ -29,7 +30,7 @@ class Engine(BaseModel):
     latency_ms: Time = Field(default=0, description="The time outside the engine, such as the network's.")
     chunk_tokens: Count = Field(default=8192, description="The most prompt tokens that one step reads.")
     prefill_first: bool = Field(default=False, description="Running requests get no token while prompts are read.")
-    slots: Count | None = Field(default=None, description="The most requests that run. Null if no limit was met.")
+    slots: Requests | None = Field(default=None, description="The most requests that run. Null if no limit was met.")
     kv_tokens: Count | None = Field(default=None, description="The KV cache's size. Null if no limit was met.")
     reserves_kv: bool = Field(default=False, description="A request takes room for its whole answer when it starts.")
 
@@ -45,7 +46,7 @@ class RateLimit(BaseModel):
 class Coverage(BaseModel):
     """How far the measurements went. Beyond this the interval widens."""
 
-    running: Count = Field(description="The most requests that ran at once on one replica.")
+    running: Requests = Field(description="The most requests that ran at once on one replica.")
     tokens: Count = Field(description="The most tokens that they held.")
     prompt_tokens: tuple[Count, Count] = Field(description="The shortest and the longest prompt.")
     output_tokens: tuple[Count, Count] = Field(description="The shortest and the longest answer.")

@@ -86,6 +86,10 @@ def test_one_heavy_load_without_a_queue_asks_for_a_light_one():
     assert "--users 1,6" in stage.bottleneck.remedy
 
 
+def test_one_load_whose_tokens_miss_a_gate_needs_no_light_one():
+    assert kinds(load(Settings(experts), (64, 32, 100), gates=["tpot.p50 < 20ms"])) == ["decode"]
+
+
 def test_every_report_of_a_sweep_names_the_limit_above_its_capacity():
     result = load(SLOTS, (8, 100, 60), (40, 100, 60), server="vllm", gates=["ttft.p50 < 200ms"])
     for report in (render_terminal(result, 400), render_markdown(result), render_html(result)):

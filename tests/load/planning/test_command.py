@@ -8,7 +8,7 @@ from infercheck.reports.files import render_json
 from infercheck.results.load import Distribution, LoadResult, RequestCounts, StageResult
 from tests.load.planning.batching import Settings
 from tests.load.planning.virtual import between, carries, load
-from tests.mock import MockServer
+from tests.mock import MockServer, all_at_once
 
 SLOTS, GATE = Settings(slots=8), "ttft.p95 < 800ms"
 
@@ -74,6 +74,7 @@ def test_one_light_load_is_not_enough():
         (["--gate", "ttft.p95 < 5"], "needs a unit"),
         (["--gpu-hour-price", "3"], "Add --gpus"),
         (["--column", "time=ts"], "Add --replay"),
+        (["--model", "other"], "would have no effect"),
         (["127.0.0.1:9"], "not both"),
         (["missing.json"], "there is no such file"),
     ],
@@ -87,3 +88,12 @@ def test_bad_input_is_refused_in_words(sweep, cli, flags, message):
 def test_requests_that_do_not_fit_the_context_are_refused_before_any_load():
     with MockServer("vllm", context=256) as mock, pytest.raises(api.InputError, match="do not fit the context of 256"):
         api.plan(mock.url, prompt_tokens=300)
+
+
+def test_a_server_that_holds_its_streams_back_gets_no_plan_and_no_heavy_load(cli, tmp_path):
+    with MockServer("vllm", context=1024, faults=[lambda request, answer: all_at_once(answer(request))]) as mock:
+        outcome = cli("plan", mock.url, "--output-tokens", 32, "--out", tmp_path)
+        assert len(mock.posts()) < 25
+    assert outcome.code == 3
+    assert "does not hold streams back" in " ".join(outcome.out.split())
+    assert [stage.requests.ok for stage in api.read_result(tmp_path / "requests.jsonl").stages] == [5]

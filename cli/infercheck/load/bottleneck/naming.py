@@ -214,7 +214,7 @@ def _by_speed(seen: Observed, own: Occupancy, stages: Sequence[Observed], server
     prefill = (
         f"Reading prompts takes about {reading:.0%} of the engine's time, at {1 / per_token_s:,.0f} tokens a second"
     )
-    pace = f"with {_requests(own.running)} running, each token takes {_ms(own.tpot_s)}"
+    pace = f"with {_requests(own.running)} running, each token takes {_ms(own.tpot_s or own.ttft_s)}"
     light = _lightest(seen, stages)
     if light and light.occupancy:
         slowdown, base = _slowdown(seen, light), light.occupancy
@@ -235,8 +235,10 @@ def _by_speed(seen: Observed, own: Occupancy, stages: Sequence[Observed], server
     is_alone = (seen.stage.mean_concurrency or 0) <= 1.5
     if reading > 0.5 and (seen.was_too_slow or (own.queue and own.queue.share >= _LEAST_QUEUED)):
         return limited_by("prefill", f"{prefill}.", server)
-    if seen.was_too_slow and not is_alone and not own.queue and seen.stage.queue_growth_ms_per_s:
-        return limited_by("decode", f"No request waits to start, but {pace}, and that keeps rising.", server)
+    has_slow_tokens = any(gate.metric.startswith(("tpot", "itl", "e2e")) for gate in seen.missed)
+    if not is_alone and (has_slow_tokens or (seen.stage.queue_growth_ms_per_s and not own.queue)):
+        evidence = f"No request waits for room, but {pace}. Reading prompts takes about {reading:.0%} of the time."
+        return limited_by("decode", evidence, server)
     if own.running <= _FEW_RUNNING or _has_room(seen, stages):
         return Bottleneck(kind="none", evidence=f"No request waits for room, and {pace}.")
     return _unknown(

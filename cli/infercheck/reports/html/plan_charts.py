@@ -46,6 +46,7 @@ def _up_to(line: list[tuple[float, float]], top: float) -> list[tuple[float, flo
 def against_load(result: PlanResult) -> Iterator[Chart]:
     """Each stage beside its own simulation."""
     stages = sorted((stage for stage in result.measured if _in_flight(stage)), key=_in_flight)
+    alike = like_the_traffic(result)
     for name, title in _TITLES.items():
         chart = Chart(f"{title}, mean, ms", LogAxis.through(map(_in_flight, stages)), "requests in flight")
         measured = [(stage, ms) for stage in stages if (ms := getattr(stage.measured, name)) is not None]
@@ -58,8 +59,11 @@ def against_load(result: PlanResult) -> Iterator[Chart]:
                 Dot((_in_flight(each), ms), "", style, f"{each.name}, {label}: {figure(ms)} ms") for each, ms in points
             ]
             chart.dots += dots
-            # Stages with other lengths or another kind of load do not lie on one curve, so no line joins them.
-            chart.lines += [Line(label, style, [[dot.at] for dot in dots])] if dots else []
+            # Stages with other lengths or another kind of load do not lie on this curve.
+            joined = [
+                (_in_flight(each), ms) for each, ms in points if each.users and each in alike and label == "model"
+            ]
+            chart.lines += [Line(label, style, [joined, *([dot.at] for dot in dots)])] if dots else []
         if measured:
             yield chart
 
