@@ -35,6 +35,7 @@ def judged(text, setting):
         ("\ufffd" * 12, THEIRS, "certain"),
         (" the" * 16, FORCED, "suspect"),
         (STORY + " assistant" * 12 + " assi", THEIRS, "suspect"),
+        (" the" * 16, Setting(chat=True, prompt=f"{STORY}He rowed out again. {STORY}"), "suspect"),
         ("G" * 32, OURS, "suspect"),
         ("." * 32, THEIRS, "suspect"),
         ("It is" + "\n" * 60, OURS, "suspect"),

@@ -25,6 +25,7 @@ _ASKS_FOR_REPEATS = re.compile(
     r"\b(?:repeat|times|again|exclamation|marks|signs|lines?|rules?|row|table|pad|divider|separator|border|banner)",
     re.I,
 )
+_INSTRUCTION = 120
 _LEAKS = (DefectKind.CONTROL_TOKEN, DefectKind.REASONING_TAG, DefectKind.TOKENIZER_MARKS)
 _MAY_LEAK = re.compile(r"<[|/\uff5cbeptsu0]|\[[A-Z/|]|[\u0120\u010a\u2581]")
 _BRACKETS = re.compile(r"[(){}\[\];\\<>=]{3}|\\\\")
@@ -131,7 +132,7 @@ def _judge_run(text: str, run: _Run, setting: Setting) -> Garbage | None:
     is_short = length < _SHORTEST_RUN and length < len(text) and not (is_endless and token == "!")
     if is_short or (setting.forced and run.start > opening):
         return None
-    if prompt and (run.unit * 4 in prompt or _ASKS_FOR_REPEATS.search(prompt)) and not (is_endless and token == "!"):
+    if prompt and _invites(prompt, run.unit) and not (is_endless and token == "!"):
         return None
     repeats = length // len(run.unit)
     if token and _UNLIKELY_SIGNS.issuperset(token):
@@ -148,6 +149,11 @@ def _judge_run(text: str, run: _Run, setting: Setting) -> Garbage | None:
     if setting.stopped or 2 * length < len(text) or "|" in token or "," in token or (setting.forced and run.start):
         return None
     return Garbage(DefectKind.REPEATED_TOKEN, f"runs on in {repeats:,} {'copies of one sign' if token else 'blanks'}")
+
+
+def _invites(prompt: str, unit: str) -> bool:
+    """An instruction stands at either end of a prompt. A long document between them has every common word."""
+    return unit * 4 in prompt or bool(_ASKS_FOR_REPEATS.search(f"{prompt[:_INSTRUCTION]} {prompt[-_INSTRUCTION:]}"))
 
 
 def _foreign_scripts(text: str) -> int:
