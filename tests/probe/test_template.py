@@ -46,7 +46,7 @@ def cases(result):
 @pytest.mark.parametrize(
     ("place", "fault", "lost"),
     [
-        (CHAT, blanking("content", role="developer"), "a developer message"),
+        (CHAT, blanking("content", role="system"), "the system message"),
         ("openai-responses", blanking("instructions"), "`instructions`"),
         ("anthropic-messages", rewriting(first_part_only), "the second system text part"),
         ("ollama-chat", blanking("content", role="assistant"), "the first assistant turn"),
@@ -78,7 +78,7 @@ def test_lost_tool_data_is_named(place, fault, lost):
     [
         (rewriting(first_system_message_for_all), "warning", "merge them into one"),
         (rewriting(lambda each: each.get("role") == "system" and first_part_only(each)), "warning", "-format string"),
-        (blanking("content", role="developer"), "error", "send it as `system`"),
+        (blanking("content", role="developer"), "warning", "send it as `system`"),
         (blanking("content", role="system"), "error", "Check --chat-template and"),
     ],
 )

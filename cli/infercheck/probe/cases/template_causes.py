@@ -1,7 +1,5 @@
 """The parts of a conversation that some models' own templates leave out, and the way round each."""
 
-from typing import NamedTuple
-
 from infercheck.probe.cases.conversations import (
     DEVELOPER_MESSAGES,
     SCHEMA_DEFINITIONS,
@@ -12,13 +10,6 @@ from infercheck.probe.cases.conversations import (
 )
 from infercheck.probe.check import Diagnosis
 from infercheck.probe.hints import Hint
-
-
-class KnownLoss(NamedTuple):
-    diagnosis: Diagnosis
-    is_ordinary: bool = False
-    """Ordinary use of a common library meets it, so it is an error whatever its cause."""
-
 
 _NOT_ALL_INSTRUCTIONS = "The model answers without a part of its instructions, and the reply looks normal."
 _FIRST_PART_ONLY = "Some models' templates, such as Gemma 3's, read only the first part of a system message."
@@ -38,7 +29,7 @@ _SYSTEM_MESSAGES = Diagnosis(
 )
 _DEVELOPER = Diagnosis(
     "A developer message never reaches the model",
-    "OpenAI's examples and Codex put all their instructions there. The model answers without them.",
+    "Codex, and code that follows OpenAI's newer examples, put their instructions there, and the model lacks them.",
     f"{_NO_DEVELOPER_ROLE} Have clients or a gateway send it as `system`, or serve a copy of the template that treats "
     "the two roles alike.",
     hints=[
@@ -73,12 +64,12 @@ _TEXT_BESIDE_CALLS = Diagnosis(
 )
 
 KNOWN_LOSSES = {
-    SECOND_SYSTEM_PART: KnownLoss(_SYSTEM_PARTS),
-    **dict.fromkeys(SEVERAL_SYSTEM_MESSAGES, KnownLoss(_SYSTEM_MESSAGES)),
-    **dict.fromkeys(DEVELOPER_MESSAGES, KnownLoss(_DEVELOPER, is_ordinary=True)),
-    SCHEMA_DEFINITIONS: KnownLoss(_DEFINITIONS),
-    SECOND_PARALLEL_CALL: KnownLoss(_ONE_CALL_A_TURN),
-    TEXT_BESIDE_A_CALL: KnownLoss(_TEXT_BESIDE_CALLS),
+    SECOND_SYSTEM_PART: _SYSTEM_PARTS,
+    **dict.fromkeys(SEVERAL_SYSTEM_MESSAGES, _SYSTEM_MESSAGES),
+    **dict.fromkeys(DEVELOPER_MESSAGES, _DEVELOPER),
+    SCHEMA_DEFINITIONS: _DEFINITIONS,
+    SECOND_PARALLEL_CALL: _ONE_CALL_A_TURN,
+    TEXT_BESIDE_A_CALL: _TEXT_BESIDE_CALLS,
 }
 """By place."""
 

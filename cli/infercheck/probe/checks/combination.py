@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from infercheck.probe.cases.valid_requests import streams_text
+from infercheck.probe.cases.valid_requests import greedy, streams_text
 from infercheck.probe.check import Fault, Note, Phase, check, offers
-from infercheck.probe.checks import gateway, parameter
+from infercheck.probe.checks import parameter
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.generated.reporting import (
     causes_of,
@@ -23,7 +23,9 @@ _UNTIL_THEN = "Until then, have clients leave out one of the features that the f
 
 def _send_first_round(route: ModelRoute) -> None:
     """The features depend on what two written checks find, so this goes ahead only where they will find nothing."""
-    if not (streams_text(route) and gateway.flows_evenly(route)):
+    times = greedy(route, stream=True).reply.output_times if streams_text(route) else []
+    may_be_buffered = not times or times[0] > times[-1] / 2
+    if may_be_buffered:
         return
     newer_limit = parameter.max_completion_tokens
     if not (newer_limit.applies(route) and list(newer_limit.run(route))):

@@ -49,7 +49,7 @@ def _stream(route: ModelRoute, max_tokens: int) -> Observation:
 def buffering(route: ModelRoute) -> Iterator[Fault]:
     """A fast model bunches its events too, but its first token does not come later when the answer is longer."""
     # Unless the model is very fast, a stream that other checks need anyway settles it.
-    if flows_evenly(route):
+    if _flows_evenly(greedy(route, stream=True).reply.output_times):
         return
     firsts: list[float] = []
     shorts: list[float] = []
@@ -75,8 +75,7 @@ def buffering(route: ModelRoute) -> Iterator[Fault]:
     yield Fault(long, expected, observed, cause="", curl_flags="--compressed")
 
 
-def flows_evenly(route: ModelRoute) -> bool:
-    times = greedy(route, stream=True).reply.output_times
+def _flows_evenly(times: list[float]) -> bool:
     gaps = [later - earlier for earlier, later in pairwise(times)]
     return len(gaps) >= _FEWEST_TOKENS and median(gaps) > min(_PLAINLY_APART_S, times[-1] / len(times) / 2)
 

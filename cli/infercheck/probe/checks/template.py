@@ -28,7 +28,7 @@ from infercheck.probe.cases.conversations import (
     TOOL_CONVERSATIONS,
     Conversation,
 )
-from infercheck.probe.cases.template_causes import KNOWN_LOSSES, KnownLoss
+from infercheck.probe.cases.template_causes import KNOWN_LOSSES
 from infercheck.probe.cases.tool_requests import PARALLEL, both_ways
 from infercheck.probe.cases.valid_requests import answer_unless_declined
 from infercheck.probe.check import Diagnosis, Fault, Note, check
@@ -83,21 +83,19 @@ def _explained(route: ModelRoute, conversation: Conversation, found: Discrepancy
     if place == SECOND_ASSISTANT_PART and route.protocol.name == "openai-responses":
         return replace(fault, severity="warning", diagnosis=_lost_by_the_route(None))
     known = KNOWN_LOSSES.get(place)
-    if known and not _is_ordinary(route, place, known):
+    if known and not _is_ordinary(route, place):
         fault = replace(fault, severity="warning")
     if witness := _route_that_delivers(route, conversation, place):
         return replace(fault, diagnosis=_lost_by_the_route(witness))
-    return replace(fault, diagnosis=known.diagnosis) if known and not _loses_all_system_text(route, place) else fault
+    return replace(fault, diagnosis=known) if known and not _loses_all_system_text(route, place) else fault
 
 
-def _is_ordinary(route: ModelRoute, place: str, known: KnownLoss) -> bool:
+def _is_ordinary(route: ModelRoute, place: str) -> bool:
     """Whether ordinary use of a common library sends text in this place."""
     if place == SECOND_SYSTEM_PART:
         return route.protocol.name == "anthropic-messages"
     # Clients send back what the model wrote, so a model that makes one call at a time never meets it.
-    if place == SECOND_PARALLEL_CALL:
-        return any(len(each.reply.tool_calls) != 1 for each in both_ways(route, PARALLEL))
-    return known.is_ordinary
+    return place == SECOND_PARALLEL_CALL and any(len(each.reply.tool_calls) != 1 for each in both_ways(route, PARALLEL))
 
 
 def _loses_all_system_text(route: ModelRoute, place: str) -> bool:

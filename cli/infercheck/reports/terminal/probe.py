@@ -6,7 +6,7 @@ from collections import Counter
 
 from infercheck.reports import findings, probe_notes
 from infercheck.reports.causes import Group, group
-from infercheck.reports.clients import client_lines, hurt_by
+from infercheck.reports.clients import ClientLine, client_lines, hurt_by
 from infercheck.reports.matrix import blocks
 from infercheck.reports.terminal.matrix import MARKS, write_matrix
 from infercheck.reports.terminal.page import VERDICT_STYLES, Page
@@ -62,9 +62,15 @@ def write_clients(page: Page, target: TargetResult, most_lines: int | None = Non
         page.heading("Clients")
         side = max(len(line.name) for line in lines) + 2
         verdicts = max(len(line.verdict) for line in lines) + 2
+        alike: dict[tuple[str, str], list[ClientLine]] = {}
         for line in lines:
+            alike.setdefault((line.verdict, line.summary), []).append(line)
+        for place, line in (each for same in alike.values() for each in enumerate(same)):
             label = f"  {one_line(line.name):<{side}}{line.verdict.replace('-', ' '):<{verdicts}}"
-            page.labelled(label, line.summary, _CLIENT_STYLES[line.verdict], most_lines=most_lines)
+            is_repeated = place > 0 and line.verdict not in ("works", "not-offered")
+            page.labelled(
+                label, "as above" if is_repeated else line.summary, _CLIENT_STYLES[line.verdict], most_lines=most_lines
+            )
 
 
 def _target(page: Page, target: TargetResult) -> None:

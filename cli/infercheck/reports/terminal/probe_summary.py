@@ -20,12 +20,14 @@ class _Detail(NamedTuple):
     listed: int
     """How many other findings of each kind have a line."""
     notes: int
+    wraps: bool = False
+    """A title, or a client's reason, may run on to further lines."""
 
 
 _DETAILS = (
-    *(_Detail(3, explained, 40, 4) for explained in (6, 4, 3, 2)),
-    *(_Detail(3, explained, 40, 2) for explained in (2, 1)),
-    *(_Detail(1, explained, listed, 2) for explained, listed in ((3, 40), (2, 40), (1, 40), (1, 16), (1, 10))),
+    *(_Detail(3, explained, 40, 4, wraps=True) for explained in (6, 4, 3, 2)),
+    *(_Detail(targets, explained, 40, 2, wraps=True) for targets, explained in ((3, 2), (3, 1), (1, 2), (1, 1))),
+    *(_Detail(1, 1, listed, 2) for listed in (40, 16, 10)),
     *(_Detail(1, 1, listed, 1) for listed in (8, 6, 4)),
     *(_Detail(1, 0, listed, 1) for listed in (8, 4, 2)),
     _Detail(0, 0, 0, 0),
@@ -69,17 +71,19 @@ def _target(page: Page, target: TargetResult, detail: _Detail, is_for_clients: b
     if working:
         models, protocols = listing((r.model for r in working), 3), listing((r.protocol for r in working), 8)
         _cut(page, "", f"Probed {models} on {protocols}.", _LINES_OF_A_NOTE, "dim")
-    write_clients(page, target, most_lines=2 if detail.notes > 2 else 1)
+    write_clients(page, target, most_lines=_LINES_OF_A_FIX if detail.wraps else 1)
     groups = group(target.findings)
     new = [each for each in groups if not each.is_accepted]
-    _findings(page, "In your own requests", [g for g in new if g.first.rows], target, detail.explained, detail.listed)
+    _findings(page, "In your own requests", [g for g in new if g.first.rows], target, detail)
     new = [each for each in new if not each.first.rows]
     own, theirs = ([each for each in new if (each.fixer == "makers") is is_theirs] for is_theirs in (False, True))
-    _findings(page, "In your configuration or gateway", own, target, detail.explained, detail.listed)
+    _findings(page, "In your configuration or gateway", own, target, detail)
     # Whoever asks about a client needs to know what stops it, and the way round.
     stoppers = sum(each.first.severity == "error" and bool(hurt_by(each)) for each in theirs) * is_for_clients
     theirs.sort(key=lambda each: is_for_clients and (each.first.severity != "error" or not hurt_by(each)))
-    _findings(page, "For the server's makers", theirs, target, min(stoppers, detail.explained), detail.listed)
+    _findings(
+        page, "For the server's makers", theirs, target, detail._replace(explained=min(stoppers, detail.explained))
+    )
     page.gap()
     if accepted := [each.first.check for each in groups if each.is_accepted]:
         _cut(page, "Accepted   ", f"waived or in the baseline: {listing(accepted)}", 1)
@@ -91,9 +95,10 @@ def _target(page: Page, target: TargetResult, detail: _Detail, is_for_clients: b
         page.notice("Problem  ", target.problem, "red")
 
 
-def _findings(page: Page, title: str, groups: list[Group], target: TargetResult, explained: int, listed: int) -> None:
+def _findings(page: Page, title: str, groups: list[Group], target: TargetResult, detail: _Detail) -> None:
     if not groups:
         return
+    explained, listed = detail.explained, detail.listed
     page.heading(title)
     for each in groups[:explained]:
         _explained(page, each, target)
@@ -101,9 +106,13 @@ def _findings(page: Page, title: str, groups: list[Group], target: TargetResult,
     shown = rest if len(rest) <= listed + 1 else rest[:listed]
     for each in shown:
         label, style = MARKS[each.first.severity]
-        check = one_line(each.first.check)
-        words = one_line(findings.index_title(each, groups), max(page.width - len(check) - 11, 20))
-        page.spans((f"  {label:<7}", style), (words, None), (f"  {check}", "dim"))
+        check, words = one_line(each.first.check), findings.index_title(each, groups)
+        room = max(page.width - len(check) - 11, 20)
+        if detail.wraps and len(words) > room:
+            page.labelled(f"  {label:<7}", words, style, most_lines=_LINES_OF_A_NOTE)
+            page.paragraph(check, 9, "dim")
+        else:
+            page.spans((f"  {label:<7}", style), (one_line(words, room), None), (f"  {check}", "dim"))
     if hidden := rest[len(shown) :]:
         errors = sum(each.first.severity == "error" for each in hidden)
         page.paragraph(f"and {len(hidden)} more, with {count(errors, 'error')} among them", 9, "dim")
