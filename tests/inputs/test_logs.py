@@ -291,12 +291,15 @@ def test_a_log_is_never_a_sample_to_post(write):
     assert sample_in(write("a.txt", "curl localhost:1/predict -d '{\"x\": 1}'")) == {"x": 1}
 
 
-def test_a_pickled_timeline_shares_the_database_which_goes_with_the_original(write, tmp_path, monkeypatch):
+def test_a_pickled_timeline_shares_a_private_database_that_leaves_nothing_behind(write, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    timeline = Timeline(write("a.jsonl", lines(map(logs.litellm, TRAFFIC))))
-    assert list(pickle.loads(pickle.dumps(timeline))) == list(timeline)
+    path = write("a.jsonl", lines(map(logs.litellm, TRAFFIC)))
+    timeline = Timeline(path)
+    copy = pickle.loads(pickle.dumps(timeline))
     assert [file.stat().st_mode & 0o077 for file in tmp_path.iterdir()] == [0]
-    del timeline
+    timeline.unlink()
+    assert [entry.at_s for entry in copy] == [entry.at_s for entry in timeline] == [0, 0.25, 0.5]
+    Timeline(path)
     assert not list(tmp_path.iterdir())
 
 

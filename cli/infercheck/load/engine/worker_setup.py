@@ -17,6 +17,7 @@ from infercheck.load.engine.messages import LONGEST_CONNECTING_S, Job, ProcessCo
 from infercheck.load.engine.prefixes import SeenPrefixes
 from infercheck.load.scenario import Scenario, scenario_from_written
 from infercheck.load.scenario.cells import expand
+from infercheck.load.scenario.own_traffic import unlink_timelines
 from infercheck.load.scenario.reading import read_files
 from infercheck.load.workload.preparation import Preparation
 from infercheck.load.workload.source import Workload
@@ -95,6 +96,7 @@ def _scenario(job: Job, config: ProcessConfig) -> Scenario:
         scenario = scenario_from_written(job.scenario, folder if folder.is_dir() else Path.cwd())
         # A long log takes a minute to read, and the master gives up on a worker that is silent for three seconds.
         gevent.get_hub().threadpool.apply(read_files, (scenario,))
+        unlink_timelines(scenario)
         return scenario
     except InputError as error:
         hint = "A worker needs the scenario's variables in its own environment, and its files on its own disk."

@@ -21,7 +21,7 @@ from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario import Scenario
 from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials
-from infercheck.load.scenario.own_traffic import drop_default_output, take_input_as_workload
+from infercheck.load.scenario.own_traffic import drop_default_output, take_input_as_workload, unlink_timelines
 from infercheck.load.workload.identity import identify
 from infercheck.load.workload.preparation import Preparation, prepare
 from infercheck.load.workload.signature import workload_signature
@@ -78,6 +78,7 @@ def preflight(
     if not listens:
         wait_for_workers(pool, config, emit)
     send_job(pool, _job(loaded, targets, preparation, canaries))
+    unlink_timelines(scenario)
     return Preflight(scenario, targets, header, preparation, canaries, tls_of(config.connection), began)
 
 
@@ -97,6 +98,7 @@ def _settle_input(
 def result_before_first_stage(loaded: Loaded[Scenario], error: InfercheckError | KeyboardInterrupt) -> LoadResult:
     """The result of a run that ended before its first stage. CI jobs expect reports whatever happened."""
     scenario = loaded.value
+    unlink_timelines(scenario)
     result = LoadResult(
         verdict="invalid", scenario=loaded.written, name=scenario.name, tags=without_credentials(scenario.tags, "tags")
     )

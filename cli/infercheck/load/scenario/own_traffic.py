@@ -36,6 +36,12 @@ def drop_default_output(loaded: Loaded[Scenario]) -> None:
         loaded.value._has_default_output = False
 
 
+def unlink_timelines(scenario: Scenario) -> None:
+    for stage in scenario.stages:
+        if stage.trace:
+            stage.trace.timeline.unlink()
+
+
 def files_of(scenario: Scenario, part: Part) -> Iterator[Contents]:
     if part.workload.file:
         yield part.workload.contents
