@@ -71,7 +71,7 @@ def _target(page: Page, target: TargetResult, detail: _Detail, is_for_clients: b
     if working:
         models, protocols = listing((r.model for r in working), 3), listing((r.protocol for r in working), 8)
         _cut(page, "", f"Probed {models} on {protocols}.", _LINES_OF_A_NOTE, "dim")
-    write_clients(page, target, most_lines=_LINES_OF_A_FIX if detail.wraps else 1)
+    write_clients(page, target, most_lines=_LINES_OF_A_FIX if detail.wraps else max(detail.notes, 1))
     groups = group(target.findings)
     new = [each for each in groups if not each.is_accepted]
     _findings(page, "In your own requests", [g for g in new if g.first.rows], target, detail)
@@ -115,7 +115,9 @@ def _findings(page: Page, title: str, groups: list[Group], target: TargetResult,
             page.spans((f"  {label:<7}", style), (one_line(words, room), None), (f"  {check}", "dim"))
     if hidden := rest[len(shown) :]:
         errors = sum(each.first.severity == "error" for each in hidden)
-        page.paragraph(f"and {len(hidden)} more, with {count(errors, 'error')} among them", 9, "dim")
+        page.paragraph(
+            f"and {len(hidden)} more" + (f", with {count(errors, 'error')} among them" if errors else ""), 9, "dim"
+        )
 
 
 def _explained(page: Page, each: Group, target: TargetResult) -> None:
