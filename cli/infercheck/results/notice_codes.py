@@ -8,6 +8,7 @@ from enum import StrEnum
 
 class NoticeCode(StrEnum):
     BEYOND_MEASURED = "beyond-measured"
+    """A plan is for lengths or a concurrency that no stage measured, so it is less sure."""
     BUFFERED_STREAM = "buffered-stream"
     """Most streams arrived all at once, so the pace of their tokens is unknown."""
     CACHE_HITS = "cache-hits"
@@ -75,6 +76,7 @@ class NoticeCode(StrEnum):
     NOT_COMPARED = "not-compared"
     """A stage is incomplete or has too few samples, in the run or in its baseline."""
     NOT_CONFIRMED = "not-confirmed"
+    """The run at a plan's rate missed the gates, or could not decide them."""
     NOT_READY = "not-ready"
     """The server says that it cannot serve, or did not become ready within `--wait`."""
     NOT_RECOVERED = "not-recovered"
@@ -86,6 +88,7 @@ class NoticeCode(StrEnum):
     NO_DRIFT_VERDICT = "no-drift-verdict"
     """A model could not be compared with the reference or the baseline."""
     NO_FIT = "no-fit"
+    """The model cannot reproduce the measured stages, or they say too little, so there is no plan."""
     PARTIAL_OUTAGE = "partial-outage"
     """Several requests failed together while others succeeded, as when one replica restarts."""
     PROMPTS_TOO_LONG = "prompts-too-long"
@@ -111,6 +114,7 @@ class NoticeCode(StrEnum):
     SERVER_OUTAGE = "server-outage"
     """For a time, no request succeeded or received any output."""
     SHARED_LIMIT = "shared-limit"
+    """A rate limit sets the planned rate, so more replicas help only if each has a limit of its own."""
     SHORT_OUTPUTS = "short-outputs"
     """Replies were shorter than was asked for."""
     SHORT_WINDOW = "short-window"
