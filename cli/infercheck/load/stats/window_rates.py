@@ -19,6 +19,7 @@ _RATES_OF_TOTALS = {
 }
 _RATES = ("requests_per_s", *_RATES_OF_TOTALS, "goodput_per_s")
 _FEWEST_REQUESTS = 4
+_FEWEST_FOR_WHOLE_RUN = 3
 _EDGE_SHARE = 0.2
 _NEGLIGIBLE_BACKLOG = 0.01
 """As a share of the window."""
@@ -48,7 +49,7 @@ def correct_rates(
             _apply(steady, figures, stats)
         elif not (late := len(stats.successes) - len(stats.in_window)):
             continue
-        elif busy_s and len(stats.successes) > 1 and not stats.outcomes[Outcome.UNFINISHED]:
+        elif busy_s and len(stats.successes) >= _FEWEST_FOR_WHOLE_RUN and not stats.outcomes[Outcome.UNFINISHED]:
             _apply(SteadyRate(len(stats.successes) / busy_s, kept_up=True), figures, stats)
         else:
             uncounted += late
