@@ -13,7 +13,7 @@ from infercheck.probe.waivers import apply_waivers
 from infercheck.results.compare_probe import compare_probe
 from infercheck.results.probe import ProbeResult
 from tests.mock import MockServer
-from tests.mock.faults import drop_events, error
+from tests.mock.faults import cut_after, drop_events, error
 from tests.mock.tampering import changing, only_streamed, overriding
 from tests.probe.planting import planted, probe, run_of, serving, worst
 
@@ -304,3 +304,11 @@ def test_an_unknown_context_gets_no_prompt_of_many_times_its_size():
     with MockServer("generic", context=256) as server:
         assert probe(server, CHAT, "combination", "response").findings == []
     assert max(len(each.raw) for each in server.log) < 6000
+
+
+def test_a_stream_that_breaks_where_the_whole_reply_gets_a_500_is_the_same_cause():
+    def raises(request, answer):
+        return cut_after(answer(request), 1) if request.json.get("stream") else status(500)(request, answer)
+
+    result = generated(when(["seed"], raises), only=["combination"], context=2048)
+    assert named(result) == [("combination.failure", {"seed"})]

@@ -70,7 +70,7 @@ def is_left_to_another_check(route: ModelRoute, cause: Cause) -> bool:
     written = [each for each in met if not each.attempt.is_generated]
     unreported, selected = route.unreported(Purpose.VALID), route.session.settings.check_ids
     is_of_the_context = cause.needs == ("long-prompt",) and "context.lower-than-advertised" in selected
-    if is_of_the_context or any(each not in unreported for each in written):
+    if is_of_the_context or _fails_unstreamed_too(route, cause) or any(each not in unreported for each in written):
         note_reported(route, cause)
         return True
     reviews = (
@@ -78,6 +78,13 @@ def is_left_to_another_check(route: ModelRoute, cause: Cause) -> bool:
     )
     is_for_the_reviews = bool(written) or (len(cause.needs) == 1 and not cause.is_doubtful)
     return cause.symptom.kind is Kind.FAILURE and is_for_the_reviews and reviews <= selected
+
+
+def _fails_unstreamed_too(route: ModelRoute, cause: Cause) -> bool:
+    """One exception is a 500 unstreamed, and a broken stream once the status has been sent."""
+    features = {each for each in cause.first.features if each.name != "stream"}
+    others = (each for each in known_causes(route) if each is not cause and each.symptom.kind is Kind.FAILURE)
+    return len(features) < len(cause.first.features) and any(set(each.first.features) == features for each in others)
 
 
 def severity_of_refusal(cause: Cause) -> Severity | None:

@@ -148,7 +148,8 @@ def _damage(protocol: Protocol, row: Row, wording: Wording, observation: Observa
     for text, is_parsed in (*texts, ("".join(reply.reasoning), False)):
         for kind, detail in find_text_defects(text, chat=is_parsed):
             if kind not in excused:
-                known_to = ("output.reasoning-tag",) if kind is DefectKind.REASONING_TAG else ()
+                known_to: tuple[str, ...] = ("output.reasoning-tag",) if kind is DefectKind.REASONING_TAG else ()
+                known_to += (*OF_ANY_CALL, "parameter.tool-choice") if has(row, *FORCED, "tool-call") else ()
                 weak = kind is DefectKind.NEXT_TURN
                 yield Symptom(Kind.DAMAGE, kind, expected, f"the reply {detail}", known_to, None, weak, text, good)
     if not chat or reply.tool_calls or is_cut(observation) or has(row, *FORCED, "tool-call"):
