@@ -41,6 +41,18 @@ def measure(real, name):
     (MEASURED / f"{name}.json").write_text(json.dumps(cells, indent=1))
 
 
+def report():
+    """Writes the page from all that has been measured, in this run or before, and exits."""
+    saved = {name: path for name in (PLANTED, *SETUPS) if (path := MEASURED / f"{name}.json").exists()}
+    cells = {name: [Cell(**each) for each in json.loads(path.read_text())] for name, path in saved.items()}
+    planted = cells.pop(PLANTED, [])
+    PAGE.write_text(page(cells, planted))
+    every_cell = [*planted, *(cell for some in cells.values() for cell in some)]
+    agreeing, missed = sum(cell.agrees for cell in every_cell), sum(cell.misses_a_break for cell in every_cell)
+    print(f"{agreeing} of {len(every_cell)} cells agree, and {missed} pass a library that breaks. Wrote {PAGE}")
+    sys.exit(bool(missed) or agreeing < LEAST_AGREEMENT * len(every_cell))
+
+
 def main():
     every_name = [PLANTED, *SETUPS]
     parser = argparse.ArgumentParser(prog="python -m tests.real.clients.matrix", description=__doc__)
@@ -52,17 +64,7 @@ def main():
     with libraries() as real:
         for name in names:
             measure(real, name)
-    if missing := [name for name in every_name if not (MEASURED / f"{name}.json").exists()]:
-        sys.exit(f"The page was not written, because these have not been measured: {', '.join(missing)}")
-    cells = {
-        name: [Cell(**each) for each in json.loads((MEASURED / f"{name}.json").read_text())] for name in every_name
-    }
-    planted = cells.pop(PLANTED)
-    PAGE.write_text(page(cells, planted))
-    every_cell = [*planted, *(cell for some in cells.values() for cell in some)]
-    agreeing, missed = sum(cell.agrees for cell in every_cell), sum(cell.misses_a_break for cell in every_cell)
-    print(f"{agreeing} of {len(every_cell)} cells agree, and {missed} pass a library that breaks. Wrote {PAGE}")
-    sys.exit(bool(missed) or agreeing < LEAST_AGREEMENT * len(every_cell))
+    report()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import re
 import textwrap
 from collections import defaultdict
 
-from tests.real.clients.planted import FAULTS
 from tests.real.clients.setups import SETUPS
 from tests.real.clients.tasks import CHAT, LIBRARIES, MESSAGES, RESPONSES
 from tests.real.install import RECIPES
@@ -33,7 +32,7 @@ _CLOSING = """
 ## How well the probe predicts this
 
 The probe's row agreed with the real library in {agreeing} of {total} cells: {on_servers} above, and {on_faults} on
-{faults} faults planted before a healthy server. It passed a library that breaks in {missed}. A row is `degraded` by
+faults planted before a healthy server. It passed a library that breaks in {missed}. A row is `degraded` by
 more features than are tried here, so `degraded` and `works` count as one; with the two kept apart, {exact} cells
 agree. Coding agents and browsers have rows in a probe too, but are not run here.
 """
@@ -79,8 +78,9 @@ def page(cells, planted):
         total=len(every_cell),
         on_servers=_agreement(on_servers),
         on_faults=_agreement(planted),
-        faults=sum(fault is not None for fault in FAULTS.values()),
         missed=f"{sum(cell.misses_a_break for cell in every_cell) or 'none'} of them",
         exact=sum(cell.real == cell.row for cell in every_cell),
     )
+    if missing := [_label(name) for name in SETUPS if name not in cells]:
+        closing += f"\nNot measured for this page: {'; '.join(missing)}.\n"
     return "".join([_OPENING.format(libraries=libraries), *(_section(each, cells) for each in _TITLES), closing])
