@@ -41,9 +41,11 @@ def _cells(outcomes, target):
 
 def cells_of_setup(libraries, setup, server, protocols=()):
     """The cells of a running set-up, and the probe's result for it."""
-    clients = () if setup.is_scripted else VENDORS
+    clients, skip = ((), ()) if setup.is_scripted else (VENDORS, ("context",))
     outcomes = libraries.outcomes(server.url, setup.model, server.api_key, protocols, setup.calls_at_once, clients)
-    (target,) = api.probe(server.url, client=clients, protocol=protocols, api_key=server.api_key, timeout=120).targets
+    (target,) = api.probe(
+        server.url, client=clients, protocol=protocols, skip=skip, api_key=server.api_key, timeout=120
+    ).targets
     return _cells(outcomes, target), target
 
 
