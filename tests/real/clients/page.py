@@ -23,7 +23,8 @@ Each cell is what happened to the real library. For your own server and its flag
 
 vLLM and SGLang ran their own API servers, templates, grammars and parsers, with the parser flags that each model needs
 and otherwise their defaults. A scripted model took the place of the engine, so the tables say nothing of a model's
-skill or of GPU kernels. llama.cpp and Ollama ran a real model, and met only the vendors' libraries.
+skill or of GPU kernels. Where a grammar allows several spellings of a call, a real model may choose another than the
+script, and be parsed differently. llama.cpp and Ollama serve a real model, and meet only the vendors' libraries.
 Each cell was run once.
 
 Libraries: {libraries}.
@@ -39,7 +40,7 @@ agree. Coding agents and browsers have rows in a probe too, but are not run here
 
 
 def _label(name):
-    return f"{SETUPS[name].server}, {SETUPS[name].serving}"
+    return f"{SETUPS[name].server} ({SETUPS[name].serving})"
 
 
 def _cause(cell):
