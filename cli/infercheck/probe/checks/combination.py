@@ -21,7 +21,7 @@ from infercheck.protocols.core.request_spec import Option
 _UNTIL_THEN = "Until then, have clients leave out one of the features that the finding names."
 
 
-def _send_first_round(route: ModelRoute) -> None:
+def _send_ahead(route: ModelRoute) -> None:
     """The features depend on what two written checks find, so this goes ahead only where they will find nothing."""
     times = greedy(route, stream=True).reply.output_times if streams_text(route) else []
     may_be_buffered = not times or times[0] > times[-1] / 2
@@ -29,7 +29,7 @@ def _send_first_round(route: ModelRoute) -> None:
         return
     newer_limit = parameter.max_completion_tokens
     if not (newer_limit.applies(route) and list(newer_limit.run(route))):
-        search_of(route).send_first_round()
+        search_of(route).send_ahead()
 
 
 @check(
@@ -40,7 +40,7 @@ def _send_first_round(route: ModelRoute) -> None:
     fix="Run the command and read the server's log for the exception. A combination that is not supported should get "
     f"a 400. {_UNTIL_THEN}",
     phase=Phase.COMBINED,
-    ahead=_send_first_round,
+    ahead=_send_ahead,
     applies=is_searched,
 )
 def failure(route: ModelRoute) -> Iterator[Fault | Note]:

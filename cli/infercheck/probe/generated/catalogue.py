@@ -96,11 +96,11 @@ def _generation(route: ModelRoute) -> Iterator[Feature]:
         if "gateway.buffering" not in route.found:
             traits: dict[str, Any] = {
                 "slot": "limit",
-                "companion": stream,
+                "parent": stream,
                 "is_ordinary": True,
                 "if_refused": "warning",
             }
-            yield from offered(Option.NO_LIMIT, True, "no-limit", "no token limit", Effect.NONE, **traits)
+            yield from offered(Option.NO_LIMIT, True, "no-limit", "no token limit in a stream", Effect.NONE, **traits)
     if "parameter.max-completion-tokens" not in route.found:
         name, words = "max-completion-tokens", "`max_completion_tokens`"
         yield from offered(Option.MAX_COMPLETION_TOKENS, True, name, words, Effect.NONE, slot="limit")

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -38,7 +38,6 @@ from infercheck.probe.generated.symptoms import (
     Kind,
     Symptom,
     failure_of,
-    is_cut,
     symptoms_of,
 )
 from infercheck.probe.shrinking import Tries, shrink_parts, shrink_size
@@ -90,8 +89,6 @@ class Search:
     def cover_pairs(self) -> None:
         """A row that fails hides its other pairs, so those are planned again without what it needed."""
         self.examine_all([self._largest_idle_row()], compare=True)
-        # The array never has a request without a limit that is not streamed.
-        self.examine_all([frozenset([each]) for each in self.features if each.name == "no-limit"])
         for _ in range(_MOST_ROUNDS):
             if not (plan := self.send_ahead()):
                 return
@@ -99,12 +96,6 @@ class Search:
                 if not self._is_ruled_out(row):
                     self.examine(row, compare)
         self.unsent = Inconclusive("so many combinations fail that some pairs were never tried")
-
-    def send_first_round(self) -> None:
-        """Sends what `cover_pairs` begins with, and judges nothing."""
-        alone = [frozenset([each]) for each in self.features if each.name == "no-limit"]
-        steps: list[Callable[[], object]] = [self.send_ahead, lambda: self.route.prepare(self.send, alone)]
-        self.route.each(lambda step: step(), steps)
 
     def send_ahead(self) -> list[tuple[Row, bool]]:
         """Plans the open pairs, and says which rows get a twin. If the model batches, it sends them side by side."""
@@ -182,8 +173,6 @@ class Search:
     ) -> Observation | None:
         """An equal request is sent only once, unless `again`. None if it could not be sent."""
         route, attempt = self.route, self.attempt(row, wording, brief)
-        if has(row, "no-limit") and not has(row, "stream") and not self._ends_by_itself(row):
-            return None
         if hurry:
             slowest_s = route.session.intermittent[route.model.name].slowest_answer_s
             attempt = replace(attempt, timeout_s=min(attempt.timeout_s or 0, max(_QUICKEST_HANG_S, 4 * slowest_s)))
@@ -212,12 +201,6 @@ class Search:
     def _is_short(self, row: Row) -> bool:
         return has(row, *FORCED, *FORMATTED) or all(feature.effect is Effect.NONE for feature in row)
 
-    def _ends_by_itself(self, row: Row) -> bool:
-        """An unstreamed request cannot be cut short, so it goes without a limit only if its twin ended by itself."""
-        twin = self.send(twin_of(row))
-        is_greedy = not has(row, "temperature", "default-sampling")
-        return is_greedy and twin is not None and twin.reply.ok and not is_cut(twin)
-
     def _is_affordable(self, row: Row) -> bool:
         """Exploring leaves tokens for the checks that follow it."""
         budget = self.route.session.sender.tokens
@@ -230,7 +213,7 @@ class Search:
         """Its twin is the plain request, which has been sent."""
         slots: dict[str, Feature] = {}
         for feature in self.features:
-            if all(each.effect is Effect.NONE for each in as_sent(feature)) and feature.name != "no-limit":
+            if all(each.effect is Effect.NONE for each in as_sent(feature)):
                 slots.setdefault(feature.slot or feature.name, feature)
         return frozenset(slots.values())
 
