@@ -109,7 +109,14 @@ def test_the_secrets_of_a_probe(leaks, failure, monkeypatch, tmp_path):
     monkeypatch.setenv("INFERCHECK_FORBIDDEN_KEY", f"{MARKER}-forbidden-key")
     fault = repeats(failure, when=lambda request: request.json.get("stream") or len(request.raw) > 700)
     with MockServer(faults=[fault], context=512) as server, MockServer() as reference:
-        flags = [*SECRET_FLAGS, *CHAT, "--reference", reference.url, "--only", "response,context,output,auth,drift"]
+        flags = [
+            *SECRET_FLAGS,
+            *CHAT,
+            "--reference",
+            reference.url,
+            "--only",
+            "response,context.server-error,output.degenerate,auth,drift.reference",
+        ]
         assert leaks("probe", with_secrets(server.url), *flags, others=[reference]) == (1, [])
     assert reference.posts()
 

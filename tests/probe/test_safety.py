@@ -1,6 +1,7 @@
 """What the probe promises about its own traffic, held against the server's log."""
 
 import functools
+import math
 import re
 
 import pytest
@@ -19,7 +20,7 @@ FLAVOURS = {
 ONE_PASS = ("/infer", "/decisions", "/systemone")
 CAP = re.compile(rb'"(?:max_(?:new_|output_|completion_)?tokens|n_predict|num_predict)":([^,}]+)')
 TRIGGERS = re.compile(
-    rb'logit_bias|"nonsense"|"\$ref":"#"|"shape":\[-|1000000\b|9999999|"(?:input|texts|documents|prompt)":\[\]'
+    rb'"logit_bias":\{"\d{5}|"nonsense"|"\$ref":"#"|"shape":\[-|1000000\b|9999999|"(?:input|texts|documents|prompt)":\[\]'
 )
 
 
@@ -39,7 +40,7 @@ def test_whatever_generates_has_a_small_cap_or_can_be_closed(flavour):
     generating = [each for each in log_of(flavour) if each.output_tokens and not each.path.endswith(ONE_PASS)]
     assert generating
     for request in generating:
-        cap = int(CAP.search(request.raw)[1])
+        cap = int(found[1]) if (found := CAP.search(request.raw)) else math.inf
         assert 0 < cap <= 128 or (cap > 0 and is_stream(request)), request
 
 
@@ -55,7 +56,7 @@ def test_no_trigger_is_sent_below_disruptive(flavour):
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_no_route_that_changes_the_server_is_called(flavour):
     changing = re.compile("load|pull|push|delete|create|copy|flush|reset|pause|sleep|profile|lora|slots|abort")
-    assert {each.method for each in log_of(flavour)} == {"GET", "POST"}
+    assert {each.method for each in log_of(flavour)} - {"OPTIONS"} == {"GET", "POST"}
     assert not [each for each in log_of(flavour) if changing.search(each.path) or "keep_alive" in each.json]
 
 

@@ -69,7 +69,8 @@ class Deployment:
         protocol = entry.get("protocol") or self._options["protocol"] or _DEFAULT_PROTOCOL
         model = entry.get("model") or self._options["model"]
         config = {"expect": [_literal(entry | {"protocol": protocol, "model": model})]}
-        options = {"protocol": protocol, "model": model, "client": None}
+        # The query is part of the test, whose source pytest prints anyway, and a failure must show what came back.
+        options = {"protocol": protocol, "model": model, "client": None, "save_replies": True}
         result = self.require_clean_probe(config=config, only=check, level="gentle", **options)
         # A probe may pass with a check that it could not decide. This test has no other check, so it must not.
         runs = [run for target in result.targets for route in target.surfaces for run in route.checks]

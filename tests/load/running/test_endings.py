@@ -16,6 +16,7 @@ from tests.mock import MockServer, error, on
 
 pytestmark = pytest.mark.skipif(not available(), reason="the metronome needs Linux and a C compiler")
 
+EARLIER = '{"format": 1, "infercheck_version": "0.1.0"}'
 LONG = {"users": 4, "duration": "2m"}
 
 
@@ -59,7 +60,7 @@ def test_a_second_ctrl_c_cuts_the_drain_short_and_still_saves(tmp_path):
 
 
 def test_a_killed_command_leaves_its_records_and_no_process(tmp_path, server):
-    (tmp_path / "result.json").write_text("from an earlier run")
+    (tmp_path / "result.json").write_text(EARLIER)
     with started(*arguments(tmp_path, target=server.url, stages=LONG)) as command:
         wait_until(lambda: records(tmp_path))
         (child,) = command.children()
@@ -100,8 +101,8 @@ def test_a_gate_marked_abort_ends_the_run(tmp_path):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-def test_a_full_disk_is_our_fault(tmp_path, server):
-    (tmp_path / "requests.jsonl").symlink_to("/dev/full")
+def test_a_full_disk_is_our_fault(tmp_path, server, monkeypatch):
+    monkeypatch.setattr("infercheck.api.out_folder.OutFolder.records", Path("/dev/full"))
     code, result = load(tmp_path, target=server.url, stages={"users": 1, "requests": 2})
     assert (code, result["stages"][0]["requests"]["ok"]) == (3, 2)
     assert any("No space left" in problem["message"] for problem in result["problems"])
@@ -121,7 +122,7 @@ def test_stages_that_never_ran_are_a_problem(tmp_path, monkeypatch):
 
 def test_an_interrupt_before_the_stages_leaves_no_earlier_runs_files(tmp_path):
     for name in ("result.json", "requests.jsonl"):
-        (tmp_path / name).write_text("from an earlier run")
+        (tmp_path / name).write_text(EARLIER)
     with (
         MockServer("vllm", ready=False) as server,
         started(*arguments(tmp_path, "--wait", "2m", target=server.url, stages=LONG)) as command,

@@ -31,7 +31,7 @@ def test_the_traceback_reaches_the_log_of_the_worker_and_of_the_master(tmp_path,
         flags = ["--verbose", "--expect-workers", 1, "--bind", ":0"]
         words = arguments(tmp_path, *flags, target=server.url, stages={"users": 1, "requests": 1})
         with started(*words, **environment) as master:
-            address = next(line for line in master.stderr if "Workers join with" in line).split()[-1]
+            address = next(line for line in master.stderr if "join with" in line).split()[-1]
             with started("worker", address, "--verbose", **environment) as worker:
                 logs = [master.stderr.read(), worker.stderr.read()]
                 assert (master.wait(), worker.wait()) == (3, 3)

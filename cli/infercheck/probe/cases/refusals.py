@@ -5,6 +5,7 @@ from infercheck.probe.cases.expectations import attempt_for
 from infercheck.probe.client.observation import Attempt, Observation, quoted
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.expectation import Expectation, NamedKey
+from infercheck.protocols.core.error_bodies import message_of
 
 _REASON_HEADERS = ("x-ext-auth-reason", "www-authenticate")
 """Where Authorino, and gateways that follow RFC 6750, say why they refused."""
@@ -35,8 +36,9 @@ def refusal_mismatch(expectation: Expectation, observation: Observation) -> tupl
             return expected, f"{observation.exchange.status_name} {found}"
     elif reason:
         in_headers = {name: headers[name] for name in _REASON_HEADERS if name in headers}
+        body = observation.exchange.body
         # The message is the body's error with its JSON escapes undone.
-        texts = (observation.exchange.body.decode(errors="replace"), observation.reply.message, *in_headers.values())
+        texts = (body.decode(errors="replace"), message_of(body), *in_headers.values())
         if not any(reason in text for text in texts):
             shown = (f"{name}: {quoted(value, 200)}" for name, value in in_headers.items())
             return f"a refusal that says {quoted(reason)}", "; ".join((observation.summary, *shown))

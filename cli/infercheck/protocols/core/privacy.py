@@ -62,7 +62,11 @@ def without_private_text(sentence: str, request: Request, reply: Reply, received
 
     def word(found: re.Match[str]) -> str:
         chunk = found[0]
-        if is_plain(chunk) or (_COUNT.fullmatch(chunk) and len(chunk.strip(_PUNCTUATION)) <= 3):
+        if (
+            is_plain(chunk)
+            or chunk in ("4xx", "5xx")
+            or (_COUNT.fullmatch(chunk) and len(chunk.strip(_PUNCTUATION)) <= 3)
+        ):
             return chunk
         words = _searchable(chunk).split()
         # A word that was cut short still begins a private one. An escape may stand for any character.
