@@ -39,15 +39,9 @@ def is_stream(request):
 def test_whatever_generates_has_a_small_cap_or_can_be_closed(flavour):
     generating = [each for each in log_of(flavour) if each.output_tokens and not each.path.endswith(ONE_PASS)]
     assert generating
-    ends_by_itself = set()
     for request in generating:
         cap = int(found[1]) if (found := CAP.search(request.raw)) else math.inf
-        # A whole answer without a limit is asked for only once the same question, streamed, has been seen to end.
-        question = (request.path, str([request.json.get(name) for name in ("messages", "input", "prompt")]))
-        if cap == math.inf and is_stream(request) and not request.client_left:
-            ends_by_itself.add(question)
-        is_bounded = is_stream(request) or (cap == math.inf and question in ends_by_itself)
-        assert 0 < cap <= 128 or (cap > 0 and is_bounded), request
+        assert 0 < cap <= 128 or (cap > 0 and is_stream(request)), request
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS)
