@@ -28,6 +28,7 @@ _OUTLIER = 0.03
 _WORTH_A_CHANGE = 0.97
 _WORTH_ANOTHER_CHUNK = 0.92
 _WORTH_A_LIMIT = 2
+_SAME_CEILING = 3
 _NUDGE = 0.04
 _MOST_ROUNDS = 4
 _FEW_REQUESTS = 12
@@ -221,6 +222,11 @@ class _Search:
         stages, replicas, named = self._measurements, self._replicas, self._named
         seen = [each.occupancy for each in stages if each.occupancy]
         queues = [each.queue for each in seen if each.queue and each.queue.is_for_room]
+        # Slots also hold requests back on an engine that spends most of its time on prompts. They then show as one
+        # number that runs whatever the load and the lengths.
+        top = max((each.often_running for each in seen), default=0)
+        if not queues and sum(bool(each.queue) and each.often_running == top for each in seen) >= _SAME_CEILING:
+            yield {"slots": max(round(top / replicas), 1)}
         if seen and not (queues or any(each.paused for each in seen)):
             return
         running = {max(map(_most_running, stages)), *sorted(queue.running for queue in queues)[-1:]}
