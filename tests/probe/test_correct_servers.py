@@ -58,7 +58,9 @@ def test_every_check_gets_to_run_and_is_silent_on_a_server_that(oddity):
     with audio_server() as server:
         result = run(server.url, "media")
     ran |= {each.check for surface in result.surfaces for each in surface.checks}
-    assert ran == {check.id for check in CHECKS if check.family != "drift" or check.id == "drift.replicas"}
+    # So is `input`, which needs the user's own requests.
+    assert ran - {"drift.replicas"} == {check.id for check in CHECKS if check.family not in ("drift", "input")}
+    assert "drift.replicas" in ran
 
 
 @pytest.mark.parametrize("model", ODD_MODELS)
@@ -80,7 +82,11 @@ def test_refusing_every_optional_parameter_passes(place):
         result = probe(server, place, "stream", "parameter", "usage")
     assert_silent(result)
     runs = [each for surface in result.surfaces for each in surface.checks if each.check.startswith(ANSWER_FAMILIES)]
-    assert {each.status for each in runs if "refused" in (each.note or "")} <= {"passed"}
+    # To refuse a parameter is all that its own check asks. Any other check is left with nothing to judge.
+    for refused in (each for each in runs if "refused" in (each.note or "")):
+        assert (refused.status, refused.refused) == (
+            ("passed", False) if "parameter." in refused.check else ("inconclusive", True)
+        )
 
 
 def test_a_model_that_never_writes_a_word_is_one_fault():

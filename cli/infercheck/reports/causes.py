@@ -14,8 +14,8 @@ FIXER_WORDS: dict[Fixer, str] = {
 
 
 FAMILY_ORDER = (
-    *("health", "auth", "output", "expect", "template", "drift", "media", "tools", "client", "context", "hidden"),
-    *("combination", "relation"),
+    *("health", "auth", "output", "expect", "input", "template", "drift", "media", "tools", "client", "context"),
+    *("hidden", "combination", "relation"),
     *("concurrency", "gateway", "status", "mismatch", "parameter", "response", "stream", "usage"),
 )
 """Orders findings of the same severity and harm."""
