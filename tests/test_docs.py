@@ -1,6 +1,5 @@
 """The documented commands run, and the documented YAML loads."""
 
-import io
 import re
 import shlex
 import shutil
@@ -20,8 +19,6 @@ from tests.mock import MockServer
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-# These need a second machine or never end, so they are only parsed.
-NOT_RUN = ("--expect-workers", "worker", "--serve", "--install-completion")
 SHORTER = {"load": ["--requests", "20", "--output-tokens", "2"], "probe": ["--protocol", "openai-chat"]}
 
 
@@ -29,8 +26,8 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def commands(page):
-    lines = (line.removeprefix(".venv/bin/") for block in blocks(page, "sh") for line in block.splitlines())
+def commands(page, language="sh"):
+    lines = (line for block in blocks(page, language) for line in block.replace("\\\n", " ").splitlines())
     return [line for line in lines if line.startswith("infercheck ")]
 
 
@@ -48,19 +45,18 @@ def test_the_commands_of_a_page_run_in_order(page, folder, cli, monkeypatch):
         for line in commands(page):
             line = line.replace("localhost:8000", server.url).replace("$MODEL_URL", server.url)
             name, *arguments = shlex.split(line, comments=True)[1:]
-            if set(NOT_RUN) & {name, *arguments}:
-                typer.main.get_command(app).commands[name].make_context(name, arguments)
-                continue
-            if name == "compare" and not Path(arguments[0]).exists():
-                shutil.copytree(arguments[1], arguments[0])
             if "--duration" in arguments:
                 del arguments[(at := arguments.index("--duration")) : at + 2]
-            if "<" in arguments:
-                *arguments, _, file = arguments
-                monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path(file).read_bytes())))
             outcome = cli(name, *arguments, *SHORTER.get(name, ()))
             # A busy machine may miss a documented latency gate; that is a verdict, not a broken command.
             assert outcome.code == 0 or (name in ("load", "compare") and outcome.out), f"{line}\n{outcome.err}"
+
+
+@pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page, "bash")])
+def test_the_commands_that_need_the_readers_own_files_or_minutes_are_accepted(line):
+    name, *arguments = shlex.split(line, comments=True)[1:]
+    context = typer.main.get_command(app).commands[name].make_context(name, arguments)
+    assert context.args == []
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
@@ -82,8 +78,12 @@ def test_the_yaml_of_a_page_loads(page, folder, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_of_a_page_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_reference_is_current_and_explains_everything():

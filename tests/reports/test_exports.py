@@ -77,7 +77,7 @@ def test_promtool_accepts_the_metrics_and_the_documented_alerts(tmp_path):
         subprocess.run(["promtool", "check", "metrics"], input=text.encode(), check=True)
         series = [line.rpartition(" ")[0] for line in text.splitlines() if not line.startswith("#")]
         assert len(series) == len(set(series))
-    rules = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "exporting.md").read_text(), re.DOTALL)[1]
+    rules = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "metrics.md").read_text(), re.DOTALL)[1]
     (tmp_path / "rules.yaml").write_text(rules)
     subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yaml"], check=True)
 
