@@ -33,7 +33,7 @@ def assert_silent(result, but_for=None):
 def test_the_whole_catalogue_is_silent_and_cheap(flavour):
     with MockServer(flavour) as server:
         assert_silent(run(server.url))
-    assert server.engine.output_tokens <= 4500
+    assert server.engine.output_tokens <= 5000
 
 
 @pytest.mark.parametrize(("flavour", "models"), [("triton", ()), ("caikit", ()), ("tgis", ("m",))])

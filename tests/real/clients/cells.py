@@ -43,8 +43,9 @@ def cells_of_setup(libraries, setup, server, protocols=()):
     """The cells of a running set-up, and the probe's result for it."""
     clients, skip = ((), ()) if setup.is_scripted else (VENDORS, ("context",))
     outcomes = libraries.outcomes(server.url, setup.model, server.api_key, protocols, setup.calls_at_once, clients)
+    tried = [client for client in clients if any(client == name for name, _ in outcomes)]
     (target,) = api.probe(
-        server.url, client=clients, protocol=protocols, skip=skip, api_key=server.api_key, timeout=120
+        server.url, client=tried, protocol=protocols, skip=skip, api_key=server.api_key, timeout=120
     ).targets
     return _cells(outcomes, target), target
 
