@@ -23,6 +23,7 @@ from infercheck.probe.profiles.profile import Hurt, Profile, chosen_profiles, pr
 from infercheck.probe.profiles.trial import finished_trial
 from infercheck.protocols.core.request_spec import Option
 from infercheck.results.probe import ClientRow, ClientVerdict, Finding, Severity
+from infercheck.results.sentences import mid_sentence
 
 _ALWAYS_COUNTED = (
     *("health", "status.server-error", "status.no-answer", "mismatch", "hidden", "context", "auth"),
@@ -160,7 +161,7 @@ def _hits_by_kind(judged: _Judged, routes: Sequence[ModelRoute], clients: list[P
             if route is place or fault.server_wide or (is_of_the_model and route.probed is place.probed):
                 for profile in (each for each in clients if route.protocol.name in each.protocols):
                     if route.state in ("working", "broken") and (hurt := _hurt(finding, fault, route, profile)):
-                        yield _Hit(profile, route, hurt, finding.title[0].lower() + finding.title[1:])
+                        yield _Hit(profile, route, hurt, mid_sentence(finding.title))
 
 
 def _hurt(finding: Finding, fault: Fault, route: ModelRoute, profile: Profile) -> Hurt | None:

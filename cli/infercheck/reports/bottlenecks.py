@@ -2,6 +2,7 @@
 
 from infercheck.reports.stages import limit_of, series_of_stages
 from infercheck.results.load import LoadResult, StageResult
+from infercheck.results.sentences import mid_sentence
 
 
 def of_sweep(result: LoadResult, indexes: list[int]) -> str:
@@ -13,7 +14,7 @@ def of_sweep(result: LoadResult, indexes: list[int]) -> str:
     step = next((step for step in steps if step.load > capacity and _is_named(step)), steps[-1])
     assert step.bottleneck
     sentence = step.bottleneck.explanation
-    return f"At {step.name}: {sentence[0].lower()}{sentence[1:]}"
+    return f"At {step.name}: {mid_sentence(sentence)}"
 
 
 def of_run(result: LoadResult) -> list[str]:

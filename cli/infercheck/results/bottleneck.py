@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from infercheck.results.sentences import mid_sentence
+
 BottleneckKind = Literal["slots", "kv-cache", "prefill", "decode", "rate-limit", "none", "unknown"]
 
 _OPENINGS: dict[BottleneckKind, str] = {
@@ -26,4 +28,4 @@ class Bottleneck(BaseModel):
 
     @property
     def explanation(self) -> str:
-        return f"{_OPENINGS[self.kind]}: {self.evidence[:1].lower()}{self.evidence[1:]} {self.remedy or ''}".rstrip()
+        return f"{_OPENINGS[self.kind]}: {mid_sentence(self.evidence)} {self.remedy or ''}".rstrip()

@@ -30,7 +30,8 @@ def test_a_saved_sweep_gives_a_plan_that_can_be_shown_and_asked_again(sweep, cli
     assert "not tested" in (tmp_path / "summary.md").read_text()
     assert "The model over the measurements" in (tmp_path / "report.html").read_text()
     assert cli("report", tmp_path, "--format", "csv").out.count("\n") == 2
-    assert api.plan(tmp_path, rate=200).replicas == 8
+    needed = api.plan(tmp_path, rate=200).replicas
+    assert [carries(SLOTS, 200 / count, between(200, 32), [GATE]) for count in (needed, needed - 1)] == [True, False]
     assert cli("compare", tmp_path, tmp_path).code == 2
 
 
