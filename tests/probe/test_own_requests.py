@@ -206,6 +206,23 @@ def test_drift_names_the_rows_that_changed_and_both_engines(tmp_path):
         assert all(f"{each.server} {each.server_version}" in summary for each in (same.targets[0], result.targets[0]))
 
 
+def test_a_reference_that_lacks_some_of_the_requests_gives_no_pass(tmp_path):
+    with MockServer("vllm") as server:
+        old = probe(tmp_path, server, PROMPTS[2:4], only="drift", level="standard")
+        result = probe(tmp_path, server, PROMPTS[:4], only="drift.reference", reference=old)
+    assert result.verdict == "invalid"
+    assert "no answer to 2 of the requests" in result.problems[0].message
+
+
+def test_a_finding_is_fixed_only_by_a_run_that_sent_its_request(tmp_path):
+    with MockServer("vllm", faults=[failing(lambda body: "seed" in body)]) as faulty, MockServer("vllm") as mended:
+        first = probe(tmp_path, faulty, [BODY])
+        other_file = probe(tmp_path, faulty, PROMPTS[:1], baseline=first).targets[0]
+        same_file = probe(tmp_path, mended, [BODY], baseline=first).targets[0]
+    assert (other_file.fixed, [each.check for each in same_file.fixed]) == ([], ["input.failed"])
+    assert any("names the model 'theirs', but its requests were sent to 'm'" in note for note in same_file.notes)
+
+
 def test_answers_that_change_between_repeats_are_no_drift(tmp_path):
     chance = random.Random(1)
     moody = refusing(lambda body: "number" in said(body) and chance.random() < 0.5)

@@ -16,6 +16,7 @@ ERRORS = {
     "sglang": {
         *("status.server-error", "hidden.stream-error", "hidden.cut-short", "context.server-error"),
         *("template.lost-message", "tools.choice-ignored", "tools.response-format"),
+        *("response.server-error", "combination.failure"),  # Its Ollama routes crash on a seed.
         *("client.refused", "client.unreadable-reply"),
     },
 }

@@ -62,6 +62,10 @@ def _reference(probed: TargetProbe, target: TargetResult, settings: Settings) ->
             "models, choose one with --reference-model."
         )
         yield Notice(code=NoticeCode.NO_DRIFT_VERDICT, message=f"{target.url}: {reason}.", remedy=remedy)
+    elif missing := max(each.own_rows_not_compared for each in models):
+        message = f"{target.url}: the reference has no answer to {missing} of the requests of --input."
+        remedy = "Give the reference's URL, or record it again with the same file and with the `drift` checks."
+        yield Notice(code=NoticeCode.NO_DRIFT_VERDICT, message=message, remedy=remedy)
 
 
 def _expectations(target: TargetResult) -> Iterator[Notice]:

@@ -25,7 +25,7 @@ from infercheck.probe.dialect_notes import dialect_notes
 from infercheck.probe.expectation import Expectation
 from infercheck.probe.findings import unready_finding
 from infercheck.probe.impact import judge_by_clients
-from infercheck.probe.own.routing import for_server, own_notes, why_unused
+from infercheck.probe.own.routing import for_server, hashes_of, own_notes, why_unused
 from infercheck.probe.settings import ProbeTarget, Settings
 from infercheck.probe.token_budget import left_out_note
 from infercheck.protocols.core.exchange import Exchange
@@ -226,6 +226,7 @@ class TargetProbe:
         result.fingerprints = [each for probed in self._models for each in probed.fingerprints]
         result.own_fingerprints = [each for probed in self._models for each in list(probed.own_fingerprints.values())]
         result.reference_engine = self.settings.reference.engine if self.settings.reference else None
+        result.own_requests = hashes_of(self.target.own_file)
         result.notes += own_notes(self.target.own_file, self._models, self.settings)
         result.notes += dialect_notes(server, self._models)
         if session.sender.was_over_budget:

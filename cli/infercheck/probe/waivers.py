@@ -25,7 +25,9 @@ def apply_waivers(waivers: Sequence[Waiver], targets: Sequence[TargetResult], to
             )
             continue
         if not covered:
-            remedy = "Remove it, or correct its scope." if waiver.check in ran else "Its check did not run this time."
+            remedy = "Its check did not run this time."
+            if waiver.check in ran:
+                remedy = "If a full standard probe says so too, remove it or correct its scope."
             notices.append(
                 Notice(code=NoticeCode.WAIVER_UNUSED, message=f"The waiver for {scope} matches nothing.", remedy=remedy)
             )

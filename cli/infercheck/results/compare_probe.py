@@ -69,6 +69,8 @@ def _is_no_worse(finding: Finding, old: Finding) -> bool:
 
 
 def _was_checked(finding: Finding, before: TargetResult, target: TargetResult, as_thorough: bool) -> bool:
+    if finding.rows and not set(before.own_requests) <= set(target.own_requests):
+        return False
     if runs := _runs(finding, target):
         return not any((run.status == "inconclusive" and not run.refused) or run.partial for run in runs)
     if any(run.left_out for route in target.surfaces for run in route.checks):

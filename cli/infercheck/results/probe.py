@@ -178,6 +178,7 @@ class TargetResult(BaseModel):
     fixed: list[Finding] = Field(default=[], description="Findings of the baseline that are gone.")
     notes: list[str] = []
     fingerprints: list[Fingerprint] = Field(default=[], description="What --reference and --baseline compare with.")
+    own_requests: list[str] = Field(default=[], description="A hash of each request of --input that was probed.")
     own_fingerprints: list[OwnFingerprint] = Field(default=[], description="The same for the requests of --input.")
     reference_engine: str | None = Field(default=None, description="The kind and version of the --reference server.")
     spent: ProbeCost = ProbeCost()

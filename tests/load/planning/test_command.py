@@ -40,6 +40,11 @@ def test_figures_alone_are_enough(sweep):
     assert [carries(SLOTS, rate, between(200, 32), [GATE]) for rate in (rates.low, rates.high)] == [True, False]
 
 
+def test_one_measured_length_does_not_rule_out_that_longer_prompts_are_nearly_as_quick(sweep):
+    measured, longer = (api.plan(sweep, prompt_tokens=tokens).rate_per_replica for tokens in (200, 3200))
+    assert longer.estimate < 0.8 * measured.estimate < longer.high
+
+
 def sweep_of(tpots):
     def stage(users, tpot):
         times = {"ttft_ms": 50, "tpot_ms": tpot, "e2e_ms": 50 + 99 * tpot}

@@ -30,6 +30,7 @@ _CHANCE = 0.05
 _LUCK = 0.08
 """A run begins with an empty queue, so it errs more often on the high side."""
 _MARGIN_BEYOND_MEASURED = 1.1
+_ONE_LENGTH = 1.5
 _SHORT_OF_ROOM = 0.02
 _CURVE = (0.1, 0.4, 0.65, 0.8, 0.9, 1.0, 1.05, 1.15, 1.3)
 
@@ -105,7 +106,7 @@ def size(fit: Fit, traffic: Traffic, gates: Sequence[Gate], replicas: int = 1) -
     engine, seen, limit = fit.engine, fit.coverage, _share_of(fit.rate_limit, replicas)
     error = max(fit.error, _LEAST_ERROR) + _ERROR_FOR_EACH_DOUBLING * doublings_beyond(fit, traffic)
 
-    def replica(speed: float, slots: float, kv_tokens: float | None = None) -> Replica:
+    def replica(speed: float, slots: float, kv_tokens: float | None = None, engine: Engine = engine) -> Replica:
         changes = {name: getattr(engine, name) / speed for name in TIMES} | {"slots": engine.slots or math.ceil(slots)}
         if kv_tokens and not engine.kv_tokens:
             changes |= {"kv_tokens": math.ceil(kv_tokens), "reserves_kv": True}
@@ -120,7 +121,7 @@ def size(fit: Fit, traffic: Traffic, gates: Sequence[Gate], replicas: int = 1) -
         likely = replica(1, 1.2 * known_room)
         estimate = likely.capacity(estimate) or estimate
     worst = replica(1 / (1 + error), _MARGIN_BEYOND_MEASURED * seen.running, _MARGIN_BEYOND_MEASURED * seen.tokens)
-    best = replica(1 + error, 2.5 * known_room)
+    best = replica(1 + error, 2.5 * known_room, engine=_with_cheapest_prefill(fit, traffic))
     low = max(worst.capacity(estimate / (1 + error)) or 0, estimate / 4)
     high = best.capacity(estimate * (1 + error)) or estimate
     rates = Interval(
@@ -129,6 +130,20 @@ def size(fit: Fit, traffic: Traffic, gates: Sequence[Gate], replicas: int = 1) -
         high=_rounded(max(high, estimate) * (1 + _LUCK)),
     )
     return Sizing(likely, rates, is_beyond)
+
+
+def _with_cheapest_prefill(fit: Fit, traffic: Traffic) -> Engine:
+    """Short prompts hardly show the cost of attention, and one length cannot tell reading from a fixed delay."""
+    engine, (shortest, longest) = fit.engine, fit.coverage.prompt_tokens
+    measured = min(longest / fmean(prompt for prompt, _, _ in traffic.planned.lengths), 1)
+    if longest > _ONE_LENGTH * shortest:
+        return engine.model_copy(update={"per_token_pair_ms": engine.per_token_pair_ms * measured})
+    return engine.model_copy(
+        update={
+            "per_token_pair_ms": engine.per_token_pair_ms * measured**2,
+            "per_prompt_token_ms": engine.per_prompt_token_ms * measured,
+        }
+    )
 
 
 def _known_room(fit: Fit, traffic: Traffic) -> float:

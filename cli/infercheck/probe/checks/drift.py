@@ -78,6 +78,7 @@ def _own_drift(route: ModelRoute, reference: Reference, fixed: Comparison) -> It
         return
     theirs = own_counterpart(route, reference, fixed.trusted.model, sources)
     comparison = theirs and compare_own(mine.fingerprint, theirs, route.session.settings.drift_limit)
+    route.probed.own_rows_not_compared = len(mine.fingerprint.rows) - (comparison.rows if comparison else 0)
     if not comparison or comparison.degree < Degree.SLIGHT:
         yield Note(no_own_drift(comparison, OTHER) if comparison else not_in_common(OTHER))
         return

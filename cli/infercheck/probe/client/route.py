@@ -56,6 +56,8 @@ class ProbedModel:
     """Of the user's own requests, by task."""
     was_compared: bool = False
     """The reference had a fingerprint to compare this model's with."""
+    own_rows_not_compared: int = 0
+    """The user's requests to which the reference has no answer."""
     too_noisy: str | None = None
     """Why that comparison has no verdict, if the answers vary too much."""
 

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from infercheck.answers.fingerprint.reading import short_hash
 from infercheck.discovery.server import Server
 from infercheck.errors import InputError
 from infercheck.inputs.traffic.entry import Entry
 from infercheck.inputs.traffic.own_file import OwnFile
+from infercheck.inputs.traffic.selection import content_of
 from infercheck.probe.client.route import ModelRoute, ProbedModel, all_routes
 from infercheck.probe.own.bodies import Source
 from infercheck.probe.settings import ProbeTarget, Settings
@@ -49,8 +51,17 @@ def own_notes(file: OwnFile | None, models: Sequence[ProbedModel], settings: Set
         r.protocol.name for r, each in pairs if not is_native(r.protocol, each.entry.route)
     ).items():
         yield f"{file.path.name}: {count} of the requests were rewritten for {name}, and may have lost some settings."
-    if settings.reference and not settings.reference.server and not settings.reference.own_fingerprints:
-        yield f"There is no verdict on drift in {file.path.name}, because the reference was recorded without --input."
+    renamed = [(r.model.name, each.entry.model) for r, each in pairs if each.entry.model not in (None, r.model.name)]
+    if renamed:
+        sent_to, named = renamed[0]
+        yield (
+            f"{file.path.name} names the model {named!r}, but its requests were sent to {sent_to!r}. "
+            "To try that name, pass it as --model."
+        )
+
+
+def hashes_of(file: OwnFile | None) -> list[str]:
+    return sorted(short_hash(content_of(entry)) for entry in file.entries) if file else []
 
 
 def route_for(entry: Entry, model: ProbedModel) -> ModelRoute | None:
