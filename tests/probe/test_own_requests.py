@@ -203,6 +203,7 @@ def test_drift_names_the_rows_that_changed_and_both_engines(tmp_path):
         assert (finding.severity, sorted(finding.rows)) == (severity, changed)
         summary = render_markdown(result)
         assert "line 2 of `own.jsonl` gets a refusal" in summary
+        assert changed[1] in api.render(result, "html")
         assert all(f"{each.server} {each.server_version}" in summary for each in (same.targets[0], result.targets[0]))
 
 

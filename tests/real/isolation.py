@@ -7,6 +7,7 @@ import socketserver
 import subprocess
 import sys
 import threading
+import unittest
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -24,7 +25,10 @@ def loopback_only():
     """Yields the words that run a command in a new network namespace, with an empty environment and a new home."""
     as_user = os.geteuid() != 0
     script = "ip link set lo up && echo $$ > pid.new && mv pid.new pid && exec sleep infinity"
-    command = ["unshare", "--net", *["--map-root-user"] * as_user, "sh", "-c", script]
+    unshare = ["unshare", "--net", *["--map-root-user"] * as_user]
+    if refusal := subprocess.run([*unshare, "true"], capture_output=True, text=True).stderr:
+        raise unittest.SkipTest(f"This machine allows no network namespace: {refusal.strip()}")
+    command = [*unshare, "sh", "-c", script]
     with scratch_folder() as folder, running(command, folder, (folder / "pid").exists):
         target = (folder / "pid").read_text().strip()
         enter = ("nsenter", "--target", target, "--net", *("--user", "--preserve-credentials") * as_user)

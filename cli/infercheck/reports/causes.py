@@ -85,6 +85,12 @@ class Group:
         return cases[:1] + [case for case in cases[1:] if case not in twins]
 
     @property
+    def rows(self) -> list[str]:
+        """Of the user's file. Empty if the only one is already named as what was sent."""
+        rows = list(dict.fromkeys(row for finding in self.all_findings for row in finding.rows))
+        return [] if rows == self.cases[:1] else rows
+
+    @property
     def where(self) -> str:
         protocols, models = listing(self.protocols, 8), listing(self.models, 4)
         if not models:

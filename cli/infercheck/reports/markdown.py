@@ -178,8 +178,7 @@ def _details(group: Group) -> str:
     shown = {label: _text(text) for label, text in fields.items()}
     shown |= {label: _code(text) for label, text in findings.answers(finding).items()} | {"Fix": _text(finding.fix)}
     lines = [f"- **{label}:** {text}" for label, text in shown.items() if text]
-    rows = list(dict.fromkeys(row for each in group.all_findings for row in each.rows))
-    lines += ["- **Rows:**", *(f"  - {_text(row)}" for row in rows[:_MOST_OWN_ROWS])] if rows else []
+    lines += ["- **Rows:**", *(f"  - {_text(row)}" for row in group.rows[:_MOST_OWN_ROWS])] if group.rows else []
     command = printable(finding.curl)
     if 0 < len(command) <= _LONGEST_COMMAND:
         lines += ["", f"{_fence(command, 3)}sh", command, _fence(command, 3)]
