@@ -69,6 +69,9 @@ def _name(seen: Observed, stages: Sequence[Observed], server: str | None) -> Bot
     if interval_s := occupancy.start_interval_s:
         evidence = f"Requests wait to be let in one by one, {1 / interval_s:.3g} a second, however many are running."
         return limited_by("rate-limit", evidence, server)
+    # These servers queue a request only for lack of a slot, however slowly they read prompts.
+    if server in _FIXED_SLOTS and (waiting := _metric(stage, "queue_mean") or 0) >= 1:
+        return limited_by("slots", f"The server reports {_requests(waiting)} waiting for a slot.", server)
     queue = occupancy.queue
     least = _LEAST_QUEUED_IF_FAILED if seen.was_too_slow else _LEAST_QUEUED
     if queue and queue.share >= least and (queue.is_for_room or _cache_is_full(seen)):
