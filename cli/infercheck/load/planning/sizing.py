@@ -136,12 +136,11 @@ def _with_cheapest_prefill(fit: Fit, traffic: Traffic) -> Engine:
     """Short prompts hardly show the cost of attention, and one length cannot tell reading from a fixed delay."""
     engine, (shortest, longest) = fit.engine, fit.coverage.prompt_tokens
     measured = min(longest / fmean(prompt for prompt, _, _ in traffic.planned.lengths), 1)
-    if longest > _ONE_LENGTH * shortest:
-        return engine.model_copy(update={"per_token_pair_ms": engine.per_token_pair_ms * measured})
+    reading = 1 if longest > _ONE_LENGTH * shortest else measured
     return engine.model_copy(
         update={
-            "per_token_pair_ms": engine.per_token_pair_ms * measured**2,
-            "per_prompt_token_ms": engine.per_prompt_token_ms * measured,
+            "per_token_pair_ms": engine.per_token_pair_ms * (measured * reading),
+            "per_prompt_token_ms": engine.per_prompt_token_ms * reading,
         }
     )
 

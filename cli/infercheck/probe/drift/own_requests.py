@@ -24,7 +24,7 @@ from infercheck.probe.drift.replies import answer_of
 from infercheck.probe.drift.wording import measured
 from infercheck.probe.generated.symptoms import is_cut
 from infercheck.probe.own.bodies import Source
-from infercheck.probe.own.routing import route_for, sources_of
+from infercheck.probe.own.routing import request_hash, route_for, sources_of
 from infercheck.probe.own.sending import at_most, attempt_for, is_constrained, with_options
 from infercheck.protocols.core import demands
 from infercheck.protocols.core.protocol import Task
@@ -106,7 +106,7 @@ def _record_row(primary: ModelRoute, source: Source) -> tuple[str, OwnRow, Obser
     content = content_of(source.entry)
     replies = [_reply_of(route, each, lambda text: short_hash(f"{text}\0{content}")[:8]) for each in sent]
     row = OwnRow(row=source.name, replies=replies, curl=command_for(route, sent[0], inline=True))
-    return short_hash(content), row, sent[0]
+    return request_hash(source.entry), row, sent[0]
 
 
 def _text_tokens(route: ModelRoute) -> int:

@@ -60,8 +60,13 @@ def own_notes(file: OwnFile | None, models: Sequence[ProbedModel], settings: Set
         )
 
 
+def request_hash(entry: Entry) -> str:
+    """What saved results know a request by, wherever it stands in its file."""
+    return short_hash(content_of(entry))
+
+
 def hashes_of(file: OwnFile | None) -> list[str]:
-    return sorted(short_hash(content_of(entry)) for entry in file.entries) if file else []
+    return sorted(map(request_hash, file.entries)) if file else []
 
 
 def route_for(entry: Entry, model: ProbedModel) -> ModelRoute | None:
