@@ -15,7 +15,8 @@ from infercheck.answers.markers import find_marker
 _WINDOW = 400
 _OPENING = 40
 """In characters. A model has hardly ended its turn before this, unless it has ended a sentence."""
-_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n|<[|/]|[\u3002\uff01\uff1f]")
+# The patterns that scan every reply open with one set of characters, to which `re` skips several times faster.
+_SENTENCE_END = re.compile(r"[.!?<\n\u3002\uff01\uff1f](?:(?<=[.!?])(?:\s|$)|(?<=<)[|/]|(?<![.!?<]))")
 _STRIDE, _SAMPLE, _LONGEST_UNIT = 48, 8, 24
 _FEWEST_REPEATS = 8
 _SHORTEST_RUN = 16
@@ -27,8 +28,8 @@ _ASKS_FOR_REPEATS = re.compile(
 )
 _INSTRUCTION = 120
 _LEAKS = (DefectKind.CONTROL_TOKEN, DefectKind.REASONING_TAG, DefectKind.TOKENIZER_MARKS)
-_MAY_LEAK = re.compile(r"<[|/\uff5cbeptsu0]|\[[A-Z/|]|[\u0120\u010a\u2581]")
-_BRACKETS = re.compile(r"[(){}\[\];\\<>=]{3}|\\\\")
+_MAY_LEAK = re.compile(r"[<\[\u0120\u010a\u2581](?:(?<=<)[|/\uff5cbeptsu0]|(?<=\[)[A-Z/|]|(?<![<\[]))")
+_BRACKETS = re.compile(r"[(){}\[\];\\<>=](?:[(){}\[\];\\<>=]{2}|(?<=\\)\\)")
 _CLAUSE_END = re.compile(r"\w[,.:!?] ")
 _FEWEST_CLAUSES = 3
 _SCRIPTS = bytes(
