@@ -217,6 +217,15 @@ def test_a_fault_that_is_no_error_status_is_shrunk_too(name):
     assert named(generated(when(needs, fault), only=[check, "combination"])) == [(check, set(needs))]
 
 
+@pytest.mark.parametrize("echo", ["[type=model_type, input_value={}, input_type=list]", "'loc': (), 'input': {}"])
+def test_a_refusal_that_quotes_the_request_is_still_one_cause(echo):
+    def refuse(request, _):
+        return error(request, 400, f"Input should be a string {echo.format(turns(request.json, 'tool')[-1])}")
+
+    result = generated(when(("tool-round", "content-parts"), refuse), only=["combination"])
+    assert named(result) == [("combination.refused", {"tool-round", "content-parts"})]
+
+
 def test_a_refused_parameter_is_honest_and_hides_no_other_pair():
     refusals = [when([name], status(400, f"no {name}")) for name in ("top-p", "logprobs", "choices")]
     result = generated(*refusals, when(("stop", "system"), status(500)), only=["combination"])

@@ -9,7 +9,7 @@ from infercheck.answers.markers import find_marker
 from infercheck.errors import CouldNotTell, NotReady
 from infercheck.inputs.inference_services import service_target
 from tests.mock import MockServer
-from tests.mock.faults import error, on
+from tests.mock.faults import drop_events, error, on
 from tests.mock.tampering import changing, ignoring, objects_in, only_streamed, overriding
 from tests.probe.planting import planted, worst
 from tests.probe.probing import run
@@ -42,6 +42,37 @@ def test_refusals_that_openai_and_mistral_make_are_no_errors():
     beside = refusing(lambda body: any(each.get("tool_calls") and each.get("content") for each in objects_in(body)))
     (finding,) = planted(CHAT, "tools.refused", beside).findings
     assert (finding.severity, finding.needs) == ("warning", ["text-beside-call"])
+
+
+@pytest.mark.parametrize(("paths", "fixer"), [(["/responses"], "makers"), ([], "configuration")])
+def test_a_conversation_that_only_one_route_refuses_is_not_blamed_on_the_template(paths, fixer):
+    def has_a_result(body):
+        return any(each.get("role") == "tool" or "output" in each for each in objects_in(body))
+
+    with MockServer("vllm", faults=[on(*paths)(refusing(has_a_result))]) as server:
+        result = run(server.url, "tools.refused", protocols=[CHAT, "openai-responses"])
+    (finding,) = (each for each in result.findings if each.protocol == "openai-responses")
+    assert (finding.severity, finding.fixer) == ("error", fixer)
+    assert "--tool-call-parser" not in finding.fix
+
+
+def test_the_tool_parser_is_advised_only_where_no_call_is_parsed():
+    (unparsed,) = planted(CHAT, "parameter.tool-choice", ignoring("tools", "tool_choice"), natural_length=5).findings
+    assert (unparsed.fixer, "--tool-call-parser" in unparsed.fix) == ("configuration", True)
+    (parsed,) = planted(CHAT, "parameter.tool-choice", ignoring("tool_choice"), natural_length=5).findings
+    assert (parsed.fixer, "--tool-call-parser" in parsed.fix) == ("makers", False)
+
+
+def test_a_second_choice_without_a_finish_reason_still_counts_as_a_choice():
+    def ends_the_second(event):
+        return any(each.get("index") == 1 and each.get("finish_reason") for each in objects_in(event))
+
+    def fault(request, answer):
+        return drop_events(answer(request), ends_the_second)
+
+    with MockServer("vllm", faults=[fault]) as server:
+        result = run(server.url, "parameter.choices", "usage.wrong-count", protocols=[CHAT])
+    assert worst(result) == {"parameter.choices": "warning"}
 
 
 def test_a_reference_that_the_parser_does_not_follow_is_the_makers():

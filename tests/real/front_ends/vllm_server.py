@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import regex
 import torch
 import uvloop
 from vllm.config.model import ModelConfig
@@ -137,6 +138,8 @@ def serve(family, folder, flags):
     CpuPlatform.check_and_update_config = classmethod(lambda cls, config: None)
     ModelConfig._verify_quantization = lambda self: None
     registry._run_in_subprocess = lambda inspect: inspect()
+    # For each request vLLM compiles a pattern for every special token, and Mistral has more than the cache holds.
+    regex._main._MAXCACHE = 5000
     defaults = ["--model", str(folder), "--max-model-len", "65536", "--enforce-eager", "--disable-uvicorn-access-log"]
     args = make_arg_parser(FlexibleArgumentParser()).parse_args([*defaults, *flags])
     validate_parsed_serve_args(args)

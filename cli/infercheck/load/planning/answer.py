@@ -160,10 +160,12 @@ def _unconfirmed(run: Confirmation) -> tuple[Verdict, list[Notice]]:
 def _warnings(question: Question, fit: Fit, sizing: Sizing, result: PlanResult) -> Iterator[Notice]:
     seen = fit.coverage
     if doublings_beyond(fit, question.traffic) > _FAR_DOUBLINGS:
-        (short, long), (brief, lengthy) = seen.prompt_tokens, seen.output_tokens
+        prompts, outputs = (
+            " to ".join(f"{end:,}" for end in dict.fromkeys(ends)) for ends in (seen.prompt_tokens, seen.output_tokens)
+        )
         message = (
-            f"The planned lengths lie outside the measured ones ({short:,} to {long:,} prompt and {brief:,} to "
-            f"{lengthy:,} output tokens), so the interval is wider."
+            f"The planned lengths lie outside the measured ones ({prompts} prompt and {outputs} output tokens), "
+            "so the interval is wider."
         )
         yield Notice(code=NoticeCode.BEYOND_MEASURED, message=message, remedy="Plan against the server with them.")
     elif sizing.is_beyond_measurements:

@@ -41,7 +41,7 @@ def exceeds_max_tokens(observation: Observation) -> str | None:
     reply, max_tokens, words = observation.reply, max_tokens_of(observation), len(written(observation).split())
     if observation.exchange.ending is Ending.DISCONNECTED and words > max_tokens:
         return f"still writing after {len(reply.output_times)} events"
-    if words > max_tokens and (reply.output_tokens or 0) > (max_tokens + 1) * max(len(reply.finishes), 1):
+    if words > max_tokens and (reply.output_tokens or 0) > (max_tokens + 1) * reply.choices:
         return f"{reply.output_tokens} tokens"
     return f"{words} words" if words > 2 * max_tokens + 2 else None
 

@@ -70,7 +70,7 @@ def _wrong_input_count(observation: Observation) -> Fault | None:
 
 def _wrong_output_count(observation: Observation) -> Fault | None:
     reply, output, words = observation.reply, observation.reply.output_tokens, len(written(observation).split())
-    max_tokens, choices = max_tokens_of(observation), max(len(reply.finishes), 1)
+    max_tokens, choices = max_tokens_of(observation), reply.choices
     if output is not None and words > 2 * (output + reply.tokens_only_in_total):
         return Fault(observation, f"about {words} output tokens or more", f"{output} output tokens for {words} words")
     # With more words than max_tokens, it is max_tokens that was ignored.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from infercheck.probe.cases.route_refusals import with_route_blamed
 from infercheck.probe.cases.valid_requests import greedy, streams_text
 from infercheck.probe.check import Fault, Note, Phase, check, offers
 from infercheck.probe.checks import parameter
@@ -66,7 +67,7 @@ def refused(route: ModelRoute) -> Iterator[Fault | Note]:
         if (severity := severity_of_refusal(cause)) is None:
             yield Note(f"{' + '.join(cause.needs)}: refused with {cause.first.observation.exchange.status_name}")
         elif not is_left_to_another_check(route, cause):
-            yield fault_of(route, cause, severity)
+            yield with_route_blamed(route, fault_of(route, cause, severity))
 
 
 @check(

@@ -18,7 +18,7 @@ from infercheck.probe.cases.valid_requests import (
     ordinary_requests,
     two_choices,
 )
-from infercheck.probe.check import Fault, Phase, check, does, offers
+from infercheck.probe.check import Diagnosis, Fault, Phase, check, does, offers
 from infercheck.probe.client.ask import ask, had_no_room_to_answer, room_to_reason
 from infercheck.probe.client.observation import (
     Declined,
@@ -153,6 +153,13 @@ def stop_leak(route: ModelRoute) -> Iterator[Fault]:
             yield Fault(observation, f"nothing of {quoted(stop)}", f"the answer ends with {quoted(extra)}", cause="")
 
 
+_UNFINISHED_CHOICE = Diagnosis(
+    "With `n`, a choice has no finish reason",
+    "A client cannot tell whether that answer is whole or was cut off.",
+    "End each choice with its own finish reason. A gateway may pass on only the first.",
+)
+
+
 @check(
     "parameter.choices",
     "error",
@@ -165,9 +172,15 @@ def stop_leak(route: ModelRoute) -> Iterator[Fault]:
 )
 def choices(route: ModelRoute) -> Iterator[Fault]:
     observation = two_choices(route)
-    if (indexes := sorted(answer_unless_declined(observation).finishes)) != [0, 1]:
+    reply = answer_unless_declined(observation)
+    if (indexes := sorted(reply.finishes)) == [0, 1]:
+        return
+    if list(reply.other_choices) == [1]:
+        observed = f"a finish reason only for the choices {indexes}"
+        yield Fault(observation, "one for each choice", observed, severity="warning", diagnosis=_UNFINISHED_CHOICE)
+    else:
         fault = Fault(observation, "the choices 0 and 1", f"only the choices {indexes}")
-        yield blame_cache(route, fault, lambda fresh: len(fresh.reply.finishes) == 2)
+        yield blame_cache(route, fault, lambda fresh: fresh.reply.choices == 2)
 
 
 @check(
@@ -260,45 +273,52 @@ def json_schema(route: ModelRoute) -> Iterator[Fault]:
     return _format_faults(route, Option.JSON_SCHEMA, "JSON that fits the schema")
 
 
+_ONE_TOOL_REQUIRED = 'Clients should offer one tool with "tool_choice": "required" instead of naming it.'
+_CHOICE_NOT_ENFORCED = Diagnosis(
+    "`tool_choice` is ignored",
+    "An agent gets prose where it must have a call, or runs a tool that it had ruled out.",
+    "The model's calls are parsed, so tools are set up rightly, but this route does not enforce the choice for this "
+    "model. Have clients ask for the call in the prompt or use a JSON schema, and send no tools to rule calls out.",
+    fixer="makers",
+    hints=[Hint("llama.cpp", _ONE_TOOL_REQUIRED)],
+)
+
+
 @check(
     "parameter.tool-choice",
     "error",
-    "`tool_choice` is ignored",
-    why="An agent gets prose where it must have a call, or runs a tool that it had ruled out.",
+    _CHOICE_NOT_ENFORCED.title,
+    why=_CHOICE_NOT_ENFORCED.why,
     fix="Enforce the choice, or refuse it with a 400.",
     applies=offers(Option.TOOL_CHOICE),
     fixer="configuration",
     harm="conformance",
     hints=[
-        Hint(
-            "vllm",
-            "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser. If both are set, that "
-            "parser does not force calls, as `gemma4` does not. No setting changes that, so have clients ask for the "
-            "call in the prompt, or use a JSON schema.",
-        ),
+        Hint("vllm", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."),
         Hint(
             "llama.cpp",
-            "Use a chat template that supports tools (--chat-template-file), and do not pass --no-jinja. Clients "
-            'should offer one tool with "tool_choice": "required" instead of naming it.',
+            "Use a chat template that supports tools (--chat-template-file), and do not pass --no-jinja. "
+            + _ONE_TOOL_REQUIRED,
         ),
     ],
 )
 def tool_choice(route: ModelRoute) -> Iterator[Fault]:
     # Ruling out a call proves nothing on a model that makes none anyway.
-    if any_tool_call(route).reply.tool_calls:
+    if diagnosis := _CHOICE_NOT_ENFORCED if any_tool_call(route).reply.tool_calls else None:
         forbidden = forbidden_tool_call(route)
         if forbidden.reply.tool_calls:
-            yield Fault(forbidden, "no tool call", "a tool call", cause="")
+            yield Fault(forbidden, "no tool call", "a tool call", cause="", diagnosis=diagnosis)
     forced = forced_tool_call(route)
     reply, expected = answer_unless_declined(forced), f"a call of {WEATHER.name}"
     if reply.tool_calls:
         return
     require_not_declined(forced)
     if not reached_max_tokens(forced):
-        yield Fault(forced, expected, f"no call, but {quoted(reply.text)}", cause="")
+        yield Fault(forced, expected, f"no call, but {quoted(reply.text)}", cause="", diagnosis=diagnosis)
     elif reply.text.lstrip()[:1].isalpha() and not reply.reasoning:
         # Some servers let the model say a few words first, so a call might still have come.
-        yield Fault(forced, expected, f"no call within max_tokens, but {quoted(reply.text)}", "", "warning")
+        observed = f"no call within max_tokens, but {quoted(reply.text)}"
+        yield Fault(forced, expected, observed, "", "warning", diagnosis=diagnosis)
     else:
         raise Inconclusive("the answer reached max_tokens before any tool call")
 

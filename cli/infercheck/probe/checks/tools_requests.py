@@ -16,6 +16,7 @@ from infercheck.probe.cases.conversations import (
     ONE_TOOL,
     TOOL_CONVERSATIONS,
 )
+from infercheck.probe.cases.route_refusals import with_route_blamed
 from infercheck.probe.cases.template_causes import REFUSED_BY_THE_TEMPLATE
 from infercheck.probe.cases.tool_requests import (
     CHOSEN,
@@ -47,6 +48,12 @@ from infercheck.results.outcomes import Outcome
 from infercheck.results.probe import Severity
 
 _AS_OTHERS = "an answer, as other requests with tools get"
+_ONLY_FORCED_CALLS = Diagnosis(
+    "Tools are taken only if a call is forced",
+    "Agents leave the choice to the model, so every one of their requests is refused.",
+    "Read the server's message. It usually names the setting that lets the model choose its calls.",
+    hints=[Hint("vllm", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.")],
+)
 
 
 class _Sent(NamedTuple):
@@ -67,7 +74,7 @@ def _ordinary_requests(route: ModelRoute) -> Iterator[_Sent]:
     offered = send_padded(route, ONE_TOOL)
     if not offered.ran_the_model:
         # Only forced calls work here, so every other request would be turned away for the same reason.
-        yield _Sent(offered, "warning")
+        yield _Sent(offered, "warning", why_refused=_ONLY_FORCED_CALLS)
         return
     for conversation in expressible(route, TOOL_CONVERSATIONS):
         if conversation.may_be_unsupported:
@@ -128,21 +135,15 @@ def _refused(observation: Observation) -> bool:
     "simplify such requests.",
     applies=offers(Option.TOOLS),
     fixer="configuration",
-    hints=[
-        Hint(
-            "vllm",
-            "To let the model choose its calls, start vLLM with --enable-auto-tool-choice and the model's "
-            "--tool-call-parser. For any other refusal, read the message, and check --chat-template.",
-        )
-    ],
 )
 def refused(route: ModelRoute) -> Iterator[Fault]:
-    yield from _generated_faults(route, Kind.REFUSAL)
+    yield from (with_route_blamed(route, fault) for fault in _generated_faults(route, Kind.REFUSAL))
     for observation, severity, case, diagnosis in _ordinary_requests(route):
         if severity and _refused(observation):
             # A server that has broken down may refuse everything.
             route.once("alive after a refusal", lambda: route.session.confirm_alive(route.model.name))
-            yield _shrunk_call(route, case, Fault(observation, _AS_OTHERS, severity=severity, diagnosis=diagnosis))
+            fault = _shrunk_call(route, case, Fault(observation, _AS_OTHERS, severity=severity, diagnosis=diagnosis))
+            yield fault if diagnosis else with_route_blamed(route, fault)
 
 
 @check(

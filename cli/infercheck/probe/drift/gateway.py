@@ -126,7 +126,7 @@ def _logprobs(trial: Trial) -> bool | None:
 def _choices(trial: Trial) -> bool | None:
     options = {Option.CHOICES: 2, Option.TEMPERATURE: 1.0}
     reply = trial.send("n 2", options, reads=False, max_tokens=2).reply
-    return bool(reply.other_choices) or len(reply.finishes) > 1
+    return reply.choices > 1
 
 
 def _json_schema(trial: Trial) -> bool | None:

@@ -7,7 +7,7 @@ from infercheck.probe.client.observation import Observation
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.client.sender import Stopped
 from infercheck.probe.generated.features import Effect, Feature, leaves, marks_of
-from infercheck.probe.generated.symptoms import Kind, Symptom, failure_of, without_numbers
+from infercheck.probe.generated.symptoms import Kind, Symptom, failure_of, gist_of
 
 _MOST_OF_A_KIND = 2
 """A fault that needs more definitions than this needs their number, and not what is in them."""
@@ -118,7 +118,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def _message(observation: Observation) -> str:
-    return without_numbers(observation.reply.message)
+    return gist_of(observation.reply.message)
 
 
 def _fail_alike(first: Case, second: Case) -> bool:

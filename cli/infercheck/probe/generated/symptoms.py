@@ -63,13 +63,18 @@ def without_numbers(text: str) -> str:
     return re.sub(r"\d+", "#", text)
 
 
+def gist_of(message: str) -> str:
+    """Without what differs from one request to the next: numbers, and the input that pydantic's errors end with."""
+    return without_numbers(re.split(r"""input_value=|["']input["']: """, message, maxsplit=1)[0])
+
+
 def failure_of(observation: Observation) -> Symptom | None:
     """A server's message may quote the request, so only refusals, which have many causes, are told apart by it."""
     reply, status = observation.reply, observation.exchange.status_name
     if observation.ran_the_model:
         return None
     if observation.refused:
-        return Symptom(Kind.REFUSAL, f"{status} {without_numbers(reply.message)}", "an answer", observation.summary)
+        return Symptom(Kind.REFUSAL, f"{status} {gist_of(reply.message)}", "an answer", observation.summary)
     if observation.unserved or reply.outcome is Outcome.EMPTY:
         key = f"{status} {reply.outcome}"
         return Symptom(Kind.FAILURE, key, "an answer, or a 4xx that declines it", observation.summary)
@@ -106,7 +111,7 @@ def _lost_effects(protocol: Protocol, row: Row, wording: Wording, observation: O
         yield _ignored(
             "logprobs", "log probabilities for each token", "the log probabilities are missing", "parameter.logprobs"
         )
-    if "choices" in names and reply.ok and len(reply.finishes) < 2:
+    if "choices" in names and reply.ok and reply.choices < 2:
         yield _ignored("choices", "two choices", "there is only one choice", "parameter.choices")
     if "stop-match" in names and wording.question.answer in text and not protocol.keeps_stop_string:
         known_to = ("parameter.stop", "parameter.stop-leak")

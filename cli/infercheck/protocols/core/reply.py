@@ -165,6 +165,11 @@ class Reply:
         return self.finishes.get(0)
 
     @property
+    def choices(self) -> int:
+        """How many came, whether or not each has a finish reason."""
+        return max(len(self.finishes), 1 + len(self.other_choices))
+
+    @property
     def logprob_counts(self) -> list[int]:
         """For each token that came with a log probability, the number of alternatives."""
         return [len(token.top_logprobs or ()) for token in self.logprobs]

@@ -53,7 +53,7 @@ def checked_output_count(protocol: Protocol, request: Request, reply: Reply) -> 
     markup = _SLACK_TOKENS + _TOOL_CALL_MARKUP_TOKENS * len(reply.tool_calls)
     has_unseen = (reply.sealed_reasoning and not (thought or reasoning)) or streamed > _bytes_in(shown) + markup
     # Only the first choice's text is kept, so with several the text says nothing about the count.
-    if has_unseen and len(reply.finishes) <= 1:
+    if has_unseen and reply.choices == 1:
         streamed = 0
     return OutputCount(reply.output_tokens, None if streamed == counted else streamed, thought * is_hidden)
 
@@ -67,7 +67,7 @@ def _output_fault(tokens: int, text: str, protocol: Protocol, request: Request, 
         # Many tokenizers give each digit and each space a token, so only prose shows that characters were counted.
         is_prose = words > 1 and 2 * sum(map(str.isalpha, text)) > len(text) and 3 * words < len(text)
         return f"{tokens:,} output tokens for exactly as many characters" if is_prose else None
-    allowed = (max_tokens or 0) * max(len(reply.finishes), 1)
+    allowed = (max_tokens or 0) * reply.choices
     if not allowed or tokens <= 1.05 * allowed + _SLACK_TOKENS:
         return None
     # A server may ignore or raise max_tokens, and then the text is longer too.
