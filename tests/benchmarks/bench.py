@@ -64,7 +64,9 @@ def percentile(values, rank):
 
 
 def measured_rows(log, output_tokens=OUTPUT_TOKENS):
-    """Without the requests of other lengths that come before and after a stage."""
+    """Without the requests that come before and after a stage. With no one length, its prompts tell them apart."""
+    if output_tokens is None:
+        return [row for row in log if abs(row["prompt_tokens"] - PROMPT_TOKENS) < 4 and row["outcome"] == "ok"]
     return [row for row in log if row["max_tokens"] == output_tokens and row["outcome"] == "ok"]
 
 

@@ -1,6 +1,7 @@
 """Each case yields the rows of a table, the heading first. An error is what a tool reported, less what the log says."""
 
 import math
+import os
 import subprocess
 import time
 from collections import defaultdict
@@ -13,6 +14,7 @@ from tests.real import servers
 
 OURS = Infercheck()
 EVERY_TOKEN = Infercheck("infercheck, `time_every_token`", time_every_token=True)
+DRAWN_LENGTHS = Infercheck("infercheck, asking for each length", draws_lengths=True)
 STREAMS, REQUESTS = 1024, 10_240
 SLOW_PEER_REQUESTS = 2048
 ERRORS = ["TTFT error, p50", "TTFT error, p99", "TPOT error", "Tokens/s error", "`itl` error, p50", "`itl` error, p99"]
@@ -28,13 +30,16 @@ def reasoning(bench):
 
 
 def lognormal_lengths(bench):
-    """The server ends each reply by itself, so no client knows its length."""
+    """The peers draw no such lengths, so for them the server ends each reply. We are measured both ways."""
     load = Load("", STREAMS, REQUESTS, max_tokens=4 * OUTPUT_TOKENS)
-    return _beside_the_peers(bench, _quick_tools(bench), load, median_tokens=82)
+    return _beside_the_peers(bench, [DRAWN_LENGTHS, *_quick_tools(bench)], load, median_tokens=82)
 
 
 def over_tls(bench):
-    """nginx shares the server's core, which allows only half of the streams. Its delay is inside the errors."""
+    """nginx shares the server's core, which allows only half of the streams. Its delay is inside the errors.
+
+    It runs at real-time priority, which needs root. Otherwise its wait for the core would count as the client's error.
+    """
     tools = [tool for tool in _quick_tools(bench) if tool.trusts_local_ca]
     return _beside_the_peers(bench, tools, Load("", STREAMS // 2, REQUESTS // 2), tls=True)
 
@@ -44,15 +49,15 @@ def _quick_tools(bench):
 
 
 def _beside_the_peers(bench, tools, load, tls=False, **server_options):
-    """The tools take turns, and each of our runs is divided by the same round's run of the other tool."""
+    """The tools take turns, and each run of the first is divided by the same round's run of the other."""
     samples = defaultdict(list)
     for tool in [tool for run in range(bench.runs) for tool in tools if not (run and tool.is_slow)]:
         samples[tool.name].append(_one_run(bench, tool, load, tls, server_options))
     yield ["Tool", "CPU", "Ours as a share (range)", "Memory", "Tokens/s carried", *ERRORS]
     for tool in tools:
         cpu_s, memory_mb, tokens_per_s, *errors = map(median, zip(*samples[tool.name], strict=True))
-        shares = [ours[0] / theirs[0] for ours, theirs in zip(samples[OURS.name], samples[tool.name], strict=False)]
-        share = "" if tool is OURS else f"{median(shares):.2f} ({min(shares):.2f} to {max(shares):.2f})"
+        shares = [ours[0] / theirs[0] for ours, theirs in zip(samples[tools[0].name], samples[tool.name], strict=False)]
+        share = "" if tool is tools[0] else f"{median(shares):.2f} ({min(shares):.2f} to {max(shares):.2f})"
         cost = [f"{cpu_s:.1f} s{' (scaled)' * tool.is_slow}", share, f"{memory_mb:,.0f} MB"]
         yield [tool.name, *cost, f"{tokens_per_s:,.0f}", *_shown(errors)]
 
@@ -60,15 +65,19 @@ def _beside_the_peers(bench, tools, load, tls=False, **server_options):
 def _one_run(bench, tool, load, tls, server_options):
     """A slow peer runs on a fifth of the requests; its CPU after start-up is scaled to the whole."""
     requests, folder = SLOW_PEER_REQUESTS if tool.is_slow else load.requests, bench.new_folder()
+    server_options, max_tokens = ({}, None) if tool.draws_lengths else (server_options, load.max_tokens)
     with (
         bench.server(**server_options) as server,
         servers.nginx(server.url, "proxy_buffering off;", tls=True) if tls else nullcontext() as proxy,
     ):
+        if proxy:
+            nginx = int(proxy.log.with_name("nginx.pid").read_text())
+            os.sched_setscheduler(nginx, os.SCHED_FIFO, os.sched_param(1))
         asked = load._replace(url=(proxy or server).url, requests=requests, ca_file=proxy and proxy.ca_file)
         cost = bench.run(tool.command(asked, folder), folder, **({"SSL_CERT_FILE": str(proxy.ca_file)} if tls else {}))
-        rows = measured_rows(server.stop(), load.max_tokens)
+        rows = measured_rows(server.stop(), max_tokens)
     assert len(rows) >= requests, f"{tool.name} ended early:\n{(folder / 'output.txt').read_text()[-2000:]}"
-    truth, start_up_s = Timing.of_server(server, load.max_tokens), cost.cpu_at(rows[0]["arrived_ns"] / 1e9)
+    truth, start_up_s = Timing.of_server(server, max_tokens), cost.cpu_at(rows[0]["arrived_ns"] / 1e9)
     cpu_s = start_up_s + (cost.cpu_s - start_up_s) * load.requests / requests
     return cpu_s, cost.memory_mb, truth.tokens_per_s, *_errors(tool.timing(folder), truth)
 

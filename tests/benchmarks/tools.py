@@ -9,6 +9,8 @@ from typing import NamedTuple
 from tests.benchmarks.bench import OUTPUT_TOKENS, PROMPT_TOKENS, Timing
 
 WORKLOAD = {"prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+_LOGNORMAL = {"distribution": "lognormal", "mean": 100, "stddev": 65, "min": 2}
+"""As the metronome's with a median of 82."""
 HIDDEN_CASE_REQUESTS = 32
 INFERCHECK = Path(sys.executable).with_name("infercheck")
 
@@ -33,13 +35,15 @@ class Load(NamedTuple):
 class Infercheck:
     is_slow, trusts_local_ca = False, True
 
-    def __init__(self, name="infercheck", **scenario):
-        self.name, self._scenario = name, scenario
+    def __init__(self, name="infercheck", draws_lengths=False, **scenario):
+        self.name, self.draws_lengths, self._scenario = name, draws_lengths, scenario
 
     def command(self, load, folder):
         target = {"url": load.url, "ca_bundle": load.ca_file and str(load.ca_file)}
         scenario = {"target": target, "stages": {"users": load.streams, "requests": load.requests}}
-        if load.max_tokens != OUTPUT_TOKENS:
+        if self.draws_lengths:
+            scenario["workload"] = WORKLOAD | {"output_tokens": _LOGNORMAL | {"max": load.max_tokens}}
+        elif load.max_tokens != OUTPUT_TOKENS:
             scenario["workload"] = WORKLOAD | {"output_tokens": load.max_tokens, "force_length": False}
         return self.command_for(folder, **scenario)
 
@@ -62,7 +66,7 @@ class Infercheck:
 class _Peer:
     program: Path
     tokenizer: Path
-    trusts_local_ca = True
+    trusts_local_ca, draws_lengths = True, False
 
 
 class VllmRust(_Peer):
