@@ -14,6 +14,8 @@ from tests.real.dynamo import URL, dynamo
 from tests.real.process import scratch_folder
 
 LONG_RUN = "120s"
+SEARCH = {"search": "rate", "start": 2, "max": 200, "duration": "1m"}
+"""As in the guide."""
 STEP = 1.06
 MOST_LONG_RUNS = 8
 
@@ -83,7 +85,7 @@ def measure(name, with_search):
         cells += [f"{true:.2f}", f"{rates['estimate'] / true - 1:+.0%}", plan["bottleneck"]["kind"], plan["confirmed"]]
         cells += [f"{plan_s:.0f} s"]
         if with_search:
-            _, search_s = _load(server, workload, {"search": "rate", "start": 1, "max": 200})
+            _, search_s = _load(server, workload, SEARCH)
             cells += [f"{search_s:.0f} s"]
     return f"| {' | '.join(map(str, cells))} |"
 

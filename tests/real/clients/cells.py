@@ -42,7 +42,9 @@ def _cells(outcomes, target):
 def cells_of_setup(libraries, setup, server, protocols=()):
     """The cells of a running set-up, and the probe's result for it."""
     clients, skip = ((), ()) if setup.is_scripted else (VENDORS, ("context",))
-    outcomes = libraries.outcomes(server.url, setup.model, server.api_key, protocols, setup.calls_at_once, clients)
+    outcomes = libraries.outcomes(
+        server.url, setup.model, server.api_key, protocols, setup.calls_at_once, setup.is_scripted
+    )
     tried = [client for client in clients if any(client == name for name, _ in outcomes)]
     (target,) = api.probe(
         server.url, client=tried, protocol=protocols, skip=skip, api_key=server.api_key, timeout=120

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from tests.real.clients.tasks import LIBRARIES, Done, outcome_of
+from tests.real.clients.tasks import LIBRARIES, VENDORS, Done, outcome_of
 from tests.real.install import installed
 from tests.real.isolation import bridged, loopback_only
 from tests.real.process import scratch_folder
@@ -20,16 +20,16 @@ class Libraries:
     def __init__(self, inside, drivers, log):
         self.inside, self.drivers, self.log = inside, drivers, log
 
-    def outcomes(self, url, model, api_key=None, protocols=(), calls_at_once=True, clients=()):
-        """What happens to each library on each of its protocols. `protocols` and `clients` narrow that."""
+    def outcomes(self, url, model, api_key=None, protocols=(), calls_at_once=True, is_scripted=True):
+        """What happens to each library on each of its `protocols`. A real model meets only the vendors' libraries."""
         with bridged(self.inside, url) as inner_url:
             target = {"url": inner_url, "model": model, "key": api_key or "made-up"}
             return {
                 (client, protocol): outcome_of(
-                    client, protocol, partial(self._do, target, client, protocol), calls_at_once
+                    client, protocol, partial(self._do, target, client, protocol), calls_at_once, is_scripted
                 )
                 for client, protocol in LIBRARIES
-                if (protocol in protocols or not protocols) and (client in clients or not clients)
+                if (protocol in protocols or not protocols) and (is_scripted or client in VENDORS)
             }
 
     def _do(self, target, client, protocol, task):

@@ -49,6 +49,8 @@ class Task:
     system: str = "The code word is walrus."
     stream: bool = False
     rounds: int = 4
+    offers_tools: bool = True
+    """Only the vendors' libraries can leave them out."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,15 @@ _FEATURES = {
 _ESSENTIAL_IN_SDKS = ("json_schema", "previous_response")
 
 
-def outcome_of(client, protocol, do, calls_at_once=True):
+def outcome_of(client, protocol, do, calls_at_once=True, is_scripted=True):
     """`do(task)` gives the library's `Done`. `calls_at_once` is false for a model that makes one call in a reply.
 
     A library breaks if its tool loop, streamed or not, fails or loses the system text. It is degraded if only a further
     feature fails, except that the vendors' own SDKs break where the server pretends to have a central one.
     """
     loop = _tool_loop("Oslo", "Lima") if calls_at_once else _tool_loop("Oslo")
-    for task in (loop, replace(loop, stream=True), _RECALL):
+    # Whatever it is asked, a small real model may call a tool that it is offered, on one CPU and not on another.
+    for task in (loop, replace(loop, stream=True), replace(_RECALL, offers_tools=is_scripted)):
         done = do(task)
         if done.status in (404, 405) and task is loop and not done.ran:
             return Outcome("not-offered")
