@@ -2,6 +2,7 @@
 
 import pytest
 
+from infercheck import api
 from infercheck.probe import check_runs
 from infercheck.probe.client import batching
 from tests.mock.faults import error
@@ -67,3 +68,11 @@ def test_what_only_company_causes_is_blamed_on_no_feature(harm):
             worst(probe(server, CHAT, "output.degenerate", "output.json", "parameter.json-schema", "tools.refused"))
             == {}
         )
+
+
+def test_progress_goes_on_while_checks_that_started_together_end(batches):
+    events = []
+    with serving(CHAT, itl=0.01) as server:
+        api.probe(server.url, only="parameter", protocol=CHAT, progress=events.append)
+    steps = [each for each in events if isinstance(each, api.ProbeProgress)]
+    assert len({each.done for each in steps}) > steps[0].total / 2

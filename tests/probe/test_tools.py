@@ -142,6 +142,16 @@ def test_the_ordinary_tools_have_valid_schemas():
     assert {schema_error(each.tool.schema or {}) for each in ORDINARY_TOOLS} == {None}
 
 
+@pytest.mark.parametrize(("asked", "fixer"), [("", "configuration"), (" and ", "makers")])
+def test_the_choice_of_parser_is_blamed_only_if_a_plain_call_comes_as_text(asked, fixer):
+    def fault(request, answer):
+        is_met = request.json.get("messages") and asked in request.json["messages"][-1]["content"]
+        return MARKUP(request, answer) if is_met else answer(request)
+
+    (finding,) = planted(CHAT, "tools.unparsed-call", fault).findings
+    assert (finding.severity, finding.fixer) == ("error", fixer)
+
+
 def test_a_call_that_the_model_miswrote_is_a_warning():
     extra_brace = as_text("<tool_call>%s}</tool_call>")
     assert worst(planted(CHAT, "tools.unparsed-call", extra_brace)) == {"tools.unparsed-call": "warning"}

@@ -22,10 +22,16 @@ class Progress:
         self._total = len(self._pending)
         self._total_weight = self._pending_weight = sum(map(_weight, self._pending))
         self._started = time.monotonic()
+        self._running: dict[Job, None] = {}
         self._seen: set[str] = set()
         self._lock = threading.Lock()
 
     def starting(self, job: Job) -> None:
+        with self._lock:
+            self._running[job] = None
+        self._announce(job)
+
+    def _announce(self, job: Job) -> None:
         session, model, protocol = job.route.session, job.route.model.name, job.route.protocol.name
         url, done, left_s = session.server.endpoint.url, self._total - len(self._pending), self._estimate_s()
         if session.budget.is_limited:
@@ -46,14 +52,21 @@ class Progress:
         )
 
     def finished(self, job: Job, faults: list[Fault]) -> None:
-        """Announces each check's first finding."""
         with self._lock:
+            self._running.pop(job, None)
+            still_running = next(reversed(self._running), None)
             if job in self._pending:
                 self._pending.remove(job)
                 self._pending_weight -= _weight(job)
-            if not faults or job.check.id in self._seen:
-                return
-            self._seen.add(job.check.id)
+            is_news = bool(faults) and job.check.id not in self._seen
+            self._seen.update([job.check.id] * is_news)
+        # Checks that run side by side all start at once, and on a slow server the count would then stand for minutes.
+        if still_running:
+            self._announce(still_running)
+        if is_news:
+            self._announce_finding(job, faults)
+
+    def _announce_finding(self, job: Job, faults: list[Fault]) -> None:
         found = {job.check: [(job.route, fault) for fault in faults]}
         finding = judge_by_clients(found, [job.route], job.route.session.settings.clients)[0][0]
         self._emit(

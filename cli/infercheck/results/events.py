@@ -22,7 +22,7 @@ class Status(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeProgress(Status):
-    """A check is starting on one model and protocol."""
+    """A check is starting on one model and protocol, or is still running when another ends."""
 
     url: str
     model: str

@@ -10,6 +10,7 @@ from typing import Any
 from infercheck.answers.markers import find_markers
 from infercheck.answers.tool_calls import CallDefect, Kind, has_miswritten_call, parsed_calls, shown
 from infercheck.probe.cases.tool_requests import (
+    CHOSEN,
     TYPED,
     CallCase,
     both_ways,
@@ -38,6 +39,13 @@ _UNRESOLVED_REFERENCE = Diagnosis(
     "A tool that takes a nested type, such as a pydantic model inside another, rejects the call.",
     "The tool-call parser is the right one, but it does not follow `$ref` to find a value's type, as with "
     "qwen3_coder in vLLM 0.35 and SGLang 1.0. Upgrade the server, or have clients write each definition in its place.",
+    fixer="makers",
+)
+_SOME_CALLS_UNPARSED = Diagnosis(
+    "Some tool calls come back as text, or are lost",
+    "The tool never runs. The agent stops, or shows the markup to its user.",
+    "The tool-call parser is the right one, since it reads a plain call, streamed and not. It fails on the request "
+    "that the command sends. Upgrade the server, or have clients avoid what sets that request apart.",
     fixer="makers",
 )
 
@@ -97,7 +105,16 @@ def _blamed(route: ModelRoute, kind: Kind, fault: Fault, again: Fault) -> Fault:
         return replace(fault, observed=f"{fault.observed}; logprobs show that the model wrote this", severity="warning")
     if kind is Kind.WRONG_TYPE and _is_only_a_reference(route, fault.observation):
         return replace(fault, diagnosis=_UNRESOLVED_REFERENCE)
+    if kind in (Kind.AS_TEXT, Kind.SWALLOWED) and all(
+        _has_sound_call(route, each) for each in both_ways(route, CHOSEN)
+    ):
+        return replace(fault, diagnosis=_SOME_CALLS_UNPARSED)
     return fault
+
+
+def _has_sound_call(route: ModelRoute, observation: Observation) -> bool:
+    reply = observation.reply
+    return reply.ok and bool(reply.tool_calls) and not defects_of(observation, route.protocol.name)
 
 
 def _is_only_a_reference(route: ModelRoute, observation: Observation) -> bool:
