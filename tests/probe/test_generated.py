@@ -226,6 +226,36 @@ def test_a_refusal_that_quotes_the_request_is_still_one_cause(echo):
     assert named(result) == [("combination.refused", {"tool-round", "content-parts"})]
 
 
+def test_text_that_a_streamed_schema_loses_is_one_finding():
+    fault = when(("stream", "json-schema"), rewriting(lambda text: ""))
+    result = generated(fault, only=["output.json", "output.with-parameter", "relation"])
+    assert [each.check for each in result.findings] == ["output.json"]
+
+
+def test_a_leaked_tag_is_not_blamed_on_the_sampling_settings():
+    fault = when(("stop", "user-twice"), rewriting(lambda text: f"</think>{text}"))
+    (finding,) = generated(fault, only=["output.with-parameter"]).findings
+    assert (finding.fixer, "parser" in finding.fix) == ("makers", True)
+
+
+def test_a_stop_string_may_take_every_log_probability_with_it():
+    def fault(request, answer):
+        matches = isinstance(stop := request.json["stop"], list) and len(stop) > 1
+        return (dropping("logprobs") if matches else lambda *_: answer(request))(request, answer)
+
+    assert named(generated(when(("stop", "logprobs"), fault), only=["combination"])) == []
+
+
+@pytest.mark.parametrize(("change", "severity"), [("{} Use no tool at all.", "warning"), ("{:.8}", "error")])
+def test_a_prompt_that_an_unused_feature_lengthens_is_milder_than_one_that_it_cuts(change, severity):
+    def fault(request, answer):
+        request.json["messages"][-1]["content"] = change.format(str(turns(request.json)[-1]["content"]))
+        return answer(request)
+
+    result = generated(when(["user-id"], fault), only=["relation.unused-feature"])
+    assert {each.severity for each in result.findings if "prompt" in each.observed} == {severity}
+
+
 def test_a_refused_parameter_is_honest_and_hides_no_other_pair():
     refusals = [when([name], status(400, f"no {name}")) for name in ("top-p", "logprobs", "choices")]
     result = generated(*refusals, when(("stop", "system"), status(500)), only=["combination"])

@@ -40,7 +40,8 @@ def _litellm_before_chat(version):
             "qwen3",
             version=version,
             provider="custom_openai",
-            config={"router_settings": {"disable_cooldowns": True}},
+            # It would wait some seconds to retry each of the hundreds of requests that it fails.
+            config={"router_settings": {"disable_cooldowns": True, "num_retries": 0}},
         ) as gateway,
     ):
         yield gateway

@@ -1,11 +1,13 @@
 """Whether an answer that is right when asked plainly stays right along the other paths through a server."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from infercheck.answers.defects import DefectKind
 from infercheck.answers.refusals import may_be_a_refusal
 from infercheck.probe.cases.answer_paths import repeats, require_plain_path_works
 from infercheck.probe.cases.known_answers import generates_first, right_answers
-from infercheck.probe.check import Fault, Note, Phase, check, does
+from infercheck.probe.check import Diagnosis, Fault, Note, Phase, check, does
 from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.generated.reporting import causes_of, fault_of
 from infercheck.probe.generated.symptoms import Kind
@@ -45,6 +47,16 @@ def intermittent(route: ModelRoute) -> Iterator[Fault | Note]:
         yield broken[0].answer.fault(observed, broken[0].good, "warning")
 
 
+_OF_A_PARSER = ("blank", DefectKind.REASONING_TAG)
+_PARSER_SLIP = Diagnosis(
+    "The answer is lost, or keeps a reasoning tag, beside certain parameters",
+    "The plain request of a smoke test works, while clients that send these parameters get a broken answer.",
+    "A reasoning or tool-call parser usually causes this, by taking another path for such a request. Upgrade the "
+    "server, and until then have clients leave out one of the features that the finding names.",
+    fixer="makers",
+)
+
+
 @check(
     "output.with-parameter",
     "error",
@@ -61,4 +73,6 @@ def with_parameter(route: ModelRoute) -> Iterator[Fault | Note]:
     next(right_answers(route))
     for cause in causes_of(route, Kind.DAMAGE):
         require_plain_path_works(route)
-        yield fault_of(route, cause, keeps_id=set(cause.needs) <= _RELEASED)
+        fault = fault_of(route, cause, keeps_id=set(cause.needs) <= _RELEASED)
+        is_of_a_parser = cause.symptom.key in _OF_A_PARSER and not fault.keeps_id
+        yield replace(fault, diagnosis=_PARSER_SLIP) if is_of_a_parser else fault

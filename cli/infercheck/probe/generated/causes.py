@@ -11,6 +11,8 @@ from infercheck.probe.generated.symptoms import Kind, Symptom, failure_of, gist_
 
 _MOST_OF_A_KIND = 2
 """A fault that needs more definitions than this needs their number, and not what is in them."""
+_TELLING_OVERLAP = 3
+"""Cases that fail alike and share this many features are one fault, to which the others only open a way."""
 
 
 @dataclass(frozen=True)
@@ -126,4 +128,5 @@ def _fail_alike(first: Case, second: Case) -> bool:
 
 
 def _are_related(first: Case, second: Case) -> bool:
-    return first.kinds == second.kinds or first.marks < second.marks or second.marks < first.marks
+    is_within = first.marks < second.marks or second.marks < first.marks
+    return first.kinds == second.kinds or is_within or len({*first.features} & {*second.features}) >= _TELLING_OVERLAP

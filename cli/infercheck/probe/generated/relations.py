@@ -26,6 +26,11 @@ SEEN_IN_USAGE = ("prompt", "count of output tokens", "count of reasoning tokens"
 """A stream shows these differences only with `include_usage`, which is not their cause."""
 
 _OF_TEXT = ("stream.garbled", "stream.split-character", "output.wrong-answer")
+_OF_TEXT_WITH = {
+    Option.TOOLS: "tools.plain-answer",
+    Option.JSON_SCHEMA: "output.json",
+    Option.JSON_OBJECT: "output.json",
+}
 
 
 def twin_of(row: Row) -> Row:
@@ -73,7 +78,9 @@ def _differs(
 def _prompt_differences(ours: Reply, twin: Reply) -> Iterator[Symptom]:
     if ours.prompt_tokens and twin.prompt_tokens and (gap := abs(ours.prompt_tokens - twin.prompt_tokens)):
         observed = f"the prompt counts {ours.prompt_tokens} tokens instead of {twin.prompt_tokens}"
-        yield _differs("prompt", observed, ("usage.inconsistent",), "warning" if gap == 1 else None)
+        # A longer prompt has lost nothing, as when a template speaks of tools for an empty list of them.
+        is_slight = gap == 1 or ours.prompt_tokens > twin.prompt_tokens
+        yield _differs("prompt", observed, ("usage.inconsistent",), "warning" if is_slight else None)
 
 
 def _output_differences(wording: Wording, observation: Observation, twin_observation: Observation) -> Iterator[Symptom]:
@@ -104,7 +111,10 @@ def _output_differences(wording: Wording, observation: Observation, twin_observa
             "tool calls", observed, ("tools.stream-differs", *OF_ANY_CALL), replies=(shown(ours), shown(twin))
         )
     elif change := _mechanical_change(text, twin_text) or _lost_answer(wording, text, twin_text):
-        known_to = (*_OF_TEXT, *["tools.plain-answer"] * (Option.TOOLS in options_of(observation)))
+        known_to = (
+            *_OF_TEXT,
+            *(_OF_TEXT_WITH[option] for option in options_of(observation) if option in _OF_TEXT_WITH),
+        )
         yield _differs("text", f"the text {change}", known_to, replies=(ours.text, twin.text))
     elif text == twin_text:
         yield from _ending_differences(observation, twin_observation)

@@ -107,7 +107,9 @@ def _lost_effects(protocol: Protocol, row: Row, wording: Wording, observation: O
     reply, options, spec = observation.reply, options_of(observation), observation.attempt.spec
     assert spec and wording.question
     names, cut, text = {each.name for each in row}, is_cut(observation), without_reasoning(reply.text).strip()
-    if "logprobs" in names and text and not (reply.logprobs or reply.tool_calls or has(row, *FORCED, "tool-call")):
+    # A stop string takes its tokens' log probabilities with it, and those may be all that there were.
+    may_have_none = reply.tool_calls or has(row, *FORCED, "tool-call", "stop-match")
+    if "logprobs" in names and text and not (reply.logprobs or may_have_none):
         yield _ignored(
             "logprobs", "log probabilities for each token", "the log probabilities are missing", "parameter.logprobs"
         )
@@ -163,7 +165,7 @@ def _damage(protocol: Protocol, row: Row, wording: Wording, observation: Observa
         detail = "ends with all of its text in the reasoning field" if reply.reasoning else "has no text"
         was_written = not has_reasoning(reply) and (reply.output_tokens or 0) >= _FEWEST_TOKENS_OF_AN_ANSWER
         weak = not (was_written and not reply.text) or has(row, "tools")
-        known_to = ("tools.plain-answer",) if has(row, "tools") else ()
+        known_to = ("tools.plain-answer",) * has(row, "tools") + ("output.json",) * has(row, *FORMATTED)
         answer = reply.text or "".join(reply.reasoning)
         yield Symptom(Kind.DAMAGE, "blank", expected, f"the reply {detail}", known_to, None, weak, answer, good)
     elif wording.question.is_echoed_by(reply.text) and not has(row, *FORMATTED):
