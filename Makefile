@@ -23,7 +23,8 @@ lint: .venv/.dev
 # Needs micromamba, Chromium, Node.js and iproute2. Downloads about 8 GB of servers the first time.
 test-real: .venv/.dev
 	$(BIN)/python -m tests.real.install
-	$(BIN)/pytest -q -rfEs -m real tests/real
+	$(BIN)/pytest -q -rfEs -m 'real and not timed' -n 2 --dist loadfile tests/real
+	$(BIN)/pytest -q -rfEs -m timed tests/real
 
 # Runs every real client library against every real server and planted fault, and writes docs/compatibility.md.
 # `make matrix ONLY=vllm-qwen3` measures one set-up again.
@@ -47,7 +48,7 @@ test-lowest: .venv/.dev
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	$(BIN)/uv venv -q -p $(BIN)/python "$$scratch"; \
 	$(BIN)/uv pip install -q -p "$$scratch" --resolution lowest-direct -r pyproject.toml --extra test -e .; \
-	"$$scratch/bin/pytest" -q $(LOWEST_TESTS)
+	"$$scratch/bin/pytest" -q -n 3 $(LOWEST_TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.real.dynamo import URL, dynamo
+
+pytestmark = pytest.mark.timed
 
 
 def test_dynamo_is_recognised_and_its_metrics_count_what_we_count():

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.real.dynamo import URL, dynamo
+
+pytestmark = pytest.mark.timed
 
 LENGTHS = ("--prompt-tokens", 1500, "--output-tokens", 64)
 

@@ -3,6 +3,8 @@ import pytest
 from infercheck import api
 from tests.real import servers
 
+pytestmark = pytest.mark.timed
+
 LENGTHS = {"prompt_tokens": 40, "output_tokens": 8}
 
 

@@ -11,6 +11,8 @@ from tests.load.running.driving import arguments, codes, has_ended, records, sav
 from tests.real.process import accepts, free_ports
 from tests.real.servers import llamacpp, nginx
 
+pytestmark = pytest.mark.timed
+
 DOWNTIME_S = 3
 
 

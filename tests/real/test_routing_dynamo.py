@@ -4,6 +4,8 @@ import pytest
 
 from tests.real.dynamo import URL, dynamo
 
+pytestmark = pytest.mark.timed
+
 CONVERSATIONS = ("--users", 6, "--requests", 60, "--prompt-tokens", 600, "--output-tokens", 48)
 SETTINGS = ("--set", "workload.turns=5", "--set", "stages.0.think=200ms")
 
