@@ -256,6 +256,17 @@ def test_a_prompt_that_an_unused_feature_lengthens_is_milder_than_one_that_it_cu
     assert {each.severity for each in result.findings if "prompt" in each.observed} == {severity}
 
 
+def test_a_continued_turn_that_comes_back_with_the_reply_is_not_counted_as_output():
+    def fault(request, answer):
+        last = (turns(request.json) or [{}])[-1]
+        if last.get("role") != "assistant" or request.json.get("stream") or not isinstance(last["content"], str):
+            return answer(request)
+        request.json |= {"max_tokens": 1, "max_completion_tokens": 1}
+        return rewriting(lambda text: f"{last['content']} {text}")(request, answer)
+
+    assert named(generated(fault, only=["combination.failure", "usage.wrong-count", "parameter.max-tokens"])) == []
+
+
 def test_a_refused_parameter_is_honest_and_hides_no_other_pair():
     refusals = [when([name], status(400, f"no {name}")) for name in ("top-p", "logprobs", "choices")]
     result = generated(*refusals, when(("stop", "system"), status(500)), only=["combination"])

@@ -4,8 +4,10 @@ import json
 from collections import Counter
 
 from infercheck.reports.causes import Group, group
-from infercheck.reports.text import count, duration, listing
+from infercheck.reports.text import count, duration, listing, one_line
 from infercheck.results.probe import Finding, ProbeResult, TargetResult
+
+_LONGEST_TITLE = 120
 
 
 def place(group: Group, target: TargetResult) -> str:
@@ -19,10 +21,12 @@ def place(group: Group, target: TargetResult) -> str:
 
 
 def index_title(group: Group, groups: list[Group]) -> str:
-    """The title, with the protocols where another finding has the same one."""
+    """The title. Where another finding has the same one, the protocols or else what was seen tell them apart."""
     title = group.first.title
-    is_repeated = any(other is not group and other.first.title == title for other in groups)
-    return f"{title} ({listing(group.protocols, 2)})" if is_repeated and group.protocols else title
+    namesakes = [other for other in groups if other is not group and other.first.title == title]
+    if any(other.protocols == group.protocols for other in namesakes):
+        return one_line(group.first.observed, _LONGEST_TITLE)
+    return f"{title} ({listing(group.protocols, 2)})" if namesakes and group.protocols else title
 
 
 def related(group: Group) -> dict[str, str]:

@@ -250,9 +250,10 @@ def options_of(observation: Observation) -> Mapping[Option, Any]:
 
 
 def written(observation: Observation) -> str:
-    """All that the model wrote, reasoning included. Some servers put the prompt before it."""
-    prompt = observation.attempt.spec.prompt if observation.attempt.spec else ""
-    return "".join(observation.reply.reasoning) + observation.reply.text.removeprefix(prompt)
+    """All that the model wrote, reasoning included. Some servers put the prompt, or a turn that it continues, first."""
+    spec = observation.attempt.spec
+    given = spec.messages[-1].content if spec else ""
+    return "".join(observation.reply.reasoning) + observation.reply.text.removeprefix("".join(given))
 
 
 def reached_max_tokens(observation: Observation) -> bool:
