@@ -159,7 +159,7 @@ def _capacities(result: LoadResult) -> list[str]:
         for each in result.capacity
         if each.value is not None
     ]
-    if len(loads) <= 2:
+    if len(loads) <= 2 and len(set(loads)) == len(loads):
         return [f"capacity {text}" for _, text in loads]
     lowest, highest = min(loads)[1], max(loads)[1]
     return [f"capacity {lowest if lowest == highest else f'from {lowest} to {highest}'} in {len(loads)} sweeps"]

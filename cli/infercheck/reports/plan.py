@@ -76,7 +76,8 @@ def _replicas(result: PlanResult) -> str:
     fewer = (
         f"; {result.fewest_replicas:,} might do at the high end" if result.fewest_replicas != result.replicas else ""
     )
-    gpus = f" with {amount(result.replicas * result.gpus_per_replica)} GPUs in all" if result.gpus_per_replica else ""
+    total = result.replicas * (result.gpus_per_replica or 0)
+    gpus = f" with {amount(total)} GPU{'s' * (total != 1)} in all" if total else ""
     return f"{result.replicas:,}{gpus}, counted at the low end and with none to spare{fewer}"
 
 
@@ -148,7 +149,7 @@ def fit_summary(result: PlanResult) -> str:
     found = (
         f"has {' and '.join(limits)}"
         if limits
-        else f"met no limit with {count(fit.coverage.running, 'request')} running"
+        else f"had room for the {count(fit.coverage.running, 'request')} that ran at once"
     )
     errors = f"{percent(fit.tpot_error)} in tpot and {percent(fit.ttft_error)} in ttft"
     return f"The model is off by {errors} at the median. Its engine {found}."

@@ -56,7 +56,8 @@ def fit(measurements: Sequence[Measurement], replicas: int = 1, start: Engine | 
     error = sum(each * weight for each, weight in steady) / sum(weight for _, weight in steady)
     worst = max((each for each, weight in steady if weight >= _FEW_REQUESTS), default=0)
     tpot_error, ttft_error = (round(weighted_quantile(each, 0.5), 4) if each else None for each in (tpot, ttft))
-    is_close = error <= _MOST_TYPICAL_ERROR and worst <= _MOST_ERROR and (ttft_error or 0) <= _MOST_TTFT_ERROR
+    beyond_noise = weighted_quantile(_errors(pairs, "ttft", TTFT_NOISE_MS), 0.5)
+    is_close = error <= _MOST_TYPICAL_ERROR and worst <= _MOST_ERROR and beyond_noise <= _MOST_TTFT_ERROR
     is_erratic = _is_erratic(usable)
     return Fit(
         fits=is_close and not is_erratic,
@@ -71,11 +72,13 @@ def fit(measurements: Sequence[Measurement], replicas: int = 1, start: Engine | 
     )
 
 
-def _errors(pairs: Sequence[tuple[Measurement, Latencies]], name: str) -> list[tuple[float, float]]:
+def _errors(
+    pairs: Sequence[tuple[Measurement, Latencies]], name: str, noise_ms: float = 0
+) -> list[tuple[float, float]]:
     """Each with its weight. One hiccup of the server spoils the mean of a few requests."""
     values = ((getattr(each.latencies, name), getattr(modelled, name), each.compared) for each, modelled in pairs)
     return [
-        (abs(model - real) / (real + getattr(_NOISE_MS, name)), min(requests, _ENOUGH_REQUESTS))
+        (abs(model - real) / (real + noise_ms), min(requests, _ENOUGH_REQUESTS))
         for real, model, requests in values
         if real and model is not None
     ]

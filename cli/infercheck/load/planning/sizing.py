@@ -107,7 +107,8 @@ def size(fit: Fit, traffic: Traffic, gates: Sequence[Gate], replicas: int = 1) -
     error = max(fit.error, _LEAST_ERROR) + _ERROR_FOR_EACH_DOUBLING * doublings_beyond(fit, traffic)
 
     def replica(speed: float, slots: float, kv_tokens: float | None = None, engine: Engine = engine) -> Replica:
-        changes = {name: getattr(engine, name) / speed for name in TIMES} | {"slots": engine.slots or math.ceil(slots)}
+        slots = engine.slots or math.ceil(min(slots, max(seen.running, _most_productive_batch(engine))))
+        changes = {name: getattr(engine, name) / speed for name in TIMES} | {"slots": slots}
         if kv_tokens and not engine.kv_tokens:
             changes |= {"kv_tokens": math.ceil(kv_tokens), "reserves_kv": True}
         return Replica(engine.model_copy(update=changes), limit, traffic, gates)
@@ -130,6 +131,11 @@ def size(fit: Fit, traffic: Traffic, gates: Sequence[Gate], replicas: int = 1) -
         high=_rounded(max(high, estimate) * (1 + _LUCK)),
     )
     return Sizing(likely, rates, is_beyond)
+
+
+def _most_productive_batch(engine: Engine) -> float:
+    """Beyond it, the model's squared term makes a larger batch serve less. Only a measurement can show that."""
+    return math.sqrt(engine.step_ms / engine.per_squared_request_ms) if engine.per_squared_request_ms else math.inf
 
 
 def _with_cheapest_prefill(fit: Fit, traffic: Traffic) -> Engine:
@@ -212,9 +218,8 @@ def bottleneck_of(sizing: Sizing, fit: Fit, gates: Sequence[Gate], server: str |
     only_first_token = bool(missed) and all(gate.metric == "ttft" for gate in missed)
     if is_prefill_bound(prefill, 1 if only_first_token else loaded / (alone or 1)):
         return limited_by("prefill", f"{at}, reading prompts takes {prefill:.0%} of the engine's time.", server)
-    running = rate * beyond.mean_e2e_s
     pace = f"each token takes {loaded:,.1f} ms, against {alone:,.1f} ms when idle"
-    evidence = f"{at}, about {running:,.0f} run at once and {pace}."
+    evidence = f"{at}, the model has about {rate * beyond.mean_e2e_s:,.0f} in flight and {pace}."
     return limited_by("decode", evidence, server)
 
 
