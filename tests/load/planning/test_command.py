@@ -65,12 +65,6 @@ def test_erratic_results_do_not_fit_and_only_what_was_measured_is_given():
     assert "does not fit" in api.render(result, "html")
 
 
-def test_a_bend_in_the_step_time_is_not_extended_until_throughput_collapses():
-    # Eight users got 9.3 replies a second, far within the gate.
-    result = api.plan(sweep_of({1: 4.3, 4: 4.4, 8: 8.2}), gate="e2e.p99 < 60s")
-    assert result.rate_per_replica.estimate == pytest.approx(9.3, rel=0.15)
-
-
 def test_one_light_load_is_not_enough():
     assert "about the same load" in api.plan(sweep_of({4: 10})).problems[0].message
 

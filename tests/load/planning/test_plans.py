@@ -8,6 +8,8 @@ import pytest
 from infercheck.load.planning.asking import read_flags
 from infercheck.load.planning.least_squares import solve_non_negative
 from infercheck.load.planning.saved import plan_again
+from infercheck.load.planning.sizing import size
+from infercheck.results.plan import Coverage, Engine, Fit
 from tests.load.planning.batching import Settings, cpu, experts, padded
 from tests.load.planning.virtual import between, carries, plan
 
@@ -120,3 +122,12 @@ def test_least_squares_keeps_every_unknown_at_zero_or_above():
     line = [([1, x, -x * x], 2 + 3 * x) for x in range(5)]
     assert solve_non_negative(line) == pytest.approx([2, 3, 0], abs=1e-3)
     assert solve_non_negative([([1, x], 10 - x) for x in range(5)]) == pytest.approx([8, 0], abs=1e-3)
+
+
+def test_a_bend_in_the_step_time_is_not_extended_until_throughput_collapses():
+    engine = Engine(step_ms=4, per_squared_request_ms=0.08)
+    seen = Coverage(running=8, tokens=2176, prompt_tokens=(64, 256), output_tokens=(16, 16), has_range=True)
+    question = read_flags({"prompt_tokens": 64, "output_tokens": 16}, ["e2e.p99 < 20s"], None, {}).about_a_server()
+    rates = size(Fit(fits=True, error=0.02, engine=engine, coverage=seen), question.traffic, question.gates).rates
+    eight_at_once = 8 / (16 * (4 + 0.08 * 8**2) / 1000)
+    assert rates.estimate == pytest.approx(eight_at_once, rel=0.1)
