@@ -25,7 +25,7 @@ vLLM and SGLang ran their own API servers, templates, grammars and parsers, with
 and otherwise their defaults. A scripted model took the place of the engine, so the tables say nothing of a model's
 skill or of GPU kernels. Where a grammar allows several spellings of a call, a real model may choose another than the
 script, and be parsed differently. llama.cpp and Ollama serve a real model, and meet only the vendors' libraries.
-Each cell was run once.
+That model is too small to be asked about its system text. Each cell was run once.
 
 Libraries: {libraries}.
 """

@@ -62,10 +62,6 @@ def openai_tools():
     ]
 
 
-def offering(task, tools):
-    return {"tools": tools} if task.offers_tools else {}
-
-
 def opening(task):
     return [{"role": "system", "content": task.system}, {"role": "user", "content": task.prompt}]
 
@@ -74,7 +70,7 @@ def openai_chat(task):
     chat, messages = openai.OpenAI(**settings(task)).chat.completions, opening(task)
     if task.kind == "json_schema":
         return chat.parse(model=task.model, messages=messages, response_format=Place).choices[0].message.parsed.city
-    request = {"model": task.model, "messages": messages} | offering(task, openai_tools())
+    request = {"model": task.model, "messages": messages, "tools": openai_tools()}
     request |= {"tool_choice": "required"} if task.kind == "tool_choice" else {}
     for _ in range(task.rounds):
         if task.stream:
@@ -100,7 +96,7 @@ def openai_responses(task):
         return responses.create(model=task.model, input=task.prompt, previous_response_id=first.id).output_text
     items = [{"role": "user", "content": task.prompt}]
     tools = [{"type": "function", **tool["function"]} for tool in openai_tools()]
-    request = {"model": task.model, "instructions": task.system, "input": items} | offering(task, tools)
+    request = {"model": task.model, "instructions": task.system, "input": items, "tools": tools}
     request |= {"tool_choice": "required"} if task.kind == "tool_choice" else {}
     for _ in range(task.rounds):
         if task.stream:
@@ -124,11 +120,10 @@ def anthropic_messages(task):
     request = {"model": task.model, "system": system, "messages": messages}
     if task.kind == "json_schema":
         return client.parse(**request, max_tokens=1024, output_format=Place).parsed_output.city
-    tools = [
+    request["tools"] = [
         {"name": name, "description": function.__doc__, "input_schema": model.model_json_schema()}
         for name, (function, model) in TOOLS.items()
     ]
-    request |= offering(task, tools)
     if task.kind == "token_count":
         counted, usage = client.count_tokens(**request).input_tokens, client.create(**request, max_tokens=16).usage
         used = usage.input_tokens + (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)

@@ -49,8 +49,6 @@ class Task:
     system: str = "The code word is walrus."
     stream: bool = False
     rounds: int = 4
-    offers_tools: bool = True
-    """Only the vendors' libraries can leave them out."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,8 @@ def outcome_of(client, protocol, do, calls_at_once=True, is_scripted=True):
     feature fails, except that the vendors' own SDKs break where the server pretends to have a central one.
     """
     loop = _tool_loop("Oslo", "Lima") if calls_at_once else _tool_loop("Oslo")
-    # Whatever it is asked, a small real model may call a tool that it is offered, on one CPU and not on another.
-    for task in (loop, replace(loop, stream=True), replace(_RECALL, offers_tools=is_scripted)):
+    # A small real model gives the code word on one CPU and not on another, which says nothing about the server.
+    for task in (loop, replace(loop, stream=True), *[_RECALL] * is_scripted):
         done = do(task)
         if done.status in (404, 405) and task is loop and not done.ran:
             return Outcome("not-offered")

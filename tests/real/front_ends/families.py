@@ -230,6 +230,8 @@ FAMILIES = {
             *("<|turn>", "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>"),
             *('<|"|>', "<|channel>", "<channel|>", "<|think|>"),
         ),
+        # SGLang keeps the reasoning markers in the text only for a model of this type.
+        config={"model_type": "gemma4_text"},
         vllm=f"{_TOOLS} gemma4 --reasoning-parser gemma4",
         sglang="--tool-call-parser gemma4 --reasoning-parser gemma4",
     ),
