@@ -66,7 +66,8 @@ def percentile(values, rank):
 def measured_rows(log, output_tokens=OUTPUT_TOKENS):
     """Without the requests that come before and after a stage. With no one length, its prompts tell them apart."""
     if output_tokens is None:
-        return [row for row in log if abs(row["prompt_tokens"] - PROMPT_TOKENS) < 4 and row["outcome"] == "ok"]
+        answered = (row for row in log if row["outcome"] == "ok" and row["max_tokens"] > 1)
+        return [row for row in answered if abs(row["prompt_tokens"] - PROMPT_TOKENS) < 4]
     return [row for row in log if row["max_tokens"] == output_tokens and row["outcome"] == "ok"]
 
 
