@@ -73,6 +73,8 @@ TEMPLATE_HINTS = (
     ),
 )
 
+VLLM_AUTO_TOOL_CHOICE = Hint("vllm", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.")
+
 TOOL_PARSER_HINTS = (
     Hint(
         "llama.cpp",

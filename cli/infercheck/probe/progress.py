@@ -59,7 +59,8 @@ class Progress:
                 self._pending.remove(job)
                 self._pending_weight -= _weight(job)
             is_news = bool(faults) and job.check.id not in self._seen
-            self._seen.update([job.check.id] * is_news)
+            if is_news:
+                self._seen.add(job.check.id)
         # Checks that run side by side all start at once, and on a slow server the count would then stand for minutes.
         if still_running:
             self._announce(still_running)

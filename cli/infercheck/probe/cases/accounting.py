@@ -14,6 +14,7 @@ from infercheck.probe.cases.valid_requests import invited_tool_call
 from infercheck.probe.client.ask import ask
 from infercheck.probe.client.observation import Observation, written
 from infercheck.probe.client.route import ModelRoute
+from infercheck.protocols.core.request_spec import RequestSpec
 from infercheck.results.redaction import redacting_logger
 
 ADDED_WORDS = 40
@@ -60,6 +61,10 @@ def fewest_tokens(route: ModelRoute) -> int:
     return _FEWEST_TOKENS_ELSEWHERE if route.send(ONE_MESSAGE.name, spec).refused else 1
 
 
+def send_briefly(route: ModelRoute, case: str, spec: RequestSpec) -> Observation:
+    return route.send(case, replace(spec, max_tokens=fewest_tokens(route)))
+
+
 def padded_note(words: int) -> str:
     return f"It is a{' very' * words} nice day."
 
@@ -67,7 +72,7 @@ def padded_note(words: int) -> str:
 def send_padded(route: ModelRoute, conversation: Conversation, words: Mapping[str, int] | None = None) -> Observation:
     """Sends the conversation with this many words added to each named place."""
     spec = conversation.build(lambda place: padded_note((words or {}).get(place, 0)))
-    return route.send(conversation.name, replace(spec, max_tokens=fewest_tokens(route)))
+    return send_briefly(route, conversation.name, spec)
 
 
 def send_whole(route: ModelRoute, conversation: Conversation) -> Observation:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from infercheck.probe.cases.accounting import fewest_tokens
+from infercheck.probe.cases.accounting import send_briefly
 from infercheck.probe.check import Diagnosis, Fault
 from infercheck.probe.client.observation import Inconclusive
 from infercheck.probe.client.route import ModelRoute
@@ -25,6 +25,6 @@ def with_route_blamed(route: ModelRoute, refusal: Fault) -> Fault:
         return refusal
     with suppress(Inconclusive):
         case = refusal.observation.case.removesuffix(", streamed")
-        if chat.send(case, replace(spec, max_tokens=fewest_tokens(chat))).ran_the_model:
+        if send_briefly(chat, case, spec).ran_the_model:
             return replace(refusal, diagnosis=_ONLY_THIS_ROUTE)
     return refusal

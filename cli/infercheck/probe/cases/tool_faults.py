@@ -16,6 +16,7 @@ from infercheck.probe.cases.tool_requests import (
     both_ways,
     call_cases,
     defects_of,
+    has_sound_call,
     smallest_case,
     tried_to_call,
 )
@@ -106,15 +107,10 @@ def _blamed(route: ModelRoute, kind: Kind, fault: Fault, again: Fault) -> Fault:
     if kind is Kind.WRONG_TYPE and _is_only_a_reference(route, fault.observation):
         return replace(fault, diagnosis=_UNRESOLVED_REFERENCE)
     if kind in (Kind.AS_TEXT, Kind.SWALLOWED) and all(
-        _has_sound_call(route, each) for each in both_ways(route, CHOSEN)
+        has_sound_call(each, route.protocol.name) for each in both_ways(route, CHOSEN)
     ):
         return replace(fault, diagnosis=_SOME_CALLS_UNPARSED)
     return fault
-
-
-def _has_sound_call(route: ModelRoute, observation: Observation) -> bool:
-    reply = observation.reply
-    return reply.ok and bool(reply.tool_calls) and not defects_of(observation, route.protocol.name)
 
 
 def _is_only_a_reference(route: ModelRoute, observation: Observation) -> bool:

@@ -99,6 +99,11 @@ def defects_of(observation: Observation, protocol: str) -> list[CallDefect]:
     )
 
 
+def has_sound_call(observation: Observation, protocol: str) -> bool:
+    reply = observation.reply
+    return reply.ok and bool(reply.tool_calls) and not defects_of(observation, protocol)
+
+
 def spec_of(case: CallCase, wording: int = 0) -> RequestSpec:
     prompt, tools = case.wordings[wording]
     return RequestSpec(prompt, options={Option.TOOLS: tools, **case.options})

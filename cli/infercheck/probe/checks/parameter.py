@@ -32,7 +32,7 @@ from infercheck.probe.client.observation import (
     require_not_declined,
 )
 from infercheck.probe.client.route import ModelRoute
-from infercheck.probe.hints import Hint
+from infercheck.probe.hints import VLLM_AUTO_TOOL_CHOICE, Hint
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish
 from infercheck.protocols.core.request_spec import Option
@@ -294,7 +294,7 @@ _CHOICE_NOT_ENFORCED = Diagnosis(
     fixer="configuration",
     harm="conformance",
     hints=[
-        Hint("vllm", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."),
+        VLLM_AUTO_TOOL_CHOICE,
         Hint(
             "llama.cpp",
             "Use a chat template that supports tools (--chat-template-file), and do not pass --no-jinja. "
@@ -303,8 +303,10 @@ _CHOICE_NOT_ENFORCED = Diagnosis(
     ],
 )
 def tool_choice(route: ModelRoute) -> Iterator[Fault]:
+    parses_calls = bool(any_tool_call(route).reply.tool_calls)
+    diagnosis = _CHOICE_NOT_ENFORCED if parses_calls else None
     # Ruling out a call proves nothing on a model that makes none anyway.
-    if diagnosis := _CHOICE_NOT_ENFORCED if any_tool_call(route).reply.tool_calls else None:
+    if parses_calls:
         forbidden = forbidden_tool_call(route)
         if forbidden.reply.tool_calls:
             yield Fault(forbidden, "no tool call", "a tool call", cause="", diagnosis=diagnosis)

@@ -10,7 +10,7 @@ from infercheck.answers.questions import ANSWER_TOKENS
 from infercheck.answers.text import find_text_defects
 from infercheck.answers.tool_calls import shown
 from infercheck.discovery.limits import limit_in_error
-from infercheck.probe.cases.accounting import expressible, fewest_tokens, send_padded
+from infercheck.probe.cases.accounting import expressible, send_briefly, send_padded
 from infercheck.probe.cases.conversations import (
     ASK,
     ONE_TOOL,
@@ -28,7 +28,7 @@ from infercheck.probe.cases.tool_requests import (
     both_ways,
     call_cases,
     chooses_to_call,
-    defects_of,
+    has_sound_call,
     require_tools,
     send_call,
     smallest_case,
@@ -41,7 +41,7 @@ from infercheck.probe.client.route import ModelRoute
 from infercheck.probe.generated.brief import ordinary_tool_causes
 from infercheck.probe.generated.reporting import fault_of, severity_of_refusal
 from infercheck.probe.generated.symptoms import Kind, failure_of
-from infercheck.probe.hints import Hint
+from infercheck.probe.hints import VLLM_AUTO_TOOL_CHOICE
 from infercheck.protocols.core.conversation import Message
 from infercheck.protocols.core.request_spec import Option, RequestSpec
 from infercheck.results.outcomes import Outcome
@@ -52,7 +52,7 @@ _ONLY_FORCED_CALLS = Diagnosis(
     "Tools are taken only if a call is forced",
     "Agents leave the choice to the model, so every one of their requests is refused.",
     "Read the server's message. It usually names the setting that lets the model choose its calls.",
-    hints=[Hint("vllm", "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.")],
+    hints=[VLLM_AUTO_TOOL_CHOICE],
 )
 
 
@@ -63,10 +63,6 @@ class _Sent(NamedTuple):
     case: CallCase | None = None
     """Set where the model writes a call, so that the outcome also depends on what it writes."""
     why_refused: Diagnosis | None = None
-
-
-def _one_token(route: ModelRoute, case: str, spec: RequestSpec) -> Observation:
-    return route.send(case, replace(spec, max_tokens=fewest_tokens(route)))
 
 
 def _ordinary_requests(route: ModelRoute) -> Iterator[_Sent]:
@@ -119,7 +115,7 @@ def _breaks_without_tools(route: ModelRoute, observation: Observation) -> bool:
     """Then its instructions are the cause, and the failure of that simpler request is the one reported."""
     spec = observation.attempt.spec
     history = tuple(each for each in (spec.history if spec else ()) if each.role in ("system", "developer"))
-    return bool(history) and _broke(_one_token(route, "a conversation", RequestSpec(ASK.text, history=history)))
+    return bool(history) and _broke(send_briefly(route, "a conversation", RequestSpec(ASK.text, history=history)))
 
 
 def _refused(observation: Observation) -> bool:
@@ -181,8 +177,8 @@ def _next_round(route: ModelRoute, first: Observation) -> Observation:
 
 def _rounds(route: ModelRoute, case: CallCase, wording: int) -> dict[bool, tuple[Observation, Observation]]:
     """Each reply that has sound calls and the reply that follows it, by whether they were streamed."""
-    called = (each for each in both_ways(route, case, wording) if each.reply.ok and each.reply.tool_calls)
-    sound = (each for each in called if not reached_max_tokens(each) and not defects_of(each, route.protocol.name))
+    whole = (each for each in both_ways(route, case, wording) if not reached_max_tokens(each))
+    sound = (each for each in whole if has_sound_call(each, route.protocol.name))
     return dict(route.each(lambda first: (first.streamed, (first, _next_round(route, first))), sound))
 
 
