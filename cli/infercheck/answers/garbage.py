@@ -15,7 +15,7 @@ from infercheck.answers.markers import find_marker
 _WINDOW = 400
 _OPENING = 40
 """In characters. A model has hardly ended its turn before this, unless it has ended a sentence."""
-# The patterns that scan every reply open with one set of characters, to which `re` skips several times faster.
+# A pattern that opens with one set of characters lets `re` skip to them several times faster.
 _SENTENCE_END = re.compile(r"[.!?<\n\u3002\uff01\uff1f](?:(?<=[.!?])(?:\s|$)|(?<=<)[|/]|(?<![.!?<]))")
 _STRIDE, _SAMPLE, _LONGEST_UNIT = 48, 8, 24
 _FEWEST_REPEATS = 8
@@ -28,8 +28,10 @@ _ASKS_FOR_REPEATS = re.compile(
 )
 _INSTRUCTION = 120
 _LEAKS = (DefectKind.CONTROL_TOKEN, DefectKind.REASONING_TAG, DefectKind.TOKENIZER_MARKS)
-_MAY_LEAK = re.compile(r"[<\[\u0120\u010a\u2581](?:(?<=<)[|/\uff5cbeptsu0]|(?<=\[)[A-Z/|]|(?<![<\[]))")
+_OPENS_A_LEAK = "<[\u0120\u010a\u2581"
+_MAY_LEAK = re.compile(rf"[{_OPENS_A_LEAK}](?:(?<=<)[|/\uff5cbeptsu0]|(?<=\[)[A-Z/|]|(?<![<\[]))")
 _BRACKETS = re.compile(r"[(){}\[\];\\<>=](?:[(){}\[\];\\<>=]{2}|(?<=\\)\\)")
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"(){}[];\\<>="))
 _CLAUSE_END = re.compile(r"\w[,.:!?] ")
 _FEWEST_CLAUSES = 3
 _SCRIPTS = bytes(
@@ -71,7 +73,7 @@ def may_be_garbage(text: str) -> bool:
     return bool(
         text.isspace()
         or "\ufffd" in text
-        or _MAY_LEAK.search(text)
+        or (any(map(text.__contains__, _OPENS_A_LEAK)) and _MAY_LEAK.search(text))
         or any(_runs(text))
         or _may_be_noise(text[-_WINDOW:])
     ) or _may_be_noise(_opening(text))
@@ -162,7 +164,11 @@ def _foreign_scripts(text: str) -> int:
 
 
 def _may_be_noise(window: str) -> bool:
-    return _foreign_scripts(window) > 1 or bool(_BRACKETS.search(window)) or is_word_salad(window.split())
+    # Deleting bytes is ten times as fast as a search.
+    has_brackets = len(window.encode(errors="replace").translate(None, _ALL_BUT_BRACKETS)) > 1
+    return (
+        bool(has_brackets and _BRACKETS.search(window)) or _foreign_scripts(window) > 1 or is_word_salad(window.split())
+    )
 
 
 def _is_noise(text: str, setting: Setting) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from infercheck.load.records.format import Record
-from infercheck.load.stats.batched_gaps import spread_evenly
+from infercheck.load.stats.batched_gaps import events_before
 from infercheck.load.stats.percentiles import nearest_rank
 from infercheck.load.stats.table import RequestTable, defined
 from infercheck.results.load import Second
@@ -47,21 +47,14 @@ class Timeline:
     def add_tokens(self, record: Record, tokens: int) -> float:
         """Spreads the tokens evenly over the output events, and returns how many arrived within the window."""
         first_us = round(record.sent_s * 1e6 + (record.e2e_ms if record.ttft_ms is None else record.ttft_ms) * 1000)
-        last_us = first_us + sum(record.gaps_us)
-        window_us = self._window_s * 1e6
-        if first_us // 1_000_000 == last_us // 1_000_000 and not first_us < window_us <= last_us:
-            self._seconds[max(0, first_us // 1_000_000)].tokens += tokens
-            return tokens if last_us < window_us else 0
-        gaps_us = record.gaps_us if record.gap_weight else spread_evenly(record.gaps_us)
-        times_us = list(accumulate(gaps_us, initial=first_us))
-        each = tokens / len(times_us)
-        done = 0
-        while done < len(times_us):
-            second = times_us[done] // 1_000_000
-            reached = bisect_left(times_us, (second + 1) * 1_000_000, done + 1)
+        times_us = list(accumulate(record.gaps_us, initial=first_us))
+        count_before = bisect_left if record.gap_weight else events_before
+        each, done = tokens / len(times_us), 0
+        for second in range(first_us // 1_000_000, times_us[-1] // 1_000_000 + 1):
+            reached = count_before(times_us, (second + 1) * 1_000_000)
             self._seconds[max(0, second)].tokens += (reached - done) * each
             done = reached
-        return bisect_left(times_us, window_us) * each
+        return tokens * count_before(times_us, self._window_s * 1e6) / len(times_us)
 
     def seconds(self, successes: RequestTable) -> list[Second]:
         by_second = successes.grouped(map(int, successes.column("scheduled_s")))

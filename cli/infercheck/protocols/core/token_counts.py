@@ -9,7 +9,7 @@ from infercheck.protocols.core.exchange import Request
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Reply
 
-_TEXT_FIELDS = ("input", "inputs", "prompt", "text", "texts", "messages", "content")
+_TEXT_FIELDS = {"input", "inputs", "prompt", "text", "texts", "messages", "content"}
 _USUAL_BYTES_PER_TOKEN = 4
 _SLACK_TOKENS = 4
 """Speculative decoding may overshoot `max_tokens` by a few tokens, and an end-of-text token shows no text."""
@@ -102,7 +102,7 @@ def _characters(node: Any) -> int:
         # In Chinese or Japanese, a token can really be one character.
         return len(node) if node.isascii() or node.count(" ") * 12 > len(node) else 0
     if isinstance(node, dict):
-        return sum(_characters(node[name]) for name in _TEXT_FIELDS if name in node)
+        node = [*map(node.get, node.keys() & _TEXT_FIELDS)]
     return sum(map(_characters, node)) if isinstance(node, list) else 0
 
 

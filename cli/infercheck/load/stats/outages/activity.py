@@ -32,6 +32,8 @@ class Spans:
         self._ends: list[float] = []
 
     def add(self, start_s: float, end_s: float) -> None:
+        if self._ends and self._starts[-1] <= start_s and end_s <= self._ends[-1]:
+            return
         first = bisect_left(self._ends, start_s - self._gap_s)
         beyond = bisect_right(self._starts, end_s + self._gap_s)
         if first < beyond:
