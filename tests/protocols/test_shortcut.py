@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from infercheck.protocols.core.exchange import Ending, Request
 from infercheck.protocols.core.framing import SseSplitter
 from infercheck.protocols.core.judge import Judge
+from infercheck.protocols.core.lookalikes import texts_of_lookalikes
 from infercheck.protocols.core.reply import Reply
 from infercheck.protocols.openai.completions import Chat
 
@@ -58,12 +59,56 @@ def both_ways(pieces):
     return [asdict(judge.finish(Ending.COMPLETE, 99)) for judge in (slow, fast)]
 
 
+def saying(text, field="content", **top):
+    return event(delta={"content": None, field: text}, **top)
+
+
 def test_the_shortcut_is_taken_for_an_ordinary_token():
-    splitter = SseSplitter()
-    splitter.feed(0, TOKEN)
-    reply, thought = Reply(), event(delta={"content": None, "reasoning": "c"})
-    assert Chat().read_plain_events(splitter.whole_events(thought + TOKEN + event()), 1, reply)
-    assert (reply.reasoning, reply.pieces, reply.output_times) == (["c"], ["a", "b"], [1, 1, 1])
+    pieces = [saying("c", "reasoning") + TOKEN, event() + saying("d", usage={})]
+    times, events = SseSplitter().whole_events([1, 2], pieces)
+    assert Chat().read_plain_events(events, times, reply := Reply()) == 3
+    assert (reply.reasoning, reply.pieces, reply.output_times) == (["c"], ["a", "b"], [1, 1, 2])
+
+
+def test_lookalikes_are_read_up_to_the_first_event_that_differs_in_more_than_its_text():
+    texts = ["b", '"\n\\', "é😀"]
+    events = [*(saying(text, created=1) for text in texts), saying("c", created=2), saying("d", created=1)]
+    assert texts_of_lookalikes(saying("a", created=1), "a", events) == texts
+
+
+def test_a_text_that_stands_twice_in_its_event_is_no_model():
+    assert texts_of_lookalikes(saying("m", model="m"), "m", [saying("x", model="m")]) == []
+
+
+RUN = [TOKEN] * 12
+IN_THE_TEXTS_PLACE = [
+    *(b'""', b'"', b"null", b'"\\"', b'"a\\', b'"\n"', b'"\r"', b'"\n,"', b'"a","b"', b'"a"]', b'"a","refusal":"no"'),
+    *(b'"a"},"finish_reason":"stop","x":{"y":"z"', b'"\\u00e9"', b'"\\ud83d"', b'":"', b'","', b'"content"', b'"\xc3"'),
+]
+LOOKALIKES = [TOKEN.replace(b'"a"', spelling) for spelling in IN_THE_TEXTS_PLACE]
+
+
+def test_no_odd_event_is_judged_differently_in_a_run_of_lookalikes():
+    for piece in ODD_PIECES + FRAMING + LOOKALIKES:
+        for pieces in ([*RUN, piece, *RUN], [piece, *RUN], [TOKEN, *[piece] * 12]):
+            slow, fast = both_ways(pieces)
+            assert fast == slow, piece
+
+
+@QUICK
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([TOKEN, TOKEN.replace(b"content", b"reasoning"), *LOOKALIKES, *FRAMING])
+            | st.builds(saying, st.text(max_size=3), st.sampled_from(["content", "reasoning_content"])),
+            st.integers(1, 12),
+        ),
+        max_size=6,
+    )
+)
+def test_no_sequence_of_runs_is_judged_differently(runs):
+    slow, fast = both_ways([piece for piece, count in runs for _ in range(count)])
+    assert fast == slow
 
 
 def test_no_odd_event_is_judged_differently():

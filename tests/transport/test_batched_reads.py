@@ -89,7 +89,8 @@ def batched_request(times_answer=False, **deadlines):
 def read(server, **deadlines):
     attempt = batched_request(**deadlines)
     with serving(server) as url, closing(timed(url)) as client:
-        return attempt, client.send(attempt)
+        client.send(attempt)
+    return attempt, attempt.reply
 
 
 @pytest.mark.parametrize("secure", [False, True])
@@ -97,7 +98,8 @@ def test_the_middle_is_read_together_and_the_connection_is_fit_for_reuse(secure,
     server, attempt = Server(*tokens(MAX_TOKENS), 0.1, END), batched_request()
     with serving(server, context=authority.context if secure else None) as url:
         client = timed(url, Tls(ca_bundle=authority.file))
-        reply = client.send(attempt)
+        client.send(attempt)
+        reply = attempt.reply
         again, short_reply = spec(client, total_s=5)
         client.close()
     assert (reply.outcome, reply.text, attempt.batches.weight) == ("ok", "a" * MAX_TOKENS, 0)
@@ -140,7 +142,8 @@ def test_the_end_of_the_drain_keeps_the_unread_tokens():
         while len(server.sent) < 20 and not sender.ready():
             gevent.sleep(0.01)
         sender.kill()
-    assert attempt.finish(Ending.DISCONNECTED).text == "a" * 20
+    attempt.end(Ending.DISCONNECTED)
+    assert attempt.reply.text == "a" * 20
 
 
 def test_reasoning_is_read_in_batches_too():

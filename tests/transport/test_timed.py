@@ -96,7 +96,8 @@ def relayed(url):
 def spec(client, prompt="hi", stream=True, leave_after_s=None, **deadlines):
     request = Chat().build(Model("m"), RequestSpec(prompt, stream=stream))
     attempt = TimedRequest(Chat(), request, replace(PATIENT, **deadlines), leave_after_s)
-    return attempt, client.send(attempt)
+    client.send(attempt)
+    return attempt, attempt.reply
 
 
 def test_a_response_may_come_byte_by_byte():

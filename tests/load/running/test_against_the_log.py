@@ -97,6 +97,7 @@ def test_hundreds_of_streams_are_read_in_batches_and_still_equal_the_log(tmp_pat
     assert stage["requests"]["failed"] == {"stream_error": len(rows) - len(whole)}
     assert 200 < stage["itl_sample_requests"] < stage["requests"]["ok"] == len(whole)
     assert sum(len(record["gaps_us"]) + 1 for record in records(tmp_path)) == sum(row["output_tokens"] for row in rows)
+    assert sorted(record["number"] for record in records(tmp_path)) == list(range(400))
     true_tpot_ms = median((row["last_token_ns"] - row["first_token_ns"]) / 39e6 for row in whole)
     batched = [sum(record["gaps_us"]) / 39e3 for record in records(tmp_path) if record.get("gap_weight") == 0]
     assert median(batched) == pytest.approx(true_tpot_ms, rel=0.05)

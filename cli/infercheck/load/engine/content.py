@@ -116,13 +116,14 @@ class StageContent:
         timed, sent_s = TimedRequest(protocol, request, setup.deadlines, None), self._now()
         self._busy.add(part)
         try:
-            reply = setup.clients[part].send(timed)
+            setup.clients[part].send(timed)
         except gevent.GreenletExit:
-            self._judge(part, pacer, request, timed.finish(Ending.DISCONNECTED), sent_s)
+            timed.end(Ending.DISCONNECTED)
+            self._judge(part, pacer, request, timed.reply, sent_s)
             raise
         finally:
             self._busy.discard(part)
-        self._judge(part, pacer, request, reply, sent_s)
+        self._judge(part, pacer, request, timed.reply, sent_s)
 
     def _judge(self, part: int, pacer: CanaryPacer, request: Request, reply: Reply, sent_s: float) -> None:
         chosen, canary, protocol = self._setup.canaries[part], pacer.next, self._setup.protocols[part]

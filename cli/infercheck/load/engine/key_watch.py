@@ -69,8 +69,11 @@ class KeyWatch:
         setup, protocol = self._setup, self._setup.protocols[part]
         request = protocol.build(setup.models[part], small_request(protocol, max_tokens=1))
         # An accepted request need not be waited for, and the master allows only a few seconds after the drain.
-        tries = (TimedRequest(protocol, request, setup.deadlines, leave_after_s=2) for _ in range(_CONFIRMATIONS))
-        return all(setup.clients[part].send(timed).status in KEY_REFUSALS for timed in tries)
+        for _ in range(_CONFIRMATIONS):
+            setup.clients[part].send(timed := TimedRequest(protocol, request, setup.deadlines, leave_after_s=2))
+            if timed.status not in KEY_REFUSALS:
+                return False
+        return True
 
     def _release(self, part: int, before_s: float = float("inf")) -> None:
         if held := self._held.pop(part, None):

@@ -1,10 +1,11 @@
-"""Runs one worker's share of one stage, and collects its records."""
+"""Runs one worker's share of one stage."""
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
-from itertools import count, pairwise
+from http import HTTPStatus
+from itertools import count
 from typing import Any
 
 import gevent
@@ -13,24 +14,24 @@ from gevent.pool import Group
 from locust.runners import Runner
 
 from infercheck.load.engine.content import StageContent
-from infercheck.load.engine.key_watch import KeyWatch
 from infercheck.load.engine.messages import WorkerHealth
+from infercheck.load.engine.recorder import Recorder, Sent
 from infercheck.load.engine.token_timing import batch_policies
 from infercheck.load.engine.worker_setup import WorkerSetup
 from infercheck.load.plan import StagePlan
-from infercheck.load.records.format import Record
 from infercheck.load.workload.source import Call
 from infercheck.protocols.core.exchange import Ending
-from infercheck.protocols.core.replica_names import replica_name
-from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
 from infercheck.transport.renewed_key import KEY_REFUSALS
-from infercheck.transport.timed.batching import StreamBatches, first_answer_at
+from infercheck.transport.timed.batching import StreamBatches
 from infercheck.transport.timed.request import TimedRequest
 
 _DRAIN_WITHOUT_KEY_S = 3.0
 _FEWEST_FOR_UNEARNED_CANARY = 4
 """A stage with this many requests at once gets a canary however short it is."""
+_REQUESTS_PER_GROUP_MEMBER = 64
+_LARGEST_GROUP = 16
+_LONGEST_BUILDING_S = 0.002
 
 
 class StageExecutor:
@@ -40,23 +41,22 @@ class StageExecutor:
         self.catch_up = worker_setup.poller.catch_up
         self.closed = Event()
         """Set once no further request may start."""
-        self.conversations = _conversations(plan, worker, workers)
         self.arrivals = Group()
         self.canaries = Group()
         """Those of an open loop. They are kept apart from `arrivals`, so that none causes a request to be dropped."""
         self.content = StageContent(plan, worker_setup, worker, self.now)
-        self.records: list[Record] = []
         self.in_flight = 0
         self.health = WorkerHealth(kernel_stamps=worker_setup.kernel_stamps)
         self.error: Exception | None = None
         self._worker_setup = worker_setup
+        self._conversations = _conversations(plan, worker, workers)
+        self._built: deque[Call] = deque()
         self._batch_policies = batch_policies(plan, worker_setup, worker)
-        self._keys = KeyWatch(worker_setup, self._keep, plan.outage_timeout_s)
         self._budget = _budget(plan, worker, workers)
         self._cut_s = math.inf
         self._was_stopped = self._has_sent_closing_canaries = False
-        self._began, self._cpu_before = time.monotonic(), time.process_time()
-        self._began_at = time.time()
+        self.recorder = Recorder(plan, worker_setup, runner, worker, self.content, self.health)
+        self._keys, self._began, self._cpu_before = self.recorder.keys, self.recorder.began, time.process_time()
         worker_setup.poller.delays.clear()
         worker_setup.poller.pauses.clear()
         if not self._budget:
@@ -110,6 +110,7 @@ class StageExecutor:
             while group and self.now() < self._cut_s:
                 group.join(timeout=min(0.05, self._cut_s - self.now()))
             group.kill()
+        self.recorder.record_waiting()
         self._keys.settle()
         self.health.lost_key = self._keys.lost
         self.health.cpu_share = (time.process_time() - self._cpu_before) / self.now()
@@ -119,44 +120,69 @@ class StageExecutor:
             for start, end in self._worker_setup.poller.pauses
         ]
 
-    def send(self, call: Call, scheduled_s: float | None = None, due_s: float | None = None) -> tuple[Record, Reply]:
-        """Sends and records one request. `due_s` is when a closed-loop user was due to send it."""
-        endpoint = self._worker_setup.endpoints[call.part]
-        key = endpoint.current_key
-        timed, reply = self._exchange(call, scheduled_s)
-        if reply.status in KEY_REFUSALS and self._has_new_key(call, timed, reply, key):
-            # The wait for the key is no delay of the server's or the generator's, so the clock starts again.
-            key, scheduled_s, due_s = endpoint.current_key, None, None
-            self.health.resent_with_new_key += 1
-            timed, reply = self._exchange(call, None)
-        checked = self.content.check(call, reply, timed.elapsed_s)
-        record = self._record(call, timed, reply, scheduled_s, key)
-        self.content.describe(record, call, reply, checked, timed.sent)
-        if due_s is not None:
-            record.turnaround_ms = _milliseconds(max(record.sent_s - (timed.connect_s or 0) - due_s, 0))
-        if self._keys.lost or (reply.status in KEY_REFUSALS and self._keys.should_stop(call.part)):
-            self.stop(_DRAIN_WITHOUT_KEY_S)
-        return record, reply
+    def next_conversation(self) -> Call:
+        if not self._built:
+            until = time.monotonic() + _LONGEST_BUILDING_S
+            while not self._built or (len(self._built) < self._group_size and time.monotonic() < until):
+                self._built.append(call := self.workload.call(self.plan, next(self._conversations)))
+                call.content = call.request.content()
+                self.catch_up()
+        return self._built.popleft()
 
-    def _has_new_key(self, call: Call, timed: TimedRequest, refusal: Reply, refused: str | None) -> bool:
-        changing = self._worker_setup.endpoints[call.part].changing_key
+    def send(
+        self, call: Call, scheduled_s: float | None = None, due_s: float | None = None, canary_delay_s: float = 0.0
+    ) -> TimedRequest:
+        """Returns once the request has ended, which may be a moment before its reply is checked and recorded."""
+        sent = self._exchange(call, scheduled_s)
+        if sent.timed.status in KEY_REFUSALS and self._has_new_key(sent):
+            # The wait for the key is no delay of the server's or the generator's, so the clock starts again.
+            self.health.resent_with_new_key += 1
+            sent, due_s = self._exchange(call, None), None
+        sent.due_s, sent.canary_delay_s, status = due_s, canary_delay_s, sent.timed.status
+        self.recorder.waiting.append(sent)
+        # Whether a conversation goes on depends on the checks.
+        if len(self.recorder.waiting) >= self._group_size or call.follow_up or status != HTTPStatus.OK:
+            self.recorder.record_waiting()
+        if self._keys.lost or (status in KEY_REFUSALS and self._keys.should_stop(call.part)):
+            self.stop(_DRAIN_WITHOUT_KEY_S)
+        return sent.timed
+
+    def end_of(self, timed: TimedRequest) -> float:
+        return timed.sent - self._began + timed.elapsed_s
+
+    @property
+    def _group_size(self) -> int:
+        """How many requests to build, or replies to record, in a row.
+
+        Under load, code is out of the processor's cache by the next request, and then takes several times as long.
+        """
+        return min(self.in_flight // _REQUESTS_PER_GROUP_MEMBER, _LARGEST_GROUP)
+
+    def _has_new_key(self, refused: Sent) -> bool:
+        changing = self._worker_setup.endpoints[refused.call.part].changing_key
         try:
-            return bool(changing and refused and changing.replace_refused(refused))
+            return bool(changing and refused.key and changing.replace_refused(refused.key))
         except gevent.GreenletExit:
-            self._record(call, timed, refusal, None, refused)
+            refused.scheduled_s = None
+            self.recorder.record(refused)
             raise
 
-    def _exchange(self, call: Call, scheduled_s: float | None) -> tuple[TimedRequest, Reply]:
-        timed = TimedRequest(call.protocol, call.request, self._worker_setup.deadlines, call.cancel_after_s)
+    def _exchange(self, call: Call, scheduled_s: float | None) -> Sent:
+        key = self._worker_setup.endpoints[call.part].current_key
+        timed = TimedRequest(
+            call.protocol, call.request, self._worker_setup.deadlines, call.cancel_after_s, call.content
+        )
         if self._batch_policies and call.request.stream:
             timed.batches = StreamBatches(self._batch_policies[call.part], call.protocol.max_tokens_in(call.request))
+        sent = Sent(call, timed, scheduled_s, key)
         self.in_flight += 1
         try:
-            return timed, self._worker_setup.clients[call.part].send(timed)
+            self._worker_setup.clients[call.part].send(timed)
+            return sent
         except gevent.GreenletExit:
-            reply = timed.finish(Ending.DISCONNECTED)
-            reply.outcome, reply.message = Outcome.UNFINISHED, "still running when the drain ran out"
-            self._record(call, timed, reply, scheduled_s, self._worker_setup.endpoints[call.part].current_key)
+            timed.end(Ending.DISCONNECTED)
+            timed.reply.outcome, timed.reply.message = Outcome.UNFINISHED, "still running when the drain ran out"
+            self.recorder.record(sent)
             raise
         finally:
             self.in_flight -= 1
@@ -187,70 +213,6 @@ class StageExecutor:
                 self.content.send_canary(part)
                 self.send_canaries(part, to_confirm=True)
 
-    def drop(self, call: Call, scheduled_s: float) -> None:
-        record = self._blank_record(call, Outcome.DROPPED, scheduled_s, scheduled_s)
-        record.message = f"not sent: {self.plan.max_in_flight} requests were in flight"
-        self._keep(record)
-
-    def _record(
-        self, call: Call, timed: TimedRequest, reply: Reply, scheduled_s: float | None, key: str | None
-    ) -> Record:
-        sent_s, times = timed.sent - self._began, reply.output_times
-        record = self._blank_record(call, reply.outcome, sent_s if scheduled_s is None else scheduled_s, sent_s)
-        record.e2e_ms, record.connect_ms = round(timed.elapsed_s * 1000, 3), _milliseconds(timed.connect_s)
-        record.status, record.message, record.request_id = reply.status, reply.message, reply.request_id
-        record.replica = replica_name(timed.response_headers, self._worker_setup.replica_header)
-        self._worker_setup.counters[call.part].fill(record, call, reply)
-        if times and call.request.stream:
-            record.ttft_ms, record.ttfo_ms = _milliseconds(times[0]), _milliseconds(reply.first_answer_at)
-            record.gaps_us = [int((at - before) * 1e6 + 0.5) if at > before else 0 for before, at in pairwise(times)]
-            record.gap_weight = timed.batches.weight if timed.batches else 1
-            if record.gap_weight:
-                self._count_late_reads(record, timed.sent, times)
-            elif reply.reasoning:
-                record.ttfo_ms = _milliseconds(first_answer_at(reply))
-        self.health.resent += timed.resent
-        self._keys.add(record, key)
-        return record
-
-    def _count_late_reads(self, record: Record, sent: float, times: list[float]) -> None:
-        self.health.outputs += len(times)
-        if 0 in record.gaps_us:
-            # Events that share a time were sent together, unless we were away when they came.
-            together = (sent + at for before, at in pairwise(times) if at == before)
-            self.health.merged_outputs += sum(map(self._worker_setup.poller.was_away, together))
-
-    def _blank_record(self, call: Call, outcome: Outcome, scheduled_s: float, sent_s: float) -> Record:
-        return Record(
-            stage=self.plan.index,
-            number=call.number,
-            outcome=outcome,
-            scheduled_s=round(scheduled_s, 6),
-            sent_s=round(sent_s, 6),
-            sent_at=datetime.fromtimestamp(self._began_at + sent_s, UTC),
-            e2e_ms=0.0,
-            part=call.part,
-            turn=call.turn,
-            worker=self.worker,
-            asked_prompt_tokens=call.asked_prompt_tokens,
-            asked_output_tokens=call.asked_output_tokens,
-            items=call.items,
-            row=call.row,
-        )
-
-    def _keep(self, record: Record) -> None:
-        self.records.append(record)
-        if not self._worker_setup.may_have_live_page:
-            return
-        # For Locust's live page only: it rounds, so no figure of ours comes from it.
-        self.runner.environment.events.request.fire(  # type: ignore[no-untyped-call]
-            request_type=self._worker_setup.protocols[record.part].name,
-            name=self.plan.name,
-            response_time=record.e2e_ms,
-            response_length=record.output_tokens or 0,
-            exception=None if record.outcome in (Outcome.OK, Outcome.CANCELLED) else record.outcome.value,
-        )
-
 
 def _conversations(plan: StagePlan, worker: int, workers: int) -> Iterator[int]:
     """Numbers this worker's conversations in proportion to its users, so that all workers end together."""
@@ -263,7 +225,3 @@ def _budget(plan: StagePlan, worker: int, workers: int) -> float:
         return math.inf
     users = plan.users or workers
     return sum(len(range(user, plan.requests, users)) for user in range(worker, users, workers))
-
-
-def _milliseconds(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds * 1000, 3)

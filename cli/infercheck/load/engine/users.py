@@ -9,8 +9,8 @@ from locust.exception import StopUser
 
 from infercheck.load.engine.stage import StageExecutor
 from infercheck.load.workload.source import Call
-from infercheck.protocols.core.reply import Reply
 from infercheck.results.outcomes import Outcome
+from infercheck.transport.timed.request import TimedRequest
 
 _PAUSE_AFTER_REFUSAL_S = 0.25
 """Without a pause, a user would retry a refused connection thousands of times a second."""
@@ -55,18 +55,14 @@ class ClosedLoopUser(_StageUser):
         opening = stage.content.parts_with_canaries[:1] if self._is_last else []
         canary_delay_s = sum(map(stage.send_canaries, opening), 0.0)
         while stage.take_request():
-            call = follow_up or stage.workload.call(stage.plan, next(stage.conversations))
-            record, reply = stage.send(call, due_s=due_s)
-            if call.pause_s is not None:
-                record.tool_pause_ms = call.pause_s * 1000
-            if canary_delay_s:
-                record.canary_delay_ms = round(canary_delay_s * 1000, 3)
-            follow_up = call.follow_up(reply) if call.follow_up else None
-            refused = reply.status is None and reply.outcome in (Outcome.CONNECTION, Outcome.CLIENT)
+            call = follow_up or stage.next_conversation()
+            timed = stage.send(call, due_s=due_s, canary_delay_s=canary_delay_s)
+            follow_up = call.follow_up(timed.reply) if call.follow_up else None
+            refused = timed.status is None and timed.reply.outcome in (Outcome.CONNECTION, Outcome.CLIENT)
             pause_s = max(self.pause_before(follow_up), _PAUSE_AFTER_REFUSAL_S if refused else 0)
-            due_s = record.sent_s + record.e2e_ms / 1000 + pause_s
+            due_s = stage.end_of(timed) + pause_s
             # A user must not sit on a long reply while it waits.
-            del record, reply
+            del timed
             canaries_s = stage.send_canaries(call.part)
             canary_delay_s, due_s = canary_delay_s + canaries_s, due_s + canaries_s
             if pause_s:
@@ -101,26 +97,26 @@ class Dispatcher(_StageUser):
     def _start(self, scheduled_s: float, call: Call) -> None:
         stage = self.stage
         if stage.plan.max_in_flight is not None and len(stage.arrivals) >= stage.share_of(stage.plan.max_in_flight):
-            stage.drop(call, scheduled_s)
+            stage.recorder.drop(call, scheduled_s)
         else:
             stage.arrivals.spawn(stage.guarded, self._converse, call, scheduled_s)
             gevent.sleep(0)
 
     def _converse(self, call: Call, scheduled_s: float) -> None:
         stage = self.stage
-        reply = self._send(call, scheduled_s)
-        while call.follow_up and (follow_up := call.follow_up(reply)):
+        timed = self._send(call, scheduled_s)
+        while call.follow_up and (follow_up := call.follow_up(timed.reply)):
             stage.closed.wait(self.pause_before(follow_up))
             if stage.is_over or not stage.take_request():
                 return
-            reply = self._send(call := follow_up)
+            timed = self._send(call := follow_up)
 
-    def _send(self, call: Call, scheduled_s: float | None = None) -> Reply:
+    def _send(self, call: Call, scheduled_s: float | None = None) -> TimedRequest:
         stage = self.stage
-        _, reply = stage.send(call, scheduled_s)
+        timed = stage.send(call, scheduled_s)
         if stage.has_canary(call.part):
             stage.canaries.spawn(stage.guarded, stage.send_canaries, call.part)
-        return reply
+        return timed
 
 
 def start_users(stage: StageExecutor) -> None:

@@ -60,7 +60,8 @@ class Worker:
         finished = False
         while not finished:
             gevent.wait([finishing], _BATCH_INTERVAL_S)
-            finished, records, stage.records = finishing.ready(), stage.records, []
+            stage.guarded(stage.recorder.record_waiting)
+            finished, records = finishing.ready(), stage.recorder.take_records()
             self._report(Batch(stage.worker, records, stage.in_flight, stage.content.take_marks(), stage.silent_s))
         if stage.error:
             self._report(failure(stage.error))

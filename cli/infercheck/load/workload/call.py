@@ -41,5 +41,7 @@ class Call:
     """The workload's `expect`, and its row's."""
     pause_s: float | None = None
     """The wait before this turn, if it is not the stage's think time."""
+    content: bytes | None = None
+    """The request's body, if it was encoded ahead."""
     follow_up: "Callable[[Reply], Call | None] | None" = None
     """Gives the conversation's next turn, or None if this reply ends it."""

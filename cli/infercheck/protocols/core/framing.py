@@ -4,6 +4,9 @@ Framing is done on bytes: text methods would also break lines at U+2028, which i
 """
 
 from codecs import BOM_UTF8
+from collections.abc import Iterator
+from itertools import chain, groupby, repeat
+from operator import itemgetter
 
 from infercheck.protocols.core.reply import Event
 
@@ -11,6 +14,11 @@ ERROR_FIELD = "an `error:` field, which SSE clients skip"
 
 _BARE_LINE = "a bare line outside any event"
 _CR, _LF = b"\r\n"
+
+
+def joined_by_time(times: list[float], pieces: list[bytes]) -> Iterator[tuple[float, bytes]]:
+    for at, together in groupby(zip(times, pieces, strict=True), itemgetter(0)):
+        yield at, b"".join(map(itemgetter(1), together))
 
 
 class Splitter:
@@ -30,8 +38,8 @@ class Splitter:
     def close(self, at: float) -> list[Event]:
         return []
 
-    def whole_events(self, data: bytes) -> list[bytes] | None:
-        """The data of each event, if feeding this would yield only unnamed events and change nothing else."""
+    def whole_events(self, times: list[float], pieces: list[bytes]) -> tuple[list[float], list[bytes]] | None:
+        """The time and the data of each event, if the pieces are only whole, unnamed events. Otherwise feed them."""
         return None
 
 
@@ -79,9 +87,6 @@ class SseSplitter(_LineSplitter):
         self._at_start = True
 
     def feed(self, at: float, data: bytes) -> list[Event]:
-        if whole := self.whole_events(data):
-            self._at_start = False
-            return [Event(at, "", each) for each in whole]
         events = []
         for line in self._lines(data):
             if self._at_start:
@@ -106,11 +111,21 @@ class SseSplitter(_LineSplitter):
             self.dropped.append(("a last event that no blank line closes", bytes(self._data[:-1])))
         return []
 
-    def whole_events(self, data: bytes) -> list[bytes] | None:
+    def whole_events(self, times: list[float], pieces: list[bytes]) -> tuple[list[float], list[bytes]] | None:
+        data = b"".join(pieces)
         if self.pending_bytes or self._name or self._after_cr or data[:6] != b"data: " or data[-2:] != b"\n\n":
             return None
         events = data[6:-2].split(b"\n\ndata: ")
-        return None if _CR in data or _LF in b"".join(events) else events
+        if _CR in data or _LF in b"".join(events):
+            return None
+        if len(pieces) == 1:
+            times = times * len(events)
+        elif not all(map(bytes.endswith, pieces, repeat(b"\n\n"))):
+            return None
+        elif len(events) > len(pieces):
+            times = list(chain.from_iterable(map(repeat, times, map(bytes.count, pieces, repeat(b"\n\n")))))
+        self._at_start = False
+        return times, events
 
     def _read_field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")

@@ -1,10 +1,12 @@
 """The one judge: decides for both commands whether a response was a real answer."""
 
 from collections.abc import Mapping
+from itertools import repeat
 
 from infercheck.protocols.core.error_bodies import PARSE_ERRORS, is_error, message_of, parse_or_none
 from infercheck.protocols.core.exchange import UNPARSED_MESSAGE, Ending, Exchange, Request, media_type
-from infercheck.protocols.core.framing import ERROR_FIELD
+from infercheck.protocols.core.framing import ERROR_FIELD, joined_by_time
+from infercheck.protocols.core.lookalikes import texts_of_lookalikes
 from infercheck.protocols.core.privacy import plain_opening
 from infercheck.protocols.core.protocol import Protocol, Task
 from infercheck.protocols.core.reply import Deviation, DeviationKind, Event, Reply
@@ -19,6 +21,9 @@ _UNREADABLE = (*PARSE_ERRORS, ValueError, OverflowError)
 _INVISIBLE_OPENING_TOKENS = 3
 """A correct reply may begin with this many tokens that show no text: a `<think>` tag, or part of a character."""
 _STREAM_HEAD_BYTES = 1 << 16
+_FEWEST_LOOKALIKES = 10
+"""Fewer events are cheaper to decode one by one."""
+_MOST_MISSES = 2
 _LARGEST_FAILURE_KEPT_BYTES = 1 << 16
 """The probe keeps every reply, and parsed JSON takes many times the room of its text."""
 
@@ -75,13 +80,14 @@ class Judge:
             self.reply.arrivals.append((at, len(self._body)))
 
     def feed_many(self, times: list[float], pieces: list[bytes]) -> None:
-        """The same as feeding each in turn, with a shortcut for the usual piece: whole events of text or reasoning."""
-        reply, read_plain_events = self.reply, self._protocol.read_plain_events
-        whole_events = self._splitter.whole_events if self._splitter and not self._keep_events else None
-        for at, data in zip(times, pieces, strict=True):
-            events = whole_events(data) if whole_events and reply.output_times else None
-            if not (events and read_plain_events(events, at, reply)):
-                self.feed(at, data)
+        """The same as feeding each in turn, with shortcuts for the usual pieces: whole events of text or reasoning."""
+        done = misses = 0
+        # The role, or a clock in the events, breaks a run. Many short runs mean that the server varies every event.
+        while len(pieces) - done >= _FEWEST_LOOKALIKES and misses <= _MOST_MISSES:
+            alike = self._feed_lookalikes(times[done:], pieces[done:])
+            done, misses = done + 1 + alike, misses + (alike < _FEWEST_LOOKALIKES)
+        if done < len(pieces):
+            self._feed_events(times[done:], pieces[done:])
 
     def finish(self, ending: Ending, at: float, detail: str = "") -> Reply:
         reply = self.reply
@@ -95,6 +101,37 @@ class Judge:
         if self._request.private and reply.outcome in _IN_THE_SERVERS_WORDS:
             reply.message = plain_opening(reply.message, self._request)
         return reply
+
+    def _feed_lookalikes(self, times: list[float], pieces: list[bytes]) -> int:
+        """Feeds the first piece, and the following ones that differ from it only in their text. Returns how many."""
+        reply = self.reply
+        answers, thoughts = len(reply.pieces), len(reply.reasoning)
+        plain_events = self._feed_events(times[:1], pieces[:1])
+        answers, thoughts = len(reply.pieces) - answers, len(reply.reasoning) - thoughts
+        if plain_events != 1 or answers + thoughts != 1:
+            return 0
+        texts = reply.pieces if answers else reply.reasoning
+        texts += (more := texts_of_lookalikes(pieces[0], texts[-1], pieces[1:]))
+        reply.output_times += times[1 : 1 + len(more)]
+        return len(more)
+
+    def _feed_events(self, times: list[float], pieces: list[bytes]) -> int:
+        """Returns the number of events, if the pieces are whole events that hold only text or reasoning, or else 0."""
+        whole = self._splitter.whole_events(times, pieces) if self._splitter and not self._keep_events else None
+        if whole is None:
+            # Each piece of a gRPC stream is a message.
+            arrivals = zip(times, pieces, strict=True) if self._protocol.is_grpc else joined_by_time(times, pieces)
+            for at, data in arrivals:
+                self.feed(at, data)
+            return 0
+        if not self.reply.output_times and len(self._body) < _STREAM_HEAD_BYTES:
+            self._body += b"".join(pieces)
+        times, events = whole
+        done = self._protocol.read_plain_events(events, times, self.reply)
+        if done == len(events):
+            return done
+        self._read_events(list(map(Event, times[done:], repeat(""), events[done:])))
+        return 0
 
     def _read_events(self, events: list[Event]) -> None:
         if self._keep_events:

@@ -195,9 +195,9 @@ class Protocol(ABC):
             else:
                 self.read_chunk(document, event.at, reply)
 
-    def read_plain_events(self, events: list[bytes], at: float, reply: Reply) -> bool:
-        """A fast path for load, for events that hold only text or reasoning. If one holds more, it reads none."""
-        return False
+    def read_plain_events(self, events: list[bytes], times: list[float], reply: Reply) -> int:
+        """A fast path for load. Reads the leading events that hold only text or reasoning, and returns how many."""
+        return 0
 
     def max_tokens_in(self, request: Request) -> int | None:
         """The limit on output tokens that a finished request carries."""

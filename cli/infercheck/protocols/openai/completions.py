@@ -91,7 +91,7 @@ class _PlainChunk(Struct, gc=False):
 
 
 _decode_completion = msgspec.json.Decoder(_Completion).decode
-_decode_plain_chunks = msgspec.json.Decoder(_PlainChunk).decode_lines
+_decode_plain_chunk = msgspec.json.Decoder(_PlainChunk).decode
 
 _SAMPLING_MISTAKES = (
     *out_of_range(
@@ -140,35 +140,25 @@ class _Completions(Protocol):
     def read_event(self, event: Event, reply: Reply) -> None:
         # Nearly every event is an ordinary chunk, which a typed decode reads without building dictionaries.
         try:
-            chunk = _decode_completion(event.data)
+            chunk = _decode_completion(event.data) if event.data[:1] == b"{" else None
         except msgspec.DecodeError:
             chunk = None
-        if chunk and chunk.choices and not chunk.error and not event.name:
+        if chunk and not (chunk.error or event.name) and (chunk.choices or (chunk.usage and chunk.choices == [])):
             self._take(chunk, event.at, reply)
         else:
             super().read_event(event, reply)
 
-    def read_plain_events(self, events: list[bytes], at: float, reply: Reply) -> bool:
-        try:
-            chunks = _decode_plain_chunks(b"\n".join(events))
-        except PARSE_ERRORS:
-            return False
-        if len(chunks) != len(events):
-            return False
-        pieces, reasoning, outputs = reply.pieces, reply.reasoning, 0
-        for chunk in chunks:
-            (choice,) = chunk.choices
-            delta = choice.delta
-            if text := choice.text if delta is None else delta.content:
-                pieces.append(text)
-            if thought := delta is not None and (delta.reasoning or delta.reasoning_content):
-                reasoning.append(thought)
-            if text or thought:
-                outputs += 1
-        reply.output_times += [at] * outputs
-        if reply.first_answer_at is None and pieces:
-            reply.first_answer_at = at
-        return True
+    def read_plain_events(self, events: list[bytes], times: list[float], reply: Reply) -> int:
+        for done, event in enumerate(events):
+            try:
+                (choice,) = _decode_plain_chunk(event).choices
+            except PARSE_ERRORS:
+                return done
+            if (delta := choice.delta) is None:
+                reply.add_output(times[done], choice.text)
+            else:
+                reply.add_output(times[done], delta.content, delta.reasoning or delta.reasoning_content)
+        return len(events)
 
     def read(self, document: Any, at: float, reply: Reply) -> None:
         completion = msgspec.convert(document, _Completion)

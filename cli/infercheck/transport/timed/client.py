@@ -11,7 +11,6 @@ from gevent.pool import Pool
 from gevent.socket import getaddrinfo
 
 from infercheck.protocols.core.exchange import Ending, Request
-from infercheck.protocols.core.reply import Reply
 from infercheck.transport.endpoint import LOCAL_ERRNOS, Endpoint
 from infercheck.transport.http.redirects import MAX_REDIRECTS, redirect_target
 from infercheck.transport.timed.connection import Connection
@@ -37,15 +36,15 @@ class TimedClient:
         """How long each connection took that was opened ahead and is still unused."""
         self._heads: dict[tuple[Any, ...], bytes] = {}
 
-    def send(self, timed: TimedRequest) -> Reply:
-        """Whatever the network or the server does is in the reply, never raised."""
-        message = self._encode(timed.request)
+    def send(self, timed: TimedRequest) -> None:
+        """Whatever the network or the server does is in `timed.reply`, never raised."""
         self._poller.request_began()
         try:
-            reply = self._send_message(message, timed)
-            return reply if reply.ok else self._follow_redirects(reply, timed)
+            self._send_message(timed)
+            if "location" in timed.response_headers:
+                self._follow_redirects(timed)
         except Ended as end:
-            return timed.finish(end.ending, end.detail)
+            timed.end(end.ending, end.detail)
         finally:
             self._poller.request_ended()
 
@@ -81,31 +80,25 @@ class TimedClient:
         while self._idle:
             self._idle.pop().close()
 
-    def _send_message(self, message: bytes, timed: TimedRequest) -> Reply:
+    def _send_message(self, timed: TimedRequest, redirected_to: httpx.URL | None = None) -> None:
         self._poller.catch_up()
-        connection = self._take_idle()
+        head, connection = self._head(timed.request, redirected_to), self._take_idle()
         if connection and self._opening_s:
             timed.connect_s = self._opening_s.pop(connection, timed.connect_s)
-        if connection and (reply := self._exchange(connection, message, timed, reused=True)):
-            return reply
-        timed.resent = timed.resent or connection is not None
-        reply = self._exchange(self._connect(timed), message, timed, reused=False)
-        assert reply is not None
-        return reply
+        if not (connection and self._exchange(connection, head, timed, reused=True)):
+            timed.resent = timed.resent or connection is not None
+            self._exchange(self._connect(timed), head, timed, reused=False)
 
-    def _follow_redirects(self, reply: Reply, timed: TimedRequest) -> Reply:
-        if "location" not in timed.response_headers:
-            return reply
+    def _follow_redirects(self, timed: TimedRequest) -> None:
         request = timed.request
         url = httpx.URL(self._endpoint.url_for(request.path))
         for _ in range(MAX_REDIRECTS):
-            if (target := redirect_target(request.method, url, reply.status, timed.response_headers)) is None:
+            if (target := redirect_target(request.method, url, timed.status, timed.response_headers)) is None:
                 break
             timed.follow_redirect()
-            reply = self._send_message(self._encode(request, url := target), timed)
-        return reply
+            self._send_message(timed, url := target)
 
-    def _encode(self, request: Request, redirected_to: httpx.URL | None = None) -> bytes:
+    def _head(self, request: Request, redirected_to: httpx.URL | None) -> bytes:
         target = redirected_to or request.path
         key = (request.method, target, request.body is None, request.key_header, *request.headers.items())
         key += (self._endpoint.current_key,)
@@ -117,8 +110,7 @@ class TimedClient:
             if len(self._heads) > 1000:
                 self._heads.clear()
             self._heads[key] = "\r\n".join(lines).encode()
-        body = request.content()
-        return b"%b\r\ncontent-length: %d\r\n\r\n%b" % (self._heads[key], len(body), body)
+        return self._heads[key]
 
     def _take_idle(self) -> Connection | None:
         while self._idle:
@@ -162,12 +154,14 @@ class TimedClient:
             raise
         return connection
 
-    def _exchange(self, connection: Connection, message: bytes, timed: TimedRequest, reused: bool) -> Reply | None:
-        """None if the connection turned out to be closing."""
+    def _exchange(self, connection: Connection, head: bytes, timed: TimedRequest, reused: bool) -> bool:
+        """False if the connection turned out to be closing."""
+        message = b"%b\r\ncontent-length: %d\r\n\r\n%b" % (head, len(timed.content), timed.content)
         reading = Reading(timed, connection, self._poller)
         response, written_at = reading.response, timed.now()
         try:
             connection.write(message, timed.patience_s)
+            del message  # With a long prompt in each of a thousand streams, this copy would count.
             reading.follow()
         except gevent.GreenletExit:
             # The drain has run out. Without the output that has arrived, a slow stream would look like a stuck one.
@@ -182,5 +176,6 @@ class TimedClient:
             else:
                 connection.close()
         if reused and not response.stamp and timed.now() - written_at < _CROSSING_S + 2 * connection.round_trip_s:
-            return None
-        return reading.finish()
+            return False
+        reading.finish()
+        return True

@@ -1,11 +1,12 @@
 """Follows one response to its end."""
 
 import time
+from itertools import chain, repeat
 
 import gevent
 
 from infercheck.protocols.core.exchange import Ending
-from infercheck.protocols.core.reply import Reply
+from infercheck.protocols.core.framing import joined_by_time
 from infercheck.transport.http.compression import Decompressor, UndecodableBody, decompressor_for
 from infercheck.transport.timed.batching import LONGEST_BATCH_S, NEXT_READ, ORDINARY_READS
 from infercheck.transport.timed.connection import TIMESPEC, Connection
@@ -62,17 +63,17 @@ class Reading:
         self._batch_timer.close()
         self.response.end(Ending.DISCONNECTED)
 
-    def finish(self) -> Reply:
+    def finish(self) -> None:
         response = self.response
         assert response.ending is not None
         at = self._times([response.stamp])[0] if response.ending is Ending.COMPLETE else None
-        return self._timed.finish(response.ending, response.detail, at)
+        self._timed.end(response.ending, response.detail, at)
 
     def _lose_patience(self) -> None:
         self._poller.catch_up()
         self.response.needs_attention.set()
 
-    def _take_batch(self) -> None:
+    def _take_batch(self, is_overdue: bool = False) -> None:
         """Runs in the poller, so it must not wait.
 
         If this were left to the request's greenlet, a busy generator would go on reading single tokens until that
@@ -83,16 +84,18 @@ class Reading:
             self._parse()
         if not (response.ending or self._decompressor or self._connection.has_unread):
             try:
-                self._judge_parsed()
-                self._plan_next_read()
+                if self._judge_parsed() or is_overdue:
+                    self._plan_next_read()
                 return
             except Ended as end:
                 response.end(end.ending, end.detail)
         response.needs_attention.set()
 
     def _take_overdue_batch(self) -> None:
+        judged_until = self._latest
         self._connection.read_partial_batch()
-        self._take_batch()
+        if self._latest == judged_until:
+            self._take_batch(is_overdue=True)
 
     def _plan_next_read(self) -> None:
         # The size of a compressed event says too little about the size of the next.
@@ -106,22 +109,29 @@ class Reading:
     def _parse(self) -> None:
         response = self.response
         response.parse()
-        if response.status and not self._timed.answered:
+        if response.status and not self._timed.status:
             self._timed.begin_response(response.status, response.headers)
             self._decompressor = decompressor_for(response.headers)
 
-    def _judge_parsed(self) -> None:
-        stamps, pieces = self.response.take()
+    def _judge_parsed(self) -> bool:
+        """Returns whether there was anything to judge."""
+        stamps, counts, pieces = self.response.take()
         if not pieces:
-            return
+            return False
         times = self._times(stamps)
         if times[0] < self._latest or times[-1] > self._timed.now():
             times = self._after_clock_step(stamps)
         self._latest = times[-1]
+        if len(counts) == 1:
+            times *= len(pieces)
+        elif counts.count(1) < len(counts):
+            times = list(chain.from_iterable(map(repeat, times, counts)))
+        del times[len(pieces) :]
         if self._decompressor:
             self._feed_decompressed(self._decompressor, times, pieces)
         else:
-            self._timed.feed(times, pieces)
+            self._timed.feed(times, pieces, are_last=self.response.ending is not None)
+        return True
 
     def _times(self, stamps: list[bytes]) -> list[float]:
         sent_s, sent_ns = divmod(self._sent_ns, 1_000_000_000)
@@ -137,7 +147,7 @@ class Reading:
 
     def _feed_decompressed(self, decompressor: Decompressor, times: list[float], pieces: list[bytes]) -> None:
         try:
-            for at, piece in zip(times, pieces, strict=True):
+            for at, piece in joined_by_time(times, pieces):
                 for position, plain in enumerate(decompressor.decompress(piece)):
                     self._timed.feed([at], [plain])
                     if position:

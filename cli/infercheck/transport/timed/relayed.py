@@ -5,7 +5,6 @@ from dataclasses import replace
 import gevent
 
 from infercheck.protocols.core.exchange import Exchange
-from infercheck.protocols.core.reply import Reply
 from infercheck.transport.client import open_transport
 from infercheck.transport.endpoint import Endpoint
 from infercheck.transport.timed.poller import Poller
@@ -26,14 +25,14 @@ class RelayedClient:
         self._poller = poller
         self._transport = open_transport(endpoint)
 
-    def send(self, timed: TimedRequest) -> Reply:
+    def send(self, timed: TimedRequest) -> None:
         def take_chunks(exchange: Exchange) -> bool:
             if exchange.connect_s is not None and timed.connect_s is None:
                 timed.connect_s = exchange.connect_s
                 timed.sent += exchange.connect_s
-            if exchange.status and not timed.answered:
+            if exchange.status and not timed.status:
                 timed.begin_response(exchange.status, exchange.headers)
-            if exchange.chunks and timed.answered:
+            if exchange.chunks and timed.status:
                 times = [at - (timed.connect_s or 0) for at, _ in exchange.chunks]
                 timed.feed(times, [data for _, data in exchange.chunks])
                 exchange.chunks.clear()
@@ -45,9 +44,9 @@ class RelayedClient:
             # The watchdog's deadline comes first, and says which one it was.
             exchange = self._transport.send(self._endpoint, timed.request, timed.deadlines.total_s + 1, take_chunks)
             take_chunks(exchange)
-            return timed.finish(exchange.ending, exchange.detail, exchange.elapsed_s - (timed.connect_s or 0))
+            timed.end(exchange.ending, exchange.detail, exchange.elapsed_s - (timed.connect_s or 0))
         except Ended as end:
-            return timed.finish(end.ending, end.detail)
+            timed.end(end.ending, end.detail)
         finally:
             watchdog.stop()
             self._poller.request_ended()

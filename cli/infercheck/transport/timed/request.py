@@ -36,9 +36,16 @@ class TimedRequest:
     """Times called `at` are seconds since the request was sent."""
 
     def __init__(
-        self, protocol: Protocol, request: Request, deadlines: Deadlines, leave_after_s: float | None = None
+        self,
+        protocol: Protocol,
+        request: Request,
+        deadlines: Deadlines,
+        leave_after_s: float | None = None,
+        content: bytes | None = None,
     ) -> None:
+        """`content` is the request's, if it has been encoded already."""
         self.request = request
+        self.content = content or request.content()
         self.deadlines = deadlines
         self.sent = time.monotonic()
         self.connect_s: float | None = None
@@ -46,34 +53,38 @@ class TimedRequest:
         self.resent = False
         """The server closed a kept-alive connection just as the request was written to it."""
         self.redirected = False
+        self.status: int | None = None
         self.response_headers: Mapping[str, str] = {}
         self.batches: StreamBatches | None = None
         """Set this to allow the stream to be read in batches."""
         self._protocol = protocol
         self._leave_after_s = leave_after_s
         self._judge: Judge | None = None
+        self._unjudged: tuple[list[float], list[bytes]] = [], []
+        self._ending, self._detail = Ending.DISCONNECTED, ""
+        self._reply: Reply | None = None
         self._size = 0
         self._measure_at = ALWAYS_ALLOWED_BYTES
-
-    @property
-    def answered(self) -> bool:
-        return self._judge is not None
 
     def now(self) -> float:
         return time.monotonic() - self.sent
 
     def begin_response(self, status: int | None, headers: Mapping[str, str]) -> None:
-        self.response_headers = headers
+        self.status, self.response_headers = status, headers
         self._judge = Judge(self._protocol, self.request, status, headers)
 
     def follow_redirect(self) -> None:
         """Forgets the response but keeps the clock running, since a real client also waits for the redirect."""
-        self.redirected, self.response_headers, self._judge = True, {}, None
+        self.redirected, self.status, self.response_headers = True, None, {}
+        self._judge, self._unjudged = None, ([], [])
 
-    def feed(self, times: list[float], pieces: list[bytes]) -> None:
+    def feed(self, times: list[float], pieces: list[bytes], are_last: bool = False) -> None:
         assert self._judge is not None
-        self._judge.feed_many(times, pieces)
         self._size += sum(map(len, pieces))
+        if are_last and self._size <= self._measure_at:
+            self._unjudged = times, pieces
+            return
+        self._judge.feed_many(times, pieces)
         if self._size > self._measure_at:
             self._require_within_limits()
 
@@ -116,11 +127,19 @@ class TimedRequest:
             return min(due - now, limits.idle_s)
         if leaving:
             raise Ended(Ending.DISCONNECTED)
-        raise Ended(Ending.TIMEOUT, f"{problem if self.answered else 'no response after'} {limit:g} s")
+        raise Ended(Ending.TIMEOUT, f"{problem if self.status else 'no response after'} {limit:g} s")
 
-    def finish(self, ending: Ending, detail: str = "", at: float | None = None) -> Reply:
-        self.elapsed_s = self.now() if at is None else at
-        judge = self._judge or Judge(self._protocol, self.request, None, {})
-        if self.batches:
-            self.batches.end(len(judge.reply.output_times) if ending in (Ending.COMPLETE, Ending.DROPPED) else None)
-        return judge.finish(ending, self.elapsed_s, detail)
+    def end(self, ending: Ending, detail: str = "", at: float | None = None) -> None:
+        self._ending, self._detail, self.elapsed_s = ending, detail, self.now() if at is None else at
+
+    @property
+    def reply(self) -> Reply:
+        """Of a request that has ended. The last of the judging waits until this is asked for."""
+        if self._reply is None:
+            judge = self._judge or Judge(self._protocol, self.request, None, {})
+            judge.feed_many(*self._unjudged)
+            self._reply = judge.finish(self._ending, self.elapsed_s, self._detail)
+            if self.batches:
+                ran_its_course = self._ending in (Ending.COMPLETE, Ending.DROPPED)
+                self.batches.end(len(self._reply.output_times) if ran_its_course else None)
+        return self._reply

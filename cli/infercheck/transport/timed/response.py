@@ -1,5 +1,7 @@
 """One HTTP response: the reads that wait to be parsed, and what parsing has made of them."""
 
+from operator import sub
+
 import httptools
 from gevent.event import Event
 
@@ -27,11 +29,13 @@ class Response:
         self.ending: Ending | None = None
         self.detail = ""
         self.reusable = False
-        self._chunks: list[bytes] = []
-        """The body's bytes in the read that is being parsed."""
-        self.on_body = self._chunks.append  # The parser calls this for each token, so it is no Python function.
         self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append  # The parser calls this for each token, so it is no Python function.
         self._stamps: list[bytes] = []
+        """For each parsed read."""
+        self._totals = [0]
+        """The number of pieces before each parsed read, and after the last."""
+        self._pieces_at_end: int | None = None
         self._framing_bytes = 0
         self._keep_alive = self._ends_by_closing = False
         self._parser = httptools.HttpResponseParser(self)
@@ -39,17 +43,18 @@ class Response:
     def parse(self) -> None:
         if self.ending:
             return
-        reads, feed = self.reads.copy(), self._parser.feed_data
+        reads, feed, pieces, totals = self.reads.copy(), self._parser.feed_data, self._pieces, self._totals
         self.reads.clear()
         try:
             for self.stamp, data in zip(reads[::2], reads[1::2], strict=True):
                 feed(data)
-                self._keep_chunks()
+                totals.append(len(pieces))
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._keep_chunks()
+            totals.append(len(pieces))
             self.reusable = False
             self.end(Ending.DROPPED, f"the server's answer is not valid HTTP: {error}")
-        self._framing_bytes = 0 if self._pieces else self._framing_bytes + sum(map(len, reads[1::2]))
+        self._stamps += reads[::2]
+        self._framing_bytes = 0 if pieces else self._framing_bytes + sum(map(len, reads[1::2]))
         if self._framing_bytes > _MAX_FRAMING_BYTES:
             self.end(Ending.TOO_LARGE, f"the headers went on past {_MAX_FRAMING_BYTES >> 10} KiB")
         if self.hang_up == "" and self._ends_by_closing:
@@ -57,14 +62,17 @@ class Response:
         elif self.hang_up is not None:
             self.end(Ending.DROPPED, self.hang_up or "the server closed the connection without a response")
 
-    def take(self) -> tuple[list[bytes], list[bytes]]:
-        """Returns the timestamps and the pieces of the body, one for each read, parsed since the last call."""
-        taken, self._stamps, self._pieces = (self._stamps, self._pieces), [], []
+    def take(self) -> tuple[list[bytes], list[int], list[bytes]]:
+        """What was parsed since the last call: each read's timestamp, its number of pieces of the body, and those."""
+        counts = list(map(sub, self._totals[1:], self._totals))
+        taken = self._stamps[: len(counts)], counts, self._pieces[: self._pieces_at_end]
+        self._stamps, self._totals = [], [0]
+        self._pieces.clear()
         return taken
 
     def end(self, ending: Ending, detail: str = "") -> None:
         if self.ending is None:
-            self.ending, self.detail = ending, detail
+            self.ending, self.detail, self._pieces_at_end = ending, detail, len(self._pieces)
             del self._parser  # It refers back to this object, and the cycle would wait for the garbage collector.
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -85,11 +93,4 @@ class Response:
             self.headers.clear()  # An interim response, such as 100 Continue.
         else:
             self.reusable = self._keep_alive and self.ending is None
-            self._keep_chunks()
             self.end(Ending.COMPLETE)
-
-    def _keep_chunks(self) -> None:
-        if (chunks := self._chunks) and self.ending is None:
-            self._pieces.append(b"".join(chunks))
-            self._stamps.append(self.stamp)
-        chunks.clear()
