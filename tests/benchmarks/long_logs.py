@@ -17,7 +17,7 @@ from pathlib import Path
 from infercheck.load.scenario import read_scenario
 from infercheck.load.stages import plans
 from infercheck.load.workload.own_rows import check_traces
-from infercheck.load.workload.preparation import Preparation, PreparedPart
+from infercheck.load.workload.prepared import Preparation, PreparedPart
 from infercheck.load.workload.replay import Destination
 from infercheck.load.workload.source import Workload
 from infercheck.protocols.core.request_spec import Model, Option

@@ -76,7 +76,7 @@ def may_be_garbage(text: str) -> bool:
         or (any(map(text.__contains__, _OPENS_A_LEAK)) and _MAY_LEAK.search(text))
         or any(_runs(text))
         or _may_be_noise(text[-_WINDOW:])
-    ) or _may_be_noise(_opening(text))
+    ) or ((opening := _opening(text)) != text and _may_be_noise(opening))
 
 
 def find_garbage(text: str, setting: Setting) -> Garbage | None:

@@ -5,7 +5,7 @@ import pytest
 from infercheck.load.engine.counting import ReplyCounter
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.call import Call
-from infercheck.load.workload.preparation import PreparedPart
+from infercheck.load.workload.prepared import PreparedPart
 from infercheck.protocols.core.exchange import Exchange
 from infercheck.protocols.core.judge import judge
 from infercheck.protocols.core.reply import Finish, Reply

@@ -7,7 +7,8 @@ from infercheck.discovery.resolve import resolve
 from infercheck.load.scenario import read_scenario
 from infercheck.load.scenario.own_traffic import protocol_for
 from infercheck.load.stages import plans
-from infercheck.load.workload.preparation import Preparation, prepare
+from infercheck.load.workload.preparation import prepare
+from infercheck.load.workload.prepared import Preparation
 from infercheck.load.workload.source import Workload
 from infercheck.protocols.core.judge import judge
 from infercheck.transport.client import open_transport

@@ -4,7 +4,7 @@ import pytest
 
 from infercheck.errors import InputError
 from infercheck.load.workload.calibration import calibrate
-from infercheck.load.workload.preparation import PreparedPart
+from infercheck.load.workload.prepared import PreparedPart
 from infercheck.load.workload.signature import workload_signature
 from infercheck.load.workload.text import story_prompt
 from infercheck.protocols.core.reply import Reply

@@ -3,7 +3,7 @@
 from infercheck.load.records.format import ForcedLength, Record
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.call import Call, may_end_early
-from infercheck.load.workload.preparation import PreparedPart
+from infercheck.load.workload.prepared import PreparedPart
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.reply import Finish, Reply
 from infercheck.protocols.core.request_spec import Option

@@ -19,7 +19,7 @@ from infercheck.load.scenario import Scenario, scenario_from_written
 from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.own_traffic import unlink_timelines
 from infercheck.load.scenario.reading import read_files
-from infercheck.load.workload.preparation import Preparation
+from infercheck.load.workload.prepared import Preparation
 from infercheck.load.workload.source import Workload
 from infercheck.results.redaction import keep_model_names
 from infercheck.transport.endpoint import Endpoint

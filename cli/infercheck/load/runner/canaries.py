@@ -15,7 +15,7 @@ from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.stats.content import WINDOW, CanaryEvidence
 from infercheck.load.stats.percentiles import nearest_rank
-from infercheck.load.workload.preparation import Note, Preparation
+from infercheck.load.workload.prepared import Note, Preparation
 from infercheck.results.base import Notice
 from infercheck.results.events import Listener, Status
 from infercheck.results.notice_codes import NoticeCode

@@ -10,7 +10,7 @@ from infercheck.load.runner.targets import ResolvedTargets
 from infercheck.load.scenario.cells import Expansion, expand
 from infercheck.load.scenario.model import Scenario
 from infercheck.load.stages import plans
-from infercheck.load.workload.preparation import Preparation
+from infercheck.load.workload.prepared import Preparation
 from infercheck.load.workload.text import story_prompt
 from infercheck.protocols.core.protocol import Task
 from infercheck.protocols.core.request_spec import RequestSpec

@@ -23,7 +23,8 @@ from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials
 from infercheck.load.scenario.own_traffic import drop_default_output, take_input_as_workload, unlink_timelines
 from infercheck.load.workload.identity import identify
-from infercheck.load.workload.preparation import Preparation, prepare
+from infercheck.load.workload.preparation import prepare
+from infercheck.load.workload.prepared import Preparation
 from infercheck.load.workload.signature import workload_signature
 from infercheck.protocols.core.protocol import Task
 from infercheck.results.base import Notice

@@ -9,7 +9,7 @@ from infercheck.inputs.traffic.entry import Entry
 from infercheck.inputs.traffic.reader import MOONCAKE_BLOCK_TOKENS
 from infercheck.load.scenario.workload import WorkloadSettings
 from infercheck.load.workload.draws import PART, PREFIX_HIT, draws, evenly
-from infercheck.load.workload.preparation import PreparedPart
+from infercheck.load.workload.prepared import PreparedPart
 from infercheck.load.workload.text import UNIQUE_WORDS, passage, story_prompt
 from infercheck.protocols.core.protocol import Protocol
 from infercheck.protocols.own_requests import can_carry

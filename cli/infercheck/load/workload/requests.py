@@ -15,7 +15,7 @@ from infercheck.load.workload.calibration import History
 from infercheck.load.workload.call import Call, may_end_early
 from infercheck.load.workload.draws import CANCEL, draws, evenly
 from infercheck.load.workload.images import ImageSource
-from infercheck.load.workload.preparation import PreparedPart
+from infercheck.load.workload.prepared import PreparedPart
 from infercheck.load.workload.prompts import FilePrompts, Prompt, RequestPosition, SyntheticPrompts
 from infercheck.load.workload.recordings import RecordingSource
 from infercheck.load.workload.text import passage

@@ -9,7 +9,7 @@ from infercheck.load.scenario.cells import expand
 from infercheck.load.scenario.credentials import without_credentials
 from infercheck.load.scenario.model import Part, Scenario
 from infercheck.load.scenario.stage import StageConfig, Trace
-from infercheck.load.workload.preparation import Preparation, PreparedPart
+from infercheck.load.workload.prepared import Preparation, PreparedPart
 
 
 def workload_signature(scenario: Scenario, preparation: Preparation) -> dict[str, Any]:

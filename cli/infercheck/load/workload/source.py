@@ -9,7 +9,7 @@ from infercheck.load.scenario.model import Scenario
 from infercheck.load.workload.arrivals import arrival_offsets
 from infercheck.load.workload.call import Call
 from infercheck.load.workload.mix import Mix
-from infercheck.load.workload.preparation import Preparation
+from infercheck.load.workload.prepared import Preparation
 from infercheck.load.workload.prompts import RequestPosition
 from infercheck.load.workload.replay import Destination, Replay
 from infercheck.load.workload.requests import PartCalls

@@ -1,7 +1,7 @@
 """Reads a run of events that differ from an earlier one only in their text, as nearly all of a stream's do."""
 
-from itertools import takewhile
-from operator import itemgetter
+from itertools import repeat, takewhile
+from operator import eq, itemgetter
 
 import msgspec
 
@@ -21,8 +21,8 @@ def texts_of_lookalikes(model: bytes, text: str, events: list[bytes]) -> list[st
     before, after = model[: at + 1], model[at + len(quoted) - 1 :]
     texts = list(map(itemgetter(slice(len(before), -len(after))), events))
     if before + (after + before).join(texts) + after != b"".join(events):
-        alike = (event == before + each + after for event, each in zip(events, texts, strict=True))
-        del texts[sum(takewhile(bool, alike)) :]
+        rebuilt = map(bytes.join, texts, repeat((before, after)))
+        del texts[sum(takewhile(bool, map(eq, rebuilt, events))) :]
     try:
         # No string can hold a line break, so equal counts show that each event has exactly one string here.
         decoded = _decode_strings(b'["%b"]' % b'"\n,"'.join(texts))

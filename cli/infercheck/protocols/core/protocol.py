@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 from urllib.parse import quote
@@ -223,8 +224,7 @@ class Protocol(ABC):
 
     @staticmethod
     def fill(template: str, model: Model) -> str:
-        name, version = quote(model.name, safe=""), quote(model.version or "1", safe="")
-        return template.replace("{root}", model.api_root).format(model=name, version=version, path=model.path or "")
+        return _filled(template, model.api_root, model.name, model.version, model.path)
 
     @property
     def streams(self) -> bool:
@@ -241,6 +241,12 @@ class Protocol(ABC):
     def _template(self, model: Model, stream: bool) -> str:
         path = self.stream_path if stream and self.stream_path else self.path
         return path.replace("{root}", self.api_root(model))
+
+
+@lru_cache
+def _filled(template: str, root: str, name: str, version: str | None, path: str | None) -> str:
+    name, version = quote(name, safe=""), quote(version or "1", safe="")
+    return template.replace("{root}", root).format(model=name, version=version, path=path or "")
 
 
 def grpc_request(
