@@ -9,5 +9,5 @@ def trim_process() -> None:
     # httpx would load its own command line, and with it click, rich and pygments. It allows for that import to fail.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # Imports make many objects and little garbage, and under load a collection stalls every stream.
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(10_000, 100, 100)
     atexit.register(gc.freeze)

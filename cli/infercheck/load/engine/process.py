@@ -28,6 +28,8 @@ from infercheck.load.engine.users import ClosedLoopUser, Dispatcher
 from infercheck.load.engine.worker import Worker, failure
 from infercheck.results.redaction import redact, secret_scope
 
+_MOST_USUAL_FILES = 1 << 15
+
 
 class _Parent:
     def __init__(self) -> None:
@@ -61,7 +63,7 @@ class _Parent:
 
 def main() -> NoReturn:
     logging.disable()
-    _raise_file_limit()
+    _make_room_for_files()
     gevent.get_hub().print_exception = _print_exception
     # A collection stalls every stream: keep what is loaded out of it.
     gc.freeze()
@@ -72,14 +74,18 @@ def main() -> NoReturn:
         _serve(_Parent())
 
 
-def _raise_file_limit() -> None:
+def _make_room_for_files() -> None:
     """Each request in flight needs an open file."""
     with suppress(ImportError, ValueError, OSError):
+        import fcntl
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         # macOS reports no hard limit, yet refuses more than this.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240) if hard == resource.RLIM_INFINITY else hard, hard))
+        limit = max(soft, 10240) if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+        # Linux doubles the table of files as it fills, and once there are threads, each doubling is a pause of 20 ms.
+        os.close(fcntl.fcntl(0, fcntl.F_DUPFD, min(limit, _MOST_USUAL_FILES) - 1))
 
 
 def _print_exception(_context: object, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
