@@ -6,6 +6,7 @@ from infercheck.reports.html import render_html
 from infercheck.reports.markdown import render_markdown
 from infercheck.reports.terminal import render_terminal
 from infercheck.results.load import ServerMetrics
+from tests.load.figures import runs
 from tests.load.planning.batching import Settings, cpu, experts, padded
 from tests.load.planning.virtual import load
 
@@ -95,3 +96,10 @@ def test_every_report_of_a_sweep_names_the_limit_above_its_capacity():
     for report in (render_terminal(result, 400), render_markdown(result), render_html(result)):
         assert "At 40: limited by the number of slots: 10 requests run" in report
         assert "Raise --max-num-seqs." in report
+
+
+def test_a_long_stage_is_said_to_run_as_many_requests_as_it_did():
+    """Only its opening and its end are examined. 500 start each second, and each streams for two."""
+    records = [runs.stream(number / 500, gaps=[500] * 4, number=number) for number in range(10_000)]
+    (stage,) = runs.run(records).stages
+    assert f"with {10_000 * 2 / 22.1:.0f} requests running" in stage.bottleneck.evidence

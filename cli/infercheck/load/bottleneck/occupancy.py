@@ -71,7 +71,8 @@ class Occupancy:
         return self.prompt_tokens + self.output_tokens
 
 
-def occupancy_of(streams: Sequence[Stream]) -> Occupancy | None:
+def occupancy_of(streams: Sequence[Stream], mean_running: float = 0) -> Occupancy | None:
+    """`mean_running` is of the whole stage. Streams that are only a part of it seem fewer where that part was cut."""
     if not streams:
         return None
     fills = Fills(streams)
@@ -88,7 +89,7 @@ def occupancy_of(streams: Sequence[Stream]) -> Occupancy | None:
     busy_s = sum(fill.end - fill.start for fill in busy)
     often_running = int(weighted_quantile(((fill.running, fill.end - fill.start) for fill in busy), 0.9))
     return Occupancy(
-        running=sum(fill.running * (fill.end - fill.start) for fill in busy) / busy_s if busy else 1,
+        running=max(mean_running, sum(fill.running * (fill.end - fill.start) for fill in busy) / busy_s if busy else 1),
         often_running=often_running,
         most_running=max((fill.running for fill in lasting), default=1),
         most_whole_tokens=max([*(fill.whole_tokens for fill in lasting), *(each.tokens for each in streams)]),

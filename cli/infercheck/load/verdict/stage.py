@@ -14,6 +14,7 @@ from infercheck.load.stats.over_time import slo_breaches
 from infercheck.load.stats.queueing import late_rise_ms_per_s
 from infercheck.load.stats.request_stats import RequestStats, meets_slo
 from infercheck.load.stats.stage_stats import StageStats
+from infercheck.load.stats.summary import ratio
 from infercheck.load.verdict import warnings
 from infercheck.load.verdict.abort import AbortBudget
 from infercheck.load.verdict.canaries import broken_canaries, canary_warnings, undecided_expectations
@@ -116,7 +117,8 @@ class StageJudge:
         logged = self._header.logged.get(self.plan.source, {})
         stage.logged = {name: Distribution(**figures) for name, figures in logged.items()}
         judged = JudgedStage(stage, capacity_gates=self._capacity_gates)
-        judged.occupancy = occupancy_of(streams_of(whole.table))
+        mean_running = ratio(whole.total("streaming").sum / 1000, self.stats.last_end_s)
+        judged.occupancy = occupancy_of(streams_of(whole.table), mean_running or 0)
         if behind := fell_behind(stage, self.stats.mean_turnaround_ms):
             stage.generator.kept_up = False
             judged.problems.append(behind)
