@@ -20,7 +20,7 @@ CODE = "const fooBar = items.map((x) => x.getValue());\nif (!fooBar) { throw_err
 
 
 def judged(text, setting):
-    found = find_garbage(text, setting) if may_be_garbage(text) else None
+    found = find_garbage(text, setting) if may_be_garbage(text, setting.forced) else None
     return found and ("certain" if found.is_certain else "suspect")
 
 

@@ -68,15 +68,15 @@ class _Run(NamedTuple):
     unit: str
 
 
-def may_be_garbage(text: str) -> bool:
-    """A quick test that nearly every healthy reply passes, so that its request need not be looked at."""
+def may_be_garbage(text: str, forced: bool) -> bool:
+    """A quick test that nearly every healthy reply passes, so that its prompt need not be looked at."""
     return bool(
         text.isspace()
         or "\ufffd" in text
-        or (any(map(text.__contains__, _OPENS_A_LEAK)) and _MAY_LEAK.search(text))
+        or (not forced and any(map(text.__contains__, _OPENS_A_LEAK)) and _MAY_LEAK.search(text))
         or any(_runs(text))
-        or _may_be_noise(text[-_WINDOW:])
-    ) or ((opening := _opening(text)) != text and _may_be_noise(opening))
+        or _may_be_noise(_opening(text) if forced else text[-_WINDOW:])
+    )
 
 
 def find_garbage(text: str, setting: Setting) -> Garbage | None:

@@ -80,13 +80,15 @@ def _garbage(call: Call, reply: Reply, habits: Habits, own_prompt: bool) -> Garb
         (text, True)
         for text in (*reply.other_choices.values(), *(each.arguments for each in reply.tool_calls.values()))
     ]
+    if not isinstance(body, dict):
+        return None
     for text, is_answer in texts:
-        if not (text and may_be_garbage(text) and isinstance(body, dict)) or (
-            text.isspace() and (reply.reasoning or reply.tool_calls)
-        ):
+        if not text or (text.isspace() and (reply.reasoning or reply.tool_calls)):
             continue
         # Reasoning comes before a model can end, so all of it counts even if the length is forced.
-        forced, prompt = is_answer and demands.forces_length(body), whole_prompt(body) if own_prompt else None
+        if not may_be_garbage(text, forced := is_answer and demands.forces_length(body)):
+            continue
+        prompt = whole_prompt(body) if own_prompt else None
         stopped = reply.finish in (Finish.STOP, Finish.TOOL_CALL) or not (is_answer or reply.finish is Finish.LENGTH)
         found = find_garbage(text, Setting(chat, forced, stopped, prompt))
         is_excused = found and found.kind in (*habits.defects, *defects_from_sampling(body))

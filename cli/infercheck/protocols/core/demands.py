@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from infercheck.protocols.core.conversation import Tool
-from infercheck.protocols.core.fields import ABSENT, get_field
+from infercheck.protocols.core.fields import get_field
 
 Schema = Mapping[str, Any]
 
@@ -17,7 +17,7 @@ _SCHEMA_FIELDS = (
 _FORMAT_FIELDS = ("response_format.type", "text.format.type", "format")
 _JSON_FORMATS = ("json", "json_object", "json_schema")
 _JSON_ROOTS = frozenset(path.partition(".")[0] for path in (*_SCHEMA_FIELDS, *_FORMAT_FIELDS))
-_SETTINGS = ("", "options.", "parameters.", "parameters.stopping.", "params.stopping.", "sampling_params.")
+_SETTINGS = ("", "options", "parameters", "parameters.stopping", "params.stopping", "sampling_params")
 
 
 def json_schema(body: Mapping[str, Any]) -> Schema | None:
@@ -65,8 +65,12 @@ def has_stop_strings(body: Mapping[str, Any]) -> bool:
 
 
 def _setting(body: Mapping[str, Any], *names: str) -> Any:
-    values = (get_field(body, place + name) for place in _SETTINGS for name in names)
-    return next((value for value in values if value is not ABSENT and value), None)
+    for place in _SETTINGS:
+        if isinstance(settings := get_field(body, place) if place else body, dict):
+            for name in names:
+                if value := settings.get(name):
+                    return value
+    return None
 
 
 def _as_schema(value: Any) -> Schema | None:
