@@ -30,8 +30,10 @@ _INSTRUCTION = 120
 _LEAKS = (DefectKind.CONTROL_TOKEN, DefectKind.REASONING_TAG, DefectKind.TOKENIZER_MARKS)
 _OPENS_A_LEAK = "<[\u0120\u010a\u2581"
 _MAY_LEAK = re.compile(rf"[{_OPENS_A_LEAK}](?:(?<=<)[|/\uff5cbeptsu0]|(?<=\[)[A-Z/|]|(?<![<\[]))")
-_BRACKETS = re.compile(r"[(){}\[\];\\<>=](?:[(){}\[\];\\<>=]{2}|(?<=\\)\\)")
-_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"(){}[];\\<>="))
+_BRACKET_MARKS = "(){}[];\\<>="
+_BRACKET = f"[{re.escape(_BRACKET_MARKS)}]"
+_BRACKETS = re.compile(rf"{_BRACKET}(?:{_BRACKET}{{2}}|(?<=\\)\\)")
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(_BRACKET_MARKS.encode()))
 _CLAUSE_END = re.compile(r"\w[,.:!?] ")
 _FEWEST_CLAUSES = 3
 _SCRIPTS = bytes(

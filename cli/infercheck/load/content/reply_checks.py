@@ -75,13 +75,13 @@ def describe(garbage: Garbage) -> str:
 
 def _garbage(call: Call, reply: Reply, habits: Habits, own_prompt: bool) -> Garbage | None:
     body, chat = call.request.body, call.protocol.takes_messages or call.protocol.task is Task.TRANSCRIBE
+    if not isinstance(body, dict):
+        return None
     texts = [("".join(reply.reasoning), False), (reply.text, True)]
     texts += [
         (text, True)
         for text in (*reply.other_choices.values(), *(each.arguments for each in reply.tool_calls.values()))
     ]
-    if not isinstance(body, dict):
-        return None
     for text, is_answer in texts:
         if not text or (text.isspace() and (reply.reasoning or reply.tool_calls)):
             continue

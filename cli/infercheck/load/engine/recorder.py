@@ -87,8 +87,7 @@ class Recorder:
             record.turnaround_ms = _milliseconds(max(sent_s - (timed.connect_s or 0) - sent.due_s, 0))
         if call.pause_s is not None and self._plan.users:
             record.tool_pause_ms = call.pause_s * 1000
-        if sent.canary_delay_s:
-            record.canary_delay_ms = round(sent.canary_delay_s * 1000, 3)
+        record.canary_delay_ms = round(sent.canary_delay_s * 1000, 3)
         self._health.resent += timed.resent
         self.keys.add(record, sent.key)
         return record

@@ -4,7 +4,7 @@ Framing is done on bytes: text methods would also break lines at U+2028, which i
 """
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, repeat
 from operator import itemgetter
 
@@ -14,6 +14,10 @@ ERROR_FIELD = "an `error:` field, which SSE clients skip"
 
 _BARE_LINE = "a bare line outside any event"
 _CR, _LF = b"\r\n"
+
+
+def repeated_times(times: list[float], counts: Iterable[int]) -> list[float]:
+    return list(chain.from_iterable(map(repeat, times, counts)))
 
 
 def joined_by_time(times: list[float], pieces: list[bytes]) -> Iterator[tuple[float, bytes]]:
@@ -123,7 +127,7 @@ class SseSplitter(_LineSplitter):
         elif not all(map(bytes.endswith, pieces, repeat(b"\n\n"))):
             return None
         elif len(events) > len(pieces):
-            times = list(chain.from_iterable(map(repeat, times, map(bytes.count, pieces, repeat(b"\n\n")))))
+            times = repeated_times(times, map(bytes.count, pieces, repeat(b"\n\n")))
         self._at_start = False
         return times, events
 

@@ -1,12 +1,11 @@
 """Follows one response to its end."""
 
 import time
-from itertools import chain, repeat
 
 import gevent
 
 from infercheck.protocols.core.exchange import Ending
-from infercheck.protocols.core.framing import joined_by_time
+from infercheck.protocols.core.framing import joined_by_time, repeated_times
 from infercheck.transport.http.compression import Decompressor, UndecodableBody, decompressor_for
 from infercheck.transport.timed.batching import LONGEST_BATCH_S, NEXT_READ, ORDINARY_READS
 from infercheck.transport.timed.connection import TIMESPEC, Connection
@@ -125,7 +124,7 @@ class Reading:
         if len(counts) == 1:
             times *= len(pieces)
         elif counts.count(1) < len(counts):
-            times = list(chain.from_iterable(map(repeat, times, counts)))
+            times = repeated_times(times, counts)
         del times[len(pieces) :]
         if self._decompressor:
             self._feed_decompressed(self._decompressor, times, pieces)
